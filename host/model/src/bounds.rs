@@ -1,0 +1,39 @@
+//! Fixed limits on what a tenant can make grow. Those that an operator can change are in
+//! [`crate::config::Limits`].
+
+use crate::units::{KIB, MIB};
+
+/// One frame on any stream.
+pub const FRAME_BYTES: usize = 16 * MIB as usize;
+/// The name of a user, group, node, rack or label, or one part of a queue's.
+pub const NAME_BYTES: usize = 64;
+pub const QUEUE_DEPTH: usize = 8;
+/// An application's name, and a master's tracking text.
+pub const TITLE_BYTES: usize = KIB as usize;
+/// A diagnostic: why a task or an application failed.
+pub const MESSAGE_BYTES: usize = 16 * KIB as usize;
+/// A `creel call`, and its answer.
+pub const CALL_BYTES: usize = 64 * KIB as usize;
+/// A path inside a task's working directory.
+pub const PATH_BYTES: usize = 4 * KIB as usize;
+/// A file or stream up to this size travels inside messages; a larger one is a blob.
+pub const INLINE_BYTES: usize = 32 * KIB as usize;
+/// Writers close a page of tasks, files or journal entries once it holds this much.
+pub const PAGE_TARGET_BYTES: usize = MIB as usize;
+/// Readers refuse a page that unpacks to more than this.
+pub const PAGE_BYTES: usize = 16 * MIB as usize;
+/// An encoded job. Its tasks and its folders' listings are in pages, which do not count.
+pub const JOB_BYTES: usize = 4 * MIB as usize;
+pub const STEPS_PER_JOB: usize = 1000;
+pub const TASKS_PER_JOB: u64 = 10_000_000;
+/// Blobs submitted with one job.
+pub const BLOBS_PER_JOB: usize = 200_000;
+/// Entries in one ACL, label list, locality list or blacklist.
+pub const LIST_ENTRIES: usize = 1000;
+/// A master's requests that are not yet met in full.
+pub const OPEN_REQUESTS: usize = 10_000;
+pub const RETRIES: u32 = 1000;
+/// A task that was running in this many crashes fails.
+pub const CRASHES: u32 = 5;
+/// Streams that one user's connection may have open.
+pub const STREAMS_PER_CONNECTION: u32 = 256;

@@ -1,0 +1,102 @@
+//! Containers: asking for them, holding them, and how they end.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptId, ContainerId, NodeName, Outcome, RackName, Resource, UserName, is_default};
+
+/// The kind of container that a request is for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    pub resource: Resource,
+    /// Higher goes first within the application.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locality: Locality,
+}
+
+/// Where a container should be. With no nodes and no racks, anywhere will do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Locality {
+    pub nodes: Vec<NodeName>,
+    pub racks: Vec<RackName>,
+    /// Wait for the named places for ever. Otherwise the request relaxes after a short delay:
+    /// to the nodes' racks, and then to anywhere.
+    pub strict: bool,
+}
+
+/// A lease, as its node knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub id: ContainerId,
+    pub attempt: AttemptId,
+    pub user: UserName,
+    pub resource: Resource,
+    /// It holds a master, and draws on the node's allowance for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master: bool,
+}
+
+/// Why a container is over. None of these counts against a task's retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    /// It ran all that it was given.
+    Finished,
+    /// Its master gave it back or stopped it.
+    Released,
+    /// It was not started in time.
+    Expired,
+    /// A queue's guarantee needed it.
+    Preempted,
+    /// Its attempt or application ended.
+    Killed,
+    /// Its node was taken out of service, or registered again before it was started.
+    Revoked,
+    /// Its node went silent.
+    NodeLost,
+    /// The runner that held it died.
+    Crashed,
+}
+
+impl End {
+    /// Whether it counts towards [`crate::bounds::CRASHES`] for the task that was running.
+    pub fn is_crash(self) -> bool {
+        matches!(self, Self::NodeLost | Self::Crashed)
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Finished => "it finished",
+            Self::Released => "its master gave it back",
+            Self::Expired => "it was not started in time",
+            Self::Preempted => "it was preempted for another queue's guarantee",
+            Self::Killed => "it was killed",
+            Self::Revoked => "its node was taken out of service",
+            Self::NodeLost => "its node was lost",
+            Self::Crashed => "its runner crashed",
+        })
+    }
+}
+
+/// A node's word that a container holds nothing any more. It is repeated until acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Completion {
+    pub container: ContainerId,
+    pub end: End,
+    /// Burnt by all of its tasks, however they ended.
+    pub fuel: u64,
+    /// For an attempt's first container, how its program ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcome: Option<Box<Outcome>>,
+}
+
+impl Completion {
+    /// For a container of which nothing more is known.
+    pub fn bare(container: ContainerId, end: End) -> Self {
+        Self { container, end, fuel: 0, outcome: None }
+    }
+}

@@ -1,0 +1,117 @@
+//! What a user submits.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Acl, Code, Content, Invocation, Label, Program, QueueName, Resource, Template};
+use crate::{Visibility, units::MIB};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    /// `None` leaves it to the cluster's placement rules.
+    pub queue: Option<QueueName>,
+    /// Higher goes first within a queue.
+    pub priority: i32,
+    pub view: Acl,
+    pub modify: Acl,
+    /// Labels that a node must have to run this job's tasks.
+    pub require: Vec<Label>,
+    /// The application is killed this long after it is submitted.
+    pub lifetime: Option<Duration>,
+    /// The application fails if it has waited this long for its first container.
+    pub queue_timeout: Option<Duration>,
+    pub kind: JobKind,
+    pub master_memory: u64,
+    /// At least one.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobKind {
+    /// The one step's template runs once, as the first container, with no master.
+    Program,
+    /// The one step's program is the user's own master. The step's resource, fuel, timeout and
+    /// retries are the defaults for that master's tasks.
+    Master,
+    /// The built-in master runs each step's tasks: an array if there is one step, else a workflow.
+    Tasks,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Empty outside a workflow.
+    pub name: String,
+    /// Earlier steps, by position, that must succeed first. Their outputs become inputs.
+    pub after: Vec<u32>,
+    pub template: Template,
+    /// For each task.
+    pub resource: Resource,
+    pub retries: u32,
+    pub max_fails: Option<u64>,
+    pub max_running: Option<u64>,
+    /// The tasks in order, as [packed](crate::codec::pack) pages of [`crate::Task`].
+    pub pages: Vec<Content>,
+    /// How many tasks the pages hold.
+    pub tasks: u64,
+    pub delivery: Delivery,
+}
+
+/// How a client hands a step's results over. The cluster only keeps this for `creel fetch`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delivery {
+    /// Local paths, with their placeholders.
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+    pub colsep: Option<String>,
+    pub tag: bool,
+}
+
+impl Job {
+    /// The vcores that a master is promised; like any container it may borrow idle ones.
+    pub const MASTER_MILLICORES: u64 = 100;
+    /// What a master may write: files, standard output and standard error.
+    pub const MASTER_DISK: u64 = 256 * MIB;
+
+    pub fn has_master(&self) -> bool {
+        self.kind != JobKind::Program
+    }
+
+    /// The size of each attempt's first container.
+    pub fn first_resource(&self) -> Resource {
+        if self.has_master() {
+            let memory = self.master_memory;
+            Resource { millicores: Self::MASTER_MILLICORES, memory, disk: Self::MASTER_DISK }
+        } else {
+            self.steps[0].resource
+        }
+    }
+
+    /// What runs in each attempt's first container.
+    pub fn first_template(&self) -> Template {
+        let own = &self.steps[0].template;
+        let master = |program, invocation| Template {
+            program,
+            invocation,
+            fuel: None,
+            timeout: None,
+            ok_exit: vec![0],
+            allow_net: Vec::new(),
+        };
+        match self.kind {
+            JobKind::Program => own.clone(),
+            JobKind::Master => Template {
+                allow_net: own.allow_net.clone(),
+                ..master(own.program.clone(), own.invocation.clone())
+            },
+            JobKind::Tasks => {
+                let name = "creel-master".into();
+                let program = Program { name, code: Code::BuiltIn, visibility: Visibility::Public };
+                master(program, Invocation::default())
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Creel's vocabulary: ids, resources, jobs, configuration and every message.
+//!
+//! Nothing here does I/O or reads a clock. Types that hold users' input check it as they are
+//! parsed or decoded, so the other crates take them on trust.
+
+mod acl;
+pub mod bounds;
+pub mod codec;
+pub mod config;
+mod container;
+mod file;
+mod id;
+mod job;
+pub mod journal;
+mod name;
+mod refusal;
+mod resource;
+mod scheduling;
+mod status;
+mod task;
+mod text;
+mod time;
+pub mod token;
+pub mod units;
+pub mod wire;
+
+pub use self::{
+    acl::*, container::*, file::*, id::*, job::*, name::*, refusal::*, resource::*, scheduling::*,
+    status::*, task::*, text::*, time::*,
+};
+
+/// Lets serde leave out fields that hold their default, which keeps the per-task messages small.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Serializes a type as the text that its `Display` writes and its `FromStr` checks.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(text: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(text)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

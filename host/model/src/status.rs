@@ -1,0 +1,215 @@
+//! What the manager shows of applications, nodes and use.
+
+use std::{fmt, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppId, Container, JobKind, Label, NodeName, QueueName, RackName, Reason, Resource};
+use crate::{Time, UserName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    Accepted,
+    Running,
+    Succeeded,
+    Failed,
+    Killed,
+}
+
+impl AppState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Accepted | Self::Running)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppStatus {
+    pub id: AppId,
+    pub name: String,
+    pub user: UserName,
+    pub queue: QueueName,
+    pub kind: JobKind,
+    pub priority: i32,
+    pub state: AppState,
+    /// How many attempts have started. The last one's number is the same.
+    pub attempts: u32,
+    /// Where the current attempt runs. After a kill it is set until that attempt's last output is
+    /// in the journal.
+    pub node: Option<NodeName>,
+    /// Burnt by the task runs in the journal.
+    pub fuel: u64,
+    pub tasks: TaskCounts,
+    /// What its containers hold now.
+    pub held: Resource,
+    pub containers: u64,
+    /// The master's tracking text.
+    pub tracking: String,
+    /// Something slow that a node is doing for it, such as compiling.
+    pub activity: Option<String>,
+    pub submitted: Time,
+    pub started: Option<Time>,
+    pub ending: Option<Ending>,
+    /// How many batches the journal holds.
+    pub journal: u64,
+}
+
+impl AppStatus {
+    /// Whether it has ended and its journal will grow no more.
+    pub fn is_settled(&self) -> bool {
+        self.state.has_ended() && self.node.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// What `creel run` and `creel wait` exit with.
+    pub exit_code: u8,
+    /// Why it failed, or its master's last word.
+    pub message: String,
+    pub at: Time,
+    /// When its results will be removed.
+    pub expires: Time,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskCounts {
+    pub total: u64,
+    pub waiting: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+}
+
+/// What a master says of its own progress. Finished tasks are counted from the journal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub total: u64,
+    pub running: u64,
+    pub tracking: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttemptStatus {
+    pub number: u32,
+    pub node: NodeName,
+    pub started: Time,
+    pub ended: Option<Time>,
+    /// How it ended.
+    pub message: String,
+}
+
+/// The answer to `creel why`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub status: AppStatus,
+    /// Empty if nothing that it asked for is waiting.
+    pub reasons: Vec<Reason>,
+    /// The most recent attempts, oldest first.
+    pub attempts: Vec<AttemptStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    Running,
+    Unhealthy,
+    Draining,
+    Decommissioned,
+    Lost,
+}
+
+/// What a node says of itself when it registers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeOffer {
+    pub rack: RackName,
+    pub labels: Vec<Label>,
+    /// Where other nodes reach it.
+    pub address: SocketAddr,
+    pub capacity: Resource,
+    /// Kept for masters, outside `capacity`.
+    pub allowance: Resource,
+}
+
+/// What a node says of itself with every heartbeat.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vitals {
+    /// Why it should be given no more work.
+    pub unhealthy: Option<String>,
+    pub cache_bytes: u64,
+    pub cache_files: u64,
+    /// Counts since the daemon started.
+    pub cache_hits: u64,
+    pub fetches: u64,
+    pub compilations: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub state: NodeState,
+    pub offer: NodeOffer,
+    pub vitals: Vitals,
+    /// Held by containers other than masters.
+    pub used: Resource,
+    pub containers: u64,
+    pub heard: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeDetail {
+    pub status: NodeStatus,
+    /// Those of applications that the caller may view.
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagerStatus {
+    pub address: String,
+    pub active: bool,
+}
+
+/// Resources held, multiplied by how long, and what else was consumed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub vcore_seconds: f64,
+    /// Byte-seconds.
+    pub memory_seconds: f64,
+    /// The same two for masters, which draw on the nodes' allowance.
+    pub master_vcore_seconds: f64,
+    pub master_memory_seconds: f64,
+    pub fuel: u64,
+    /// Blobs and journals put into storage.
+    pub stored_bytes: u64,
+}
+
+impl Usage {
+    pub fn add(&mut self, more: Self) {
+        self.vcore_seconds += more.vcore_seconds;
+        self.memory_seconds += more.memory_seconds;
+        self.master_vcore_seconds += more.master_vcore_seconds;
+        self.master_memory_seconds += more.master_memory_seconds;
+        self.fuel = self.fuel.saturating_add(more.fuel);
+        self.stored_bytes = self.stored_bytes.saturating_add(more.stored_bytes);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UsageRow {
+    pub user: UserName,
+    pub queue: QueueName,
+    pub usage: Usage,
+}
+
+/// States are shown with the same words as in JSON.
+macro_rules! display_as_serialized {
+    ($($type:ty),+) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )+};
+}
+
+display_as_serialized!(AppState, NodeState, JobKind);

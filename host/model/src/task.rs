@@ -1,0 +1,163 @@
+//! One run of a WASI program: what goes in, and what comes out.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, Content, File, TaskPath, Visibility, is_default};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Program {
+    /// Becomes `argv[0]`.
+    pub name: String,
+    pub code: Code,
+    pub visibility: Visibility,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Code {
+    /// A preview-1 module or a preview-2 component.
+    Blob(Blob),
+    /// The component inside the node's own binary that holds the built-in masters.
+    BuiltIn,
+}
+
+/// What a program is started with. A task's own is added to its template's: arguments are
+/// appended, and a variable, input path or standard input given twice is the task's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    /// Without `argv[0]`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: Vec<File>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Vec<TaskPath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdin: Option<Content>,
+}
+
+/// What the tasks of one step share. Memory, disk and vcores are their container's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Template {
+    pub program: Program,
+    pub invocation: Invocation,
+    pub fuel: Option<u64>,
+    pub timeout: Option<Duration>,
+    /// The exit codes that count as success.
+    pub ok_exit: Vec<u8>,
+    /// `HOST:PORT` addresses that the tasks may connect to, if their [`Permit`] has them too.
+    pub allow_net: Vec<String>,
+}
+
+/// What an application's queue and submitter let its tasks do, whatever its master asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permit {
+    pub max_fuel: Option<u64>,
+    pub max_timeout: Option<Duration>,
+    pub allow_net: Vec<String>,
+}
+
+/// How a task is known to its master and to people.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskName {
+    /// Unique in the application. In a submitted job, ids count from 0 through each step in turn.
+    pub id: u64,
+    /// The task's number for `--array`, else its position in its step from 1.
+    pub index: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub name: TaskName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invocation: Invocation,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    /// The program's own if it ended by itself, and otherwise [`Cause::exit_code`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit_code: u8,
+    /// `None` for success.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdout: Content,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stderr: Content,
+    /// The declared outputs; after a failure, those of them that were there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Vec<File>,
+    /// When it started, in milliseconds since the Unix epoch by its node's clock.
+    pub started: u64,
+    /// Wall time.
+    pub micros: u64,
+    pub fuel: u64,
+    pub peak_memory: u64,
+}
+
+impl Outcome {
+    /// The outcome of a task that left nothing behind.
+    pub fn failed(cause: Cause, message: impl Into<String>) -> Self {
+        let failure = Some(Failure { cause, message: message.into() });
+        Self { exit_code: cause.exit_code(), failure, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub cause: Cause,
+    /// Names the cause, the limit and the flag to change.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// It ended by itself, with a code that does not count as success.
+    Exit,
+    Timeout,
+    Trap,
+    /// It failed after being refused memory.
+    Memory,
+    /// It failed after being refused disk.
+    Disk,
+    Fuel,
+    Killed,
+    /// It was running in [`crate::bounds::CRASHES`] crashes.
+    Crashes,
+    /// It succeeded without writing a declared output.
+    MissingOutput,
+    /// No task of this template can start: not a WASI program, or an import that is not here.
+    Unrunnable,
+    /// Creel could not set it up or collect its results.
+    Error,
+}
+
+impl Cause {
+    /// The exit code that stands for this cause, where the program gave none of its own.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Exit => 1,
+            Self::Timeout => 124,
+            Self::MissingOutput | Self::Unrunnable | Self::Error => 125,
+            Self::Trap => 134,
+            Self::Memory | Self::Disk | Self::Killed | Self::Crashes => 137,
+            Self::Fuel => 152,
+        }
+    }
+}
+
+/// The same word as in JSON.
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

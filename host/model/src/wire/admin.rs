@@ -1,0 +1,101 @@
+//! What administrators ask of the manager.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GroupName, Hash, NodeName, QueueName, Time, UserName, token::Secret};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invite {
+    pub invitee: Invitee,
+    pub uses: u32,
+    pub life: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Invitee {
+    /// Joining sets the user's groups and adds a key; keys from earlier logins keep working.
+    User {
+        name: UserName,
+        groups: Vec<GroupName>,
+        administrator: bool,
+    },
+    Node,
+    Manager,
+}
+
+/// What a ticket holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invitation {
+    pub managers: Vec<String>,
+    /// The hash of the cluster authority's certificate.
+    pub pin: Hash,
+    pub secret: Secret,
+}
+
+/// Withdraws every key, ticket and delegation token of a member, and closes its connections.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Revoke {
+    User(UserName),
+    Node(NodeName),
+}
+
+/// Makes the active manager read its configuration file again, and apply all of it or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reload;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetQueueState {
+    pub queue: QueueName,
+    /// A stopped queue takes no new applications, and drains.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetNodeService {
+    pub node: NodeName,
+    pub service: Service,
+}
+
+/// What an administrator wants of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Service {
+    #[default]
+    Admitted,
+    /// It gets no more work, and is decommissioned once what it has is done.
+    Draining,
+    /// Its containers end now.
+    Excluded,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RollKeys;
+
+/// Sums use by user and queue. It is kept by the hour, and every hour that overlaps counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetUsage {
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListManagers;
+
+/// Makes the manager at this address the active one, or any standby.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HandOver(pub Option<String>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemoveManager(pub String);
+
+/// After the reply come the backup's bytes, unframed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Backup;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackupSummary {
+    pub bytes: u64,
+    /// Where the blobs are, which a backup leaves out.
+    pub blobs_at: String,
+}

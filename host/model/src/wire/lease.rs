@@ -1,0 +1,134 @@
+//! Between a master and the containers that it holds on one node.
+//!
+//! The two ends are runners, which outlive the daemons and the connection between them. Each
+//! container has its own numbered [`Channel`] in each direction, so that whatever breaks in the
+//! middle, every command and report takes effect once.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::token::{ContainerClaims, NodeClaims, Token};
+use crate::{ContainerId, End, Outcome, Refusal, Task, Template};
+
+/// Opens a master's session with a node, replacing any earlier one. Then [`ToLease`] and
+/// [`FromLease`] frames flow, and both ends first repeat what is unacknowledged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenSession(pub Token<NodeClaims>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToLease {
+    /// Repeated in each new session until a packet has come from the container.
+    Start(Token<ContainerClaims>),
+    Packet(Packet<Command>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromLease {
+    /// The token for this container was no good. The master should release it.
+    Refused(ContainerId, Refusal),
+    Packet(Packet<Report>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// The template for the tasks that are queued after it.
+    Template(Box<Template>),
+    /// Queues tasks. They run in order, one at a time.
+    Run(Vec<Task>),
+    /// Asks for up to this many unstarted tasks back, from the end of the queue.
+    TakeBack(u64),
+    /// Ends the container once its queue is empty.
+    Close,
+    /// Ends the container now, and kills its task.
+    Stop,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// By task id, in the order that they ran.
+    Outcomes(Vec<(u64, Outcome)>),
+    /// The answer to one [`Command::TakeBack`], by task id.
+    Returned(Vec<u64>),
+    /// The last report.
+    Ended(End),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Packet<T> {
+    pub container: ContainerId,
+    /// How many messages the sender has taken from the other direction.
+    pub acknowledged: u64,
+    /// A message and its number from 0, or `None` in a bare acknowledgement.
+    pub message: Option<(u64, T)>,
+}
+
+/// One end of a container's two-way channel, which sends `T`.
+#[derive(Clone, Debug)]
+pub struct Channel<T> {
+    container: ContainerId,
+    unacknowledged: VecDeque<T>,
+    /// The number of the first unacknowledged message.
+    first: u64,
+    received: u64,
+}
+
+impl<T: Clone> Channel<T> {
+    pub fn new(container: ContainerId) -> Self {
+        Self { container, unacknowledged: VecDeque::new(), first: 0, received: 0 }
+    }
+
+    /// Keeps `message` until it is acknowledged, and returns the packet that carries it.
+    pub fn send(&mut self, message: T) -> Packet<T> {
+        let number = self.first + self.unacknowledged.len() as u64;
+        self.unacknowledged.push_back(message.clone());
+        self.packet(Some((number, message)))
+    }
+
+    /// Returns the packet's message if it is the next one. One out of turn is dropped: it is
+    /// either a repeat, or will be repeated when the session that lost its forerunner is replaced.
+    pub fn receive<U>(&mut self, packet: Packet<U>) -> Option<U> {
+        while self.first < packet.acknowledged && self.unacknowledged.pop_front().is_some() {
+            self.first += 1;
+        }
+        let (_, message) = packet.message.filter(|(number, _)| *number == self.received)?;
+        self.received += 1;
+        Some(message)
+    }
+
+    pub fn acknowledgement(&self) -> Packet<T> {
+        self.packet(None)
+    }
+
+    /// What to send at the start of a new session.
+    pub fn repeat(&self) -> impl Iterator<Item = Packet<T>> {
+        let messages = (self.first..).zip(self.unacknowledged.iter().cloned()).map(Some);
+        messages.chain([None]).map(|message| self.packet(message))
+    }
+
+    pub fn unacknowledged(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.unacknowledged.iter()
+    }
+
+    fn packet(&self, message: Option<(u64, T)>) -> Packet<T> {
+        Packet { container: self.container, acknowledged: self.received, message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_message_arrives_once_and_in_order_through_loss_and_repeats() {
+        let (mut near, mut far) =
+            (Channel::new(ContainerId(1)), Channel::<()>::new(ContainerId(1)));
+        let [a, _lost, c] = ["a", "b", "c"].map(|message| near.send(message));
+        assert_eq!([a.clone(), a, c].map(|packet| far.receive(packet)), [Some("a"), None, None]);
+
+        let rest: Vec<_> = near.repeat().filter_map(|packet| far.receive(packet)).collect();
+        assert_eq!(rest, ["b", "c"]);
+        near.receive(far.acknowledgement());
+        assert_eq!(near.unacknowledged().len(), 0);
+    }
+}

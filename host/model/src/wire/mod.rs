@@ -1,0 +1,166 @@
+//! Every message, by who speaks it.
+//!
+//! A stream carries one call: a request frame, then a `Result<Reply, Refusal>` frame. Some calls
+//! go on to use the stream, as each one's documentation says. Messages state facts, so repeating
+//! one is harmless, and after a reconnection each side restates what it holds and still needs.
+
+pub mod admin;
+pub mod blob;
+pub mod lease;
+pub mod master;
+pub mod node;
+pub mod runner;
+pub mod user;
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, user::*};
+use crate::token::{ClientClaims, Secret, Token};
+use crate::{AppId, AppStatus, ClusterId, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
+use crate::{NodeStatus, QueueStatus, Term, Time, UsageRow, User};
+
+/// A request, with the enum that carries it and the type of its answer.
+pub trait Call: Into<Self::Envelope> + Send {
+    type Envelope: Serialize + Send + Sync;
+    type Reply: Serialize + DeserializeOwned + Send;
+}
+
+macro_rules! calls {
+    ($(#[$doc:meta])* $envelope:ident { $($call:ident -> $reply:ty,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum $envelope {
+            $($call(Box<$call>),)+
+        }
+
+        $(
+            impl From<$call> for $envelope {
+                fn from(call: $call) -> Self {
+                    Self::$call(Box::new(call))
+                }
+            }
+
+            impl Call for $call {
+                type Envelope = $envelope;
+                type Reply = $reply;
+            }
+        )+
+    };
+}
+
+calls! {
+    /// The first frame of a stream to a manager.
+    ManagerCall {
+        Join -> Joined,
+        Renew -> Bytes,
+        Follow -> Standing,
+        Replicate -> (),
+
+        Submit -> AppId,
+        ListApps -> Vec<AppStatus>,
+        GetStatus -> AppStatus,
+        GetJob -> Job,
+        Explain -> Explanation,
+        Watch -> AppStatus,
+        ReadLog -> (),
+        Kill -> (),
+        Remove -> (),
+        Retry -> (),
+        SetPriority -> (),
+        GetMasterToken -> Token<ClientClaims>,
+        CallMaster -> Bytes,
+        ListNodes -> Vec<NodeStatus>,
+        GetNode -> NodeDetail,
+        ListQueues -> Vec<QueueStatus>,
+        WhoAmI -> User,
+        CreateToken -> Delegation,
+        RenewToken -> Time,
+        CancelToken -> (),
+
+        Upload -> Vec<u32>,
+        Download -> (),
+        Authorize -> (),
+
+        Invite -> Invitation,
+        Revoke -> (),
+        Reload -> (),
+        SetQueueState -> (),
+        SetNodeService -> (),
+        RollKeys -> (),
+        GetUsage -> Vec<UsageRow>,
+        ListManagers -> Vec<ManagerStatus>,
+        HandOver -> (),
+        RemoveManager -> (),
+        Backup -> BackupSummary,
+
+        Register -> Registered,
+        Resume -> Resumed,
+    }
+}
+
+calls! {
+    /// The first frame of a stream to a node, from a manager or another node.
+    NodeCall {
+        OpenSession -> (),
+        Tail -> (),
+    }
+}
+
+calls! {
+    /// The first frame of a connection from a runner to its node's daemon.
+    DaemonCall {
+        Attach -> (),
+        Localize -> std::path::PathBuf,
+        Compile -> std::path::PathBuf,
+        Tunnel -> (),
+        TailAnswer -> (),
+    }
+}
+
+/// Trades a ticket for a certificate of the connection's key. The one call open to strangers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Join {
+    pub secret: Secret,
+    /// The name that a joining node wants.
+    pub node: Option<NodeName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Joined {
+    /// Both in DER.
+    pub certificate: Bytes,
+    pub authority: Bytes,
+    /// The authority's private key, for a manager only.
+    pub authority_key: Option<String>,
+    pub managers: Vec<String>,
+}
+
+/// Asks for a fresh certificate, in DER, for the connection's key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Renew;
+
+/// Asks any manager, active or not, where it stands. A further [`Standing`] follows each change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Follow;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub cluster: ClusterId,
+    /// The term in which this manager is the active one, if it is.
+    pub active: Option<Term>,
+    pub managers: Vec<String>,
+}
+
+/// Gives the rest of the stream to the replicated store. Between managers only.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replicate;
+
+/// A node, and where it listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeAddress {
+    pub name: NodeName,
+    pub address: SocketAddr,
+}

@@ -1,0 +1,85 @@
+//! Between a node and the manager.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::user::ReadLog;
+use crate::token::{MasterClaims, SigningKey, Token};
+use crate::{AppId, AttemptId, Completion, Container, ContainerId, End, Job, NodeOffer, Permit};
+use crate::{Registration, Template, Time, Vitals};
+
+/// Opens a node's session by stating all that it holds. Then [`FromNode`] and [`ToNode`] frames
+/// flow until the stream breaks, and the node registers again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Register {
+    pub offer: NodeOffer,
+    pub vitals: Vitals,
+    pub containers: Vec<Container>,
+    /// Containers that have ended unacknowledged. Their completions follow, a frame each.
+    pub completed: Vec<ContainerId>,
+    /// Applications for which it keeps files.
+    pub apps: Vec<AppId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registered {
+    /// Tokens for any other registration are void.
+    pub registration: Registration,
+    pub terms: Terms,
+}
+
+/// What the manager dictates to a node. It is sent again whenever it changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub now: Time,
+    pub keys: Vec<SigningKey>,
+    pub heartbeat: Duration,
+    /// How long a container token lasts, and so how long the node must remember a used one.
+    pub token_life: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromNode {
+    Heartbeat(Vitals),
+    Started(ContainerId),
+    Completed(Completion),
+    /// The node has begun something slow for an application, or with `None` has finished it.
+    Activity(AppId, Option<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToNode {
+    /// The answer to a heartbeat: the time by which tokens expire.
+    Clock(Time),
+    Terms(Terms),
+    Launch(Box<Launch>),
+    /// End this container, or never start it, and report its completion.
+    Stop(ContainerId, End),
+    /// This container's completion is recorded.
+    Acknowledge(ContainerId),
+    /// Refuse this attempt's tokens, and earlier ones'.
+    EndAttempt(AttemptId),
+    /// Remove what is kept for this application.
+    EndApp(AppId),
+}
+
+/// Starts an attempt's first container.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub container: Container,
+    pub template: Template,
+    pub permit: Permit,
+    /// `None` for a plain program.
+    pub master: Option<MasterLaunch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MasterLaunch {
+    pub token: Token<MasterClaims>,
+    pub job: Job,
+}
+
+/// A [`ReadLog`] that the manager has allowed and relays to a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tail(pub ReadLog);

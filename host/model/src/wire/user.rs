@@ -1,0 +1,168 @@
+//! What users ask of the manager.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::journal::StoredBatch;
+use crate::token::{ClientClaims, Secret, Token};
+use crate::{AppId, AppState, AppStatus, Hash, Job, NodeName, QueueName, Time, UserName};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submit {
+    /// Chosen at random. A second submission with the same key gets the first one's id.
+    pub key: u128,
+    pub job: Job,
+    /// Every blob that the job names, directly or inside its pages, all uploaded already.
+    pub blobs: Vec<Hash>,
+}
+
+/// Lists the applications that the caller may view, newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ListApps {
+    /// Empty for any state.
+    pub states: Vec<AppState>,
+    pub user: Option<UserName>,
+    pub queue: Option<QueueName>,
+    /// Only those older than this one, to ask for the next page.
+    pub before: Option<AppId>,
+    /// At most [`Self::PAGE`], which is also the default.
+    pub limit: Option<usize>,
+}
+
+impl ListApps {
+    pub const PAGE: usize = 500;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetStatus(pub AppId);
+
+/// Returns the job as it was admitted, with its queue's defaults filled in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetJob(pub AppId);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explain(pub AppId);
+
+/// Reads an application. After the reply, which is its status now, come [`Update`] frames: the
+/// batches that a status counts always arrive before that status does, the first included.
+/// The last frame is a status, a settled one if `follow` is set. Open to a node that holds one of
+/// the application's containers too, for its master.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    pub app: AppId,
+    /// The first batch wanted, or `None` for statuses alone.
+    pub journal: Option<u64>,
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Update {
+    Batch(StoredBatch),
+    Status(Box<AppStatus>),
+}
+
+/// Reads the output of something that is running. After the reply come [`LogChunk`] frames.
+/// `NotFound` means that it is not running, or not yet. The journal has the whole output once it
+/// has ended, so a reader that counts bytes can take the rest from there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub app: AppId,
+    pub of: LogOf,
+    /// Where to start in each stream, or `None` to leave that stream out.
+    pub stdout: Option<u64>,
+    pub stderr: Option<u64>,
+    /// Go on until it ends.
+    pub follow: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogOf {
+    /// The first container of the attempt with this number.
+    Attempt(u32),
+    /// The task with this id.
+    Task(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LogChunk {
+    Stdout(Bytes),
+    Stderr(Bytes),
+}
+
+/// Ends an application and keeps its finished results. Harmless if it has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kill(pub AppId);
+
+/// Forgets an application that has ended, and its results.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remove(pub AppId);
+
+/// Opens a failed or killed application again, under the same id, for what has not succeeded.
+/// Each limit that is given replaces every step's own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retry {
+    pub app: AppId,
+    pub changes: LimitChanges,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LimitChanges {
+    pub millicores: Option<u64>,
+    pub memory: Option<u64>,
+    pub disk: Option<u64>,
+    pub fuel: Option<u64>,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    pub master_memory: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetPriority {
+    pub app: AppId,
+    pub priority: i32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetMasterToken(pub AppId);
+
+/// Hands a message to an application's master, and returns its answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallMaster {
+    pub token: Token<ClientClaims>,
+    pub message: Bytes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListNodes;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetNode(pub NodeName);
+
+/// Lists the queues, each before its children.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListQueues;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WhoAmI;
+
+/// Makes a delegation token, which stands for the caller where there is no key: over HTTP.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateToken {
+    /// How long it lasts, and how far each renewal extends it.
+    pub life: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delegation {
+    pub secret: Secret,
+    pub expires: Time,
+}
+
+/// Returns the token's new expiry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RenewToken(pub Secret);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CancelToken(pub Secret);

@@ -1,0 +1,155 @@
+//! The caller's side of moving blobs, shared by clients, nodes and runners.
+
+use std::{fs, io::Seek, path::PathBuf, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::wire::blob::{Download, Upload};
+use creel_model::{AppId, Blob, Content, Doing, Result, bounds, refusal, refuse, units::Size};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Dial, Reader, broken};
+
+const CHUNK: usize = 1 << 20;
+
+/// Where the bytes of a blob are on this machine.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Memory(Bytes),
+    Path(PathBuf),
+    /// The part of an open file that starts at this offset.
+    File(Arc<fs::File>, u64),
+}
+
+impl Origin {
+    async fn open(&self) -> Result<Box<dyn AsyncRead + Send + Unpin>> {
+        let file = match self {
+            Self::Memory(bytes) => return Ok(Box::new(std::io::Cursor::new(bytes.clone()))),
+            Self::Path(path) => {
+                fs::File::open(path).doing(|| format!("read {}", path.display()))?
+            }
+            Self::File(file, offset) => {
+                let mut file = file.try_clone().doing(|| "read a file")?;
+                file.seek(std::io::SeekFrom::Start(*offset)).doing(|| "read a file")?;
+                file
+            }
+        };
+        Ok(Box::new(tokio::fs::File::from_std(file)))
+    }
+}
+
+/// Stores `blobs` durably, sending only those that are not stored yet. `progress` is told of
+/// bytes as they are sent or found to be unnecessary.
+pub async fn upload(
+    manager: &dyn Dial,
+    app: Option<AppId>,
+    blobs: &[(Blob, Origin)],
+    progress: &(dyn Fn(u64) + Send + Sync),
+) -> Result<()> {
+    if blobs.is_empty() {
+        return Ok(());
+    }
+    let offer = Upload { app, blobs: blobs.iter().map(|(blob, _)| *blob).collect() };
+    let (missing, mut stream) = manager.open(offer).await?;
+    let missing: Vec<_> = missing.iter().filter_map(|at| blobs.get(*at as usize)).collect();
+    let unsent = missing.iter().map(|(blob, _)| blob.size).sum();
+    progress(blobs.iter().map(|(blob, _)| blob.size).sum::<u64>().saturating_sub(unsent));
+
+    let sending = async {
+        for (blob, origin) in missing {
+            let mut source = origin.open().await?.take(blob.size);
+            let mut chunk = Vec::with_capacity(CHUNK.min(blob.size as usize));
+            while source.limit() > 0 {
+                chunk.clear();
+                if source.read_buf(&mut chunk).await.doing(|| "read a file")? == 0 {
+                    refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again");
+                }
+                if stream.writer.raw().write_all(&chunk).await.is_err() {
+                    // The manager's refusal, or the broken stream, shows in its verdict.
+                    return Ok(());
+                }
+                progress(chunk.len() as u64);
+            }
+        }
+        Ok(())
+    };
+    tokio::try_join!(sending, stream.reader.reply::<()>()).map(drop)
+}
+
+/// Makes `bytes` fit to travel in a message, by uploading them if they are too many.
+pub async fn publish(manager: &dyn Dial, app: Option<AppId>, bytes: Bytes) -> Result<Content> {
+    if bytes.len() <= bounds::INLINE_BYTES {
+        return Ok(Content::Inline(bytes));
+    }
+    let blob = Blob::of(&bytes);
+    upload(manager, app, &[(blob, Origin::Memory(bytes))], &|_| ()).await?;
+    Ok(Content::Blob(blob))
+}
+
+/// One blob's bytes as they come off a stream, checked against its hash.
+pub struct Incoming<'a> {
+    source: tokio::io::Take<&'a mut Reader>,
+    blob: Blob,
+    hasher: blake3::Hasher,
+}
+
+impl<'a> Incoming<'a> {
+    pub fn new(reader: &'a mut Reader, blob: Blob) -> Self {
+        Self { source: reader.take(blob.size), blob, hasher: blake3::Hasher::new() }
+    }
+
+    /// The next part, or `None` once all have come and the hash is right.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let Blob { hash, size } = self.blob;
+        if self.source.limit() == 0 {
+            if self.hasher.finalize() != hash.0 {
+                refuse!(Failed, "the {} that arrived for blob {hash} do not match it", Size(size));
+            }
+            return Ok(None);
+        }
+        let mut chunk = Vec::with_capacity(self.source.limit().min(CHUNK as u64) as usize);
+        while chunk.len() < chunk.capacity() && self.source.limit() > 0 {
+            if self.source.read_buf(&mut chunk).await.map_err(broken)? == 0 {
+                return Err(broken("a file was cut short"));
+            }
+        }
+        self.hasher.update(&chunk);
+        Ok(Some(chunk.into()))
+    }
+}
+
+/// Writes `content` to `sink`. After an error, what was written must not be trusted.
+pub async fn download(
+    manager: &dyn Dial,
+    app: AppId,
+    content: &Content,
+    sink: &mut (dyn AsyncWrite + Send + Unpin),
+) -> Result<()> {
+    let writing = || "write a downloaded file";
+    match content {
+        Content::Inline(bytes) => sink.write_all(bytes).await.doing(writing)?,
+        &Content::Blob(blob) => {
+            let ((), mut stream) = manager.open(Download { app, blob }).await?;
+            let mut incoming = Incoming::new(&mut stream.reader, blob);
+            while let Some(chunk) = incoming.next().await? {
+                sink.write_all(&chunk).await.doing(writing)?;
+            }
+        }
+    }
+    sink.flush().await.doing(writing)
+}
+
+/// Reads content of at most [`bounds::PAGE_BYTES`] into memory.
+pub async fn read(manager: &dyn Dial, app: AppId, content: &Content) -> Result<Bytes> {
+    match content {
+        Content::Inline(bytes) => Ok(bytes.clone()),
+        Content::Blob(Blob { size, .. }) if *size > bounds::PAGE_BYTES as u64 => {
+            let (size, limit) = (Size(*size), Size(bounds::PAGE_BYTES as u64));
+            Err(refusal!(Limit, "{size} is too much to read at once; the limit is {limit}"))
+        }
+        Content::Blob(blob) => {
+            let mut bytes = Vec::with_capacity(blob.size as usize);
+            download(manager, app, content, &mut bytes).await?;
+            Ok(bytes.into())
+        }
+    }
+}

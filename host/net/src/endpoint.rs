@@ -1,0 +1,275 @@
+//! QUIC sockets and connections.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use creel_model::units::MIB;
+use creel_model::{Doing, Hash, Refusal, Result, bounds, refusal, refuse};
+use quinn::{ConnectionError, EndpointConfig, TransportConfig, VarInt};
+use rustls::pki_types::CertificateDer;
+
+use crate::{Credentials, Dial, Key, Member, PublicKey, Stream, broken};
+use crate::{identity::Subject, tls::Tls};
+
+/// QUIC does not notice a killed peer by itself; a restarted one answers the next ping with a reset.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
+/// A stranger has one ticket to present.
+const STRANGER_STREAMS: u32 = 4;
+/// Every master on a node has its streams on that node's connections.
+const DAEMON_STREAMS: u32 = 16_384;
+const STREAM_WINDOW: u32 = 4 * MIB as u32;
+const STRANGER_WINDOW: u32 = MIB as u32;
+const USER_WINDOW: u32 = 32 * MIB as u32;
+const DAEMON_WINDOW: u32 = 512 * MIB as u32;
+
+/// One member's sockets. Clones share them.
+#[derive(Clone)]
+pub struct Endpoint {
+    tls: Arc<Tls>,
+    listener: Option<quinn::Endpoint>,
+    /// For IPv4 and IPv6, each bound when first needed.
+    diallers: Arc<[OnceLock<quinn::Endpoint>; 2]>,
+}
+
+impl Endpoint {
+    /// An endpoint that only dials.
+    pub fn client(credentials: &Credentials) -> Result<Self> {
+        let chain = [credentials.certificate.clone(), credentials.authority.clone()];
+        let (pin, key) = (Hash::of(&credentials.authority), Key::from_pem(&credentials.key)?);
+        Ok(Self::with(Tls::new(pin, &key, &chain)?))
+    }
+
+    /// An endpoint for a key that is not certified yet.
+    pub(crate) fn stranger(pin: Hash, key: &Key) -> Result<Self> {
+        Ok(Self::with(Tls::new(pin, key, &[key.self_signed()?])?))
+    }
+
+    fn with(tls: Arc<Tls>) -> Self {
+        Self { tls, listener: None, diallers: Arc::default() }
+    }
+
+    /// An endpoint that also accepts connections on `socket`.
+    pub fn server(credentials: &Credentials, socket: UdpSocket) -> Result<Self> {
+        let mut endpoint = Self::client(credentials)?;
+        // Derived from the daemon's key, these two survive a restart. So peers of the old process
+        // are reset at their next packet instead of waiting out the idle timeout.
+        let derive = |purpose| blake3::derive_key(purpose, credentials.key.as_bytes());
+        let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &derive("creel reset key"));
+        let id_key = derive("creel connection id key").first_chunk().copied().unwrap_or_default();
+        let mut config = EndpointConfig::new(Arc::new(reset_key));
+        config.cid_generator(move || {
+            Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(u64::from_be_bytes(id_key)))
+        });
+        config.min_reset_interval(Duration::ZERO);
+
+        let mut server = quinn::ServerConfig::with_crypto(Arc::new(endpoint.tls.server()));
+        server.transport_config(transport(STRANGER_STREAMS, STRANGER_WINDOW));
+        endpoint.listener = Some(open(config, Some(server), socket).doing(|| "start QUIC")?);
+        Ok(endpoint)
+    }
+
+    pub fn replace_certificate(&self, certificate: &[u8]) {
+        self.tls.replace_certificate(certificate);
+    }
+
+    /// Connects to `HOST:PORT`, where `expected` must answer.
+    pub async fn connect(&self, address: &str, expected: &Member) -> Result<Connection> {
+        let unreachable = |why: &dyn std::fmt::Display| refusal!(Unavailable, "{address}: {why}");
+        let found = tokio::net::lookup_host(address).await.map_err(|error| unreachable(&error))?;
+        // A name may have addresses of both families, with the peer listening on one.
+        let mut attempts = tokio::task::JoinSet::new();
+        for at in found {
+            let (endpoint, name) = (self.clone(), expected.server_name());
+            attempts.spawn(async move { endpoint.handshake(at, name).await });
+        }
+        let mut failure = unreachable(&"the name has no address");
+        while let Some(Ok(attempt)) = attempts.join_next().await {
+            match attempt.and_then(|quic| Connection::new(quic, &self.tls)) {
+                Ok(connection) if connection.peer().member.as_ref() == Ok(expected) => {
+                    return Ok(connection);
+                }
+                Ok(_) => refuse!(Denied, "{address} is not {expected}"),
+                Err(why) if why.is_transient() => failure = unreachable(&why),
+                Err(why) => refuse!(Denied, "{address} {why}"),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn handshake(&self, at: SocketAddr, name: &str) -> Result<quinn::Connection> {
+        let unavailable = |error: &dyn std::fmt::Display| refusal!(Unavailable, "{error}");
+        let mut config = quinn::ClientConfig::new(Arc::new(self.tls.client()));
+        config.transport_config(transport(DAEMON_STREAMS, DAEMON_WINDOW));
+        let dialler = self.dialler(at).map_err(|error| unavailable(&error))?;
+        let connecting = dialler.connect_with(config, at, name).map_err(|e| unavailable(&e))?;
+        match tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await {
+            Ok(Ok(quic)) => Ok(quic),
+            Ok(Err(ConnectionError::TransportError(error))) => Err(refusal!(
+                Denied,
+                "is not part of this cluster ({})\n\
+                 help: if the cluster was made anew, join it with a new ticket",
+                error.reason
+            )),
+            Ok(Err(error)) => Err(unavailable(&error)),
+            Err(_) => Err(unavailable(&"no answer")),
+        }
+    }
+
+    fn dialler(&self, to: SocketAddr) -> io::Result<&quinn::Endpoint> {
+        let slot = &self.diallers[usize::from(to.is_ipv6())];
+        if let Some(dialler) = slot.get() {
+            return Ok(dialler);
+        }
+        let dialler = open(EndpointConfig::default(), None, unbound(to)?)?;
+        Ok(slot.get_or_init(|| dialler))
+    }
+
+    /// Calls `serve` in a new task for each connection, until the endpoint is closed.
+    pub async fn accept<F>(&self, serve: impl Fn(Connection) -> F + Clone + Send + 'static)
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let Some(listener) = &self.listener else { return };
+        while let Some(incoming) = listener.accept().await {
+            let (tls, serve) = (self.tls.clone(), serve.clone());
+            tokio::spawn(async move {
+                let Ok(Ok(quic)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, incoming).await else {
+                    return;
+                };
+                if let Ok(connection) = Connection::new(quic, &tls) {
+                    connection.widen();
+                    serve(connection).await;
+                }
+            });
+        }
+    }
+
+    /// Closes every connection, and lets the packets that say so leave.
+    pub async fn close(&self) {
+        for endpoint in self.listener.iter().chain(self.diallers.iter().filter_map(OnceLock::get)) {
+            endpoint.close(VarInt::from_u32(0), b"shutting down");
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+/// A socket of the right family for reaching `to`, on a free port.
+fn unbound(to: SocketAddr) -> io::Result<UdpSocket> {
+    match to {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
+    }
+}
+
+/// Binds a daemon's socket.
+pub fn bind(address: SocketAddr) -> Result<UdpSocket> {
+    UdpSocket::bind(address).map_err(|error| {
+        let help = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop what uses that port, or pick another with `--listen`",
+            _ => "give `--listen` one of this machine's addresses",
+        };
+        refusal!(Failed, "could not listen on {address}: {error}\nhelp: {help}")
+    })
+}
+
+fn open(
+    mut config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+    socket: UdpSocket,
+) -> io::Result<quinn::Endpoint> {
+    // The kernel caps both silently. Its default drops packets in a burst.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, STREAM_WINDOW as usize)?;
+    rustix::net::sockopt::set_socket_send_buffer_size(&socket, STREAM_WINDOW as usize)?;
+    config.grease_quic_bit(false);
+    quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+}
+
+fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
+    let mut transport = TransportConfig::default();
+    transport
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
+        .initial_rtt(Duration::from_millis(20))
+        .max_concurrent_bidi_streams(streams.min(bounds::STREAMS_PER_CONNECTION).into())
+        .max_concurrent_uni_streams(0_u32.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(STREAM_WINDOW.into())
+        .receive_window(window.into());
+    Arc::new(transport)
+}
+
+/// The far end of a connection.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// Proven by the handshake.
+    pub key: PublicKey,
+    /// Whom the cluster's authority says the key belongs to, or why that is not known.
+    pub member: Result<Member>,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    quic: quinn::Connection,
+    peer: Arc<Peer>,
+}
+
+impl Connection {
+    fn new(quic: quinn::Connection, tls: &Tls) -> Result<Self> {
+        let chain = quic.peer_identity().and_then(|any| any.downcast::<Vec<CertificateDer>>().ok());
+        let Some((leaf, rest)) = chain.as_ref().and_then(|chain| chain.split_first()) else {
+            refuse!(Denied, "presented no certificate");
+        };
+        let peer = Peer { key: Subject::of(leaf)?.key, member: tls.member(leaf, rest) };
+        Ok(Self { quic, peer: Arc::new(peer) })
+    }
+
+    /// Raises a new connection's limits from a stranger's to its member's.
+    fn widen(&self) {
+        let (streams, window) = match self.peer.member {
+            Ok(Member::Manager | Member::Node(_)) => (DAEMON_STREAMS, DAEMON_WINDOW),
+            Ok(Member::User(_)) => (bounds::STREAMS_PER_CONNECTION, USER_WINDOW),
+            Err(_) => return,
+        };
+        self.quic.set_max_concurrent_bi_streams(streams.into());
+        self.quic.set_receive_window(window.into());
+    }
+
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    pub fn remote_address(&self) -> SocketAddr {
+        self.quic.remote_address()
+    }
+
+    /// The next stream that the peer opens, or `None` once the connection is closed.
+    pub async fn accept(&self) -> Option<Stream> {
+        self.quic.accept_bi().await.ok().map(Stream::from)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.quic.close_reason().is_some()
+    }
+
+    pub async fn closed(&self) -> Refusal {
+        broken(self.quic.closed().await)
+    }
+
+    pub fn close(&self, why: &str) {
+        self.quic.close(VarInt::from_u32(0), why.as_bytes());
+    }
+}
+
+#[async_trait]
+impl Dial for Connection {
+    async fn dial(&self) -> Result<Stream> {
+        self.quic.open_bi().await.map(Stream::from).map_err(broken)
+    }
+}

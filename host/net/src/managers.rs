@@ -1,0 +1,232 @@
+//! Finding the active manager, and following it through restarts and failovers.
+//!
+//! A member stays connected to every manager, and each says when it becomes the active one. So a
+//! failover is noticed when the new manager is ready, not when the old one's silence times out.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use creel_model::wire::{Follow, Join, Renew, Standing};
+use creel_model::{ClusterId, NodeName, Refusal, Result, Term, refusal};
+use tokio::{
+    sync::{mpsc, watch},
+    task::{AbortHandle, JoinSet},
+};
+
+use crate::{Connection, Credentials, Dial, Endpoint, Key, Member, Stream, Ticket};
+
+/// How long [`Dial::dial`] waits for there to be an active manager.
+const PATIENCE: Duration = Duration::from_secs(5);
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Default)]
+struct View {
+    active: Option<(Term, String, Connection)>,
+    /// What is wrong with each of the others.
+    troubles: BTreeMap<String, Refusal>,
+    addresses: Vec<String>,
+    cluster: Option<ClusterId>,
+}
+
+impl View {
+    fn connection(&self) -> Option<&Connection> {
+        self.active.as_ref().map(|(.., connection)| connection).filter(|open| !open.is_closed())
+    }
+
+    /// A refusal that waiting will not mend, if every manager has given one.
+    fn rejection(&self) -> Option<&Refusal> {
+        let refused = |at| self.troubles.get(at).is_some_and(|trouble| !trouble.is_transient());
+        self.troubles.values().next().filter(|_| self.addresses.iter().all(refused))
+    }
+}
+
+/// Dials whichever manager is active. Clones share the connections, which close with the last.
+#[derive(Clone)]
+pub struct Managers {
+    endpoint: Endpoint,
+    view: watch::Receiver<View>,
+    _tasks: Arc<JoinSet<()>>,
+}
+
+impl Managers {
+    /// Starts connecting. With a `file`, the credentials in it are kept current: the managers'
+    /// addresses as they change, and the certificate as it ages.
+    pub fn new(endpoint: Endpoint, credentials: Credentials, file: Option<PathBuf>) -> Self {
+        let mut managers = Self::at(endpoint, credentials.managers.clone());
+        if let Some(file) = file {
+            let mut tasks = JoinSet::new();
+            tasks.spawn(managers.clone().keep_current(credentials, file));
+            managers._tasks = Arc::new(tasks);
+        }
+        managers
+    }
+
+    fn at(endpoint: Endpoint, addresses: Vec<String>) -> Self {
+        let (publish, view) = watch::channel(View { addresses, ..View::default() });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(track(endpoint.clone(), publish));
+        Self { endpoint, view, _tasks: Arc::new(tasks) }
+    }
+
+    /// Makes a key and trades `ticket` for its certificate.
+    pub async fn join(Ticket(ticket): &Ticket, node: Option<NodeName>) -> Result<Credentials> {
+        let key = Key::generate();
+        let managers = Self::at(Endpoint::stranger(ticket.pin, &key)?, ticket.managers.clone());
+        let joined = managers.dial().await?.call(Join { secret: ticket.secret, node }).await;
+        managers.close().await;
+        joined.map(|joined| Credentials {
+            managers: joined.managers,
+            authority: joined.authority,
+            certificate: joined.certificate,
+            key: key.pem(),
+            authority_key: joined.authority_key,
+        })
+    }
+
+    /// The connection to the active manager. It is closed when another takes over.
+    pub async fn connection(&self) -> Result<Connection> {
+        let mut view = self.view.clone();
+        let settled =
+            view.wait_for(|view| view.connection().is_some() || view.rejection().is_some());
+        tokio::time::timeout(PATIENCE, settled).await.ok();
+        let view = self.view.borrow();
+        view.connection().cloned().ok_or_else(|| {
+            view.rejection().cloned().unwrap_or_else(|| {
+                let trouble = |at: &String| match view.troubles.get(at) {
+                    Some(trouble) => trouble.to_string(),
+                    None => format!("{at}: no answer"),
+                };
+                refusal!(
+                    Unavailable,
+                    "cannot reach the cluster's manager ({})\n\
+                     help: check that `creel manager` or `creel up` is running there, and that \
+                     nothing blocks its UDP port",
+                    view.addresses.iter().map(trouble).collect::<Vec<_>>().join("; ")
+                )
+            })
+        })
+    }
+
+    /// The cluster's id, once a manager has answered.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.view.borrow().cluster
+    }
+
+    /// Tells the managers that this member is leaving, which frees what they hold for it.
+    pub async fn close(&self) {
+        self.endpoint.close().await;
+    }
+
+    async fn keep_current(self, mut credentials: Credentials, file: PathBuf) {
+        let mut view = self.view.clone();
+        while let Ok(due) = credentials.renewal_due() {
+            let wait = due - crate::now();
+            let mut newer = credentials.clone();
+            tokio::select! {
+                Ok(addresses) = changed_addresses(&mut view, &credentials.managers) => {
+                    newer.managers = addresses;
+                }
+                () = tokio::time::sleep(wait), if !wait.is_zero() => {}
+                renewed = (&self as &dyn Dial).call(Renew), if wait.is_zero() => match renewed {
+                    Ok(certificate) => newer.certificate = certificate,
+                    Err(refusal) => tracing::debug!("the certificate was not renewed: {refusal}"),
+                },
+            }
+            if newer != credentials {
+                self.endpoint.replace_certificate(&newer.certificate);
+                if let Err(refusal) = newer.save(&file) {
+                    tracing::warn!("{refusal}");
+                }
+                credentials = newer;
+            }
+            if wait.is_zero() {
+                // By a clock that runs far ahead, even a new certificate is due.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn changed_addresses(
+    view: &mut watch::Receiver<View>,
+    known: &[String],
+) -> Result<Vec<String>, watch::error::RecvError> {
+    Ok(view.wait_for(|view| view.addresses != known).await?.addresses.clone())
+}
+
+#[async_trait]
+impl Dial for Managers {
+    async fn dial(&self) -> Result<Stream> {
+        self.connection().await?.dial().await
+    }
+}
+
+type News = (String, Result<(Connection, Standing)>);
+
+/// Follows each manager in the view, and folds what they say into it.
+async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
+    let (report, mut reports) = mpsc::unbounded_channel::<News>();
+    let mut tasks = JoinSet::new();
+    let mut followed = BTreeMap::<String, AbortHandle>::new();
+    loop {
+        let addresses = view.borrow().addresses.clone();
+        for (_, task) in followed.extract_if(.., |address, _| !addresses.contains(address)) {
+            task.abort();
+        }
+        for address in addresses {
+            followed.entry(address).or_insert_with_key(|address| {
+                tasks.spawn(follow(endpoint.clone(), address.clone(), report.clone()))
+            });
+        }
+        let Some((address, news)) = reports.recv().await else { return };
+        view.send_modify(|view| absorb(view, address, news));
+    }
+}
+
+fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>) {
+    let trouble = match news {
+        Ok((connection, Standing { cluster, active: Some(term), managers })) => {
+            view.troubles.remove(&address);
+            if view.active.as_ref().is_some_and(|(newest, ..)| *newest > term) {
+                return;
+            }
+            // Calls that wait on a deposed manager fail now, and are made again.
+            if let Some((_, at, old)) = view.active.replace((term, address.clone(), connection))
+                && at != address
+            {
+                old.close("another manager is active");
+            }
+            // The address that works from here stays, even if the manager advertises another.
+            let own = (!managers.contains(&address)).then_some(address);
+            view.addresses = own.into_iter().chain(managers).collect();
+            view.cluster = Some(cluster);
+            return;
+        }
+        Ok((_, Standing { managers, .. })) => {
+            let unknown = |manager: &String| !view.addresses.contains(manager);
+            let unknown: Vec<_> = managers.into_iter().filter(unknown).collect();
+            view.addresses.extend(unknown);
+            refusal!(Unavailable, "{address}: a standby")
+        }
+        Err(trouble) => trouble,
+    };
+    view.active.take_if(|(_, at, _)| *at == address);
+    view.troubles.insert(address, trouble);
+}
+
+async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSender<News>) {
+    loop {
+        let listen = async {
+            let connection = endpoint.connect(&address, &Member::Manager).await?;
+            let (mut standing, mut stream) = (&connection as &dyn Dial).open(Follow).await?;
+            loop {
+                report.send((address.clone(), Ok((connection.clone(), standing)))).ok();
+                standing = stream.reader.receive().await?;
+            }
+        };
+        let Err::<std::convert::Infallible, Refusal>(trouble) = listen.await;
+        let pause = if trouble.is_transient() { REDIAL_PAUSE } else { PATIENCE };
+        report.send((address.clone(), Err(trouble))).ok();
+        tokio::time::sleep(pause).await;
+    }
+}
