@@ -1,0 +1,62 @@
+//! Reaching the node's daemon, and through it the rest of the cluster.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use creel_model::wire::{NodeAddress, runner::Tunnel};
+use creel_model::{Result, refusal};
+use creel_net::{Dial, Stream};
+use tokio::net::UnixStream;
+
+/// The pause before something that failed for a passing reason is tried again.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Dials the daemon. While it is away, dialling fails with a transient refusal.
+#[derive(Clone)]
+pub struct Daemon {
+    socket: Arc<Path>,
+}
+
+impl Daemon {
+    pub fn at(socket: &Path) -> Self {
+        Self { socket: socket.into() }
+    }
+
+    /// Dials the active manager.
+    pub fn manager(&self) -> impl Dial + Clone + use<> {
+        Through(self.clone(), Tunnel::Manager)
+    }
+
+    pub fn node(&self, node: NodeAddress) -> impl Dial + Clone + use<> {
+        Through(self.clone(), Tunnel::Node(node))
+    }
+}
+
+#[async_trait]
+impl Dial for Daemon {
+    async fn dial(&self) -> Result<Stream> {
+        let socket = UnixStream::connect(&self.socket).await;
+        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
+    }
+}
+
+#[derive(Clone)]
+struct Through(Daemon, Tunnel);
+
+#[async_trait]
+impl Dial for Through {
+    async fn dial(&self) -> Result<Stream> {
+        let ((), stream) = (&self.0 as &dyn Dial).open(self.1.clone()).await?;
+        Ok(stream)
+    }
+}
+
+/// Repeats `attempt` until it succeeds or fails for good. The orphan limit bounds the wait.
+pub async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(refusal) if refusal.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
+            settled => return settled,
+        }
+    }
+}
