@@ -1,17 +1,28 @@
 //! The cluster's TOML file. Everything in it has a default.
 
+mod amount;
+mod check;
 mod cluster;
+mod queues;
+mod reading;
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use self::cluster::*;
-use crate::{Acl, Result, refusal};
+pub use self::{amount::*, cluster::*, queues::*, reading::*};
+use crate::{Acl, QueueName, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
     /// Users and groups who administer the cluster, besides those invited as administrators.
     pub administrators: Acl,
+    pub scheduler: Scheduling,
+    /// With none there is one, `default`. A parent that is left out has the default settings.
+    pub queues: BTreeMap<QueueName, QueueConfig>,
+    /// The first rule that matches places an application that names no queue.
+    pub placement: Vec<Placement>,
     pub timing: Timing,
     pub storage: Storage,
     pub limits: Limits,
@@ -19,7 +30,10 @@ pub struct Config {
 }
 
 impl Config {
+    /// Refuses an unknown key or an impossible value, with its line.
     pub fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| refusal!(Invalid, "{error}"))
+        let config = read_toml(text)?;
+        check::check(&config, text)?;
+        Ok(config)
     }
 }

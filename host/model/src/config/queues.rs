@@ -1,0 +1,136 @@
+//! The sections of the configuration that say how the cluster is shared.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Amount, Percent};
+use crate::units::{Fuel, Span};
+use crate::{Acl, GroupName, QueueName, Result, UserName};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Scheduling {
+    pub policy: PolicyName,
+    /// How long a request waits for its nodes, and then again for their racks.
+    pub locality_delay: Span,
+    /// How long an application keeps its last container while an equal has none.
+    pub turn: Span,
+    /// Whether containers are killed for a queue that is below its guarantee.
+    pub preemption: bool,
+    /// A queue that is over its guarantee by no more than this part of it loses nothing by force.
+    pub dead_zone: Percent,
+}
+
+impl Default for Scheduling {
+    fn default() -> Self {
+        Self {
+            policy: PolicyName::Fair,
+            locality_delay: Span(Duration::from_millis(500)),
+            turn: Span(Duration::from_secs(2)),
+            preemption: true,
+            dead_zone: Percent(100_000),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PolicyName {
+    Fifo,
+    Capacity,
+    Fair,
+}
+
+/// How a queue's applications of one priority take turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// The oldest first.
+    Fifo,
+    /// The one that holds least first.
+    Fair,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct QueueConfig {
+    /// What the queue can take back by force. A percentage is of its parent's guarantee.
+    pub guarantee: Option<Amount>,
+    /// What it never exceeds. A percentage is of its parent's limit.
+    pub limit: Option<Amount>,
+    /// Its part of what is shared with its siblings, 1 by default.
+    pub weight: Option<f64>,
+    /// Applications that have started, here and in the queues below.
+    pub max_running_apps: Option<u64>,
+    /// Applications that have not, here and in the queues below.
+    pub max_waiting_apps: Option<u64>,
+    /// Who may submit, here and below. Every list on the way down from the root must agree.
+    pub submit: Option<Acl>,
+    /// Who may see and change the applications here and below.
+    pub administer: Acl,
+
+    // A queue that leaves out one of these has its parent's.
+    pub order: Option<Order>,
+    /// What one user never exceeds. A percentage is of the queue's limit.
+    pub user_limit: Option<Amount>,
+    /// Users who compete divide the queue evenly, into parts no smaller than this.
+    pub min_user_share: Option<Percent>,
+    pub default_fuel: Option<Fuel>,
+    pub max_fuel: Option<Fuel>,
+    pub default_timeout: Option<Span>,
+    pub max_timeout: Option<Span>,
+    /// The `HOST:PORT` addresses that tasks may ask to connect to.
+    pub allow_net: Option<Vec<String>>,
+}
+
+impl QueueConfig {
+    /// Fills in the settings that pass from a parent to its children.
+    pub fn under(self, parent: &Self) -> Self {
+        Self {
+            order: self.order.or(parent.order),
+            user_limit: self.user_limit.or(parent.user_limit),
+            min_user_share: self.min_user_share.or(parent.min_user_share),
+            default_fuel: self.default_fuel.or(parent.default_fuel),
+            max_fuel: self.max_fuel.or(parent.max_fuel),
+            default_timeout: self.default_timeout.or(parent.default_timeout),
+            max_timeout: self.max_timeout.or(parent.max_timeout),
+            allow_net: self.allow_net.or_else(|| parent.allow_net.clone()),
+            ..self
+        }
+    }
+}
+
+/// A rule that chooses a queue for an application that names none.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Placement {
+    /// The users and groups that the rule is for.
+    #[serde(rename = "match", default = "Acl::everyone")]
+    pub users: Acl,
+    /// A queue's name, in which `{user}` and `{group}` stand for the submitter's.
+    pub queue: String,
+    /// Makes the queue if there is none. Otherwise the rule is then passed over.
+    #[serde(default)]
+    pub create: bool,
+}
+
+impl Placement {
+    /// The queue for one member of one group.
+    pub fn queue_for(&self, user: &UserName, group: Option<&GroupName>) -> Result<QueueName> {
+        let name = self.queue.replace("{user}", user.as_str());
+        group.map(|group| name.replace("{group}", group.as_str())).unwrap_or(name).parse()
+    }
+
+    /// The deepest queue that all of the rule's queues are below.
+    pub fn parent(&self) -> Option<QueueName> {
+        self.queue.split('{').next()?.rsplit_once('/')?.0.parse().ok()
+    }
+}
+
+impl QueueName {
+    /// `None` for a queue at the top of the tree.
+    pub fn parent(&self) -> Option<Self> {
+        self.as_str().rsplit_once('/')?.0.parse().ok()
+    }
+}

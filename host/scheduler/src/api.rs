@@ -1,0 +1,74 @@
+//! The values that pass between the scheduler and its caller.
+
+use std::time::Duration;
+
+use creel_model::{
+    AppId, ContainerId, Label, NodeName, Permit, QueueName, Refusal, RequestId, Resource, UserName,
+};
+
+/// What a container is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A master's tasks. It is given back at a task boundary after a notice.
+    Task,
+    /// A plain program, as an attempt's first container. It cannot answer a notice.
+    Program,
+    /// A master, as an attempt's first container. It draws on a node's allowance, and needs none
+    /// of its application's labels.
+    Master,
+}
+
+/// The queue that would take an application, and its terms.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admission {
+    pub queue: QueueName,
+    /// For a task that names none. Never above the maximum, which it falls back to.
+    pub default_fuel: Option<u64>,
+    pub default_timeout: Option<Duration>,
+    /// The most that the queue allows a task.
+    pub permit: Permit,
+}
+
+/// An application, as far as the scheduler cares.
+#[derive(Clone, Debug)]
+pub struct AppSpec {
+    pub user: UserName,
+    pub queue: QueueName,
+    /// Higher goes first within the queue.
+    pub priority: i32,
+    /// Labels that a node must have to run its tasks.
+    pub require: Vec<Label>,
+}
+
+/// A container on a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub container: ContainerId,
+    pub app: AppId,
+    pub node: NodeName,
+    pub resource: Resource,
+    pub kind: Kind,
+}
+
+/// What the scheduler wants done. A container keeps its room until it is released.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// A new container, which lowers the request's outstanding count by one.
+    Grant { request: RequestId, lease: Lease },
+    /// The container is wanted back at its next task boundary. With a grace, a kill may follow.
+    Notice { app: AppId, container: ContainerId, grace: Option<Duration> },
+    /// The grace has passed, and a guarantee still needs the room.
+    Kill { app: AppId, container: ContainerId },
+    /// A waiting request turns out never to fit, and is dropped.
+    Refuse { app: AppId, request: RequestId, refusal: Refusal },
+}
+
+/// What an application holds, or a node has given out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Held {
+    /// Of nodes' capacity.
+    pub ordinary: Resource,
+    /// Of their allowance for masters.
+    pub masters: Resource,
+    pub containers: u64,
+}
