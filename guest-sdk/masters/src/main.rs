@@ -1,0 +1,3 @@
+//! The built-in masters.
+
+fn main() {}

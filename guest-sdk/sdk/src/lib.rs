@@ -1,0 +1,3 @@
+//! Write a Creel ApplicationMaster in Rust.
+
+wit_bindgen::generate!({ path: "../../wit", additional_derives: [PartialEq] });
