@@ -1,0 +1,135 @@
+//! Content-addressed files, in a folder or in S3.
+//!
+//! A blob is kept at `v1/OWNER/HASH`. This crate does not know who may read one, nor which are
+//! still wanted.
+
+mod place;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use creel_model::{Blob, Hash, Result, Time, UserName, config::Storage};
+use creel_model::{refusal, refuse};
+use creel_net::blob::Incoming;
+use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
+
+use self::place::Place;
+
+/// The size of the pieces that a blob is read in.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// An unfinished file that has not grown for this long was left by a crash.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
+
+/// The blob store. Clones share it.
+#[derive(Clone)]
+pub struct Blobs {
+    place: Arc<Place>,
+}
+
+impl Blobs {
+    /// Opens the configured store, or else `default_folder`. Nothing is sent to S3 yet.
+    pub fn open(storage: &Storage, default_folder: &Path) -> Result<Self> {
+        let place = Place::open(storage, default_folder, &|name| std::env::var(name).ok())?;
+        Ok(Self { place: Arc::new(place) })
+    }
+
+    /// Whether the store was configured, and so is taken to be the same for every manager.
+    pub fn is_shared(&self) -> bool {
+        self.place.is_shared
+    }
+
+    /// The store's URL or folder, for people to read.
+    pub fn location(&self) -> String {
+        self.place.location.clone()
+    }
+
+    /// Proves that the store can be written, read and deleted from.
+    pub async fn check(&self) -> Result<()> {
+        let objects = &self.place.objects;
+        let key = Key::from(format!(".probe-{}", Hash(creel_net::random())));
+        let probe = async {
+            objects.put(&key, "probe".into()).await?;
+            objects.get(&key).await?.bytes().await?;
+            objects.delete(&key).await
+        };
+        probe.await.map_err(|error| self.place.failure("use", error))
+    }
+
+    /// Stores a blob durably. It appears only when all of it has come and its hash is right.
+    pub async fn put(&self, owner: &UserName, blob: Blob, incoming: Incoming<'_>) -> Result<()> {
+        upload::upload(&self.place, &key(owner, blob.hash), blob.size, incoming).await
+    }
+
+    /// A blob's bytes. Whoever receives them checks them against the hash.
+    pub async fn get(
+        &self,
+        owner: &UserName,
+        Blob { hash, size }: Blob,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let place = self.place.clone();
+        let found = place.objects.get(&key(owner, hash)).await.map_err(|error| match error {
+            object_store::Error::NotFound { .. } => {
+                refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
+            }
+            error => place.failure("read from", error),
+        })?;
+        if found.meta.size != size {
+            let (stored, at) = (found.meta.size, &place.location);
+            refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
+        }
+        let source: Box<dyn AsyncRead + Send + Unpin> = match found.payload {
+            GetResultPayload::File(file, _) => Box::new(tokio::fs::File::from_std(file)),
+            GetResultPayload::Stream(pieces) => Box::new(StreamReader::new(pieces)),
+        };
+        let chunks = futures::stream::try_unfold((source, size), |(mut source, left)| async move {
+            if left == 0 {
+                return Ok(None);
+            }
+            let mut chunk = vec![0; left.min(CHUNK_BYTES) as usize];
+            let left = left - source.read_exact(&mut chunk).await? as u64;
+            std::io::Result::Ok(Some((Bytes::from(chunk), (source, left))))
+        });
+        Ok(chunks.map_err(move |error| place.failure("read from", error)).boxed())
+    }
+
+    /// Deletes a blob, if it is there.
+    pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
+        match self.place.objects.delete(&key(owner, hash)).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.place.failure("delete from", error)),
+        }
+    }
+
+    /// Every blob, with when it was last put, in no particular order.
+    pub fn list(&self) -> BoxStream<'static, Result<(UserName, Hash, Time)>> {
+        let place = self.place.clone();
+        let objects = self.place.objects.list(None);
+        let blobs = objects.try_filter_map(|object| ready(Ok(identify(&object))));
+        blobs.map_err(move |error| place.failure("list", error)).boxed()
+    }
+
+    /// Removes the unfinished files that crashes left in a folder. S3 does the same for a bucket
+    /// that has a lifecycle rule to abort incomplete multipart uploads.
+    pub async fn sweep(&self) -> Result<()> {
+        let place = self.place.clone();
+        let swept = tokio::task::spawn_blocking(move || place.sweep(ABANDONED_AFTER)).await;
+        swept.map_err(|error| self.place.failure("sweep", error))?
+    }
+}
+
+fn key(owner: &UserName, hash: Hash) -> Key {
+    Key::parse(format!("{owner}/{hash}")).expect("a user name is safe as a file name")
+}
+
+/// The reverse of [`key`]. Whatever else is in the store is none of our business.
+fn identify(object: &ObjectMeta) -> Option<(UserName, Hash, Time)> {
+    let (owner, hash) = object.location.as_ref().split_once('/')?;
+    let modified = std::time::SystemTime::from(object.last_modified);
+    Some((owner.parse().ok()?, blake3::Hash::from_hex(hash).ok()?.into(), modified.into()))
+}

@@ -1,0 +1,53 @@
+//! Writing one blob in parts, with two of them in memory at most.
+
+use creel_model::Result;
+use creel_net::blob::Incoming;
+use futures::TryFutureExt;
+use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Key};
+
+use crate::place::Place;
+
+pub async fn upload(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_>) -> Result<()> {
+    let failed = |error| place.failure("write to", error);
+    let part_bytes = place.part_bytes(size);
+    if size <= part_bytes {
+        let whole = gather(&mut incoming, u64::MAX).await?;
+        return place.objects.put(key, whole).await.map(drop).map_err(failed);
+    }
+
+    let mut draft = Draft(None);
+    let parts = draft.0.insert(place.objects.put_multipart(key).await.map_err(failed)?);
+    let mut part = gather(&mut incoming, part_bytes).await?;
+    while part.content_length() > 0 {
+        let writing = parts.put_part(part).map_err(failed);
+        ((), part) = tokio::try_join!(writing, gather(&mut incoming, part_bytes))?;
+    }
+    parts.complete().await.map_err(failed)?;
+    draft.0 = None;
+    Ok(())
+}
+
+/// The next `bytes` or so. A part is short only at the end, once the hash has been found right.
+async fn gather(incoming: &mut Incoming<'_>, bytes: u64) -> Result<PutPayload> {
+    let (mut chunks, mut gathered) = (Vec::new(), 0);
+    while gathered < bytes
+        && let Some(chunk) = incoming.next().await?
+    {
+        gathered += chunk.len() as u64;
+        chunks.push(chunk);
+    }
+    Ok(chunks.into_iter().collect())
+}
+
+/// An upload whose parts are discarded if it is dropped, by an error or by cancellation.
+struct Draft(Option<Box<dyn MultipartUpload>>);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(mut parts) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(async move { parts.abort().await });
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The types and timings that openraft runs with.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use creel_model::Term;
+use openraft::{SnapshotPolicy, type_config::alias};
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, image::Image, machine::Machine};
+
+const HEARTBEAT_MS: u64 = 75;
+/// A follower votes for nobody else for this long after it hears from its leader.
+const PROMISE_MS: u64 = 600;
+/// It then waits from this long up to [`PROMISE_MS`] again before it stands for election.
+const PATIENCE_MS: u64 = 200;
+/// How long a leader relies on that promise. The margin allows for clocks that run at different
+/// rates, and for the news to reach the manager.
+pub const LEASE: Duration = Duration::from_millis(PROMISE_MS - 50);
+/// A transfer that stalls fails much sooner; this only has to outlast the largest honest one.
+const SNAPSHOT_MS: u64 = 24 * 60 * 60 * 1000;
+
+openraft::declare_raft_types!(
+    /// A command's response is the term in force once it has been applied.
+    pub Types: D = Command, R = Term
+);
+
+pub type Raft = openraft::Raft<Types, Machine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Membership = alias::StoredMembershipOf<Types>;
+pub type Snapshot = alias::SnapshotOf<Types, Image>;
+pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Begins the next term.
+    Lead,
+    /// Has no effect once a later term has begun.
+    Write { term: Term, changes: Arc<Vec<Change>> },
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lead => f.write_str("lead"),
+            Self::Write { term, changes } => write!(f, "{} changes in term {term}", changes.len()),
+        }
+    }
+}
+
+/// The changes that an entry carries, if any.
+pub fn changes(entry: &Entry) -> &[Change] {
+    match &entry.payload {
+        openraft::EntryPayload::Normal(Command::Write { changes, .. }) => changes.as_slice(),
+        _ => &[],
+    }
+}
+
+pub fn config() -> Arc<openraft::Config> {
+    Arc::new(openraft::Config {
+        cluster_name: "creel".into(),
+        heartbeat_interval: HEARTBEAT_MS,
+        election_timeout_min: PATIENCE_MS,
+        election_timeout_max: PROMISE_MS,
+        enable_pre_vote: Some(true),
+        backoff: Some("20ms 40ms ...200ms".into()),
+        install_snapshot_timeout: SNAPSHOT_MS,
+        // Entries differ in size a millionfold, so the voter compacts by bytes and not by count.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..Default::default()
+    })
+}
