@@ -37,3 +37,11 @@ pub const RETRIES: u32 = 1000;
 pub const CRASHES: u32 = 5;
 /// Streams that one user's connection may have open.
 pub const STREAMS_PER_CONNECTION: u32 = 256;
+/// Connections that one user may have open. Those without a certificate share as many.
+pub const CONNECTIONS_PER_USER: usize = 1024;
+/// Keys that one user may hold. A further login displaces the oldest.
+pub const KEYS_PER_USER: usize = 100;
+/// Delegation tokens that one user may hold.
+pub const TOKENS_PER_USER: usize = 1000;
+/// The longest that a delegation token lasts without being renewed.
+pub const TOKEN_LIFE: std::time::Duration = std::time::Duration::from_secs(90 * 24 * 60 * 60);

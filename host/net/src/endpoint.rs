@@ -161,22 +161,11 @@ impl Endpoint {
 }
 
 /// A socket of the right family for reaching `to`, on a free port.
-fn unbound(to: SocketAddr) -> io::Result<UdpSocket> {
+pub(crate) fn unbound(to: SocketAddr) -> io::Result<UdpSocket> {
     match to {
         SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
         SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
     }
-}
-
-/// Binds a daemon's socket.
-pub fn bind(address: SocketAddr) -> Result<UdpSocket> {
-    UdpSocket::bind(address).map_err(|error| {
-        let help = match error.kind() {
-            io::ErrorKind::AddrInUse => "stop what uses that port, or pick another with `--listen`",
-            _ => "give `--listen` one of this machine's addresses",
-        };
-        refusal!(Failed, "could not listen on {address}: {error}\nhelp: {help}")
-    })
 }
 
 fn open(

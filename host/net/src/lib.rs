@@ -6,14 +6,18 @@
 pub mod blob;
 mod credentials;
 mod endpoint;
+mod home;
 mod identity;
 mod managers;
+mod pool;
 mod stream;
 mod ticket;
 mod tls;
 pub mod token;
 
-pub use self::{credentials::*, endpoint::*, identity::*, managers::*, stream::*, ticket::*};
+pub use self::{
+    credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*, stream::*, ticket::*,
+};
 
 /// This machine's clock.
 pub fn now() -> creel_model::Time {

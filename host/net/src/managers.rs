@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use creel_model::wire::{Follow, Join, Renew, Standing};
-use creel_model::{ClusterId, NodeName, Refusal, Result, Term, refusal};
+use creel_model::{NodeName, Refusal, Result, Term, refusal};
 use tokio::{
     sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
@@ -21,16 +21,19 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
 struct View {
-    active: Option<(Term, String, Connection)>,
+    addresses: Vec<String>,
+    /// Those that claim to be active. One manager may be known by two addresses, and a deposed
+    /// one may not know it yet.
+    claims: BTreeMap<String, Connection>,
+    /// The newest term heard of, which is the term of every claim that is kept.
+    term: Term,
     /// What is wrong with each of the others.
     troubles: BTreeMap<String, Refusal>,
-    addresses: Vec<String>,
-    cluster: Option<ClusterId>,
 }
 
 impl View {
     fn connection(&self) -> Option<&Connection> {
-        self.active.as_ref().map(|(.., connection)| connection).filter(|open| !open.is_closed())
+        self.claims.values().find(|connection| !connection.is_closed())
     }
 
     /// A refusal that waiting will not mend, if every manager has given one.
@@ -107,11 +110,6 @@ impl Managers {
         })
     }
 
-    /// The cluster's id, once a manager has answered.
-    pub fn cluster(&self) -> Option<ClusterId> {
-        self.view.borrow().cluster
-    }
-
     /// Tells the managers that this member is leaving, which frees what they hold for it.
     pub async fn close(&self) {
         self.endpoint.close().await;
@@ -184,33 +182,29 @@ async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
 }
 
 fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>) {
+    view.claims.remove(&address);
     let trouble = match news {
-        Ok((connection, Standing { cluster, active: Some(term), managers })) => {
+        Ok((connection, Standing { active: Some(term), managers })) if term >= view.term => {
+            if std::mem::replace(&mut view.term, term) < term {
+                // Calls that wait on a deposed manager fail now, and are made again.
+                let deposed = std::mem::take(&mut view.claims);
+                deposed.values().for_each(|old| old.close("another manager is active"));
+            }
             view.troubles.remove(&address);
-            if view.active.as_ref().is_some_and(|(newest, ..)| *newest > term) {
-                return;
-            }
-            // Calls that wait on a deposed manager fail now, and are made again.
-            if let Some((_, at, old)) = view.active.replace((term, address.clone(), connection))
-                && at != address
-            {
-                old.close("another manager is active");
-            }
-            // The address that works from here stays, even if the manager advertises another.
-            let own = (!managers.contains(&address)).then_some(address);
-            view.addresses = own.into_iter().chain(managers).collect();
-            view.cluster = Some(cluster);
+            view.claims.insert(address, connection);
+            // An address that works from here stays, even if the manager advertises another.
+            let own = view.claims.keys().filter(|at| !managers.contains(at));
+            view.addresses = own.chain(&managers).cloned().collect();
             return;
         }
         Ok((_, Standing { managers, .. })) => {
             let unknown = |manager: &String| !view.addresses.contains(manager);
             let unknown: Vec<_> = managers.into_iter().filter(unknown).collect();
             view.addresses.extend(unknown);
-            refusal!(Unavailable, "{address}: a standby")
+            refusal!(Unavailable, "{address}: not the active manager")
         }
         Err(trouble) => trouble,
     };
-    view.active.take_if(|(_, at, _)| *at == address);
     view.troubles.insert(address, trouble);
 }
 

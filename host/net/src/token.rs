@@ -47,3 +47,8 @@ fn mac(secret: &Secret, purpose: &str, message: &[u8]) -> blake3::Hash {
     let mut hasher = blake3::Hasher::new_keyed(&secret.0);
     hasher.update(purpose.as_bytes()).update(&[0]).update(message).finalize()
 }
+
+/// What a token says, true or not: good only for naming it in a refusal.
+pub fn unverified<C: Claims>(token: &Token<C>) -> Result<C> {
+    codec::decode::<Bound<C>>(&token.claims).map(|bound| bound.claims)
+}

@@ -24,6 +24,8 @@ pub struct Timing {
     pub master_expiry: Span,
     /// How long a granted container may stay unstarted.
     pub container_expiry: Span,
+    /// How long a program may take to compile.
+    pub compile_limit: Span,
     /// From a preemption's notice to its kill.
     pub preemption_grace: Span,
     /// A master's failures older than this no longer count against its attempts.
@@ -42,6 +44,7 @@ impl Default for Timing {
             node_expiry: seconds(30),
             master_expiry: seconds(30),
             container_expiry: seconds(30),
+            compile_limit: seconds(10 * 60),
             preemption_grace: seconds(15),
             attempt_window: seconds(60 * 60),
             key_roll: seconds(DAY),
@@ -81,8 +84,8 @@ pub struct Limits {
     pub journal_bytes: Size,
     /// Failures of a master, within `attempt-window`, that fail its application.
     pub master_attempts: u32,
-    /// Finished applications in the manager's memory. Older ones are read from the store.
-    pub finished_in_memory: usize,
+    /// Requests a second, for each user. Further ones wait their turn.
+    pub request_rate: u32,
 }
 
 impl Default for Limits {
@@ -93,7 +96,7 @@ impl Default for Limits {
             retained_applications: 100_000,
             journal_bytes: Size(32 * GIB),
             master_attempts: 2,
-            finished_in_memory: 10_000,
+            request_rate: 2000,
         }
     }
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
-use crate::{AppId, AppStatus, ClusterId, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
+use crate::{AppId, AppStatus, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
 use crate::{NodeStatus, QueueStatus, Term, Time, UsageRow, User};
 
 /// A request, with the enum that carries it and the type of its answer.
@@ -58,6 +58,7 @@ calls! {
         Renew -> Bytes,
         Follow -> Standing,
         Replicate -> (),
+        AddManager -> (),
 
         Submit -> AppId,
         ListApps -> Vec<AppStatus>,
@@ -148,7 +149,6 @@ pub struct Follow;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
-    pub cluster: ClusterId,
     /// The term in which this manager is the active one, if it is.
     pub active: Option<Term>,
     pub managers: Vec<String>,
@@ -157,6 +157,13 @@ pub struct Standing {
 /// Gives the rest of the stream to the replicated store. Between managers only.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replicate;
+
+/// Makes the calling manager a voter. The reply comes once it has caught up and votes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AddManager {
+    pub id: u64,
+    pub address: String,
+}
 
 /// A node, and where it listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

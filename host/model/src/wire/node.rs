@@ -15,9 +15,8 @@ use crate::{Registration, Template, Time, Vitals};
 pub struct Register {
     pub offer: NodeOffer,
     pub vitals: Vitals,
+    /// With those that have ended unacknowledged, whose completions follow.
     pub containers: Vec<Container>,
-    /// Containers that have ended unacknowledged. Their completions follow, a frame each.
-    pub completed: Vec<ContainerId>,
     /// Applications for which it keeps files.
     pub apps: Vec<AppId>,
 }
@@ -37,6 +36,7 @@ pub struct Terms {
     pub heartbeat: Duration,
     /// How long a container token lasts, and so how long the node must remember a used one.
     pub token_life: Duration,
+    pub compile_limit: Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub enum FromNode {
     Completed(Completion),
     /// The node has begun something slow for an application, or with `None` has finished it.
     Activity(AppId, Option<String>),
+    /// The node is ending its containers and shutting down. The manager closes the session.
+    Leaving,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

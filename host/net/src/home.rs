@@ -1,0 +1,113 @@
+//! A daemon's own folder, where it keeps who it is and where it listens.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    net::{IpAddr, SocketAddr, UdpSocket},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use creel_model::{Doing, Hash, Result, refusal, refuse};
+
+use crate::{Credentials, Ticket, endpoint::unbound};
+
+/// Holds the folder's lock, so that one daemon of each kind uses it at a time.
+pub struct Home {
+    dir: PathBuf,
+    role: &'static str,
+    _lock: File,
+}
+
+impl Home {
+    /// `role` is `manager` or `node`.
+    pub fn open(dir: &Path, role: &'static str) -> Result<Self> {
+        let using = || format!("use the folder {}", dir.display());
+        create_private_folder(dir)?;
+        let dir = dir.canonicalize().doing(using)?;
+        let lock = File::create(dir.join(format!("{role}.lock"))).doing(using)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => refuse!(
+                Invalid,
+                "another {role} is running in {}\nhelp: stop it, or give this one its own `--dir`",
+                dir.display()
+            ),
+            locked => locked.doing(using).map(|()| Self { dir, role, _lock: lock }),
+        }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn credentials_file(&self) -> PathBuf {
+        self.dir.join(format!("{}-key.toml", self.role))
+    }
+
+    /// The daemon's credentials, if it has been enrolled. A start-up script may go on passing the
+    /// ticket that was used for that, but not one for another cluster.
+    pub fn credentials(&self, ticket: Option<&Ticket>) -> Result<Option<Credentials>> {
+        let file = self.credentials_file();
+        let credentials = file.exists().then(|| Credentials::load(&file)).transpose()?;
+        if let (Some(credentials), Some(Ticket(ticket))) = (&credentials, ticket)
+            && Hash::of(&credentials.authority) != ticket.pin
+        {
+            refuse!(
+                Invalid,
+                "{} belongs to another cluster than the ticket does\nhelp: use an empty `--dir`",
+                self.dir.display()
+            );
+        }
+        Ok(credentials)
+    }
+
+    /// Where the daemon last listened.
+    pub fn last_address(&self) -> Option<SocketAddr> {
+        fs::read_to_string(self.address_file()).ok()?.trim().parse().ok()
+    }
+
+    /// Binds the daemon's socket. Port 0 means the port that it had last, where its peers will
+    /// look for it, or else any that is free.
+    pub fn bind(&self, address: SocketAddr) -> Result<(UdpSocket, SocketAddr)> {
+        let last = self.last_address().filter(|_| address.port() == 0);
+        let again = last.and_then(|last| UdpSocket::bind((address.ip(), last.port())).ok());
+        let socket = again.map_or_else(|| bind(address), Ok)?;
+        let bound = socket.local_addr().doing(|| "read the socket's address")?;
+        if self.last_address() != Some(bound) {
+            let file = self.address_file();
+            fs::write(&file, format!("{bound}\n")).doing(|| format!("write {}", file.display()))?;
+        }
+        Ok((socket, bound))
+    }
+
+    fn address_file(&self) -> PathBuf {
+        self.dir.join(format!("{}.address", self.role))
+    }
+}
+
+/// Binds a UDP socket, with an error that says what to change.
+pub fn bind(address: SocketAddr) -> Result<UdpSocket> {
+    UdpSocket::bind(address).map_err(|error| {
+        let help = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop what uses that port, or pick another with `--listen`",
+            _ => "give `--listen` one of this machine's addresses",
+        };
+        refusal!(Failed, "could not listen on {address}: {error}\nhelp: {help}")
+    })
+}
+
+/// Makes a folder, and those above it, that only their owner can enter.
+pub fn create_private_folder(dir: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.doing(|| format!("make the folder {}", dir.display()))
+}
+
+/// The address of this machine from which it reaches `peer`. No packet is sent.
+pub fn address_towards(peer: SocketAddr) -> Result<IpAddr> {
+    let find = || {
+        let socket = unbound(peer)?;
+        socket.connect(peer)?;
+        socket.local_addr()
+    };
+    find().map(|address| address.ip()).doing(|| format!("find a route to {peer}"))
+}

@@ -1,0 +1,235 @@
+//! Files that can be made again: fetched blobs and compiled code.
+//!
+//! The cache knows each file by its path alone. It makes a file once however many ask at the same
+//! time, checks one that has changed since it was last found sound, and keeps to a size.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use creel_model::{AppId, Doing, Result, Vitals};
+use parking_lot::Mutex;
+
+use crate::layout;
+
+/// A file that was handed out is safe this long, in which its runner links or opens it.
+const GRACE: Duration = Duration::from_secs(1);
+/// Starts the name of a file that is being written.
+const PARTIAL: &str = ".partial";
+/// A partial file untouched for this long was left by a crash.
+const ABANDONED: Duration = Duration::from_secs(60 * 60);
+
+pub struct Cache {
+    limit: u64,
+    index: Mutex<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    entries: HashMap<PathBuf, Entry>,
+    by_use: BTreeSet<(SystemTime, PathBuf)>,
+    by_app: BTreeMap<AppId, Vec<PathBuf>>,
+    /// A lock for each file that someone is asking for.
+    turns: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
+    vitals: Vitals,
+}
+
+struct Entry {
+    size: u64,
+    used: SystemTime,
+    /// The file as it was when last found sound.
+    sound: Option<Stamp>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some(Self {
+            inode: file.ino(),
+            size: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+        })
+    }
+}
+
+impl Cache {
+    /// Takes stock of what earlier daemons left in `folders`.
+    pub fn open(folders: &[PathBuf], limit: u64) -> Self {
+        let mut index = Index::default();
+        for found in folders.iter().flat_map(walkdir::WalkDir::new).flatten() {
+            let Some(file) = fs::metadata(found.path()).ok().filter(fs::Metadata::is_file) else {
+                continue;
+            };
+            let used = file.accessed().unwrap_or(SystemTime::UNIX_EPOCH);
+            if !found.file_name().as_encoded_bytes().starts_with(PARTIAL.as_bytes()) {
+                index.insert(found.path(), Entry { size: file.len(), used, sound: None });
+            } else if file.modified().is_ok_and(|at| at + ABANDONED < SystemTime::now()) {
+                fs::remove_file(found.path()).ok();
+            }
+        }
+        Self { limit, index: Mutex::new(index) }
+    }
+
+    /// Makes sure that `path` holds a file that `is_sound`, having `make` write one if need be.
+    pub async fn ensure(
+        &self,
+        path: &Path,
+        is_sound: impl FnOnce(File) -> bool + Send + 'static,
+        make: impl AsyncFnOnce(File) -> Result<()>,
+    ) -> Result<()> {
+        let turn = self.turn(path);
+        let _turn = turn.lock().await;
+        let found = Stamp::of(path);
+        let known = self.index.lock().entries.get(path).and_then(|entry| entry.sound);
+        let is_hit = found.is_some() && (found == known || check(path, is_sound).await);
+        if !is_hit {
+            write(path, make).await?;
+        }
+        let stamp = if is_hit { found } else { Stamp::of(path) };
+        let size = stamp.map_or(0, |stamp| stamp.size);
+        let mut index = self.index.lock();
+        index.vitals.cache_hits += u64::from(is_hit);
+        index.insert(path, Entry { size, used: SystemTime::now(), sound: stamp });
+        drop(index);
+        if !is_hit {
+            self.trim();
+        }
+        Ok(())
+    }
+
+    fn turn(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
+        let turns = &mut self.index.lock().turns;
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        turns.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turn = Arc::default();
+            turns.insert(path.into(), Arc::downgrade(&turn));
+            turn
+        })
+    }
+
+    /// Evicts the least recently used files until the rest fit. One that is linked into a working
+    /// directory is in use, and stays.
+    pub fn trim(&self) {
+        let mut index = self.index.lock();
+        let mut excess = index.vitals.cache_bytes.saturating_sub(self.limit);
+        let settled = SystemTime::now() - GRACE;
+        let mut doomed = Vec::new();
+        for (_, path) in index.by_use.iter().take_while(|(used, _)| *used < settled) {
+            if excess == 0 {
+                break;
+            }
+            if !fs::symlink_metadata(path).is_ok_and(|file| file.nlink() > 1) {
+                excess = excess.saturating_sub(index.entries[path].size);
+                doomed.push(path.clone());
+            }
+        }
+        doomed.iter().for_each(|path| index.delete(path));
+    }
+
+    pub fn remove(&self, path: &Path) {
+        self.index.lock().delete(path);
+    }
+
+    pub fn remove_app(&self, app: AppId) {
+        let mut index = self.index.lock();
+        index.by_app.remove(&app).iter().flatten().for_each(|path| index.delete(path));
+    }
+
+    /// The applications that have files of their own here.
+    pub fn apps(&self) -> Vec<AppId> {
+        self.index.lock().by_app.keys().copied().collect()
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        self.index.lock().vitals.clone()
+    }
+
+    pub fn count(&self, counter: impl FnOnce(&mut Vitals) -> &mut u64) {
+        *counter(&mut self.index.lock().vitals) += 1;
+    }
+}
+
+impl Index {
+    fn insert(&mut self, path: &Path, entry: Entry) {
+        if !self.forget(path)
+            && let Some(app) = layout::owner_of(path)
+        {
+            self.by_app.entry(app).or_default().push(path.into());
+        }
+        self.vitals.cache_bytes += entry.size;
+        self.vitals.cache_files += 1;
+        self.by_use.insert((entry.used, path.into()));
+        self.entries.insert(path.into(), entry);
+    }
+
+    fn forget(&mut self, path: &Path) -> bool {
+        let Some((path, entry)) = self.entries.remove_entry(path) else { return false };
+        self.vitals.cache_bytes -= entry.size;
+        self.vitals.cache_files -= 1;
+        self.by_use.remove(&(entry.used, path))
+    }
+
+    fn delete(&mut self, path: &Path) {
+        self.forget(path);
+        fs::remove_file(path).ok();
+    }
+}
+
+async fn check(path: &Path, is_sound: impl FnOnce(File) -> bool + Send + 'static) -> bool {
+    let Ok(file) = File::open(path) else { return false };
+    let sound = tokio::task::spawn_blocking(|| is_sound(file)).await.unwrap_or(false);
+    if !sound {
+        tracing::warn!(path = %path.display(), "a cached file is damaged, and is being replaced");
+    }
+    sound
+}
+
+/// The file appears whole or not at all. It is not synced: after a restart it is checked anyway.
+async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Result<()> {
+    let writing = || format!("write {}", path.display());
+    let folder = path.parent().unwrap_or(path);
+    creel_net::create_private_folder(folder)?;
+    let partial = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder).doing(writing)?;
+    make(partial.as_file().try_clone().doing(writing)?).await?;
+    partial.persist(path).map(drop).doing(writing)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn eviction_takes_the_least_recently_used_file_that_is_not_in_use() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name| dir.path().join(name);
+        for (age, name) in [(40, "linked"), (30, "reused"), (20, "old"), (10, "young")] {
+            fs::write(path(name), [0; 100]).unwrap();
+            let times = fs::FileTimes::new().set_accessed(SystemTime::now() - GRACE * age);
+            File::open(path(name)).unwrap().set_times(times).unwrap();
+        }
+        let cache = Cache::open(&[dir.path().into()], 400);
+        fs::hard_link(path("linked"), path("link")).unwrap();
+
+        for name in ["reused", "new"] {
+            let make = async |mut file: File| file.write_all(&[0; 100]).doing(|| "write");
+            cache.ensure(&path(name), |_| true, make).await.unwrap();
+        }
+        let kept = ["linked", "reused", "old", "young", "new"].map(|name| path(name).exists());
+        assert_eq!(kept, [true, true, false, true, true]);
+        assert_eq!(cache.vitals().cache_bytes, 400);
+    }
+}

@@ -1,0 +1,120 @@
+//! Turning programs into native code, in a child process, once for all who may share them.
+//!
+//! A file of code ends with the hash of what comes before, since damaged code must never run.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, Write},
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
+
+use creel_model::wire::node::FromNode;
+use creel_model::wire::runner::{Compile, UNRUNNABLE};
+use creel_model::{
+    AppId, Code, Doing, Hash, Result, Visibility, bounds, clip, refuse, units::Span,
+};
+
+use crate::{daemon::Daemon, layout::Scope, localize, runners::Tenant};
+
+pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
+    let (daemon, Compile { app, program, damaged }) = (&tenant.daemon, wanted);
+    tenant.check_owns(app)?;
+    let (hash, visibility) = match program.code {
+        Code::BuiltIn => (Hash::of(daemon.options.built_in), Visibility::Public),
+        Code::Blob(blob) => {
+            localize::authorize(daemon, app, blob).await?;
+            (blob.hash, program.visibility)
+        }
+    };
+    let scope = Scope { user: &tenant.user, app, visibility };
+    let path = daemon.layout.compiled(scope, hash, &tenant.process.code_version);
+    if damaged {
+        daemon.cache.remove(&path);
+    }
+    let make = async |code: File| {
+        let name = clip(program.name, bounds::TITLE_BYTES);
+        let _notice = Notice::show(daemon, app, format!("compiling {name} on {}", daemon.name));
+        let Code::Blob(blob) = program.code else {
+            return run_compiler(tenant, &name, in_memory(daemon.options.built_in)?, code).await;
+        };
+        let source = localize::fetch(daemon, scope, blob).await?;
+        let source = File::open(source).doing(|| format!("read {name}"))?;
+        let _turn = (tenant.compiling.lock().await, daemon.compilers.acquire().await);
+        run_compiler(tenant, &name, source, code).await
+    };
+    daemon.cache.ensure(&path, |code| is_sealed(&code).unwrap_or(false), make).await?;
+    Ok(path)
+}
+
+async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> Result<()> {
+    let daemon = &tenant.daemon;
+    daemon.cache.count(|vitals| &mut vitals.compilations);
+    let compiling = || format!("compile {name}");
+    let terms = daemon.state.lock().containers.terms().map(|terms| terms.compile_limit);
+    let limit = terms.unwrap_or(Duration::MAX);
+
+    let mut command = tokio::process::Command::from(tenant.process.compiler());
+    command.stdin(source).stdout(code.try_clone().doing(compiling)?).stderr(Stdio::piped());
+    let child = command.kill_on_drop(true).spawn().doing(compiling)?;
+    let Ok(ended) = tokio::time::timeout(limit, child.wait_with_output()).await else {
+        refuse!(
+            Invalid,
+            "{name} took more than {} to compile\n\
+             help: build it smaller, or have an administrator raise `timing.compile-limit`",
+            Span(limit)
+        );
+    };
+    let ended = ended.doing(compiling)?;
+    let said = clip(String::from_utf8_lossy(&ended.stderr).trim().into(), bounds::MESSAGE_BYTES);
+    match ended.status.code() {
+        Some(0) => {}
+        Some(UNRUNNABLE) => refuse!(Invalid, "{name}: {said}"),
+        _ => refuse!(Invalid, "{name} could not be compiled ({}): {said}", ended.status),
+    }
+    tokio::task::spawn_blocking(move || seal(code)).await.doing(compiling)?.doing(compiling)
+}
+
+fn in_memory(bytes: &[u8]) -> Result<File> {
+    let make = || {
+        let file = rustix::fs::memfd_create("creel-master", rustix::fs::MemfdFlags::CLOEXEC)?;
+        let file = File::from(file);
+        file.write_all_at(bytes, 0).map(|()| file)
+    };
+    make().doing(|| "hand the built-in master to the compiler")
+}
+
+fn hash_of_first(mut file: &File, bytes: u64) -> io::Result<blake3::Hash> {
+    file.rewind()?;
+    Ok(blake3::Hasher::new().update_reader(file.take(bytes))?.finalize())
+}
+
+fn seal(mut code: File) -> io::Result<()> {
+    let hash = hash_of_first(&code, u64::MAX)?;
+    code.write_all(hash.as_bytes())
+}
+
+fn is_sealed(code: &File) -> io::Result<bool> {
+    let mut seal = [0; blake3::OUT_LEN];
+    let body = code.metadata()?.len().saturating_sub(seal.len() as u64);
+    code.read_exact_at(&mut seal, body)?;
+    Ok(hash_of_first(code, body)? == seal)
+}
+
+/// Lets the application's owner see what it is waiting for, until this is dropped.
+struct Notice<'a>(&'a Daemon, AppId);
+
+impl<'a> Notice<'a> {
+    fn show(daemon: &'a Daemon, app: AppId, text: String) -> Self {
+        daemon.state.lock().tell_manager(FromNode::Activity(app, Some(text)));
+        Self(daemon, app)
+    }
+}
+
+impl Drop for Notice<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().tell_manager(FromNode::Activity(self.1, None));
+    }
+}

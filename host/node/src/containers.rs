@@ -1,0 +1,271 @@
+//! The node's containers, and the tokens that start them, as a pure state machine.
+//!
+//! It knows no socket, process or clock: each method takes a fact, and leaves what must be said
+//! in [`Containers::effects`].
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use creel_model::token::{Claims, ContainerClaims, NodeClaims, Token};
+use creel_model::wire::node::{FromNode, Launch, Registered, Terms, ToNode};
+use creel_model::wire::runner::ToRunner;
+use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
+use creel_model::{Registration, Result, Time, UserName, refusal, refuse};
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Dropped if the manager is not connected, since registering restates it.
+    Manager(FromNode),
+    Runner(UserName, ToRunner),
+    /// Close the sessions of this attempt and earlier ones.
+    EndAttempt(AttemptId),
+    /// Remove the application's files.
+    EndApp(AppId),
+}
+
+struct Held {
+    container: Container,
+    /// Set once it has ended, until the manager acknowledges that.
+    completion: Option<Completion>,
+}
+
+/// What the node knows of an application that has had a container here.
+struct App {
+    user: UserName,
+    /// The tokens of attempts up to this number are void.
+    ended_attempts: u32,
+}
+
+pub struct Containers {
+    name: NodeName,
+    held: BTreeMap<ContainerId, Held>,
+    apps: BTreeMap<AppId, App>,
+    /// Containers that must not start, or start again, kept until their tokens have expired.
+    spent: BTreeSet<ContainerId>,
+    spent_order: VecDeque<(Time, ContainerId)>,
+    /// `None` from stating what is held until the manager answers, so that nothing starts unseen.
+    registration: Option<Registration>,
+    terms: Option<Terms>,
+    /// The manager's clock, and this node's at the same moment.
+    clock: (Time, Time),
+    pub effects: Vec<Effect>,
+}
+
+impl Containers {
+    pub fn new(name: NodeName) -> Self {
+        Self {
+            name,
+            held: BTreeMap::new(),
+            apps: BTreeMap::new(),
+            spent: BTreeSet::new(),
+            spent_order: VecDeque::new(),
+            registration: None,
+            terms: None,
+            clock: (Time(0), Time(0)),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn terms(&self) -> Option<&Terms> {
+        self.terms.as_ref()
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Container> {
+        self.held.values().filter(|held| held.completion.is_none()).map(|held| &held.container)
+    }
+
+    pub fn apps(&self) -> impl Iterator<Item = AppId> {
+        self.apps.keys().copied()
+    }
+
+    pub fn user_of(&self, app: AppId) -> Option<&UserName> {
+        self.apps.get(&app).map(|app| &app.user)
+    }
+
+    /// Begins a registration, and returns the containers to state in it.
+    pub fn register(&mut self) -> Vec<Container> {
+        self.registration = None;
+        self.held.values().map(|held| held.container.clone()).collect()
+    }
+
+    pub fn registered(&mut self, Registered { registration, terms }: Registered, now: Time) {
+        self.registration = Some(registration);
+        self.hear(ToNode::Terms(terms), now);
+        let completions = self.held.values().filter_map(|held| held.completion.clone());
+        self.effects.extend(completions.map(FromNode::Completed).map(Effect::Manager));
+    }
+
+    /// Takes a message from the manager.
+    pub fn hear(&mut self, message: ToNode, now: Time) {
+        match message {
+            ToNode::Clock(theirs) => {
+                self.clock = (theirs, now);
+                while let Some((_, id)) = self.spent_order.pop_front_if(|(at, _)| *at <= theirs) {
+                    self.spent.remove(&id);
+                }
+            }
+            ToNode::Terms(terms) => {
+                self.clock = (terms.now, now);
+                self.terms = Some(terms);
+            }
+            ToNode::Launch(launch) => self.launch(launch),
+            ToNode::Stop(id, end) => self.stop(id, end, now),
+            ToNode::Acknowledge(id) => {
+                if self.held.get(&id).is_some_and(|held| held.completion.is_some())
+                    && let Some(held) = self.held.remove(&id)
+                {
+                    self.spend(id, now);
+                    self.tell_runner(held.container.user, ToRunner::Acknowledge(id));
+                }
+            }
+            ToNode::EndAttempt(attempt) => {
+                if let Some(app) = self.apps.get_mut(&attempt.app) {
+                    app.ended_attempts = app.ended_attempts.max(attempt.number);
+                    let user = app.user.clone();
+                    self.tell_runner(user, ToRunner::EndAttempt(attempt));
+                }
+                self.effects.push(Effect::EndAttempt(attempt));
+            }
+            ToNode::EndApp(id) => {
+                if let Some(app) = self.apps.remove(&id) {
+                    self.tell_runner(app.user, ToRunner::EndApp(id));
+                }
+                self.effects.push(Effect::EndApp(id));
+            }
+        }
+    }
+
+    fn launch(&mut self, launch: Box<Launch>) {
+        let Container { id, user, .. } = launch.container.clone();
+        if !self.spent.contains(&id) && !self.held.contains_key(&id) {
+            self.hold(launch.container.clone());
+            self.tell_runner(user, ToRunner::Launch(launch));
+            self.effects.push(Effect::Manager(FromNode::Started(id)));
+        }
+    }
+
+    fn stop(&mut self, id: ContainerId, end: End, now: Time) {
+        let effect = match self.held.get(&id) {
+            Some(Held { container, completion: None }) => {
+                Effect::Runner(container.user.clone(), ToRunner::Stop(id, end))
+            }
+            Some(Held { completion: Some(completion), .. }) => {
+                Effect::Manager(FromNode::Completed(completion.clone()))
+            }
+            None => {
+                self.spend(id, now);
+                Effect::Manager(FromNode::Completed(Completion::bare(id, end)))
+            }
+        };
+        self.effects.push(effect);
+    }
+
+    /// Checks the token with which `holder` opens a master's session. Like [`Self::start`], it is
+    /// refused as transient if the token is newer than what the manager has told this node so far.
+    pub fn open(&self, token: &Token<NodeClaims>, holder: Hash, now: Time) -> Result<NodeClaims> {
+        let claims = self.verify(token, holder, now)?;
+        if claims.node != self.name {
+            refuse!(Denied, "the node token is for {}, and this is {}", claims.node, self.name);
+        }
+        self.check_current(claims.registration, claims.attempt)?;
+        Ok(claims)
+    }
+
+    /// Starts a container for the master whose session is `session`.
+    pub fn start(
+        &mut self,
+        session: &NodeClaims,
+        token: &Token<ContainerClaims>,
+        holder: Hash,
+        now: Time,
+    ) -> Result<()> {
+        let ContainerClaims { container, registration } = self.verify(token, holder, now)?;
+        let id = container.id;
+        if container.attempt != session.attempt {
+            refuse!(Denied, "{id} belongs to {}", container.attempt);
+        }
+        if self.held.contains_key(&id) {
+            // A master repeats its start until it has heard from the container.
+            return Ok(());
+        }
+        self.check_current(registration, container.attempt)?;
+        if self.spent.contains(&id) {
+            refuse!(Denied, "{id} has been used or taken back");
+        }
+        self.hold(container.clone());
+        self.tell_runner(
+            container.user.clone(),
+            ToRunner::Start(container, session.permit.clone()),
+        );
+        self.effects.push(Effect::Manager(FromNode::Started(id)));
+        Ok(())
+    }
+
+    fn verify<C: Claims>(&self, token: &Token<C>, holder: Hash, now: Time) -> Result<C> {
+        let keys = self.terms.as_ref().map_or(&[][..], |terms| &terms.keys);
+        if keys.iter().all(|key| key.generation < token.generation) {
+            refuse!(Unavailable, "node {} does not have the token's key yet", self.name);
+        }
+        creel_net::token::verify(token, keys, holder, self.managers_time(now))
+    }
+
+    fn check_current(&self, registration: Registration, attempt: AttemptId) -> Result<()> {
+        let name = &self.name;
+        let current = self.registration.filter(|current| *current >= registration);
+        let current = current.ok_or_else(|| refusal!(Unavailable, "node {name} is registering"))?;
+        if registration.term < current.term {
+            refuse!(Denied, "the token is from term {}, which is over", registration.term);
+        }
+        if registration < current {
+            refuse!(Denied, "node {name} has registered again since the token was made");
+        }
+        if self.apps.get(&attempt.app).is_some_and(|app| attempt.number <= app.ended_attempts) {
+            refuse!(Denied, "{attempt} has ended");
+        }
+        Ok(())
+    }
+
+    /// Takes what a runner that outlived the last daemon still holds.
+    pub fn attached(&mut self, user: &UserName, containers: impl Iterator<Item = Container>) {
+        containers.filter(|container| container.user == *user).for_each(|own| self.hold(own));
+    }
+
+    pub fn completed(&mut self, user: &UserName, completion: Completion) {
+        if let Some(held) = self.held.get_mut(&completion.container)
+            && held.container.user == *user
+            && held.completion.is_none()
+        {
+            held.completion = Some(completion.clone());
+            self.effects.push(Effect::Manager(FromNode::Completed(completion)));
+        }
+    }
+
+    /// Ends every container that `user`'s runner was running.
+    pub fn runner_ended(&mut self, user: &UserName, end: End) {
+        let own = self.running().filter(|container| container.user == *user);
+        for id in own.map(|container| container.id).collect::<Vec<_>>() {
+            self.completed(user, Completion::bare(id, end));
+        }
+    }
+
+    fn hold(&mut self, container: Container) {
+        let app = App { user: container.user.clone(), ended_attempts: 0 };
+        self.apps.entry(container.attempt.app).or_insert(app);
+        self.held.entry(container.id).or_insert(Held { container, completion: None });
+    }
+
+    fn spend(&mut self, id: ContainerId, now: Time) {
+        let life = self.terms.as_ref().map(|terms| terms.token_life).unwrap_or_default();
+        if self.spent.insert(id) {
+            self.spent_order.push_back((self.managers_time(now) + life * 2, id));
+        }
+    }
+
+    fn managers_time(&self, now: Time) -> Time {
+        let (theirs, ours) = self.clock;
+        theirs + (now - ours)
+    }
+
+    fn tell_runner(&mut self, user: UserName, message: ToRunner) {
+        self.effects.push(Effect::Runner(user, message));
+    }
+}

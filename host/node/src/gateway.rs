@@ -1,0 +1,117 @@
+//! A runner's only way out: the calls that it makes on its daemon's socket.
+//!
+//! The daemon speaks to the cluster with the node's key, so each call is checked to be on behalf
+//! of one of that runner's own applications.
+
+use std::{sync::Arc, time::Duration};
+
+use creel_model::wire::runner::{TailAnswer, Tunnel};
+use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
+use creel_model::{AppId, Result, refuse};
+use creel_net::{Dial, Member, Reader, Stream};
+use tokio::net::UnixListener;
+
+use crate::{compile, localize, runners::Tenant, sessions};
+
+/// After failing to accept, which is for want of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+pub async fn serve(tenant: &Arc<Tenant>, listener: UnixListener) {
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        if socket.peer_cred().is_ok_and(|peer| peer.pid() == Some(tenant.process.pid())) {
+            tenant.daemon.spawn(answer(tenant.clone(), socket.into()));
+        }
+    }
+}
+
+async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
+    let Ok(call) = stream.reader.receive().await else { return };
+    let path = match call {
+        DaemonCall::Attach(attach) => return drop(tenant.attachments.try_send((*attach, stream))),
+        DaemonCall::TailAnswer(answer) => return answer_tail(&tenant, *answer, stream).await,
+        DaemonCall::Tunnel(to) => {
+            if let Err(refusal) = tunnel(&tenant, *to, &mut stream).await {
+                stream.writer.refuse(refusal).await;
+            }
+            return;
+        }
+        DaemonCall::Localize(wanted) => {
+            while_wanted(&mut stream.reader, localize::for_runner(&tenant, *wanted)).await
+        }
+        DaemonCall::Compile(wanted) => {
+            while_wanted(&mut stream.reader, compile::compile(&tenant, *wanted)).await
+        }
+    };
+    if let Some(path) = path {
+        stream.writer.send(&path).await.ok();
+    }
+}
+
+/// Gives `work` up if the caller hangs up, as it does when its task is killed.
+async fn while_wanted<T>(caller: &mut Reader, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        _ = caller.next::<()>() => None,
+    }
+}
+
+async fn answer_tail(tenant: &Tenant, TailAnswer(number): TailAnswer, mut stream: Stream) {
+    let reader = tenant.daemon.state.lock().tails.remove(&number);
+    if let Some(reader) = reader
+        && stream.writer.reply(()).await.is_ok()
+    {
+        reader.send(stream).ok();
+    }
+}
+
+/// An error is the answer to the call that the runner made through the tunnel.
+async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> {
+    let daemon = &tenant.daemon;
+    runner.writer.reply(()).await?;
+    let peer = match to {
+        Tunnel::Manager => {
+            let call = runner.reader.receive().await?;
+            match &call {
+                // Its token is its authority.
+                ManagerCall::Resume(_) => {}
+                ManagerCall::Download(download) => tenant.check_owns(download.app)?,
+                ManagerCall::Watch(watch) => tenant.check_owns(watch.app)?,
+                ManagerCall::Upload(upload) if let Some(app) = upload.app => {
+                    tenant.check_owns(app)?;
+                }
+                _ => refuse!(Denied, "a runner may not ask that of the manager"),
+            }
+            let mut manager = daemon.managers.dial().await?;
+            manager.writer.send(&call).await?;
+            manager
+        }
+        Tunnel::Node(node) => {
+            let NodeCall::OpenSession(open) = runner.reader.receive().await? else {
+                refuse!(Denied, "a runner may not ask that of a node");
+            };
+            if node.name == daemon.name {
+                return sessions::session(daemon, *open, daemon.key, runner).await;
+            }
+            let (address, member) = (node.address.to_string(), Member::Node(node.name));
+            let mut node = daemon.peers.dial(&address, member).await?;
+            node.writer.send(&NodeCall::OpenSession(open)).await?;
+            node
+        }
+    };
+    runner.splice(peer).await.ok();
+    Ok(())
+}
+
+impl Tenant {
+    pub fn check_owns(&self, app: AppId) -> Result<()> {
+        if self.daemon.state.lock().containers.user_of(app) != Some(&self.user) {
+            refuse!(Denied, "{app} is not one of {}'s applications on this node", self.user);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether the node should be given work: its disk, and the operator's script.
+
+use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
+
+use creel_model::units::{MIB, Size, Span};
+use creel_model::{bounds, clip};
+
+use crate::{daemon::Daemon, link, options};
+
+const DEFAULT_MIN_FREE_DISK: u64 = 256 * MIB;
+const SCRIPT_LIMIT: Duration = Duration::from_secs(30);
+
+/// Checks at every heartbeat, and reports a change at once.
+pub async fn watch(daemon: Arc<Daemon>) {
+    loop {
+        daemon.cache.trim();
+        let mut fault = check_disk(&daemon).err();
+        if let (None, Some(script)) = (&fault, &daemon.options.health_script) {
+            fault = run_script(script).await.err();
+        }
+        let fault = fault.map(|fault| clip(fault, bounds::TITLE_BYTES));
+        if std::mem::replace(&mut daemon.state.lock().unhealthy, fault.clone()) != fault {
+            match fault {
+                Some(fault) => tracing::warn!("unhealthy: {fault}"),
+                None => tracing::info!("healthy again"),
+            }
+            link::send_heartbeat(&daemon);
+        }
+        // The first registration may bring a shorter heartbeat.
+        tokio::time::timeout(daemon.heartbeat(), daemon.new_terms.notified()).await.ok();
+    }
+}
+
+fn check_disk(daemon: &Daemon) -> Result<(), String> {
+    let dir = &daemon.layout.dir;
+    let free = options::machine(dir).map_err(|refusal| refusal.message)?.disk;
+    let least = daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK);
+    if free < least {
+        let (free, least) = (Size(free), Size(least));
+        return Err(format!("its disk has {free} free, below the threshold of {least}"));
+    }
+    tempfile::tempfile_in(dir)
+        .map(drop)
+        .map_err(|error| format!("its disk is not writable: {error}"))
+}
+
+/// The script finds a fault by failing, or as in YARN by printing a line that starts with `ERROR`.
+async fn run_script(script: &Path) -> Result<(), String> {
+    let mut command = tokio::process::Command::new(std::path::absolute(script).unwrap_or_default());
+    let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let ended = tokio::time::timeout(SCRIPT_LIMIT, run)
+        .await
+        .map_err(|_| format!("its health script took more than {}", Span(SCRIPT_LIMIT)))?
+        .map_err(|error| {
+            format!("its health script {} did not start: {error}", script.display())
+        })?;
+    let said = [ended.stdout, ended.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+    let mut lines = said.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty());
+    match lines.clone().find(|line| line.starts_with("ERROR")) {
+        Some(error) => Err(format!("its health script says: {error}")),
+        None if ended.status.success() => Ok(()),
+        None => Err(match lines.next() {
+            Some(line) => format!("its health script failed: {line}"),
+            None => format!("its health script failed ({})", ended.status),
+        }),
+    }
+}

@@ -1,0 +1,100 @@
+//! What an operator says of a node, and what the machine supplies for the rest.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use creel_model::units::{GIB, MIB, Size, Vcores};
+use creel_model::{Doing, Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
+use creel_net::Ticket;
+
+/// The master that the allowance's vcores and disk are sized for.
+const USUAL_MASTER: u64 = 128 * MIB;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub dir: PathBuf,
+    /// Needed at the first start only.
+    pub join: Option<Ticket>,
+    /// The default is the host's name.
+    pub name: Option<NodeName>,
+    pub rack: Option<RackName>,
+    pub labels: Vec<Label>,
+    pub listen: Option<SocketAddr>,
+    pub advertise: Option<SocketAddr>,
+    pub millicores: Option<u64>,
+    pub memory: Option<u64>,
+    pub disk: Option<u64>,
+    /// The allowance for masters.
+    pub master_memory: Option<u64>,
+    /// For fetched files and compiled code together.
+    pub cache_size: Option<u64>,
+    /// With less free disk than this, the node is unhealthy.
+    pub min_free_disk: Option<u64>,
+    pub health_script: Option<PathBuf>,
+    /// Where compiled code is kept, if not under `dir`. Several nodes may share it.
+    pub code_cache: Option<PathBuf>,
+    /// Differs between any two compilers whose code does.
+    pub code_version: String,
+    /// The component that holds the built-in masters.
+    pub built_in: &'static [u8],
+    /// How long a runner carries on without its daemon.
+    pub orphan_limit: Duration,
+}
+
+impl Options {
+    pub(crate) fn name_or_host(&self) -> Result<NodeName> {
+        let host = || rustix::system::uname().nodename().to_string_lossy().parse();
+        self.name.clone().map_or_else(host, Ok)
+    }
+
+    pub(crate) fn offer(&self, dir: &Path, address: SocketAddr) -> Result<NodeOffer> {
+        let machine = machine(dir)?;
+        let memory = self.master_memory.unwrap_or((machine.memory / 8).clamp(512 * MIB, 16 * GIB));
+        let masters = memory.div_ceil(USUAL_MASTER);
+        let allowance = Resource {
+            millicores: masters * Job::MASTER_MILLICORES,
+            memory,
+            disk: masters.saturating_mul(Job::MASTER_DISK).min(machine.disk / 5),
+        };
+        let share = |all: u64, kept: u64| (all / 5 * 4).saturating_sub(kept);
+        let capacity = Resource {
+            millicores: self.millicores.unwrap_or(machine.millicores),
+            memory: self.memory.unwrap_or(share(machine.memory, allowance.memory)),
+            disk: self.disk.unwrap_or(share(machine.disk, allowance.disk)),
+        };
+        warn_of_excess(capacity, machine);
+        let allowance = Resource { disk: allowance.disk.max(Job::MASTER_DISK), ..allowance };
+        let rack = self.rack.clone().map_or_else(|| "default".parse(), Ok)?;
+        Ok(NodeOffer { rack, labels: self.labels.clone(), address, capacity, allowance })
+    }
+}
+
+fn warn_of_excess(offered: Resource, machine: Resource) {
+    let excess = |flag, offered: &dyn std::fmt::Display, there: &dyn std::fmt::Display| {
+        tracing::warn!("`--{flag} {offered}` is more than the {there} that this machine has");
+    };
+    if offered.millicores > machine.millicores {
+        excess("cpu", &Vcores(offered.millicores), &Vcores(machine.millicores));
+    }
+    if offered.memory > machine.memory {
+        excess("memory", &Size(offered.memory), &Size(machine.memory));
+    }
+    if offered.disk > machine.disk {
+        excess("disk", &Size(offered.disk), &Size(machine.disk));
+    }
+}
+
+/// All cores, all memory, and the disk that is free under `dir`.
+pub(crate) fn machine(dir: &Path) -> Result<Resource> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let system = rustix::system::sysinfo();
+    let disk = rustix::fs::statvfs(dir).doing(|| format!("measure {}", dir.display()))?;
+    Ok(Resource {
+        millicores: cores * 1000,
+        memory: system.totalram * u64::from(system.mem_unit),
+        disk: disk.f_bavail * disk.f_frsize,
+    })
+}

@@ -1,0 +1,94 @@
+//! A runner's process, whether this daemon started it or an earlier one did.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    process::{Command, Stdio},
+};
+
+use creel_model::{Doing, Result, UserName, units::Span};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use tokio::io::unix::AsyncFd;
+
+use crate::daemon::Daemon;
+
+pub struct Process {
+    pid: Pid,
+    /// Names this process and no later one with the same id.
+    handle: AsyncFd<OwnedFd>,
+    /// After an upgrade of the daemon, a runner still needs code from its own compiler.
+    pub code_version: String,
+}
+
+/// A command for `creel internal JOB`, run from the executable of the process `of`. It is given
+/// nothing of the daemon's environment, and Ctrl-C at the daemon's terminal does not reach it.
+fn internal(of: &str, job: &str) -> Command {
+    let mut command = Command::new(format!("/proc/{of}/exe"));
+    command.arg0("creel").args(["internal", job]).env_clear().process_group(0);
+    command
+}
+
+impl Process {
+    pub fn spawn(daemon: &Daemon, user: &UserName) -> Result<Self> {
+        let layout = &daemon.layout;
+        let mut command = internal("self", "runner");
+        command.arg("--dir").arg(layout.user(user));
+        for folder in layout.code_folders(user) {
+            creel_net::create_private_folder(&folder)?;
+            command.arg("--read").arg(folder);
+        }
+        command.arg("--orphan-limit").arg(Span(daemon.options.orphan_limit).to_string());
+
+        let mut start = || {
+            // The runner inherits the locked file, so the lock lasts just as long as it lives.
+            let path = layout.runner_file(user, "lock");
+            fs::remove_file(&path).ok();
+            let mut lock = File::create_new(&path)?;
+            lock.lock()?;
+            let log = File::create(layout.runner_file(user, "log"))?;
+            let child =
+                command.stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(log).spawn()?;
+            let process = Self::open(Pid::from_child(&child), &daemon.options.code_version)?;
+            writeln!(lock, "{} {}", child.id(), process.code_version)?;
+            io::Result::Ok(process)
+        };
+        start().doing(|| format!("start a runner for {user}"))
+    }
+
+    /// The runner that an earlier daemon started for `user`, if it still lives.
+    pub fn find(daemon: &Daemon, user: &UserName) -> Option<Self> {
+        let path = daemon.layout.runner_file(user, "lock");
+        let text = fs::read_to_string(&path).ok()?;
+        let (pid, code_version) = text.trim().split_once(' ')?;
+        let process = Self::open(Pid::from_raw(pid.parse().ok()?)?, code_version).ok()?;
+        File::open(&path).ok()?.try_lock().is_err().then_some(process)
+    }
+
+    fn open(pid: Pid, code_version: &str) -> io::Result<Self> {
+        let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        // SAFETY: the `AsyncFd` owns the descriptor, and nothing takes or replaces it.
+        let handle = unsafe { AsyncFd::register(handle) }?;
+        Ok(Self { pid, handle, code_version: code_version.into() })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid.as_raw_nonzero().get()
+    }
+
+    /// A command for the compiler whose code this runner can load.
+    pub fn compiler(&self) -> Command {
+        internal(&self.pid().to_string(), "compile")
+    }
+
+    pub fn kill(&self) {
+        rustix::process::pidfd_send_signal(&self.handle, Signal::KILL).ok();
+    }
+
+    /// Waits for it to end, and reaps it if it is this daemon's child.
+    pub async fn exited(&self) {
+        self.handle.readable().await.ok();
+        let handle = std::os::fd::AsFd::as_fd(&self.handle);
+        rustix::process::waitid(WaitId::PidFd(handle), WaitIdOptions::EXITED).ok();
+    }
+}
