@@ -4,6 +4,7 @@
 //! connection: whatever they need from outside, they ask of the daemon.
 
 mod daemon;
+pub mod master;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 

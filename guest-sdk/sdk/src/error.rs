@@ -1,0 +1,45 @@
+//! The one error of a master.
+
+use std::fmt;
+
+use crate::api::{self, ErrorKind};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refused call, a failed task, or any other error that `?` meets. It prints as its message
+/// alone, so `main` can return it.
+#[derive(Clone, PartialEq)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The task that failed, if that is what happened.
+    pub task: Option<Box<api::TaskResult>>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), task: None }
+    }
+
+    pub(crate) fn refused(error: api::Error) -> Self {
+        Self::new(error.kind, error.message)
+    }
+}
+
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::new(ErrorKind::Failed, error.to_string())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,168 @@
+//! The fake's answer to each call. It has one node, and ignores priority and locality.
+
+use super::Fake;
+use super::world::{Demand, LARGEST, Stored, World};
+use crate::{Cluster, Error, Result, api::*};
+
+fn invalid(message: &str) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+fn not_found(what: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no such {what}"))
+}
+
+impl World {
+    fn demand(&mut self, request: Request) -> Result<&mut Demand> {
+        self.requests.get_mut(request as usize).ok_or_else(|| not_found("request"))
+    }
+
+    fn obey(&mut self, Order { container, command }: Order) -> Result<()> {
+        if !(1..=self.record.grants).contains(&container) {
+            return Err(not_found("container"));
+        }
+        let Some(lease) = self.leases.get_mut(&container) else { return Ok(()) };
+        match (command, &lease.template) {
+            (Command::Start(_) | Command::Run(_), _) if lease.closed => {
+                return Err(invalid("the container is closed"));
+            }
+            (Command::Start(template), _) => lease.template = Some(template),
+            (_, None) => return Err(invalid("the container is not started")),
+            (Command::Run(tasks), Some(template)) => {
+                self.record.batches.push(tasks.len());
+                lease.queue.extend(tasks.into_iter().map(|task| (template.clone(), task)));
+            }
+            (Command::TakeBack(count), _) => {
+                let kept = (lease.queue.len() as u64).saturating_sub(count) as usize;
+                let tasks = lease.queue.drain(kept..).map(|(_, task)| task.name.id).collect();
+                self.events.push(Event::Returned(Returned { container, tasks }));
+            }
+            (Command::Close, _) => lease.closed = true,
+            (Command::Stop, _) => self.end(container, End::Released),
+        }
+        self.work(container);
+        Ok(())
+    }
+}
+
+impl Cluster for Fake {
+    fn register(&self) -> Result<Registration> {
+        let world = &mut *self.0.borrow_mut();
+        world.attempt += 1;
+        world.requests.clear();
+        world.leases.clear();
+        world.events.clear();
+        world.record.finish = None;
+        Ok(Registration {
+            application: "app-00000000-1".into(),
+            attempt: world.attempt,
+            queue: "default".into(),
+            largest: Some(LARGEST),
+            journal_batches: world.journal.len() as u64,
+            job: world.job.clone(),
+        })
+    }
+
+    fn events(&self, timeout: Option<Duration>) -> Result<Vec<Event>> {
+        let world = &mut *self.0.borrow_mut();
+        world.wait(
+            timeout.map(|nanos| world.record.elapsed + std::time::Duration::from_nanos(nanos)),
+        )
+    }
+
+    fn report(&self, progress: &Progress) -> Result<()> {
+        self.0.borrow_mut().record.progress = Some(progress.clone());
+        Ok(())
+    }
+
+    fn answer(&self, _: u64, message: &[u8]) -> Result<()> {
+        self.0.borrow_mut().record.answers.push(message.into());
+        Ok(())
+    }
+
+    fn finish(&self, exit_code: u8, message: &str) -> Result<()> {
+        let earlier = self.0.borrow_mut().record.finish.replace((exit_code, message.into()));
+        earlier.map_or(Ok(()), |_| Err(invalid("this master has finished already")))
+    }
+
+    fn ask(&self, need: &Need, wanted: u64) -> Result<Request> {
+        let world = &mut *self.0.borrow_mut();
+        let Resources { millicores, memory, disk } = need.resources;
+        let fits =
+            millicores <= LARGEST.millicores && memory <= LARGEST.memory && disk <= LARGEST.disk;
+        let request = world.requests.len() as Request;
+        world.requests.push(Demand { wanted, granted: 0, cancelled: !fits });
+        if !fits {
+            let (kind, message) = (ErrorKind::Invalid, "no node is that large".into());
+            let error = crate::api::Error { kind, message };
+            world.events.push(Event::Refused(Refusal { request, error }));
+        }
+        Ok(request)
+    }
+
+    fn want(&self, request: Request, total: u64) -> Result<()> {
+        self.0.borrow_mut().demand(request).map(|demand| demand.wanted = total)
+    }
+
+    fn cancel(&self, request: Request) -> Result<()> {
+        self.0.borrow_mut().demand(request).map(|demand| demand.cancelled = true)
+    }
+
+    fn blacklist(&self, _: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&self, containers: &[Container]) -> Result<()> {
+        containers.iter().for_each(|container| self.0.borrow_mut().end(*container, End::Released));
+        Ok(())
+    }
+
+    fn send(&self, orders: &[Order]) -> Result<()> {
+        orders.iter().try_for_each(|order| self.0.borrow_mut().obey(order.clone()))
+    }
+
+    fn read(&self, content: &Content, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let world = self.0.borrow();
+        match (content, world.stored(content)) {
+            (Content::Inline(bytes), _) | (_, Some(Stored::Bytes(bytes))) => {
+                Ok(bytes.iter().skip(offset as usize).take(length as usize).copied().collect())
+            }
+            _ => Err(not_found("blob")),
+        }
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<Content> {
+        Ok(self.0.borrow_mut().store(Stored::Bytes(bytes.into())))
+    }
+
+    fn read_folder(&self, page: &Content) -> Result<Vec<FolderEntry>> {
+        match self.0.borrow().stored(page) {
+            Some(Stored::Folder(entries)) => Ok(entries.clone()),
+            _ => Err(not_found("page")),
+        }
+    }
+
+    fn write_folder(&self, entries: &[FolderEntry]) -> Result<Vec<Content>> {
+        Ok(vec![self.0.borrow_mut().store(Stored::Folder(entries.into()))])
+    }
+
+    fn read_tasks(&self, page: &Content) -> Result<Vec<Task>> {
+        match self.0.borrow().stored(page) {
+            Some(Stored::Tasks(tasks)) => Ok(tasks.clone()),
+            _ => Err(not_found("page")),
+        }
+    }
+
+    fn append(&self, entries: &[Entry]) -> Result<()> {
+        self.0.borrow_mut().journal.push(entries.into());
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn read_journal(&self, batch: u64) -> Result<Vec<Entry>> {
+        self.0.borrow().journal.get(batch as usize).cloned().ok_or_else(|| not_found("batch"))
+    }
+}

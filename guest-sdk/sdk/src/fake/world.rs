@@ -1,0 +1,205 @@
+//! The fake's containers and clock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::{Incident, Record, Run};
+use crate::{Error, api::*, mib};
+
+type Program = Box<dyn FnMut(&Run) -> Result<Outcome, End>>;
+
+pub const LARGEST: Resources = Resources { millicores: 8000, memory: mib(8192), disk: mib(65536) };
+
+pub struct World {
+    program: Program,
+    pub job: Job,
+    pub slots: usize,
+    pub incidents: VecDeque<(Duration, Incident)>,
+    pub attempt: u32,
+    pub requests: Vec<Demand>,
+    pub leases: BTreeMap<Container, Lease>,
+    pub events: Vec<Event>,
+    pub journal: Vec<Vec<Entry>>,
+    pub store: Vec<Stored>,
+    pub record: Record,
+}
+
+pub struct Demand {
+    pub wanted: u64,
+    pub granted: u64,
+    pub cancelled: bool,
+}
+
+#[derive(Default)]
+pub struct Lease {
+    pub template: Option<Template>,
+    pub queue: VecDeque<(Template, Task)>,
+    /// When the running task ends, its id and its outcome.
+    running: Option<(Duration, u64, Outcome)>,
+    pub closed: bool,
+}
+
+pub enum Stored {
+    Bytes(Vec<u8>),
+    Folder(Vec<FolderEntry>),
+    Tasks(Vec<Task>),
+}
+
+impl Demand {
+    fn unmet(&self) -> u64 {
+        if self.cancelled { 0 } else { self.wanted.saturating_sub(self.granted) }
+    }
+}
+
+impl World {
+    pub fn new(program: Program) -> Self {
+        Self {
+            program,
+            job: default_job(),
+            slots: 2,
+            incidents: VecDeque::new(),
+            attempt: 0,
+            requests: Vec::new(),
+            leases: BTreeMap::new(),
+            events: Vec::new(),
+            journal: Vec::new(),
+            store: Vec::new(),
+            record: Record::default(),
+        }
+    }
+
+    pub fn record(&self) -> Record {
+        let unmet = self.requests.iter().map(Demand::unmet).sum();
+        Record { held: self.leases.len(), unmet, ..self.record.clone() }
+    }
+
+    /// A blob's hash is its place in the store.
+    pub fn store(&mut self, stored: Stored) -> Content {
+        let size = if let Stored::Bytes(bytes) = &stored { bytes.len() as u64 } else { 0 };
+        self.store.push(stored);
+        Content::Blob(Blob { hash: (self.store.len() - 1).to_le_bytes().into(), size })
+    }
+
+    pub fn stored(&self, content: &Content) -> Option<&Stored> {
+        let Content::Blob(blob) = content else { return None };
+        self.store.get(usize::from_le_bytes(blob.hash[..].try_into().ok()?))
+    }
+
+    pub fn end(&mut self, container: Container, end: End) {
+        if self.leases.remove(&container).is_some() {
+            self.events.push(Event::Ended(Ended { container, end }));
+        }
+    }
+
+    /// Lets time pass until there are events, or until `deadline`.
+    pub fn wait(&mut self, deadline: Option<Duration>) -> crate::Result<Vec<Event>> {
+        loop {
+            self.leases
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|it| self.work(it));
+            self.grant();
+            if !self.events.is_empty() || deadline.is_some_and(|at| at <= self.record.elapsed) {
+                return Ok(std::mem::take(&mut self.events));
+            }
+            let endings = self.leases.values().filter_map(|lease| Some(lease.running.as_ref()?.0));
+            let next = endings.chain(self.incidents.front().map(|(at, _)| *at)).chain(deadline);
+            let stuck = || Error::new(ErrorKind::Failed, "the master would wait for ever");
+            self.record.elapsed = next.min().ok_or_else(stuck)?.max(self.record.elapsed);
+            let now = self.record.elapsed;
+            while let Some((_, incident)) = self.incidents.pop_front_if(|(at, _)| *at <= now) {
+                self.befall(incident)?;
+            }
+        }
+    }
+
+    fn grant(&mut self) {
+        for (request, demand) in (0..).zip(&mut self.requests) {
+            while demand.unmet() > 0 && self.leases.len() < self.slots {
+                demand.granted += 1;
+                self.record.grants += 1;
+                let (container, node, rack) = (self.record.grants, "node".into(), "rack".into());
+                self.leases.insert(container, Lease::default());
+                self.events.push(Event::Granted(Grant { request, container, node, rack }));
+            }
+        }
+        self.record.most_held = self.record.most_held.max(self.leases.len());
+    }
+
+    /// Reports the container's task if that has ended, and starts its next.
+    pub fn work(&mut self, container: Container) {
+        let Some(lease) = self.leases.get_mut(&container) else { return };
+        let now = self.record.elapsed;
+        if let Some((_, id, outcome)) = lease.running.take_if(|(ends, ..)| *ends <= now) {
+            self.events.push(Event::Outcomes(Outcomes { container, tasks: vec![(id, outcome)] }));
+        }
+        if lease.running.is_some() {
+            return;
+        }
+        let Some((template, Task { name, invocation })) = lease.queue.pop_front() else {
+            if lease.closed {
+                self.end(container, End::Finished);
+            }
+            return;
+        };
+        self.record.runs += 1;
+        let args = [template.invocation.args, invocation.args].concat();
+        let inputs = [template.invocation.inputs, invocation.inputs].concat();
+        match (self.program)(&Run { program: &template.program.name, name: &name, args, inputs }) {
+            Ok(outcome) => {
+                let ends = now + Duration::from_micros(outcome.micros);
+                lease.running = Some((ends, name.id, outcome));
+            }
+            Err(end) => self.end(container, end),
+        }
+    }
+
+    fn befall(&mut self, incident: Incident) -> crate::Result<()> {
+        match (incident, self.leases.keys().next().copied()) {
+            (Incident::End(end), Some(container)) => self.end(container, end),
+            (Incident::Notice, Some(container)) => {
+                self.events.push(Event::Notice(Notice { container, grace: None }));
+            }
+            (Incident::End(_) | Incident::Notice, None) => {}
+            (Incident::Call(message), _) => {
+                self.events.push(Event::Call(Call { id: 0, user: "user".into(), message }));
+            }
+            (Incident::MasterDies, _) => return Err(Error::new(ErrorKind::Failed, "it died")),
+        }
+        Ok(())
+    }
+}
+
+fn default_job() -> Job {
+    let (code, visibility) = (Content::Inline(Vec::new()), Visibility::Private);
+    let template = Template {
+        program: crate::api::Program { name: "master.wasm".into(), code, visibility },
+        invocation: Invocation::default(),
+        fuel: None,
+        timeout: None,
+        ok_exit: vec![0],
+        allow_net: Vec::new(),
+    };
+    let step = Step {
+        name: String::new(),
+        after: Vec::new(),
+        template,
+        resources: Resources { millicores: 1000, memory: mib(512), disk: mib(1024) },
+        retries: 0,
+        max_fails: None,
+        max_running: None,
+        pages: Vec::new(),
+        tasks: 0,
+    };
+    Job {
+        name: "test".into(),
+        kind: JobKind::Master,
+        priority: 0,
+        view: Vec::new(),
+        modify: Vec::new(),
+        require: Vec::new(),
+        steps: vec![step],
+    }
+}

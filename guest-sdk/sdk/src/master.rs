@@ -1,0 +1,229 @@
+//! A registered master, and the loop that keeps its pools busy.
+
+use std::{collections::BTreeMap, mem::take, ops::Range, rc::Rc, time::Duration};
+
+use crate::api::{self, Call, Entry, ErrorKind, Event, Progress, Registration, Source, TaskResult};
+use crate::{Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::Finder, pool::Pool};
+
+/// What the tasks in all pools may take up in the master's memory.
+const POOLED_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PoolId(u64);
+
+type CallHandler = Box<dyn FnMut(&Call) -> Vec<u8>>;
+
+pub struct Master {
+    cluster: Rc<dyn Cluster>,
+    registration: Registration,
+    finder: Finder,
+    pools: BTreeMap<PoolId, Pool>,
+    pools_made: u64,
+    pooled_bytes: usize,
+    /// Events that came during a turn, and are not about any pool.
+    unread: Vec<Event>,
+    progress: Progress,
+    on_call: Option<CallHandler>,
+    pub(crate) fan_outs: u64,
+    /// The journal's batches that hold each fan-out's results, once they have been looked for.
+    pub(crate) past_fan_outs: Option<BTreeMap<u64, Range<u64>>>,
+}
+
+impl Master {
+    /// Registers with the cluster that this program runs in.
+    pub fn register() -> Result<Self> {
+        Self::register_with(Host)
+    }
+
+    /// Registers with a stand-in, such as a [`crate::fake::Fake`].
+    pub fn register_with(cluster: impl Cluster + 'static) -> Result<Self> {
+        Ok(Self {
+            registration: cluster.register()?,
+            cluster: Rc::new(cluster),
+            finder: Finder::default(),
+            pools: BTreeMap::new(),
+            pools_made: 0,
+            pooled_bytes: 0,
+            unread: Vec::new(),
+            progress: Progress { total: 0, running: 0, tracking: String::new() },
+            on_call: None,
+            fan_outs: 0,
+            past_fan_outs: None,
+        })
+    }
+
+    /// The job as it was submitted, the attempt, the queue and the limits.
+    pub fn registration(&self) -> &Registration {
+        &self.registration
+    }
+
+    /// The low-level calls. A master that also uses pools takes its events from [`Self::events`].
+    pub fn cluster(&self) -> Rc<dyn Cluster> {
+        self.cluster.clone()
+    }
+
+    /// One of the master's `--input`s, or a file inside one.
+    pub fn input(&mut self, path: &str) -> Result<api::File> {
+        let inputs = &self.registration.job.steps[0].template.invocation.inputs;
+        self.finder.find(&*self.cluster, inputs, path)
+    }
+
+    /// How to run the input at `program`, with no files and with the limits that `creel run` gave.
+    pub fn plan(&mut self, program: &str) -> Result<Plan> {
+        let api::File { path, source, visibility } = self.input(program)?;
+        let Source::File(code) = source else {
+            return Err(Error::new(ErrorKind::Invalid, format!("{path} is not a program")));
+        };
+        let name = path.rsplit('/').next().unwrap_or_default().into();
+        let mut plan = Plan::of(&self.registration.job.steps[0]);
+        plan.template.program = api::Program { name, code, visibility };
+        plan.template.invocation = api::Invocation::default();
+        Ok(plan)
+    }
+
+    /// What earlier attempts wrote to the journal.
+    pub fn replay(&self) -> Replay {
+        Replay::new(self.cluster(), 0..self.registration.journal_batches)
+    }
+
+    /// Waits for events that are not about any pool. There may be none.
+    pub fn events(&mut self, timeout: Option<Duration>) -> Result<Vec<Event>> {
+        if self.unread.is_empty() {
+            self.listen(timeout.map(crate::nanoseconds))?;
+        }
+        Ok(take(&mut self.unread))
+    }
+
+    /// Answers `creel call` during turns and fan-outs. By default the answer is the progress.
+    pub fn on_call(&mut self, answer: impl FnMut(&Call) -> Vec<u8> + 'static) {
+        self.on_call = Some(Box::new(answer));
+    }
+
+    /// The progress that each turn reports, after counting the running tasks.
+    pub fn progress(&mut self) -> &mut Progress {
+        &mut self.progress
+    }
+
+    /// Ends the application in success. `creel run` prints `message`.
+    pub fn succeed(self, message: impl AsRef<str>) -> Result<()> {
+        self.finish(0, message)
+    }
+
+    /// Ends the application. `creel run` prints `message`, and exits with `exit_code`.
+    pub fn finish(mut self, exit_code: u8, message: impl AsRef<str>) -> Result<()> {
+        if self.pools_made > 0 {
+            self.report()?;
+        }
+        self.cluster.finish(exit_code, message.as_ref())
+    }
+}
+
+/// A pool runs the tasks that are pushed to it. It asks for containers as they are needed, reuses
+/// them, gives them back on a notice, reruns what was lost, retries what failed, and journals each
+/// result. All of that happens in [`Master::turn`].
+impl Master {
+    pub fn pool(&mut self, plan: Plan) -> PoolId {
+        self.pools_made += 1;
+        self.pools.insert(PoolId(self.pools_made), Pool::new(plan));
+        PoolId(self.pools_made)
+    }
+
+    /// Whether the pool could use more tasks now. Pushing only then keeps the master small.
+    pub fn has_room(&self, pool: PoolId) -> bool {
+        self.pooled_bytes < POOLED_BYTES && self.pools.get(&pool).is_some_and(Pool::has_room)
+    }
+
+    /// Adds a task, whose id must be unique in the application. A halted pool drops it.
+    pub fn push(&mut self, pool: PoolId, task: api::Task) {
+        self.pooled_bytes += self.pools.get_mut(&pool).map_or(0, |pool| pool.push(task));
+    }
+
+    /// Whether the pool has no more results to give.
+    pub fn is_idle(&self, pool: PoolId) -> bool {
+        self.pools.get(&pool).is_none_or(Pool::is_idle)
+    }
+
+    /// Whether the pool has dropped its tasks: it was closed, or reached its `max_fails`, or met
+    /// an error.
+    pub fn is_halted(&self, pool: PoolId) -> bool {
+        self.pools.get(&pool).is_none_or(Pool::is_halted)
+    }
+
+    /// Drops the pool's unfinished tasks, and gives its containers back.
+    pub fn close(&mut self, pool: PoolId) -> Result<()> {
+        let Some(pool) = self.pools.get_mut(&pool) else { return Ok(()) };
+        pool.halt();
+        pool.dispatch(&*self.cluster)?;
+        self.take_stock();
+        Ok(())
+    }
+
+    /// Hands out tasks, waits until something happens, and returns the results, which may be none.
+    /// It fails if a pool's program cannot run or its request is refused; that pool is halted.
+    pub fn turn(&mut self) -> Result<Vec<TaskResult>> {
+        for pool in self.pools.values_mut() {
+            pool.dispatch(&*self.cluster)?;
+        }
+        self.report()?;
+        if self.pools.values().all(Pool::is_ready_to_wait)
+            && self.pools.values().any(|pool| !pool.is_idle())
+        {
+            self.listen(None)?;
+            self.answer_calls()?;
+        }
+        let results = self.pools.values_mut().flat_map(Pool::take_results);
+        let entries: Vec<_> = results.map(Entry::Task).collect();
+        if !entries.is_empty() {
+            self.cluster.append(&entries)?;
+        } else if let Some(fault) = self.pools.values_mut().find_map(Pool::take_fault) {
+            return Err(fault);
+        }
+        self.take_stock();
+        Ok(entries.into_iter().filter_map(Entry::into_result).collect())
+    }
+
+    fn listen(&mut self, timeout: Option<u64>) -> Result<()> {
+        for event in self.cluster.events(timeout)? {
+            match self.pools.values_mut().find(|pool| pool.owns(&event)) {
+                Some(pool) => pool.handle(event),
+                None => self.unread.push(event),
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_calls(&mut self) -> Result<()> {
+        for event in take(&mut self.unread) {
+            let Event::Call(call) = event else {
+                self.unread.push(event);
+                continue;
+            };
+            let Progress { total, running, .. } = self.progress;
+            let answer = match &mut self.on_call {
+                Some(answer) => answer(&call),
+                None => format!("{running} of {total} tasks are running").into(),
+            };
+            self.cluster.answer(call.id, &answer)?;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self) -> Result<()> {
+        self.progress.running = self.pools.values().map(Pool::running).sum();
+        self.cluster.report(&self.progress)
+    }
+
+    fn take_stock(&mut self) {
+        self.pools.retain(|_, pool| !pool.is_spent());
+        self.pooled_bytes = self.pools.values().map(Pool::bytes).sum();
+    }
+}
+
+impl Entry {
+    pub fn into_result(self) -> Option<TaskResult> {
+        match self {
+            Self::Task(result) => Some(result),
+            Self::Note(_) => None,
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The session's streams and timers. It moves frames, and decides nothing about them.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use creel_model::journal::{Batch, Tally};
+use creel_model::wire::lease::{OpenSession, ToLease};
+use creel_model::wire::master::{NodeAccess, ToMaster};
+use creel_model::{NodeName, Result, codec};
+use creel_net::{Dial, Reader, Stream, blob};
+use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, watch};
+use tokio::{task::JoinSet, time::sleep};
+
+use super::{shared::Shared, state::State};
+use crate::daemon::persist;
+
+/// The pause before a broken stream is dialled again.
+const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+/// The least time between two reports of progress.
+const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
+
+/// Runs until the session fails for good, and then tells the guest why.
+pub async fn drive(shared: Arc<Shared>) {
+    let Err(refusal) = tokio::select! {
+        failed = keep_manager(&shared) => failed,
+        failed = keep_journal(&shared) => failed,
+        failed = keep_time(&shared) => failed,
+        failed = keep_progress(&shared) => failed,
+    };
+    shared.fail(refusal);
+}
+
+async fn keep_manager(shared: &Arc<Shared>) -> Result<Infallible> {
+    let mut nodes = Nodes::default();
+    loop {
+        let Err(refusal) = talk_to_manager(shared, &mut nodes).await;
+        if !refusal.is_transient() {
+            return Err(refusal);
+        }
+        sleep(REDIAL_PAUSE).await;
+    }
+}
+
+async fn talk_to_manager(shared: &Arc<Shared>, nodes: &mut Nodes) -> Result<Infallible> {
+    let mut stream = shared.daemon.manager().dial().await?;
+    let resumed = stream.call(shared.update(State::restate)).await?;
+    shared.update(|state| state.resume(resumed));
+
+    let Stream { mut reader, mut writer } = stream;
+    let reading = async {
+        loop {
+            let frames = receive_all(&mut reader).await?;
+            for frame in &frames {
+                if let ToMaster::NodeAccess(access) = frame {
+                    nodes.admit(shared, access.clone());
+                }
+            }
+            let now = Instant::now();
+            shared.update(|state| frames.into_iter().for_each(|frame| state.hear(frame, now)));
+        }
+    };
+    let writing = async {
+        loop {
+            shared.until(State::has_news).await?;
+            shared.update(State::take_news).iter().try_for_each(|frame| writer.queue(frame))?;
+            writer.flush().await?;
+        }
+    };
+    tokio::select! { broken = reading => broken, broken = writing => broken }
+}
+
+/// A task for each node that has granted access.
+#[derive(Default)]
+struct Nodes {
+    access: FxHashMap<NodeName, watch::Sender<NodeAccess>>,
+    tasks: JoinSet<()>,
+}
+
+impl Nodes {
+    fn admit(&mut self, shared: &Arc<Shared>, access: NodeAccess) {
+        let node = access.node.name.clone();
+        if let Some(known) = self.access.get(&node) {
+            known.send_replace(access);
+        } else {
+            let (sender, access) = watch::channel(access);
+            self.tasks.spawn(keep_node(shared.clone(), access, shared.route(node.clone())));
+            self.access.insert(node, sender);
+        }
+    }
+}
+
+/// Keeps a stream to a node while there is need of one. New access replaces the stream at once:
+/// the node may have restarted, which the old stream would not notice.
+async fn keep_node(
+    shared: Arc<Shared>,
+    mut latest: watch::Receiver<NodeAccess>,
+    mut frames: mpsc::UnboundedReceiver<ToLease>,
+) {
+    loop {
+        let access = latest.borrow_and_update().clone();
+        let attempt = async {
+            let Err(refusal) = talk_to_node(&shared, &access, &mut frames).await;
+            tracing::debug!(node = %access.node.name, "a master lost its stream: {refusal}");
+            sleep(REDIAL_PAUSE).await;
+        };
+        tokio::select! {
+            () = attempt => {}
+            changed = latest.changed() => if changed.is_err() { return },
+        }
+    }
+}
+
+async fn talk_to_node(
+    shared: &Shared,
+    access: &NodeAccess,
+    frames: &mut mpsc::UnboundedReceiver<ToLease>,
+) -> Result<Infallible> {
+    let node = &access.node.name;
+    // Frames that waited for a stream are dropped, since restating covers them.
+    let in_use = shared.update(|state| {
+        while frames.try_recv().is_ok() {}
+        state.leases.uses(node)
+    });
+    if !in_use {
+        frames.recv().await;
+    }
+    let mut stream = shared.daemon.node(access.node.clone()).dial().await?;
+    stream.call(OpenSession(access.token.clone())).await?;
+    shared.update(|state| {
+        while frames.try_recv().is_ok() {}
+        state.leases.restate(node);
+    });
+
+    let Stream { mut reader, mut writer } = stream;
+    let reading = async {
+        loop {
+            let frames = receive_all(&mut reader).await?;
+            shared.update(|state| frames.into_iter().for_each(|it| state.hear_node(node, it)));
+            shared.until(|state| state.inbox.has_room()).await?;
+        }
+    };
+    let writing = async {
+        writer.forward(frames).await?;
+        std::future::pending().await
+    };
+    tokio::select! { broken = reading => broken, broken = writing => broken }
+}
+
+/// The next frame and all that came with it, so that the guest is woken once for them.
+async fn receive_all<T: DeserializeOwned>(reader: &mut Reader) -> Result<Vec<T>> {
+    let mut frames = vec![reader.receive().await?];
+    while let Some(frame) = reader.buffered()? {
+        frames.push(frame);
+    }
+    Ok(frames)
+}
+
+/// Packs one batch at a time, each from whatever gathered while the last was made durable.
+async fn keep_journal(shared: &Shared) -> Result<Infallible> {
+    let (manager, app) = (shared.daemon.manager(), Some(shared.attempt.app));
+    loop {
+        shared.until(|state| state.appends.has_page()).await?;
+        let entries = shared.update(|state| state.appends.take_page());
+        let (tally, packed) = (Tally::of(&entries), codec::pack(&entries));
+        drop(entries);
+        let page = persist(|| blob::publish(&manager, app, packed.clone())).await?;
+        shared.update(|state| state.appends.packed(Batch { page, tally }));
+    }
+}
+
+async fn keep_time(shared: &Shared) -> Result<Infallible> {
+    shared.until(State::has_resumed).await?;
+    loop {
+        sleep(shared.update(|state| state.tick(Instant::now()))).await;
+    }
+}
+
+async fn keep_progress(shared: &Shared) -> Result<Infallible> {
+    loop {
+        shared.until(State::has_progressed).await?;
+        shared.update(State::pass_on_progress);
+        sleep(PROGRESS_PAUSE).await;
+    }
+}

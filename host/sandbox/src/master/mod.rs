@@ -1,0 +1,49 @@
+//! A master's session: what lies between its guest's calls and the wire.
+//!
+//! [`state`] keeps the books, [`driver`] joins them to the manager and the nodes, and [`wit`] joins
+//! them to the guest. None of them knows how a guest is compiled, limited or run.
+
+mod driver;
+mod page;
+mod shared;
+mod state;
+mod wit;
+
+use std::sync::Arc;
+
+use creel_model::{AttemptId, Job, wire::node::MasterLaunch};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::wit::{Guest, add_to_linker};
+use self::{shared::Shared, state::Pulse, state::State};
+use crate::Daemon;
+
+/// Speaks for one attempt's master until it is dropped.
+pub struct Session {
+    shared: Arc<Shared>,
+    job: Arc<Job>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    /// Starts on the current runtime, and vouches for the master while it is being set up.
+    pub fn start(daemon: Daemon, attempt: AttemptId, launch: MasterLaunch) -> Self {
+        let shared = Arc::new(Shared::new(daemon, attempt, State::new(launch.token)));
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver::drive(shared.clone())));
+        Self { shared, job: Arc::new(launch.job), _driver }
+    }
+
+    /// The guest's end. From now on, heartbeats depend on its calls.
+    pub fn guest(&self) -> Guest {
+        self.shared.update(|state| state.pulse = Pulse::Called);
+        Guest::new(self.shared.clone(), self.job.clone())
+    }
+
+    /// After the guest has exited, waits until its appends and its finish are durable.
+    pub async fn close(self) {
+        self.shared.update(|state| state.pulse = Pulse::Waiting);
+        if let Err(refusal) = self.shared.until(State::is_durable).await {
+            tracing::warn!(attempt = %self.shared.attempt, "a master's session failed: {refusal}");
+        }
+    }
+}

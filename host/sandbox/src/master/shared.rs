@@ -1,0 +1,83 @@
+//! The session's [`State`] behind a lock, with a way to wait for it to change.
+
+use creel_model::{AttemptId, NodeName, Refusal, Result, wire::lease::ToLease};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::sync::{mpsc, oneshot};
+
+use super::state::State;
+use crate::Daemon;
+
+type Condition = fn(&State) -> bool;
+
+pub struct Shared {
+    pub daemon: Daemon,
+    pub attempt: AttemptId,
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    state: State,
+    /// Why the session is over.
+    failure: Option<Refusal>,
+    /// Each is woken only once its condition holds, since a wake may cross threads.
+    waiters: Vec<(Condition, oneshot::Sender<()>)>,
+    routes: FxHashMap<NodeName, mpsc::UnboundedSender<ToLease>>,
+}
+
+impl Shared {
+    pub fn new(daemon: Daemon, attempt: AttemptId, state: State) -> Self {
+        let inner = Inner { state, failure: None, waiters: vec![], routes: FxHashMap::default() };
+        Self { daemon, attempt, inner: Mutex::new(inner) }
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.inner.lock().update(change)
+    }
+
+    /// Waits until `ready` holds, or fails with the session. Nothing is lost if it is dropped.
+    pub async fn until(&self, ready: Condition) -> Result<()> {
+        loop {
+            let woken = {
+                let mut inner = self.inner.lock();
+                if let Some(refusal) = &inner.failure {
+                    return Err(refusal.clone());
+                }
+                if ready(&inner.state) {
+                    return Ok(());
+                }
+                let (wake, woken) = oneshot::channel();
+                inner.waiters.push((ready, wake));
+                woken
+            };
+            woken.await.ok();
+        }
+    }
+
+    pub fn fail(&self, refusal: Refusal) {
+        let mut inner = self.inner.lock();
+        inner.failure = Some(refusal);
+        inner.waiters.clear();
+    }
+
+    /// Where the state's frames for `node` come out from now on.
+    pub fn route(&self, node: NodeName) -> mpsc::UnboundedReceiver<ToLease> {
+        let (sender, frames) = mpsc::unbounded_channel();
+        self.inner.lock().routes.insert(node, sender);
+        frames
+    }
+}
+
+impl Inner {
+    fn update<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state);
+        for (node, frame) in self.state.leases.outbox.drain(..) {
+            if let Some(route) = self.routes.get(&node) {
+                route.send(frame).ok();
+            }
+        }
+        // Dropping a waiter wakes it.
+        self.waiters.retain(|(ready, wake)| !wake.is_closed() && !ready(&self.state));
+        result
+    }
+}

@@ -1,0 +1,81 @@
+//! Events that the guest has yet to read.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use creel_model::{End, NodeName, Outcome, RackName, Refusal, RequestId, UserName, units::MIB};
+use rustc_hash::FxHashSet;
+
+use super::Handle;
+use crate::master::page::weigh;
+
+/// With this much unread, the session stops reading from nodes and taking calls.
+pub const INBOX_BYTES: usize = 32 * MIB as usize;
+/// What an event or an outcome takes up in memory, beside its data.
+const OVERHEAD: usize = 256;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Granted { request: RequestId, container: Handle, node: NodeName, rack: Option<RackName> },
+    Refused(RequestId, Refusal),
+    Outcomes(Handle, Vec<(u64, Outcome)>),
+    Returned(Handle, Vec<u64>),
+    Notice(Handle, Option<Duration>),
+    Ended(Handle, End),
+    Call { id: u64, user: UserName, message: Bytes },
+}
+
+impl Event {
+    fn weight(&self) -> usize {
+        let data = match self {
+            Self::Outcomes(_, outcomes) => weigh(outcomes) + OVERHEAD * outcomes.len(),
+            Self::Returned(_, ids) => size_of_val(&ids[..]),
+            Self::Call { message, .. } => message.len(),
+            Self::Granted { .. } | Self::Refused(..) | Self::Notice(..) | Self::Ended(..) => 0,
+        };
+        OVERHEAD + data
+    }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    events: VecDeque<(Event, usize)>,
+    bytes: usize,
+    /// Containers that the guest never saw, of which `events` may still speak.
+    hidden: FxHashSet<Handle>,
+}
+
+impl Inbox {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes < INBOX_BYTES
+    }
+
+    pub fn push(&mut self, event: Event) {
+        let weight = event.weight();
+        self.bytes += weight;
+        self.events.push_back((event, weight));
+    }
+
+    /// The oldest event, and its weight in bytes.
+    pub fn pop(&mut self) -> Option<(Event, usize)> {
+        while let Some((event, weight)) = self.events.pop_front() {
+            self.bytes -= weight;
+            match &event {
+                Event::Notice(container, _) | Event::Ended(container, _)
+                    if self.hidden.contains(container) => {}
+                _ => return Some((event, weight)),
+            }
+        }
+        self.hidden.clear();
+        None
+    }
+
+    /// Drops the events about a container that was never started and is no longer held.
+    pub fn hide(&mut self, container: Handle) {
+        self.hidden.insert(container);
+    }
+}

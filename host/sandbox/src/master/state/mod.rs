@@ -1,0 +1,344 @@
+//! A session's bookkeeping: what the master holds, what it still needs, and what each side has yet
+//! to be told. It does no I/O and reads no clock.
+
+mod appends;
+mod inbox;
+mod leases;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    mem::take,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use creel_model::token::{MasterClaims, Token};
+use creel_model::wire::lease::{FromLease, Report};
+use creel_model::wire::master::{FromMaster, Resume, Resumed, ToMaster};
+use creel_model::{End, NodeName, Progress, RackName, Result, bounds, clip, refuse, units::Size};
+use rustc_hash::FxHashMap;
+
+use self::{appends::Appends, inbox::Inbox, leases::Leases, requests::Requests};
+pub use self::{inbox::Event, leases::Handle, leases::Parcel};
+
+/// Calls that await the guest's answer. One more makes the session forget the oldest.
+const OPEN_CALLS: usize = 1024;
+/// What one call for events hands over, beyond its first event.
+const DELIVERY_BYTES: usize = 4 * bounds::PAGE_TARGET_BYTES;
+
+pub struct State {
+    pub requests: Requests,
+    pub leases: Leases,
+    pub inbox: Inbox,
+    pub appends: Appends,
+    pub pulse: Pulse,
+    /// The manager's first answer.
+    pub resumed: Option<Resumed>,
+    token: Token<MasterClaims>,
+    heartbeat: Duration,
+    racks: FxHashMap<NodeName, RackName>,
+    /// The manager's number for each open call, by the guest's.
+    calls: BTreeMap<u64, u64>,
+    calls_made: u64,
+    blacklist: Vec<NodeName>,
+    progress: Progress,
+    progressed: bool,
+    finish: Option<Finish>,
+    due: Due,
+}
+
+/// The guest's sign of life since the last heartbeat.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pulse {
+    /// It is waiting for the host: to be set up, or in a call.
+    Waiting,
+    Called,
+    Silent,
+}
+
+struct Finish {
+    exit_code: u8,
+    message: String,
+    durable: bool,
+}
+
+/// What the manager has yet to be told. Values are read as they are sent, so changes coalesce.
+#[derive(Default)]
+struct Due {
+    heartbeat: bool,
+    blacklist: bool,
+    progress: bool,
+    finish: bool,
+    /// Releases and answers, each of which stands for something that the manager sent.
+    replies: Vec<FromMaster>,
+}
+
+impl State {
+    pub fn new(token: Token<MasterClaims>) -> Self {
+        Self {
+            requests: Requests::default(),
+            leases: Leases::default(),
+            inbox: Inbox::default(),
+            appends: Appends::default(),
+            pulse: Pulse::Waiting,
+            resumed: None,
+            token,
+            heartbeat: Duration::ZERO,
+            racks: FxHashMap::default(),
+            calls: BTreeMap::new(),
+            calls_made: 0,
+            blacklist: Vec::new(),
+            progress: Progress::default(),
+            progressed: false,
+            finish: None,
+            due: Due::default(),
+        }
+    }
+
+    /// Opens a new stream to the manager, which is then due all that the master stands by.
+    pub fn restate(&mut self) -> Resume {
+        self.requests.restate();
+        self.appends.restate();
+        self.calls.clear();
+        self.due = Due {
+            blacklist: !self.blacklist.is_empty(),
+            progress: self.progress != Progress::default(),
+            finish: self.finish.is_some(),
+            ..Due::default()
+        };
+        Resume { token: self.token.clone(), held: self.leases.held() }
+    }
+
+    pub fn resume(&mut self, resumed: Resumed) {
+        self.heartbeat = resumed.heartbeat;
+        self.appends.acknowledge(resumed.journal);
+        self.resumed.get_or_insert(resumed);
+    }
+
+    pub fn has_resumed(&self) -> bool {
+        self.resumed.is_some()
+    }
+
+    pub fn has_news(&self) -> bool {
+        let Due { heartbeat, blacklist, progress, replies, .. } = &self.due;
+        let own = *heartbeat || *blacklist || *progress || !replies.is_empty();
+        own || self.requests.have_changed() || self.appends.has_unsent() || self.can_send_finish()
+    }
+
+    fn can_send_finish(&self) -> bool {
+        self.due.finish && self.appends.are_packed()
+    }
+
+    /// The frames that the manager is due.
+    pub fn take_news(&mut self) -> Vec<FromMaster> {
+        let mut news = Vec::new();
+        news.extend(take(&mut self.due.heartbeat).then_some(FromMaster::Heartbeat));
+        if take(&mut self.due.blacklist) {
+            news.push(FromMaster::Blacklist(self.blacklist.clone()));
+        }
+        // Asks go before releases, lest a released container's room meet a need that is gone.
+        news.extend(self.requests.take_changes().map(FromMaster::Ask));
+        news.append(&mut self.due.replies);
+        if take(&mut self.due.progress) {
+            news.push(FromMaster::Progress(self.progress.clone()));
+        }
+        news.extend(self.appends.take_unsent());
+        if self.can_send_finish()
+            && let Some(Finish { exit_code, message, .. }) = &self.finish
+        {
+            news.push(FromMaster::Finish { exit_code: *exit_code, message: message.clone() });
+            self.due.finish = false;
+        }
+        news
+    }
+
+    pub fn hear(&mut self, frame: ToMaster, now: Instant) {
+        match frame {
+            ToMaster::NodeAccess(access) => drop(self.racks.insert(access.node.name, access.rack)),
+            ToMaster::Granted(grant) => {
+                let (request, node) = (grant.request, grant.node.clone());
+                let rack = self.racks.get(&node).cloned();
+                self.requests.count_grant(request);
+                let container = self.leases.add(grant);
+                self.inbox.push(Event::Granted { request, container, node, rack });
+            }
+            ToMaster::Refused(request, refusal) => {
+                if self.requests.forget(request) {
+                    self.inbox.push(Event::Refused(request, refusal));
+                }
+            }
+            ToMaster::Notice { container, grace } => {
+                if let Some(container) = self.leases.handle(container) {
+                    self.inbox.push(Event::Notice(container, grace));
+                }
+            }
+            ToMaster::Ended(container, end) => match (self.leases.handle(container), end) {
+                (Some(container), End::Finished) => self.leases.await_outcomes(container, now),
+                (Some(container), end) => self.end(container, end),
+                (None, _) => {}
+            },
+            ToMaster::Appended(batches) => self.appends.acknowledge(batches),
+            ToMaster::Token(token) => self.token = token,
+            // A guest that does not read its events leaves its callers to time out.
+            ToMaster::Call { .. } if !self.inbox.has_room() => {}
+            ToMaster::Call { call, user, message } => {
+                self.calls_made += 1;
+                self.calls.insert(self.calls_made, call);
+                if self.calls.len() > OPEN_CALLS {
+                    self.calls.pop_first();
+                }
+                self.inbox.push(Event::Call { id: self.calls_made, user, message });
+            }
+            ToMaster::Finished => self.finish.iter_mut().for_each(|finish| finish.durable = true),
+        }
+    }
+
+    pub fn hear_node(&mut self, node: &NodeName, frame: FromLease) {
+        match frame {
+            FromLease::Refused(container, refusal) => {
+                if let Some(handle) = self.leases.handle_on(node, container) {
+                    tracing::info!("{node} would not start {container}: {refusal}");
+                    self.give_back(handle);
+                    self.inbox.push(Event::Ended(handle, End::Revoked));
+                }
+            }
+            FromLease::Packet(packet) => match self.leases.receive(node, packet) {
+                Some((handle, Report::Outcomes(all))) => {
+                    self.inbox.push(Event::Outcomes(handle, all))
+                }
+                Some((handle, Report::Returned(ids))) => {
+                    self.inbox.push(Event::Returned(handle, ids))
+                }
+                Some((handle, Report::Ended(end))) => self.end(handle, end),
+                None => {}
+            },
+        }
+    }
+
+    /// Does what is due each heartbeat, and returns the time until the next.
+    pub fn tick(&mut self, now: Instant) -> Duration {
+        self.due.heartbeat |= self.pulse != Pulse::Silent;
+        if self.pulse == Pulse::Called {
+            self.pulse = Pulse::Silent;
+        }
+        // While the inbox is full, nodes are not read, and their silence means nothing.
+        for handle in self.leases.overdue(now) {
+            if self.inbox.has_room() {
+                self.end(handle, End::NodeLost);
+            } else {
+                self.leases.await_outcomes(handle, now);
+            }
+        }
+        self.heartbeat
+    }
+
+    fn end(&mut self, container: Handle, end: End) {
+        self.leases.remove(container);
+        self.inbox.push(Event::Ended(container, end));
+    }
+
+    /// Returns whether the container was still held.
+    fn give_back(&mut self, container: Handle) -> bool {
+        let id = self.leases.remove(container);
+        self.due.replies.extend(id.map(FromMaster::Release));
+        id.is_some()
+    }
+
+    /// The oldest events, less the grants that their requests no longer want.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        while bytes < DELIVERY_BYTES
+            && let Some((event, weight)) = self.inbox.pop()
+        {
+            match event {
+                Event::Granted { request, container, .. }
+                    if !self.requests.accept_grant(request) =>
+                {
+                    self.give_back(container);
+                    self.inbox.hide(container);
+                }
+                event => {
+                    events.push(event);
+                    bytes += weight;
+                }
+            }
+        }
+        events
+    }
+
+    pub fn release(&mut self, container: Handle) -> Result<()> {
+        self.leases.check_handle(container)?;
+        if self.give_back(container) {
+            self.inbox.push(Event::Ended(container, End::Released));
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::send`] has nothing to wait for.
+    pub fn is_ready_to_send(&self) -> bool {
+        self.leases.have_room() || !self.inbox.has_room()
+    }
+
+    pub fn send(&mut self, parcels: Vec<(Handle, Parcel)>) -> Result<()> {
+        if !self.leases.have_room() {
+            refuse!(
+                Limit,
+                "the nodes are waiting for this master to read their reports\n\
+                 help: read the events before sending more"
+            );
+        }
+        parcels.into_iter().try_for_each(|(container, parcel)| self.leases.send(container, parcel))
+    }
+
+    pub fn set_blacklist(&mut self, nodes: Vec<NodeName>) {
+        self.due.blacklist |= nodes != self.blacklist;
+        self.blacklist = nodes;
+    }
+
+    pub fn report(&mut self, mut progress: Progress) {
+        progress.tracking = clip(progress.tracking, bounds::TITLE_BYTES);
+        self.progressed |= progress != self.progress;
+        self.progress = progress;
+    }
+
+    pub fn has_progressed(&self) -> bool {
+        self.progressed
+    }
+
+    pub fn pass_on_progress(&mut self) {
+        self.due.progress |= take(&mut self.progressed);
+    }
+
+    pub fn answer(&mut self, call: u64, message: Bytes) -> Result<()> {
+        if message.len() > bounds::CALL_BYTES {
+            let (size, limit) = (Size(message.len() as u64), Size(bounds::CALL_BYTES as u64));
+            refuse!(Limit, "an answer of {size} is past the limit of {limit}");
+        }
+        let answer = self.calls.remove(&call).map(|call| FromMaster::Answer { call, message });
+        self.due.replies.extend(answer);
+        Ok(())
+    }
+
+    pub fn check_unfinished(&self) -> Result<()> {
+        if self.finish.is_some() {
+            refuse!(Invalid, "this master has finished already\nhelp: exit after finishing");
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, exit_code: u8, message: String) -> Result<()> {
+        self.check_unfinished()?;
+        let message = clip(message, bounds::MESSAGE_BYTES);
+        self.finish = Some(Finish { exit_code, message, durable: false });
+        self.due.finish = true;
+        self.pass_on_progress();
+        Ok(())
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.appends.are_durable() && self.finish.as_ref().is_none_or(|finish| finish.durable)
+    }
+}

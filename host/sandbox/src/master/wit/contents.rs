@@ -1,0 +1,113 @@
+//! `contents`: reading and making blobs and pages, on the application's authority.
+
+use std::{fs::File, io::ErrorKind, os::unix::fs::FileExt};
+
+use bytes::Bytes;
+use creel_model::{self as model, Blob, Doing, Refusal, Result, bounds, codec, refuse};
+use creel_model::{Visibility, units::Size, wire::runner::Localize};
+use creel_net::{Dial, blob};
+use serde::de::DeserializeOwned;
+
+use super::{Guest, Visit, api::contents::*, types::check_all, types::show_all};
+use crate::{daemon::persist, master::page::paginate};
+
+impl Host for Option<Guest> {
+    async fn read(&mut self, content: Content, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let guest = Visit::begin(self)?;
+        let content = model::Content::try_from(content)?;
+        let offset = offset.min(content.size());
+        let length = length.min(content.size() - offset);
+        if length > bounds::PAGE_BYTES as u64 {
+            let (length, limit) = (Size(length), Size(bounds::PAGE_BYTES as u64));
+            refuse!(Limit, "{length} is too much to read at once; the limit is {limit}");
+        }
+        match content {
+            model::Content::Inline(bytes) => Ok(bytes[offset as usize..][..length as usize].into()),
+            model::Content::Blob(blob) => {
+                let file = persist(|| guest.open(blob)).await?;
+                let mut bytes = vec![0; length as usize];
+                file.read_exact_at(&mut bytes, offset).doing(|| "read a blob")?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    async fn write(&mut self, bytes: Vec<u8>) -> Result<Content> {
+        Ok(Visit::begin(self)?.publish(bytes.into()).await?.into())
+    }
+
+    async fn read_folder(&mut self, page: Content) -> Result<Vec<FolderEntry>> {
+        Ok(show_all(Visit::begin(self)?.unpack::<model::FolderEntry>(page).await?))
+    }
+
+    async fn write_folder(&mut self, entries: Vec<FolderEntry>) -> Result<Vec<Content>> {
+        let guest = Visit::begin(self)?;
+        let mut pages = Vec::new();
+        for page in paginate::<model::FolderEntry>("a folder's entry", check_all(entries)?)? {
+            pages.push(guest.publish(codec::pack(&page.items)).await?.into());
+        }
+        Ok(pages)
+    }
+
+    async fn read_tasks(&mut self, page: Content) -> Result<Vec<Task>> {
+        Ok(show_all(Visit::begin(self)?.unpack::<model::Task>(page).await?))
+    }
+}
+
+impl Guest {
+    /// Opens the node's copy of a blob.
+    async fn open(&self, blob: Blob) -> Result<File> {
+        let (app, visibility) = (self.shared.attempt.app, Visibility::Application);
+        let daemon: &dyn Dial = &self.shared.daemon;
+        match File::open(daemon.call(Localize { app, blob, visibility }).await?) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                refuse!(Unavailable, "blob {} was evicted", blob.hash)
+            }
+            opened => opened.doing(|| "open a blob"),
+        }
+    }
+
+    pub(super) async fn fetch_page(&self, page: &model::Content) -> Result<Bytes> {
+        let manager = self.shared.daemon.manager();
+        persist(|| blob::read(&manager, self.shared.attempt.app, page)).await
+    }
+
+    async fn unpack<T: DeserializeOwned>(&self, page: Content) -> Result<Vec<T>> {
+        codec::unpack(&self.fetch_page(&page.try_into()?).await?)
+    }
+
+    async fn publish(&self, bytes: Bytes) -> Result<model::Content> {
+        let manager = self.shared.daemon.manager();
+        persist(|| blob::publish(&manager, Some(self.shared.attempt.app), bytes.clone())).await
+    }
+
+    /// Nodes run only blobs, so a program that is small enough to be inline is stored, once.
+    pub(super) async fn store_program(&mut self, code: model::Content) -> Result<Blob> {
+        let bytes = match code {
+            model::Content::Blob(blob) => return Ok(blob),
+            model::Content::Inline(bytes) => bytes,
+        };
+        let code = Blob::of(&bytes);
+        if !self.stored_programs.contains(&code.hash) {
+            let (manager, app) = (self.shared.daemon.manager(), Some(self.shared.attempt.app));
+            let blobs = [(code, blob::Origin::Memory(bytes))];
+            persist(|| blob::upload(&manager, app, &blobs, &|_| ())).await?;
+            self.stored_programs.insert(code.hash);
+        }
+        Ok(code)
+    }
+}
+
+impl From<model::FolderEntry> for FolderEntry {
+    fn from(entry: model::FolderEntry) -> Self {
+        Self { path: entry.path.as_str().into(), content: entry.content.map(Into::into) }
+    }
+}
+
+impl TryFrom<FolderEntry> for model::FolderEntry {
+    type Error = Refusal;
+
+    fn try_from(FolderEntry { path, content }: FolderEntry) -> Result<Self> {
+        Ok(Self { path: path.parse()?, content: content.map(TryInto::try_into).transpose()? })
+    }
+}
