@@ -1,0 +1,184 @@
+//! GNU parallel's replacement strings: `{}`, `{.}`, `{/}`, `{//}`, `{/.}`, `{#}` and `{1}`.
+
+use std::fmt::Write;
+
+use creel_model::{Result, refusal};
+use regex_lite::Regex;
+
+/// Splits an item into columns.
+#[derive(Clone, Debug)]
+pub struct Colsep(Regex);
+
+impl Colsep {
+    /// A regular expression, except that one character, such as `|`, stands for itself.
+    pub fn new(text: &str) -> Result<Self> {
+        let single = text.chars().count() == 1;
+        let regex = Regex::new(&if single { regex_lite::escape(text) } else { text.into() });
+        regex.ok().filter(|regex| !regex.is_match("")).map(Self).ok_or_else(|| {
+            refusal!(
+                Invalid,
+                "{text:?} is not a column separator\n\
+                 help: give `--colsep` one character, or a regular expression such as '\\t' or ' +'"
+            )
+        })
+    }
+}
+
+/// What one task's placeholders stand for.
+#[derive(Clone, Copy)]
+pub struct Values<'a> {
+    pub item: &'a str,
+    /// In its array, from 1.
+    pub position: u64,
+    pub colsep: Option<&'a Colsep>,
+}
+
+impl Values<'_> {
+    /// For patterns with no placeholder.
+    pub const NONE: Self = Self { item: "", position: 0, colsep: None };
+
+    fn column(&self, number: usize) -> Result<&str> {
+        let found = self.colsep.and_then(|colsep| colsep.0.split(self.item).nth(number - 1));
+        found.map(str::trim).ok_or_else(|| {
+            refusal!(
+                Invalid,
+                "item {}, {:?}, has no column {number}\nhelp: check that line, and `--colsep`",
+                self.position,
+                self.item
+            )
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Position,
+    /// The item or one of its columns, cut down by a function.
+    Item(Option<usize>, fn(&str) -> &str),
+}
+
+impl Piece {
+    /// The placeholder that `text` starts with, and its length.
+    fn starting(text: &str, columns: bool) -> Option<(Self, usize)> {
+        let inside = text.strip_prefix('{')?;
+        let inside = &inside[..inside.find('}')?];
+        let modifier = inside.trim_start_matches(|c: char| columns && c.is_ascii_digit());
+        let column = match &inside[..inside.len() - modifier.len()] {
+            "" => None,
+            digits => Some(digits.parse().ok().filter(|number| *number > 0)?),
+        };
+        let piece = match modifier {
+            "" => Self::Item(column, |whole| whole),
+            "." => Self::Item(column, without_extension),
+            "/" => Self::Item(column, last_part),
+            "/." => Self::Item(column, |path| without_extension(last_part(path))),
+            "//" => Self::Item(column, folder),
+            "#" if column.is_none() => Self::Position,
+            _ => return None,
+        };
+        Some((piece, inside.len() + 2))
+    }
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, last)| last)
+}
+
+fn without_extension(path: &str) -> &str {
+    path.rsplit_once('.').filter(|(_, after)| !after.contains('/')).map_or(path, |(stem, _)| stem)
+}
+
+fn folder(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((folder, _)) => folder,
+        None => ".",
+    }
+}
+
+/// Which placeholders a step's text may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    /// Outside an array, braces are only text.
+    Plain,
+    Items,
+    Columns,
+}
+
+/// An argument, path or value, ready to be filled in for each task.
+#[derive(Clone, Debug)]
+pub struct Pattern(Vec<Piece>);
+
+impl Pattern {
+    pub fn new(mut text: &str, syntax: Syntax) -> Self {
+        let starting = |text| Piece::starting(text, syntax == Syntax::Columns);
+        let mut pieces = Vec::new();
+        while let Some(brace) = text.find('{').filter(|_| syntax != Syntax::Plain) {
+            pieces.push(Piece::Text(text[..brace].into()));
+            text = &text[brace..];
+            let (piece, length) = match starting(&text[1..]) {
+                Some((_, inner)) if text[1 + inner..].starts_with('}') => {
+                    (Piece::Text(text[1..=inner].into()), inner + 2)
+                }
+                _ => starting(text).unwrap_or((Piece::Text("{".into()), 1)),
+            };
+            pieces.push(piece);
+            text = &text[length..];
+        }
+        pieces.push(Piece::Text(text.into()));
+        Self(pieces)
+    }
+
+    /// Whether it holds a placeholder.
+    pub fn varies(&self) -> bool {
+        self.0.iter().any(|piece| !matches!(piece, Piece::Text(_)))
+    }
+
+    pub fn fill(&self, values: Values) -> Result<String> {
+        let mut filled = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => filled += text,
+                Piece::Position => _ = write!(filled, "{}", values.position),
+                Piece::Item(None, cut) => filled += cut(values.item),
+                Piece::Item(Some(number), cut) => filled += cut(values.column(*number)?),
+            }
+        }
+        Ok(filled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(text: &str, item: &str, colsep: Option<&str>) -> Result<String> {
+        let colsep = colsep.map(|text| Colsep::new(text).unwrap());
+        let syntax = if colsep.is_some() { Syntax::Columns } else { Syntax::Items };
+        Pattern::new(text, syntax).fill(Values { item, position: 7, colsep: colsep.as_ref() })
+    }
+
+    #[test]
+    fn placeholders_cut_paths_as_gnu_parallel_does() {
+        let all = "{} {.} {/} {/.} {//} {#}";
+        assert_eq!(fill(all, "a/b.c.gz", None).unwrap(), "a/b.c.gz a/b.c b.c.gz b.c a 7");
+        assert_eq!(fill(all, "v1.2/é", None).unwrap(), "v1.2/é v1.2/é é é v1.2 7");
+    }
+
+    #[test]
+    fn other_braces_and_those_in_an_item_are_text() {
+        let text = r#"{{}} {{/}} a{2} {"k":{}} {"#;
+        assert_eq!(fill(text, "{#}", None).unwrap(), r#"{} {/} a{2} {"k":{#}} {"#);
+        assert!(!Pattern::new("{{}}", Syntax::Items).varies());
+        assert!(!Pattern::new("{}", Syntax::Plain).varies());
+    }
+
+    #[test]
+    fn columns_are_trimmed_and_a_missing_one_is_named() {
+        assert_eq!(fill("{2/.}-{1}", "x | in/y.txt", Some("|")).unwrap(), "y-x");
+        assert_eq!(fill("{2}", "a b\tc", Some(r"\t")).unwrap(), "c");
+        assert!(fill("{3}", "a,b", Some(",")).unwrap_err().message.contains("no column 3"));
+        assert!(Colsep::new(" *").is_err());
+    }
+}

@@ -1,0 +1,188 @@
+//! What a step's tasks are started with, before their placeholders are filled in.
+
+use std::path::Path;
+
+use creel_model::{File, Invocation, Result, Source, TaskPath, Visibility, refuse};
+
+use super::{Options, stage::Stage};
+use crate::placeholder::{Pattern, Syntax, Values};
+
+/// What one task's files may hold inline, all together.
+const INLINE_ROOM: usize = 512 << 10;
+
+struct Input {
+    source: Pattern,
+    place: Option<Pattern>,
+}
+
+impl Input {
+    /// `SRC[:DEST]`, unless the whole of `text` names a file.
+    fn new(text: &str, base: &Path, syntax: Syntax) -> Self {
+        let split = text.rsplit_once(':').filter(|_| !base.join(text).exists());
+        let source = Pattern::new(split.map_or(text, |(source, _)| source), syntax);
+        Self { source, place: split.map(|(_, place)| Pattern::new(place, syntax)) }
+    }
+
+    fn varies(&self) -> bool {
+        self.source.varies() || self.place.as_ref().is_some_and(Pattern::varies)
+    }
+}
+
+/// Where a task finds the local file `source`: at the same relative path, else by its last part.
+pub fn default_place(source: &str) -> &str {
+    if source.starts_with('/') || climbs(source) { last_part(source) } else { source }
+}
+
+fn climbs(path: &str) -> bool {
+    path.split('/').any(|part| part == "..")
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').find(|part| !matches!(*part, "" | "." | "..")).unwrap_or("files")
+}
+
+/// What the placeholders stand for, which differs where `--each-file` has to move a file.
+#[derive(Clone, Copy)]
+pub struct Sides<'a> {
+    /// In paths on this machine.
+    pub local: Values<'a>,
+    /// In whatever the task sees.
+    pub task: Values<'a>,
+}
+
+impl Sides<'_> {
+    pub const NONE: Self = Self { local: Values::NONE, task: Values::NONE };
+}
+
+pub struct Recipe<'a> {
+    base: &'a Path,
+    visibility: Visibility,
+    args: Vec<Pattern>,
+    env: Vec<(Pattern, Pattern)>,
+    inputs: Vec<Input>,
+    outputs: Vec<Pattern>,
+    stdin: Option<Pattern>,
+}
+
+impl<'a> Recipe<'a> {
+    /// Returns what all of a step's tasks share, and what each has of its own.
+    pub fn split(options: &Options, base: &'a Path, syntax: Syntax) -> (Self, Self) {
+        let pattern = |text: &String| Pattern::new(text, syntax);
+        let mut shared = Self {
+            base,
+            visibility: options.visibility.unwrap_or_default(),
+            args: options.args.iter().map(pattern).collect(),
+            env: options.env.iter().map(|pair| (pattern(&pair.0), pattern(&pair.1))).collect(),
+            inputs: options.input.iter().map(|text| Input::new(text, base, syntax)).collect(),
+            outputs: options.output.iter().map(pattern).collect(),
+            stdin: options.stdin.as_ref().filter(|file| *file != "-").map(pattern),
+        };
+        let first_own = shared.args.iter().position(Pattern::varies).unwrap_or(shared.args.len());
+        let mut own = Self {
+            args: shared.args.split_off(first_own),
+            env: shared.env.extract_if(.., |(key, value)| key.varies() || value.varies()).collect(),
+            inputs: shared.inputs.extract_if(.., |input| input.varies()).collect(),
+            outputs: shared.outputs.extract_if(.., |output| output.varies()).collect(),
+            stdin: shared.stdin.take_if(|stdin| stdin.varies()),
+            ..shared
+        };
+        let item = || Pattern::new("{}", syntax);
+        let mut streams = options.stdout.iter().chain(&options.stderr);
+        if syntax != Syntax::Plain && own.is_empty() && !streams.any(|to| pattern(to).varies()) {
+            own.args.push(item());
+        }
+        if options.each_file.is_some() {
+            own.inputs.insert(0, Input { source: item(), place: None });
+        }
+        (shared, own)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.args.len() + self.env.len() + self.inputs.len() + self.outputs.len() == 0
+            && self.stdin.is_none()
+    }
+
+    pub fn fill(&self, sides: Sides, stage: &mut Stage) -> Result<Invocation> {
+        let fill = |pattern: &Pattern| pattern.fill(sides.task);
+        let mut env = Vec::new();
+        for (key, value) in &self.env {
+            let key = fill(key)?;
+            env.retain(|(earlier, _)| *earlier != key);
+            env.push((key, fill(value)?));
+        }
+        let stdin = self.stdin.as_ref().map(|file| file.fill(sides.local)).transpose()?;
+        Ok(Invocation {
+            args: self.args.iter().map(fill).collect::<Result<_>>()?,
+            env,
+            outputs: self.outputs.iter().map(|path| output(&fill(path)?)).collect::<Result<_>>()?,
+            inputs: self.inputs(sides, stage)?,
+            stdin: stdin.map(|file| stage.file(&self.base.join(file))).transpose()?,
+        })
+    }
+
+    fn inputs(&self, sides: Sides, stage: &mut Stage) -> Result<Vec<File>> {
+        let (mut files, mut room) = (Vec::new(), INLINE_ROOM);
+        for input in &self.inputs {
+            let local = input.source.fill(sides.local)?;
+            let place = input.place.as_ref().map(|place| place.fill(sides.task)).transpose()?;
+            let mut source = stage.source(&self.base.join(&local))?;
+            let path = input_path(&local, place.as_deref(), &source)?;
+            match &mut source {
+                Source::File(content) => stage.fit(content, &mut room)?,
+                Source::Folder(pages) => {
+                    pages.iter_mut().try_for_each(|page| stage.fit(page, &mut room))?;
+                }
+            }
+            add_input(&mut files, File { path, source, visibility: self.visibility })?;
+        }
+        Ok(files)
+    }
+}
+
+/// As with `cp`, a file goes inside a place that is written as a folder.
+fn input_path(local: &str, place: Option<&str>, source: &Source) -> Result<TaskPath> {
+    let Some(place) = place else { return default_place(local).parse() };
+    if climbs(place) {
+        refuse!(
+            Invalid,
+            "the input {local} cannot go to {place}, outside the task's folder\n\
+             help: give it a place without `..`, such as `--input {local}:{}`",
+            last_part(place)
+        );
+    }
+    let path: TaskPath = place.parse()?;
+    let inside = matches!(source, Source::File(_)) && (path.is_root() || place.ends_with('/'));
+    Ok(if inside { path.join(&last_part(local).parse()?) } else { path })
+}
+
+/// Folders at one path merge, but files cannot.
+fn add_input(files: &mut Vec<File>, file: File) -> Result<()> {
+    match (files.iter_mut().find(|earlier| earlier.path == file.path), file) {
+        (None, file) => files.push(file),
+        (Some(earlier), file) if *earlier == file => {}
+        (
+            Some(File { source: Source::Folder(pages), .. }),
+            File { source: Source::Folder(more), .. },
+        ) => {
+            pages.extend(more);
+        }
+        (Some(_), File { path, .. }) => refuse!(
+            Invalid,
+            "two different inputs would both be {path} in the task\n\
+             help: give one of them another place, with `--input SRC:DEST`"
+        ),
+    }
+    Ok(())
+}
+
+fn output(path: &str) -> Result<TaskPath> {
+    if path.is_empty() || path.starts_with('/') || climbs(path) {
+        refuse!(
+            Invalid,
+            "the output {path:?} is not a relative path inside the task's folder\n\
+             help: use `--output {}`, and run from the folder where it should arrive",
+            last_part(path)
+        );
+    }
+    path.parse()
+}

@@ -1,0 +1,202 @@
+//! Local files as a job's content: small ones inline, and the rest as blobs to upload.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::{fs, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
+use creel_model::{
+    Blob, Content, Doing, FolderEntry, Hash, Result, Source, codec, refusal, refuse,
+};
+use creel_net::blob::Origin;
+use serde::Serialize;
+
+/// Blobs with no file of their own wait in memory up to this total, and then in a temporary file.
+const MEMORY_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Stage {
+    pub blobs: Vec<(Blob, Origin)>,
+    known: HashSet<Hash>,
+    /// Large files, which many tasks may name.
+    hashed: HashMap<PathBuf, Blob>,
+    in_memory: usize,
+    overflow: Option<Arc<fs::File>>,
+}
+
+impl Stage {
+    pub fn source(&mut self, path: &Path) -> Result<Source> {
+        let (file, metadata) = open(path)?;
+        if metadata.is_dir() {
+            return self.folder(path).map(Source::Folder);
+        }
+        self.opened(path, file, &metadata).map(Source::File)
+    }
+
+    pub fn file(&mut self, path: &Path) -> Result<Content> {
+        let (file, metadata) = open(path)?;
+        self.opened(path, file, &metadata)
+    }
+
+    fn opened(
+        &mut self,
+        path: &Path,
+        mut file: fs::File,
+        metadata: &fs::Metadata,
+    ) -> Result<Content> {
+        // A pipe, such as a shell's `<(...)`, can be read only once.
+        if !metadata.is_file() || metadata.len() <= INLINE_BYTES as u64 {
+            return self.stream(&mut file, &path.display());
+        }
+        if let Some(blob) = self.hashed.get(path) {
+            return Ok(Content::Blob(*blob));
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(file).doing(|| format!("read {}", path.display()))?;
+        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
+        self.hashed.insert(path.into(), blob);
+        self.add(blob, Origin::Path(path.into())).map(Content::Blob)
+    }
+
+    /// Reads `source` to its end.
+    pub fn stream(
+        &mut self,
+        source: &mut dyn Read,
+        name: &dyn std::fmt::Display,
+    ) -> Result<Content> {
+        let reading = || format!("read {name}");
+        let mut start = Vec::with_capacity(1024);
+        source.take(INLINE_BYTES as u64 + 1).read_to_end(&mut start).doing(reading)?;
+        if start.len() <= INLINE_BYTES {
+            return Ok(Content::Inline(start.into()));
+        }
+        let (blob, origin) = self.spill(&mut start.chain(source)).doing(reading)?;
+        self.add(blob, origin).map(Content::Blob)
+    }
+
+    /// Makes a blob of `bytes`, however few.
+    pub fn blob(&mut self, bytes: Bytes) -> Result<Blob> {
+        if self.in_memory + bytes.len() <= MEMORY_BYTES {
+            self.in_memory += bytes.len();
+            return self.add(Blob::of(&bytes), Origin::Memory(bytes));
+        }
+        let (blob, origin) = self.spill(&mut &bytes[..]).doing(|| "write a temporary file")?;
+        self.add(blob, origin)
+    }
+
+    /// Turns inline content into a blob, unless it fits in `room`, which it then uses up.
+    pub fn fit(&mut self, content: &mut Content, room: &mut usize) -> Result<()> {
+        if let Content::Inline(bytes) = content {
+            match room.checked_sub(bytes.len()) {
+                Some(left) => *room = left,
+                None => *content = Content::Blob(self.blob(bytes.clone())?),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, blob: Blob, origin: Origin) -> Result<Blob> {
+        if self.known.insert(blob.hash) {
+            self.blobs.push((blob, origin));
+        }
+        if self.blobs.len() > BLOBS_PER_JOB {
+            refuse!(Limit, "a job may have at most {BLOBS_PER_JOB} large files\nhelp: split it up");
+        }
+        Ok(blob)
+    }
+
+    fn spill(&mut self, source: &mut dyn Read) -> io::Result<(Blob, Origin)> {
+        let file = match &mut self.overflow {
+            Some(file) => file,
+            none => none.insert(Arc::new(tempfile::tempfile()?)),
+        };
+        let offset = file.stream_position()?;
+        let (mut hasher, mut chunk) = (blake3::Hasher::new(), vec![0; 256 << 10]);
+        while let count @ 1.. = source.read(&mut chunk)? {
+            hasher.update(&chunk[..count]);
+            file.write_all(&chunk[..count])?;
+        }
+        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
+        Ok((blob, Origin::File(file.clone(), offset)))
+    }
+
+    /// Links are followed, since a task has only copies.
+    fn folder(&mut self, root: &Path) -> Result<Vec<Content>> {
+        let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(true);
+        let mut pager = Pager::default();
+        for entry in walk.sort_by(|a, b| a.file_name().cmp(b.file_name())) {
+            let entry = entry.doing(|| format!("read {}", root.display()))?;
+            let (local, kind) = (entry.path(), entry.file_type());
+            if !kind.is_dir() && !kind.is_file() {
+                refuse!(
+                    Invalid,
+                    "{} is not a file or a folder\nhelp: move it out of {}",
+                    local.display(),
+                    root.display()
+                );
+            }
+            let path = utf8(local.strip_prefix(root).unwrap_or(local))?.parse()?;
+            let content = kind.is_file().then(|| self.file(local)).transpose()?;
+            pager.push(FolderEntry { path, content }, self)?;
+        }
+        pager.finish(self)
+    }
+}
+
+pub fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
+    let opened = fs::File::open(path).and_then(|file| file.metadata().map(|about| (file, about)));
+    opened.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => refusal!(
+            NotFound,
+            "{} does not exist\nhelp: a relative path starts from the current folder, or from the \
+             job file's",
+            path.display()
+        ),
+        _ => refusal!(Failed, "could not read {}: {error}", path.display()),
+    })
+}
+
+pub fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| {
+        refusal!(Invalid, "the name {path:?} is not UTF-8, which WASI requires\nhelp: rename it")
+    })
+}
+
+/// Packs a long list into pages as it is made.
+pub struct Pager<T> {
+    open: Vec<T>,
+    /// The encoding of `open`, which says when it is full.
+    encoded: Vec<u8>,
+    pages: Vec<Content>,
+}
+
+impl<T> Default for Pager<T> {
+    fn default() -> Self {
+        Self { open: Vec::new(), encoded: Vec::new(), pages: Vec::new() }
+    }
+}
+
+impl<T: Serialize> Pager<T> {
+    pub fn push(&mut self, element: T, stage: &mut Stage) -> Result<()> {
+        self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
+        self.open.push(element);
+        if self.encoded.len() >= PAGE_TARGET_BYTES {
+            self.pages.push(Content::Blob(stage.blob(codec::pack(&self.open))?));
+            self.open.clear();
+            self.encoded.clear();
+        }
+        Ok(())
+    }
+
+    /// Only the last page may be inline, so that a long list does not swell what holds it.
+    pub fn finish(mut self, stage: &mut Stage) -> Result<Vec<Content>> {
+        if !self.open.is_empty() {
+            let mut page = Content::Inline(codec::pack(&self.open));
+            stage.fit(&mut page, &mut { INLINE_BYTES })?;
+            self.pages.push(page);
+        }
+        Ok(self.pages)
+    }
+}

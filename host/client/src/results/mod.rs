@@ -1,0 +1,43 @@
+//! From an application's journal to bytes on standard output and files in a folder.
+
+mod catalog;
+mod collect;
+mod courier;
+mod destination;
+mod feed;
+mod live;
+mod order;
+mod printer;
+mod tasks;
+
+use creel_model::{AppStatus, Content, Outcome, Result};
+
+pub(crate) use self::destination::PathKey;
+pub use self::{collect::*, destination::Destination, feed::News, tasks::*};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+impl Channel {
+    const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    fn of(self, outcome: &Outcome) -> &Content {
+        match self {
+            Self::Stdout => &outcome.stdout,
+            Self::Stderr => &outcome.stderr,
+        }
+    }
+}
+
+/// Is shown an application as it goes.
+pub trait Observer: Send {
+    /// Takes programs' output, which it may gather until [`Self::flush`].
+    fn write(&mut self, channel: Channel, bytes: &[u8]) -> Result<()>;
+
+    fn flush(&mut self) -> Result<()>;
+
+    fn status(&mut self, status: &AppStatus);
+}
