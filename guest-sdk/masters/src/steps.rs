@@ -81,12 +81,15 @@ impl<'a> Workflow<'a> {
 
     /// Starts, feeds and ends steps. Returns whether any is running.
     fn advance(&mut self) -> Result<bool> {
+        let mut open = self.stages.iter().filter(|stage| stage.holds_a_page()).count();
         // A step follows only earlier ones, so one pass settles them all.
         for at in 0..self.stages.len() {
             if self.is_ready(at) {
                 self.start(at);
             }
-            self.feed(at)?;
+            open -= usize::from(self.stages[at].holds_a_page());
+            self.feed(at, open < OPEN_PAGES)?;
+            open += usize::from(self.stages[at].holds_a_page());
         }
         let running = self.stages.iter().filter(|it| matches!(it.phase, Phase::Running { .. }));
         let names: Vec<_> = running.map(|stage| stage.step.name.as_str()).collect();
@@ -128,11 +131,10 @@ impl<'a> Workflow<'a> {
         (!pages.is_empty()).then_some(File { path, source: Source::Folder(pages), visibility })
     }
 
-    fn feed(&mut self, at: usize) -> Result<()> {
-        let Phase::Running { pool, .. } = self.stages[at].phase else { return Ok(()) };
-        let may_open = self.stages.iter().filter(|it| it.holds_a_page()).count() < OPEN_PAGES;
+    fn feed(&mut self, at: usize, may_open: bool) -> Result<()> {
         let (stage, cluster) = (&mut self.stages[at], self.master.cluster());
-        let Phase::Running { pages, tasks, .. } = &mut stage.phase else { return Ok(()) };
+        let Phase::Running { pool, pages, tasks } = &mut stage.phase else { return Ok(()) };
+        let pool = *pool;
         while self.master.has_room(pool) {
             match tasks.next() {
                 Some(task) if self.done.contains(task.name.id) => {}

@@ -21,6 +21,8 @@ mod master;
 mod pool;
 mod replay;
 mod task;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     cluster::{Cluster, api},

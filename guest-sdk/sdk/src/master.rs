@@ -3,10 +3,14 @@
 use std::{collections::BTreeMap, mem::take, ops::Range, rc::Rc, time::Duration};
 
 use crate::api::{self, Call, Entry, ErrorKind, Event, Progress, Registration, Source, TaskResult};
-use crate::{Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::Finder, pool::Pool};
+use crate::{
+    Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::Finder, pool::Nodes, pool::Pool,
+};
 
 /// What the tasks in all pools may take up in the master's memory.
 const POOLED_BYTES: usize = 32 << 20;
+/// With nothing running and no event for this long, avoided nodes are tried again.
+const PARDON_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId(u64);
@@ -18,6 +22,7 @@ pub struct Master {
     registration: Registration,
     finder: Finder,
     pools: BTreeMap<PoolId, Pool>,
+    nodes: Nodes,
     pools_made: u64,
     pooled_bytes: usize,
     /// Events that came during a turn, and are not about any pool.
@@ -42,6 +47,7 @@ impl Master {
             cluster: Rc::new(cluster),
             finder: Finder::default(),
             pools: BTreeMap::new(),
+            nodes: Nodes::default(),
             pools_made: 0,
             pooled_bytes: 0,
             unread: Vec::new(),
@@ -89,7 +95,7 @@ impl Master {
     /// Waits for events that are not about any pool. There may be none.
     pub fn events(&mut self, timeout: Option<Duration>) -> Result<Vec<Event>> {
         if self.unread.is_empty() {
-            self.listen(timeout.map(crate::nanoseconds))?;
+            self.listen(timeout)?;
         }
         Ok(take(&mut self.unread))
     }
@@ -119,8 +125,8 @@ impl Master {
 }
 
 /// A pool runs the tasks that are pushed to it. It asks for containers as they are needed, reuses
-/// them, gives them back on a notice, reruns what was lost, retries what failed, and journals each
-/// result. All of that happens in [`Master::turn`].
+/// them, gives them back on a notice, reruns what was lost, retries what failed, blacklists nodes
+/// that keep failing, and journals each result. All of that happens in [`Master::turn`].
 impl Master {
     pub fn pool(&mut self, plan: Plan) -> PoolId {
         self.pools_made += 1;
@@ -153,7 +159,7 @@ impl Master {
     pub fn close(&mut self, pool: PoolId) -> Result<()> {
         let Some(pool) = self.pools.get_mut(&pool) else { return Ok(()) };
         pool.halt();
-        pool.dispatch(&*self.cluster)?;
+        pool.dispatch(&*self.cluster, &self.nodes)?;
         self.take_stock();
         Ok(())
     }
@@ -161,14 +167,18 @@ impl Master {
     /// Hands out tasks, waits until something happens, and returns the results, which may be none.
     /// It fails if a pool's program cannot run or its request is refused; that pool is halted.
     pub fn turn(&mut self) -> Result<Vec<TaskResult>> {
+        self.nodes.publish(&*self.cluster)?;
         for pool in self.pools.values_mut() {
-            pool.dispatch(&*self.cluster)?;
+            pool.dispatch(&*self.cluster, &self.nodes)?;
         }
         self.report()?;
-        if self.pools.values().all(Pool::is_ready_to_wait)
+        if !self.pools.values().any(Pool::has_news)
             && self.pools.values().any(|pool| !pool.is_idle())
         {
-            self.listen(None)?;
+            let stalled = self.progress.running == 0 && self.nodes.avoids_any();
+            if !self.listen(stalled.then_some(PARDON_AFTER))? {
+                self.nodes.pardon();
+            }
             self.answer_calls()?;
         }
         let results = self.pools.values_mut().flat_map(Pool::take_results);
@@ -182,14 +192,17 @@ impl Master {
         Ok(entries.into_iter().filter_map(Entry::into_result).collect())
     }
 
-    fn listen(&mut self, timeout: Option<u64>) -> Result<()> {
-        for event in self.cluster.events(timeout)? {
+    /// Returns whether anything happened.
+    fn listen(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        let events = self.cluster.events(timeout.map(crate::nanoseconds))?;
+        let any = !events.is_empty();
+        for event in events {
             match self.pools.values_mut().find(|pool| pool.owns(&event)) {
-                Some(pool) => pool.handle(event),
+                Some(pool) => pool.handle(event, &mut self.nodes),
                 None => self.unread.push(event),
             }
         }
-        Ok(())
+        Ok(any)
     }
 
     fn answer_calls(&mut self) -> Result<()> {

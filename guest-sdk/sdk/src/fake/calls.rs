@@ -1,4 +1,4 @@
-//! The fake's answer to each call. It has one node, and ignores priority and locality.
+//! The fake's answer to each call. It ignores priority and locality.
 
 use super::Fake;
 use super::world::{Demand, LARGEST, Stored, World};
@@ -51,6 +51,7 @@ impl Cluster for Fake {
         world.attempt += 1;
         world.requests.clear();
         world.leases.clear();
+        world.blacklist.clear();
         world.events.clear();
         world.record.finish = None;
         Ok(Registration {
@@ -108,7 +109,8 @@ impl Cluster for Fake {
         self.0.borrow_mut().demand(request).map(|demand| demand.cancelled = true)
     }
 
-    fn blacklist(&self, _: &[String]) -> Result<()> {
+    fn blacklist(&self, nodes: &[String]) -> Result<()> {
+        self.0.borrow_mut().blacklist = nodes.into();
         Ok(())
     }
 

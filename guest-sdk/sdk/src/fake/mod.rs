@@ -14,7 +14,7 @@
 //! let tasks = (0..10).map(|number| Task::new("echo.wasm").arg(number));
 //! assert_eq!(master.fan_out(tasks).flatten().count(), 10);
 //! assert!(fake.results().iter().any(|result| result.attempts == 2));
-//! # creel_sdk::Result::Ok(())
+//! # Ok::<(), creel_sdk::Error>(())
 //! ```
 
 mod calls;
@@ -32,6 +32,7 @@ pub struct Fake(Rc<RefCell<World>>);
 /// One run of a task, with its template's arguments and inputs before its own.
 pub struct Run<'a> {
     pub program: &'a str,
+    pub node: &'a str,
     pub name: &'a TaskName,
     pub args: Vec<String>,
     pub inputs: Vec<File>,
@@ -71,15 +72,15 @@ pub fn prints(text: &str) -> Outcome {
 }
 
 impl Fake {
-    /// A cluster with room for two containers, where `program` stands for every task's. A task
-    /// takes its outcome's `micros`. An error ends its container instead, as a crash would.
+    /// A cluster whose one node, `n1`, has room for two containers. `program` stands for every
+    /// task's. A task takes its outcome's `micros`; an error ends its container instead.
     pub fn new(program: impl FnMut(&Run) -> Result<Outcome, End> + 'static) -> Self {
         Self(Rc::new(RefCell::new(World::new(Box::new(program)))))
     }
 
-    /// Sets how many containers there is room for.
-    pub fn slots(&self, slots: usize) {
-        self.0.borrow_mut().slots = slots;
+    /// Sets how many containers a node has room for, and adds the node if it is new.
+    pub fn node(&self, name: &str, slots: usize) {
+        self.0.borrow_mut().nodes.insert(name.into(), slots);
     }
 
     /// Adds to the master's `--input`s.

@@ -13,7 +13,9 @@ pub const LARGEST: Resources = Resources { millicores: 8000, memory: mib(8192), 
 pub struct World {
     program: Program,
     pub job: Job,
-    pub slots: usize,
+    /// How many containers each has room for.
+    pub nodes: BTreeMap<String, usize>,
+    pub blacklist: Vec<String>,
     pub incidents: VecDeque<(Duration, Incident)>,
     pub attempt: u32,
     pub requests: Vec<Demand>,
@@ -32,6 +34,7 @@ pub struct Demand {
 
 #[derive(Default)]
 pub struct Lease {
+    node: String,
     pub template: Option<Template>,
     pub queue: VecDeque<(Template, Task)>,
     /// When the running task ends, its id and its outcome.
@@ -56,7 +59,8 @@ impl World {
         Self {
             program,
             job: default_job(),
-            slots: 2,
+            nodes: [("n1".into(), 2)].into(),
+            blacklist: Vec::new(),
             incidents: VecDeque::new(),
             attempt: 0,
             requests: Vec::new(),
@@ -116,16 +120,23 @@ impl World {
     }
 
     fn grant(&mut self) {
-        for (request, demand) in (0..).zip(&mut self.requests) {
-            while demand.unmet() > 0 && self.leases.len() < self.slots {
-                demand.granted += 1;
-                self.record.grants += 1;
-                let (container, node, rack) = (self.record.grants, "node".into(), "rack".into());
-                self.leases.insert(container, Lease::default());
-                self.events.push(Event::Granted(Grant { request, container, node, rack }));
-            }
+        while let Some(node) = self.free_node()
+            && let Some((request, demand)) =
+                (0..).zip(&mut self.requests).find(|it| it.1.unmet() > 0)
+        {
+            demand.granted += 1;
+            self.record.grants += 1;
+            let (container, rack) = (self.record.grants, "default".into());
+            self.leases.insert(container, Lease { node: node.clone(), ..Lease::default() });
+            self.events.push(Event::Granted(Grant { request, container, node, rack }));
         }
         self.record.most_held = self.record.most_held.max(self.leases.len());
+    }
+
+    fn free_node(&self) -> Option<String> {
+        let used = |node: &String| self.leases.values().filter(|it| it.node == *node).count();
+        let mut allowed = self.nodes.iter().filter(|(node, _)| !self.blacklist.contains(node));
+        allowed.find(|(node, slots)| used(node) < **slots).map(|(node, _)| node.clone())
     }
 
     /// Reports the container's task if that has ended, and starts its next.
@@ -147,7 +158,8 @@ impl World {
         self.record.runs += 1;
         let args = [template.invocation.args, invocation.args].concat();
         let inputs = [template.invocation.inputs, invocation.inputs].concat();
-        match (self.program)(&Run { program: &template.program.name, name: &name, args, inputs }) {
+        let (program, node) = (&template.program.name, &lease.node);
+        match (self.program)(&Run { program, node, name: &name, args, inputs }) {
             Ok(outcome) => {
                 let ends = now + Duration::from_micros(outcome.micros);
                 lease.running = Some((ends, name.id, outcome));

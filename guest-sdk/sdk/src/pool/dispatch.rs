@@ -1,6 +1,6 @@
 //! What a pool tells the cluster: tasks for its containers, and how many more containers it wants.
 
-use super::{Phase, Pool, Slot};
+use super::{Nodes, Phase, Pool, Slot};
 use crate::api::{Command, Container, Order};
 use crate::{Cluster, Result};
 
@@ -45,12 +45,12 @@ impl Slot {
 }
 
 impl Pool {
-    pub fn dispatch(&mut self, cluster: &dyn Cluster) -> Result<()> {
+    pub fn dispatch(&mut self, cluster: &dyn Cluster, nodes: &Nodes) -> Result<()> {
         if self.halted {
             return self.give_up(cluster);
         }
         let mut orders = Orders::default();
-        self.heed_notices(&mut orders);
+        self.vacate(&mut orders, nodes);
         self.deal(&mut orders);
         let unplaced = self.rebalance(&mut orders);
         self.ask(cluster, unplaced as u64)?;
@@ -69,9 +69,10 @@ impl Pool {
         cluster.release(&self.slots.keys().copied().collect::<Vec<_>>())
     }
 
-    fn heed_notices(&mut self, orders: &mut Orders) {
+    /// Leaves, at the next task boundary, the containers that are noticed or on avoided nodes.
+    fn vacate(&mut self, orders: &mut Orders, nodes: &Nodes) {
         for (&container, slot) in &mut self.slots {
-            if slot.noticed && slot.phase != Phase::Closed {
+            if slot.phase != Phase::Closed && (slot.noticed || nodes.avoids(&slot.node)) {
                 if slot.unstarted() > 0 {
                     orders.take_back(container, slot, slot.queue.len());
                 }

@@ -2,11 +2,13 @@
 //! events; `dispatch` decides what to tell the cluster. Neither ever waits.
 
 mod dispatch;
+mod nodes;
 mod pace;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use self::pace::Pace;
+pub use self::nodes::Nodes;
+use self::{nodes::STRIKES, pace::Pace};
 use crate::{Error, TaskSet, api::*};
 
 /// A task that was running in this many crashes fails.
@@ -63,9 +65,11 @@ pub struct Pool {
 struct Pending {
     task: Task,
     failures: u32,
-    /// Containers that ended while it was running, and how many of those crashed.
+    /// Runs that came to nothing through no fault of its own, and the kinds among them that
+    /// cannot go on for ever.
     losses: u32,
     crashes: u32,
+    errors: u32,
 }
 
 /// A container of the pool's.
@@ -116,7 +120,7 @@ impl Pool {
         }
         let bytes = weigh(&task);
         self.bytes += bytes;
-        self.waiting.push_back(Pending { task, failures: 0, losses: 0, crashes: 0 });
+        self.waiting.push_back(Pending { task, failures: 0, losses: 0, crashes: 0, errors: 0 });
         bytes
     }
 
@@ -128,13 +132,13 @@ impl Pool {
         self.slots.values().filter(|slot| !slot.queue.is_empty()).count() as u64
     }
 
-    /// Whether it has nothing to hand over.
-    pub fn is_ready_to_wait(&self) -> bool {
-        self.results.is_empty() && self.fault.is_none()
+    /// Whether it has results or a fault to hand over.
+    pub fn has_news(&self) -> bool {
+        !self.results.is_empty() || self.fault.is_some()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.bytes == 0 && self.is_ready_to_wait()
+        self.bytes == 0 && !self.has_news()
     }
 
     pub fn is_halted(&self) -> bool {
@@ -175,21 +179,22 @@ impl Pool {
     }
 
     /// Takes in an event that it [owns](Self::owns).
-    pub fn handle(&mut self, event: Event) {
+    pub fn handle(&mut self, event: Event, nodes: &mut Nodes) {
         match event {
             Event::Granted(Grant { container, node, .. }) => {
                 self.granted += 1;
+                nodes.meet(&node);
                 let (phase, queue) = (Phase::Granted, VecDeque::new());
                 let slot = Slot { node, phase, queue, taking_back: 0, noticed: false };
                 self.slots.insert(container, slot);
             }
             Event::Refused(refusal) => self.fail(Error::refused(refusal.error)),
             Event::Outcomes(Outcomes { container, tasks }) => {
-                tasks.into_iter().for_each(|(id, outcome)| self.ran(container, id, outcome));
+                tasks.into_iter().for_each(|(id, outcome)| self.ran(container, id, outcome, nodes));
             }
             Event::Returned(Returned { container, tasks }) => self.returned(container, &tasks),
             Event::Notice(notice) => self.slot(notice.container).noticed = true,
-            Event::Ended(Ended { container, end }) => self.ended(container, end),
+            Event::Ended(Ended { container, end }) => self.ended(container, end, nodes),
             Event::Call(_) => {}
         }
     }
@@ -198,15 +203,29 @@ impl Pool {
         self.slots.get_mut(&container).expect("the pool owns the container")
     }
 
-    fn ran(&mut self, container: Container, id: u64, outcome: Outcome) {
+    fn ran(&mut self, container: Container, id: u64, outcome: Outcome, nodes: &mut Nodes) {
         let slot = self.slot(container);
         let at = slot.queue.iter().position(|pending| pending.task.name.id == id);
         let Some(mut pending) = at.and_then(|at| slot.queue.remove(at)) else { return };
         let node = slot.node.clone();
-        self.pace.observe(outcome.micros);
+        match outcome.failure {
+            Some(Failure { cause: Cause::Error, .. }) => nodes.blame(&node),
+            _ => {
+                nodes.praise(&node);
+                self.pace.observe(outcome.micros);
+            }
+        }
         match &outcome.failure {
             Some(Failure { cause: Cause::Unrunnable, message }) => {
                 self.fail(Error::new(ErrorKind::Invalid, message));
+            }
+            // One more try than it takes for its node to be avoided.
+            Some(Failure { cause: Cause::Error, .. })
+                if nodes.are_several() && pending.errors < STRIKES =>
+            {
+                pending.errors += 1;
+                pending.losses += 1;
+                self.waiting.push_front(pending);
             }
             Some(_) if pending.failures < self.plan.retries => {
                 pending.failures += 1;
@@ -227,11 +246,12 @@ impl Pool {
         self.requeue(returned);
     }
 
-    fn ended(&mut self, container: Container, end: End) {
+    fn ended(&mut self, container: Container, end: End, nodes: &mut Nodes) {
         let Some(Slot { node, mut queue, .. }) = self.slots.remove(&container) else { return };
         let Some(mut running) = queue.pop_front() else { return };
         if matches!(end, End::NodeLost | End::Crashed) {
             running.crashes += 1;
+            nodes.blame(&node);
             self.pace.suspect(queue.len() + 1);
         }
         self.requeue(queue);

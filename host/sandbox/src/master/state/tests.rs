@@ -1,1 +1,332 @@
+//! The session's books, driven frame by frame.
 
+use std::marker::PhantomData;
+
+use creel_model::journal::{Batch, Entry, Tally};
+use creel_model::token::Secret;
+use creel_model::wire::lease::{Channel, Command, ToLease};
+use creel_model::wire::master::Grant;
+use creel_model::*;
+
+use super::leases::{OUTCOMES_WAIT, QUEUED_BYTES, UNACKNOWLEDGED_BYTES};
+use super::{inbox::INBOX_BYTES, *};
+use crate::master::page::paginate;
+
+const MIB: usize = 1 << 20;
+
+fn token<C>() -> Token<C> {
+    Token { generation: 0, claims: Bytes::new(), signature: Secret([0; 32]), kind: PhantomData }
+}
+
+fn node() -> NodeName {
+    "n1".parse().unwrap()
+}
+
+fn template() -> Command {
+    let (code, visibility) = (Code::BuiltIn, Visibility::Private);
+    Command::Template(Box::new(Template {
+        program: Program { name: "task".into(), code, visibility },
+        invocation: Invocation::default(),
+        fuel: None,
+        timeout: None,
+        ok_exit: vec![0],
+        allow_net: Vec::new(),
+    }))
+}
+
+/// A session, and the node's end of the channel of container 1.
+struct Scene {
+    state: State,
+    far: Channel<Report>,
+    now: Instant,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let (state, far) = (State::new(token()), Channel::new(ContainerId(1)));
+        let mut scene = Self { state, far, now: Instant::now() };
+        scene.reconnect(0);
+        scene
+    }
+
+    /// With container 1 granted, started and heard from.
+    fn running() -> Self {
+        let mut scene = Self::new();
+        scene.state.requests.ask(Need::default(), 1).unwrap();
+        scene.state.take_news();
+        scene.grant(1..=1);
+        scene.state.take_events();
+        scene.send(template()).unwrap();
+        scene.deliver();
+        scene
+    }
+
+    fn reconnect(&mut self, journal: u64) -> Resume {
+        let (resume, queue) = (self.state.restate(), "default".parse().unwrap());
+        self.state.resume(Resumed { queue, largest: None, journal, heartbeat: Duration::ZERO });
+        resume
+    }
+
+    fn hear(&mut self, frame: ToMaster) {
+        self.state.hear(frame, self.now);
+    }
+
+    fn grant(&mut self, ids: std::ops::RangeInclusive<u64>) {
+        for container in ids.map(ContainerId) {
+            let grant = Grant { request: 1, container, node: node(), token: token() };
+            self.hear(ToMaster::Granted(grant));
+        }
+    }
+
+    fn send(&mut self, command: Command) -> Result<()> {
+        self.state.send(Parcel::wrap(command)?.into_iter().map(|parcel| (1, parcel)).collect())
+    }
+
+    /// Carries frames to the node, which acknowledges them. Returns those that took effect.
+    fn deliver(&mut self) -> Vec<&'static str> {
+        let effect = |(_, frame)| match frame {
+            ToLease::Start(_) => Some("token"),
+            ToLease::Packet(packet) => self.far.receive(packet).map(|command| match command {
+                Command::Template(_) => "template",
+                Command::Run(_) => "run",
+                Command::TakeBack(_) | Command::Close | Command::Stop => "other",
+            }),
+        };
+        let effects = self.state.leases.outbox.drain(..).filter_map(effect).collect();
+        self.state.hear_node(&node(), FromLease::Packet(self.far.acknowledgement()));
+        effects
+    }
+
+    fn report(&mut self, report: Report) {
+        self.state.hear_node(&node(), FromLease::Packet(self.far.send(report)));
+    }
+
+    fn append(&mut self, bytes: usize) {
+        self.state.appends.add(paginate("", vec![Entry::Note(vec![0; bytes].into())]).unwrap());
+    }
+
+    fn pack(&mut self) -> usize {
+        assert!(self.state.appends.has_page());
+        let entries = self.state.appends.take_page();
+        self.state.appends.packed(Batch { page: Content::default(), tally: Tally::default() });
+        entries.len()
+    }
+
+    /// What the manager is told, in brief.
+    fn news(&mut self) -> Vec<String> {
+        let brief = |frame| match frame {
+            FromMaster::Ask(ask) => format!("want {} had {}", ask.wanted, ask.received),
+            FromMaster::Release(container) => format!("release {}", container.0),
+            FromMaster::Append { offset, .. } => format!("append {offset}"),
+            FromMaster::Progress(progress) => format!("total {}", progress.total),
+            FromMaster::Finish { message, .. } => format!("finish {}", message.len()),
+            other => format!("{other:?}"),
+        };
+        let due = self.state.has_news();
+        let news: Vec<_> = self.state.take_news().into_iter().map(brief).collect();
+        assert!(due != news.is_empty() && !self.state.has_news());
+        news
+    }
+}
+
+fn outcome(id: u64) -> Vec<(u64, Outcome)> {
+    vec![(id, Outcome::default())]
+}
+
+fn large_task() -> Command {
+    let name = TaskName { item: "x".repeat(MIB), ..TaskName::default() };
+    Command::Run(vec![Task { name, ..Task::default() }])
+}
+
+#[test]
+fn grants_beyond_a_lowered_request_are_released_unseen_and_still_counted() {
+    let mut scene = Scene::new();
+    let request = scene.state.requests.ask(Need::default(), 3).unwrap();
+    scene.grant(1..=3);
+    scene.hear(ToMaster::Ended(ContainerId(3), End::Preempted));
+    scene.state.requests.want(request, 1).unwrap();
+    assert_eq!(scene.news(), ["want 1 had 0"]);
+    assert!(matches!(scene.state.take_events()[..], [Event::Granted { container: 1, .. }]));
+    assert_eq!(scene.news(), ["release 2"]);
+
+    scene.state.requests.want(request, 2).unwrap();
+    assert_eq!(scene.news(), ["want 4 had 0"]);
+    assert_eq!(scene.reconnect(0).held, [(ContainerId(1), node())]);
+    assert_eq!(scene.news(), ["want 4 had 3"]);
+}
+
+#[test]
+fn requests_are_bounded_until_some_are_cancelled() {
+    let mut scene = Scene::new();
+    let refusal = (0..200_000).find_map(|_| scene.state.requests.ask(Need::default(), 0).err());
+    assert_eq!(refusal.unwrap().kind, RefusalKind::Limit);
+    scene.state.requests.cancel(1).unwrap();
+    scene.state.take_news();
+    assert!(scene.state.requests.ask(Need::default(), 0).is_ok());
+    assert_eq!(scene.state.requests.want(0, 1).unwrap_err().kind, RefusalKind::NotFound);
+}
+
+#[test]
+fn commands_and_reports_take_effect_once_across_broken_streams() {
+    let mut scene = Scene::new();
+    scene.state.requests.ask(Need::default(), 1).unwrap();
+    scene.grant(1..=1);
+    scene.state.take_events();
+    scene.send(template()).unwrap();
+    scene.state.leases.outbox.clear();
+    scene.state.leases.restate(&node());
+    assert_eq!(scene.deliver(), ["token", "template"]);
+
+    scene.send(Command::Run(vec![Task::default()])).unwrap();
+    scene.state.leases.restate(&node());
+    assert_eq!(scene.deliver(), ["run"]);
+    scene.report(Report::Outcomes(outcome(0)));
+    scene.report(Report::Ended(End::Finished));
+    for packet in scene.far.repeat().collect::<Vec<_>>() {
+        scene.state.hear_node(&node(), FromLease::Packet(packet));
+    }
+    let events = [Event::Outcomes(1, outcome(0)), Event::Ended(1, End::Finished)];
+    assert_eq!(scene.state.take_events(), events);
+    scene.state.leases.acknowledge();
+    scene.deliver();
+    assert_eq!(scene.far.unacknowledged().len(), 0);
+}
+
+#[test]
+fn a_finished_container_delivers_its_outcomes_first_but_not_for_ever() {
+    let mut scene = Scene::running();
+    scene.hear(ToMaster::Ended(ContainerId(1), End::Finished));
+    scene.state.tick(scene.now + OUTCOMES_WAIT / 2);
+    scene.report(Report::Outcomes(outcome(0)));
+    assert_eq!(scene.state.take_events(), [Event::Outcomes(1, outcome(0))]);
+    assert_eq!(scene.reconnect(0).held, []);
+    scene.state.tick(scene.now + OUTCOMES_WAIT);
+    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::NodeLost)]);
+}
+
+#[test]
+fn any_other_end_is_final() {
+    let mut scene = Scene::running();
+    scene.hear(ToMaster::Ended(ContainerId(1), End::Preempted));
+    scene.report(Report::Outcomes(outcome(0)));
+    scene.send(Command::Close).unwrap();
+    scene.state.release(1).unwrap();
+    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Preempted)]);
+    assert!(scene.deliver().is_empty() && scene.news().is_empty());
+}
+
+#[test]
+fn a_refused_token_is_released_if_the_refusal_is_its_own_nodes() {
+    let mut scene = Scene::running();
+    let refused = FromLease::Refused(ContainerId(1), refusal!(Denied, "stale"));
+    scene.state.hear_node(&"n2".parse().unwrap(), refused.clone());
+    assert_eq!(scene.state.take_events(), []);
+    scene.state.hear_node(&node(), refused);
+    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Revoked)]);
+    assert_eq!(scene.news(), ["release 1"]);
+}
+
+#[test]
+fn commands_out_of_order_or_for_a_strangers_container_are_refused() {
+    let mut scene = Scene::new();
+    assert_eq!(scene.send(template()).unwrap_err().kind, RefusalKind::NotFound);
+    scene.grant(1..=1);
+    assert!(scene.send(large_task()).unwrap_err().message.contains("not started"));
+    scene.send(template()).and_then(|()| scene.send(Command::Close)).unwrap();
+    assert!(scene.send(large_task()).unwrap_err().message.contains("closed"));
+    assert!(scene.send(Command::TakeBack(1)).is_ok());
+}
+
+#[test]
+fn sending_waits_for_the_node_and_queued_tasks_are_bounded() {
+    let mut scene = Scene::running();
+    (0..UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
+    assert!(!scene.state.is_ready_to_send());
+    let refusal = (0..QUEUED_BYTES / MIB).find_map(|_| {
+        scene.deliver();
+        scene.send(large_task()).err()
+    });
+    assert!(refusal.unwrap().message.contains("queued tasks"));
+    scene.report(Report::Outcomes(outcome(0)));
+    assert!(scene.send(large_task()).is_ok());
+}
+
+#[test]
+fn a_master_that_reads_no_events_is_refused_rather_than_left_waiting() {
+    let mut scene = Scene::running();
+    let large = Outcome { stdout: Content::Inline(vec![0; MIB].into()), ..Outcome::default() };
+    (0..INBOX_BYTES / MIB).for_each(|_| scene.report(Report::Outcomes(vec![(0, large.clone())])));
+    (0..UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
+    assert!(scene.state.is_ready_to_send());
+    assert!(scene.send(Command::Close).unwrap_err().message.contains("read the events"));
+    assert_eq!(scene.state.take_events().len(), DELIVERY_BYTES / MIB);
+}
+
+#[test]
+fn appends_gather_behind_the_batch_in_flight_and_precede_the_finish() {
+    let mut scene = Scene::new();
+    scene.reconnect(7);
+    scene.append(1);
+    scene.pack();
+    (0..3).for_each(|_| scene.append(1));
+    scene.state.finish(0, "x".repeat(MIB)).unwrap();
+    assert!(scene.state.finish(1, String::new()).is_err() && !scene.state.appends.has_page());
+    assert_eq!(scene.news(), ["append 7"]);
+    scene.reconnect(7);
+    assert_eq!(scene.news(), ["append 7"]);
+
+    // The batch became durable, though its acknowledgement was lost.
+    scene.reconnect(8);
+    assert_eq!(scene.pack(), 3);
+    assert_eq!(scene.news(), ["append 8", "finish 16384"]);
+    scene.hear(ToMaster::Appended(9));
+    scene.reconnect(9);
+    assert!(scene.news() == ["finish 16384"] && !scene.state.is_durable());
+    scene.hear(ToMaster::Finished);
+    assert!(scene.state.is_durable());
+}
+
+#[test]
+fn appending_waits_while_much_is_unpacked() {
+    let mut scene = Scene::new();
+    (0..8).for_each(|_| scene.append(MIB));
+    assert!(!scene.state.appends.have_room());
+    assert_eq!(scene.pack(), 1);
+    assert!(scene.state.appends.have_room());
+}
+
+#[test]
+fn heartbeats_stop_when_the_guest_neither_calls_nor_waits() {
+    let mut scene = Scene::new();
+    for (pulse, beats) in [(Pulse::Waiting, 3), (Pulse::Called, 1)] {
+        scene.state.pulse = pulse;
+        let tick = |_| {
+            scene.state.tick(scene.now);
+            scene.news()
+        };
+        assert_eq!((0..3).flat_map(tick).collect::<Vec<_>>(), vec!["Heartbeat"; beats]);
+    }
+}
+
+#[test]
+fn only_the_latest_progress_is_sent_and_it_is_restated() {
+    let mut scene = Scene::new();
+    (1..=9).for_each(|total| scene.state.report(Progress { total, ..Progress::default() }));
+    scene.state.pass_on_progress();
+    assert_eq!(scene.news(), ["total 9"]);
+    scene.reconnect(0);
+    assert_eq!(scene.news(), ["total 9"]);
+}
+
+#[test]
+fn an_answer_never_reaches_a_later_managers_call_of_the_same_number() {
+    let mut scene = Scene::new();
+    let call = ToMaster::Call { call: 5, user: "ann".parse().unwrap(), message: Bytes::new() };
+    scene.hear(call.clone());
+    scene.reconnect(0);
+    scene.hear(call);
+    scene.state.answer(1, "old".into()).unwrap();
+    assert!(scene.state.answer(2, vec![0; MIB].into()).is_err());
+    scene.state.answer(2, "new".into()).unwrap();
+    assert_eq!(scene.news(), [r#"Answer { call: 5, message: b"new" }"#]);
+}
