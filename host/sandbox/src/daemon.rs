@@ -3,13 +3,13 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use creel_model::wire::{NodeAddress, runner::Tunnel};
+use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Tunnel};
 use creel_model::{Result, refusal};
 use creel_net::{Dial, Stream};
 use tokio::net::UnixStream;
 
 /// The pause before something that failed for a passing reason is tried again.
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Dials the daemon. While it is away, dialling fails with a transient refusal.
 #[derive(Clone)]
@@ -29,6 +29,11 @@ impl Daemon {
 
     pub fn node(&self, node: NodeAddress) -> impl Dial + Clone + use<> {
         Through(self.clone(), Tunnel::Node(node))
+    }
+
+    /// Makes a call to the daemon itself, waiting for it if it is away.
+    pub async fn ask<C: Call<Envelope = DaemonCall> + Clone>(&self, call: C) -> Result<C::Reply> {
+        persist(move || (self as &dyn Dial).call(call.clone())).await
     }
 }
 

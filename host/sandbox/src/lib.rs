@@ -2,34 +2,28 @@
 //!
 //! Both are processes that a node's daemon starts. They hold no cluster key and open no cluster
 //! connection: whatever they need from outside, they ask of the daemon.
+//!
+//! A task passes from `runner` (the control loop) to a `container`, which takes turns on the `cpu`.
+//! The container has its `programs` loaded and a `workdir` laid out, and runs the `guest` under a
+//! `disk` ledger. Its `logs` and outputs leave as a `shipment`.
 
+mod app;
+mod bounds;
+mod compiler;
+mod confine;
+mod container;
+mod cpu;
 mod daemon;
+mod disk;
+mod engine;
+mod guest;
+mod logs;
 pub mod master;
+mod programs;
+mod runner;
+mod shipment;
+mod throttle;
+mod workdir;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
-
-pub use self::daemon::Daemon;
-
-pub struct RunnerOptions {
-    /// The user's folder on this node, which holds the daemon's socket.
-    pub dir: PathBuf,
-    /// The folders that hold compiled code.
-    pub read: Vec<PathBuf>,
-    /// How long to go on without a daemon. With zero, the runner ends as soon as it is gone.
-    pub orphan_limit: Duration,
-}
-
-/// The whole life of a runner process. Call it while the process has one thread.
-pub fn run_runner(_: RunnerOptions) -> ExitCode {
-    ExitCode::FAILURE
-}
-
-/// The whole life of a compiler process. Call it while the process has one thread.
-pub fn run_compiler() -> ExitCode {
-    ExitCode::FAILURE
-}
-
-/// Names the cache folder of compiled code.
-pub fn code_version() -> String {
-    env!("CARGO_PKG_VERSION").into()
-}
+pub use self::runner::{RunnerOptions, run_runner};
+pub use self::{compiler::run_compiler, daemon::Daemon, engine::code_version};

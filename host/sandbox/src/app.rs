@@ -1,0 +1,103 @@
+//! What the containers of one application share on this node, so that a new one starts warm.
+
+use std::{collections::VecDeque, fs::File, io, path::Path, sync::Arc};
+
+use creel_model::wire::runner::Localize;
+use creel_model::{AppId, Blob, Doing, RefusalKind, Result, Template, Visibility};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use crate::programs::{Loaded, Programs};
+use crate::workdir::{Plan, Workdir};
+use crate::{Daemon, bounds};
+
+pub struct App {
+    pub id: AppId,
+    pub daemon: Daemon,
+    pub programs: Arc<Programs>,
+    /// Newest first.
+    recipes: Mutex<VecDeque<Arc<Recipe>>>,
+    idle: Mutex<Vec<Workdir>>,
+}
+
+impl App {
+    pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>) -> Self {
+        Self { id, daemon, programs, recipes: Mutex::default(), idle: Mutex::default() }
+    }
+
+    pub fn recipe(&self, template: Template) -> Arc<Recipe> {
+        let mut recipes = self.recipes.lock();
+        if let Some(known) = recipes.iter().find(|known| known.template == template) {
+            return known.clone();
+        }
+        let recipe = Arc::new(Recipe { template, code: Default::default(), plan: OnceCell::new() });
+        recipes.push_front(recipe.clone());
+        recipes.truncate(bounds::KEPT_TEMPLATES);
+        recipe
+    }
+
+    /// An idle working directory, best one that is laid out for `plan`, or else a new one.
+    pub fn take_workdir(&self, plan: &Arc<Plan>) -> Result<Workdir> {
+        let mut idle = self.idle.lock();
+        let best = idle.iter().rposition(|workdir| workdir.follows(plan));
+        let reused = best.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
+        drop(idle);
+        reused.map_or_else(Workdir::create, Ok)
+    }
+
+    pub fn keep_workdir(&self, workdir: Workdir) {
+        let mut idle = self.idle.lock();
+        if idle.len() < bounds::KEPT_WORKDIRS {
+            idle.push(workdir);
+        }
+    }
+
+    /// Calls `with` on the node's cached copy of a blob, again if the copy is evicted meanwhile.
+    pub async fn localize<T>(
+        &self,
+        blob: Blob,
+        visibility: Visibility,
+        with: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<T> {
+        let mut tries_left = 3;
+        loop {
+            let cached = self.daemon.ask(Localize { app: self.id, blob, visibility }).await?;
+            match with(&cached) {
+                Err(gone) if gone.kind() == io::ErrorKind::NotFound && tries_left > 0 => {
+                    tries_left -= 1;
+                }
+                result => return result.doing(|| "use the node's copy of an input"),
+            }
+        }
+    }
+
+    pub async fn open(&self, blob: Blob, visibility: Visibility) -> Result<File> {
+        self.localize(blob, visibility, |cached| File::open(cached)).await
+    }
+}
+
+/// A template, with what has been worked out from it so far.
+pub struct Recipe {
+    pub template: Template,
+    /// For sandboxes outside the pool, and in it. A program that cannot run is asked about once.
+    code: [OnceCell<Result<Loaded>>; 2],
+    plan: OnceCell<Arc<Plan>>,
+}
+
+impl Recipe {
+    pub async fn code(&self, app: &App, for_pool: bool) -> Result<&Loaded> {
+        let load = || async {
+            match Box::pin(app.programs.load(app.id, &self.template.program, for_pool)).await {
+                Err(refusal) if refusal.kind != RefusalKind::Invalid => Err(refusal),
+                lasting => Ok(lasting),
+            }
+        };
+        self.code[usize::from(for_pool)].get_or_try_init(load).await?.as_ref().map_err(Clone::clone)
+    }
+
+    pub async fn plan(&self, app: &App) -> Result<&Arc<Plan>> {
+        let layers = [&self.template.invocation];
+        let make = || async { Box::pin(Plan::whole(app, &layers)).await.map(Arc::new) };
+        self.plan.get_or_try_init(make).await
+    }
+}

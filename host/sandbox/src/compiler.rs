@@ -1,0 +1,69 @@
+//! The compiler process: a tenant's program in, native code out.
+
+use std::{
+    io::{self, Read, Write},
+    process::ExitCode,
+};
+
+use creel_model::{Doing, RefusalKind, Result, clip, refusal, refuse};
+use creel_model::{bounds::MESSAGE_BYTES, units::Size, wire::runner::UNRUNNABLE};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wasmtime::{Module, component::Component};
+
+use crate::{bounds, confine, engine::Machine};
+
+const MAGIC: &[u8] = b"\0asm";
+/// The two bytes after the version, in a component.
+const COMPONENT_LAYER: &[u8] = &[1, 0];
+const HELP: &str = "help: build it for the target wasm32-wasip1 or wasm32-wasip2";
+
+/// The whole life of a compiler process. Call it while the process has one thread.
+pub fn run_compiler() -> ExitCode {
+    let Err(refusal) = serve() else { return ExitCode::SUCCESS };
+    eprintln!("{}", refusal.message);
+    if refusal.kind == RefusalKind::Invalid { (UNRUNNABLE as u8).into() } else { ExitCode::FAILURE }
+}
+
+fn serve() -> Result<()> {
+    let memory = getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(bounds::COMPILER_MEMORY);
+    for (resource, limit) in [(Resource::Data, Some(memory)), (Resource::Core, Some(0))] {
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })
+            .doing(|| "limit the compiler")?;
+    }
+    confine::compiler().doing(|| "confine the compiler")?;
+
+    let mut program = Vec::new();
+    let mut input = io::stdin().take(bounds::PROGRAM_BYTES + 1);
+    input.read_to_end(&mut program).doing(|| "read the program")?;
+    if input.limit() == 0 {
+        refuse!(Invalid, "the program is larger than the limit of {}", Size(bounds::PROGRAM_BYTES));
+    }
+    let code = compile(&program)?;
+    let mut output = io::stdout();
+    output.write_all(&code).and_then(|()| output.flush()).doing(|| "write the compiled program")
+}
+
+/// Accepts only WebAssembly, never native code, and only what a runner can start.
+fn compile(program: &[u8]) -> Result<Vec<u8>> {
+    if !program.starts_with(MAGIC) {
+        refuse!(Invalid, "the program is not a WebAssembly file\n{HELP}");
+    }
+    let unfit = |what: &str, error: wasmtime::Error| {
+        let why = clip(format!("{error:#}"), MESSAGE_BYTES / 2);
+        refusal!(Invalid, "the program {what}: {why}\n{HELP}")
+    };
+    let invalid = |error| unfit("is not valid WebAssembly", error);
+    let unlinked = |error| unfit("is not a WASI program that this cluster can run", error);
+
+    let machine = Machine::unpooled();
+    let code = if program.get(6..8) == Some(COMPONENT_LAYER) {
+        let component = Component::from_binary(machine.engine(), program).map_err(invalid)?;
+        machine.link_component(&component).map_err(unlinked)?;
+        component.serialize()
+    } else {
+        let module = Module::from_binary(machine.engine(), program).map_err(invalid)?;
+        machine.link_module(&module).map_err(unlinked)?;
+        module.serialize()
+    };
+    code.map_err(|error| refusal!(Failed, "could not save the compiled program: {error:#}"))
+}

@@ -1,0 +1,297 @@
+//! A container at work: it runs tasks one after another, each from its inputs to its outcome.
+//!
+//! It hears from the control loop only through its [`Mailbox`], and knows nothing of channels or
+//! acknowledgements.
+
+mod mailbox;
+mod verdict;
+
+use std::{sync::Arc, time::Instant};
+
+use creel_model::{Cause, Completion, Container, Content, Doing, End, Invocation, Outcome, Permit};
+use creel_model::{Refusal, RefusalKind, Result, TaskPath, Visibility};
+use tokio::sync::SemaphorePermit;
+
+pub use self::mailbox::{Mailbox, Queued};
+use self::verdict::Terms;
+use crate::app::{App, Recipe};
+use crate::disk::{Changes, Ledger};
+use crate::engine::Linked;
+use crate::guest::{self, Ending, Grant, Network, Reader};
+use crate::logs::{Logs, Which};
+use crate::workdir::{self, Workdir};
+use crate::{cpu::pace, master::Session, shipment::Shipment};
+
+pub struct Worker {
+    pub container: Container,
+    pub permit: Permit,
+    pub app: Arc<App>,
+    pub mailbox: Arc<Mailbox>,
+}
+
+/// One task.
+struct Order<'a> {
+    recipe: &'a Recipe,
+    own: &'a Invocation,
+    logs: &'a Arc<Logs>,
+}
+
+/// A task that is ready to start.
+struct Setup<'a> {
+    program: &'a Linked,
+    slot: Option<SemaphorePermit<'a>>,
+    workdir: Workdir,
+    ledger: Ledger,
+    stdin: Option<Reader>,
+}
+
+/// A task that is over, with its results still to be gathered.
+struct Aftermath {
+    outcome: Outcome,
+    stopped: Option<End>,
+    files: Option<(Workdir, Changes)>,
+}
+
+impl Worker {
+    /// Runs what its master queues, until it is closed or stopped. A task that is cut short by the
+    /// container's end has no outcome.
+    pub async fn serve(self) -> Completion {
+        let (mut fuel, mut workdir) = (0_u64, None);
+        let end = loop {
+            let Queued { recipe, task, .. } = match self.mailbox.next().await {
+                Ok(queued) => queued,
+                Err(end) => break end,
+            };
+            let logs = Logs::new(self.container.resource.disk);
+            self.mailbox.begin(task.name.id, logs.clone());
+            let order = Order { recipe: &recipe, own: &task.invocation, logs: &logs };
+
+            let mut over = self.execute(&order, workdir.take(), None).await;
+            fuel = fuel.saturating_add(over.outcome.fuel);
+            if over.stopped.is_none()
+                && self.mailbox.unless_stopped(self.gather(&order, &mut over)).await.is_ok()
+            {
+                self.mailbox.finish(task.name.id, over.outcome);
+            }
+            if let Some((used, changes)) = over.files {
+                workdir = used.repair(changes, &order.outputs()).await;
+            }
+            pace().await;
+        };
+        if let Some(workdir) = workdir {
+            self.app.keep_workdir(workdir);
+        }
+        Completion { container: self.container.id, end, fuel, outcome: None }
+    }
+
+    /// Runs an attempt's first program. Even if it is stopped, what it printed is kept.
+    pub async fn launch(
+        self,
+        recipe: Arc<Recipe>,
+        logs: Arc<Logs>,
+        session: Option<Session>,
+    ) -> Completion {
+        let order = Order { recipe: &recipe, own: &Invocation::default(), logs: &logs };
+        let mut over = self.execute(&order, None, session.as_ref()).await;
+        if let Some(session) = session.filter(|_| over.stopped.is_none()) {
+            over.stopped = self.mailbox.unless_stopped(session.close()).await.err();
+        }
+        if over.stopped.is_none() {
+            over.stopped = self.mailbox.unless_stopped(self.gather(&order, &mut over)).await.err();
+        }
+        if let Some(end) = over.stopped {
+            spoil(&mut over.outcome, verdict::stopped(end));
+            self.gather_logs(&logs, &mut over.outcome).await;
+        }
+        let Aftermath { outcome, stopped, .. } = over;
+        let (end, fuel) = (stopped.unwrap_or(End::Finished), outcome.fuel);
+        Completion { container: self.container.id, end, fuel, outcome: Some(Box::new(outcome)) }
+    }
+
+    async fn execute(
+        &self,
+        order: &Order<'_>,
+        workdir: Option<Workdir>,
+        session: Option<&Session>,
+    ) -> Aftermath {
+        let over = match self.mailbox.unless_stopped(self.set_up(order, workdir)).await {
+            Ok(Ok(setup)) => self.run(order, setup, session).await,
+            Ok(Err(outcome)) => Aftermath::unstarted(*outcome, None),
+            Err(end) => Aftermath::unstarted(verdict::stopped(end), Some(end)),
+        };
+        order.logs.end();
+        over
+    }
+
+    async fn set_up<'a>(
+        &'a self,
+        order: &Order<'a>,
+        workdir: Option<Workdir>,
+    ) -> Result<Setup<'a>, Box<Outcome>> {
+        let slot = self.app.programs.slot(self.container.resource.memory);
+        let mut ledger = Ledger::new(order.logs.quota.clone());
+        let code = async {
+            order.recipe.code(&self.app, slot.is_some()).await.map_err(|refusal| {
+                match refusal.kind {
+                    RefusalKind::Invalid => {
+                        verdict::failed(Cause::Unrunnable, refusal.message).into()
+                    }
+                    _ => Box::new(error(refusal)),
+                }
+            })
+        };
+        let files = async {
+            self.lay_out(order, workdir, &mut ledger).await.map_err(|refusal| {
+                let too_large = order.logs.quota.was_refused();
+                Box::new(if too_large { self.terms(order).out_of_disk() } else { error(refusal) })
+            })
+        };
+        let (code, (workdir, stdin)) = tokio::try_join!(biased; code, files)?;
+        let slot = slot.filter(|_| code.pooled);
+        Ok(Setup { program: &code.linked, slot, workdir, ledger, stdin })
+    }
+
+    async fn lay_out(
+        &self,
+        order: &Order<'_>,
+        workdir: Option<Workdir>,
+        ledger: &mut Ledger,
+    ) -> Result<(Workdir, Option<Reader>)> {
+        let plan = order.recipe.plan(&self.app).await?;
+        let workdir = workdir.map_or_else(|| self.app.take_workdir(plan), Ok)?;
+        let workdir = workdir.arrange(&self.app, plan, order.layers(), ledger).await?;
+        let stdin = match order.layers().iter().rev().find_map(|layer| layer.stdin.as_ref()) {
+            None => None,
+            Some(Content::Inline(bytes)) => Some(Reader::of_bytes(bytes.clone())),
+            Some(Content::Blob(blob)) => Some(Reader::of_file(
+                Box::pin(self.app.open(*blob, Visibility::Application)).await?,
+            )),
+        };
+        Ok((workdir, stdin))
+    }
+
+    async fn run(
+        &self,
+        order: &Order<'_>,
+        setup: Setup<'_>,
+        session: Option<&Session>,
+    ) -> Aftermath {
+        let Setup { program, slot, workdir, ledger, stdin } = setup;
+        let terms = self.terms(order);
+        let grant = Grant {
+            args: order.args(),
+            env: order.env(),
+            stdin,
+            logs: order.logs,
+            workdir: &workdir,
+            ledger,
+            network: Network::between(&terms.template.allow_net, &self.permit.allow_net),
+            master: session.map(Session::guest),
+            memory: self.container.resource.memory,
+            fuel: terms.fuel(),
+            timeout: terms.timeout(),
+        };
+        let (started, clock) = (creel_net::now().0, Instant::now());
+        let run = guest::run(program, grant, self.mailbox.stopped()).await;
+        drop(slot);
+
+        let outcome = Outcome {
+            started,
+            micros: clock.elapsed().as_micros() as u64,
+            fuel: run.fuel,
+            peak_memory: run.peak_memory,
+            ..terms.judge(&run, order.logs)
+        };
+        let stopped = if let Ending::Stopped(end) = run.ending { Some(end) } else { None };
+        let changes = run.ledger.changes(matches!(run.ending, Ending::Exit(_)));
+        Aftermath { outcome, stopped, files: Some((workdir, changes)) }
+    }
+
+    /// Adds what the task printed and wrote to its outcome, once all of that is stored.
+    async fn gather(&self, order: &Order<'_>, over: &mut Aftermath) {
+        let (outcome, declared) = (&mut over.outcome, order.outputs());
+        self.gather_logs(order.logs, outcome).await;
+        let Some((workdir, _)) = over.files.as_ref().filter(|_| !declared.is_empty()) else {
+            return;
+        };
+        match Box::pin(workdir::collect(&self.app, workdir, &declared)).await {
+            Ok(outputs) => outcome.outputs = outputs,
+            Err(refusal) => return spoil(outcome, error(refusal)),
+        }
+        // The two lists are in one order. A master's outputs are its tasks' to write.
+        let mut found = outcome.outputs.iter().map(|output| &output.path);
+        let missing = declared.iter().find(|path| found.next() != Some(path));
+        if let Some(path) = missing.filter(|_| !self.container.master) {
+            spoil(outcome, verdict::missing(path));
+        }
+    }
+
+    async fn gather_logs(&self, logs: &Logs, outcome: &mut Outcome) {
+        for which in [Which::Stdout, Which::Stderr] {
+            let stored = async {
+                let mut shipment = Shipment::new(&self.app);
+                let printed = logs.whole(which).doing(|| "keep what the task printed")?;
+                let content = shipment.printed(printed).await?;
+                shipment.send().await.map(|()| content)
+            };
+            match (stored.await, which) {
+                (Ok(content), Which::Stdout) => outcome.stdout = content,
+                (Ok(content), Which::Stderr) => outcome.stderr = content,
+                (Err(refusal), _) => match &mut outcome.failure {
+                    Some(failure) => failure.message.insert_str(0, LOGS_LOST),
+                    None => spoil(outcome, error(refusal)),
+                },
+            }
+        }
+    }
+
+    fn terms<'a>(&'a self, order: &Order<'a>) -> Terms<'a> {
+        Terms { container: &self.container, template: &order.recipe.template, permit: &self.permit }
+    }
+}
+
+const LOGS_LOST: &str = "what it printed could not be stored, and ";
+
+impl Order<'_> {
+    fn layers(&self) -> [&Invocation; 2] {
+        [&self.recipe.template.invocation, self.own]
+    }
+
+    fn args(&self) -> Vec<&str> {
+        let args = self.layers().into_iter().flat_map(|layer| &layer.args);
+        [&self.recipe.template.program.name].into_iter().chain(args).map(String::as_str).collect()
+    }
+
+    /// Sorted by name. Of two with one name, the later counts.
+    fn env(&self) -> Vec<(&str, &str)> {
+        let all = self.layers().into_iter().flat_map(|layer| &layer.env);
+        let env: std::collections::BTreeMap<_, _> =
+            all.map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        env.into_iter().collect()
+    }
+
+    fn outputs(&self) -> Vec<&TaskPath> {
+        let mut outputs: Vec<_> =
+            self.layers().into_iter().flat_map(|layer| &layer.outputs).collect();
+        outputs.sort_unstable();
+        outputs.dedup();
+        outputs
+    }
+}
+
+impl Aftermath {
+    fn unstarted(outcome: Outcome, stopped: Option<End>) -> Self {
+        Self { outcome: Outcome { started: creel_net::now().0, ..outcome }, stopped, files: None }
+    }
+}
+
+fn error(refusal: Refusal) -> Outcome {
+    verdict::failed(Cause::Error, refusal.message)
+}
+
+/// Makes a success into `failure`. A task that had failed already keeps its own reason.
+fn spoil(outcome: &mut Outcome, failure: Outcome) {
+    if outcome.failure.is_none() {
+        (outcome.exit_code, outcome.failure) = (failure.exit_code, failure.failure);
+    }
+}

@@ -1,0 +1,116 @@
+//! Decides whether a task succeeded, and puts a failure into words.
+
+use std::time::Duration;
+
+use creel_model::units::{Fuel, Size, Span};
+use creel_model::{Cause, Container, End, Outcome, Permit, TaskPath, Template};
+use creel_model::{bounds::MESSAGE_BYTES, clip};
+use wasmtime::{Trap, WasmBacktrace};
+
+use crate::guest::{Ending, Run};
+use crate::logs::Logs;
+
+/// What one task is held to.
+pub struct Terms<'a> {
+    pub container: &'a Container,
+    pub template: &'a Template,
+    pub permit: &'a Permit,
+}
+
+impl Terms<'_> {
+    pub fn fuel(&self) -> Option<u64> {
+        self.tighter(self.template.fuel, self.permit.max_fuel)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.tighter(self.template.timeout, self.permit.max_timeout)
+    }
+
+    /// A queue's maximum is for tasks. A master lasts as long as all of them.
+    fn tighter<T: Ord>(&self, asked: Option<T>, most: Option<T>) -> Option<T> {
+        asked.into_iter().chain(most.filter(|_| !self.container.master)).min()
+    }
+
+    /// An outcome with only its exit code and failure set.
+    pub fn judge(&self, run: &Run, logs: &Logs) -> Outcome {
+        let cut = logs.cut();
+        match &run.ending {
+            Ending::Stopped(end) => stopped(*end),
+            Ending::Timeout => {
+                let limit = Span(self.timeout().unwrap_or_default());
+                let help = raise("--timeout", self.timeout() == self.permit.max_timeout);
+                failed(Cause::Timeout, format!("it timed out after {limit}\n{help}"))
+            }
+            Ending::OutOfFuel => {
+                let limit = Fuel(self.fuel().unwrap_or(u64::MAX));
+                let help = raise("--fuel", self.fuel() == self.permit.max_fuel);
+                failed(Cause::Fuel, format!("it ran out of fuel, with a limit of {limit}\n{help}"))
+            }
+            Ending::Exit(code) if self.template.ok_exit.contains(code) && cut.is_none() => {
+                Outcome { exit_code: *code, ..Outcome::default() }
+            }
+            _ if run.refused_memory => self.out_of_memory(),
+            _ if logs.quota.was_refused() => self.out_of_disk(),
+            Ending::Trap(error) => trapped(error),
+            Ending::Exit(code) => match cut {
+                Some(why) => failed(Cause::Error, format!("could not keep what it printed: {why}")),
+                None => Outcome {
+                    exit_code: *code,
+                    ..failed(Cause::Exit, format!("it exited with code {code}"))
+                },
+            },
+        }
+    }
+
+    fn out_of_memory(&self) -> Outcome {
+        let limit = Size(self.container.resource.memory);
+        let help = raise(if self.container.master { "--master-memory" } else { "--memory" }, false);
+        failed(Cause::Memory, format!("it needed more memory than its limit of {limit}\n{help}"))
+    }
+
+    pub fn out_of_disk(&self) -> Outcome {
+        let (limit, help) = (Size(self.container.resource.disk), raise("--disk", false));
+        let counted = "which counts files, standard output and standard error";
+        failed(
+            Cause::Disk,
+            format!("it needed more disk than its limit of {limit}, {counted}\n{help}"),
+        )
+    }
+}
+
+fn raise(flag: &str, is_queues_maximum: bool) -> String {
+    if is_queues_maximum {
+        format!("help: that is the largest `{flag}` that its queue allows; try another `--queue`")
+    } else {
+        format!("help: raise the limit with `{flag}`")
+    }
+}
+
+pub fn failed(cause: Cause, message: String) -> Outcome {
+    Outcome::failed(cause, clip(message, MESSAGE_BYTES))
+}
+
+pub fn stopped(end: End) -> Outcome {
+    failed(Cause::Killed, end.to_string())
+}
+
+pub fn missing(output: &TaskPath) -> Outcome {
+    let help = "help: check that `--output` names the path that the program writes";
+    failed(Cause::MissingOutput, format!("it did not write its output {output}\n{help}"))
+}
+
+fn trapped(error: &wasmtime::Error) -> Outcome {
+    let mut message = match error.downcast_ref() {
+        Some(Trap::UnreachableCodeReached) => {
+            "it trapped: it reached `unreachable`, as a panic or an abort does".into()
+        }
+        Some(trap) => format!("it trapped: {}", trap.to_string().trim_start_matches("wasm trap: ")),
+        None => format!("it trapped: {}", error.root_cause()),
+    };
+    if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
+        message.push_str("\nbacktrace:");
+        // The first line is wasmtime's own heading.
+        message.extend(backtrace.to_string().lines().skip(1).flat_map(|frame| ["\n", frame]));
+    }
+    failed(Cause::Trap, message)
+}

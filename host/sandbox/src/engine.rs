@@ -1,0 +1,161 @@
+//! Wasmtime's settings, and linking compiled code to what a guest may import.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroUsize,
+    path::Path,
+    sync::OnceLock,
+};
+
+use creel_model::units::{GIB, KIB, MIB};
+use wasmtime::component::{self, Component};
+use wasmtime::{Config, Enabled, Engine, ExternType, InstancePre, Linker, Module};
+use wasmtime::{PoolingAllocationConfig, Precompiled, Result, WasmBacktraceDetails, bail};
+use wasmtime_wasi::p2::bindings::CommandPre;
+
+use crate::bounds;
+use crate::guest::{self, State};
+
+/// How many sandboxes the pool holds at once. Making a slot takes time at start-up, and a sandbox
+/// that finds none free is only slower to start.
+pub const POOL_SLOTS: u32 = 256;
+/// The largest memory that fits in the pool.
+pub const POOL_MEMORY_BYTES: u64 = 4 * GIB;
+/// The stack for the host's own calls, on top of the guest's.
+const HOST_STACK_BYTES: usize = MIB as usize;
+
+/// Names the cache folder of compiled code. It changes with wasmtime's version, its settings and
+/// the processor's features.
+pub fn code_version() -> String {
+    let mut hasher = DefaultHasher::new();
+    Machine::unpooled().engine.precompile_compatibility_hash().hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+fn config() -> Config {
+    let mut config = Config::new();
+    config
+        .consume_fuel(true)
+        .relaxed_simd_deterministic(true)
+        .wasm_gc(true)
+        .wasm_function_references(true)
+        .wasm_exceptions(true)
+        .shared_memory(false)
+        .max_wasm_stack(bounds::STACK_BYTES)
+        .async_stack_size(bounds::STACK_BYTES + HOST_STACK_BYTES)
+        .native_unwind_info(false)
+        .wasm_backtrace_details(WasmBacktraceDetails::Disable)
+        .wasm_backtrace_max_frames(NonZeroUsize::new(bounds::BACKTRACE_FRAMES));
+    config
+}
+
+/// Every slot has room for the largest program that the pool accepts, so none can drain it.
+fn pool() -> PoolingAllocationConfig {
+    const MEMORIES: u32 = 1;
+    const GC_HEAPS: u32 = 1;
+    const TABLES: u32 = 4;
+    const INSTANCES: u32 = bounds::INSTANCES as u32;
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_stacks(POOL_SLOTS)
+        .total_component_instances(POOL_SLOTS)
+        .total_core_instances(POOL_SLOTS * INSTANCES)
+        .total_memories(POOL_SLOTS * (MEMORIES + GC_HEAPS))
+        .total_gc_heaps(POOL_SLOTS * GC_HEAPS)
+        .total_tables(POOL_SLOTS * TABLES)
+        .max_core_instances_per_component(INSTANCES)
+        .max_memories_per_component(MEMORIES)
+        .max_memories_per_module(MEMORIES)
+        .max_tables_per_component(TABLES)
+        .max_tables_per_module(TABLES)
+        .max_core_instance_size(16 * MIB as usize)
+        .max_component_instance_size(16 * MIB as usize)
+        .max_memory_size(POOL_MEMORY_BYTES as usize)
+        .table_elements(bounds::TABLE_ELEMENTS)
+        .max_unused_warm_slots(32)
+        .linear_memory_keep_resident(2 * MIB as usize)
+        .table_keep_resident(64 * KIB as usize)
+        .pagemap_scan(Enabled::Auto);
+    pool
+}
+
+/// A program that is ready to be instantiated.
+#[derive(Clone)]
+pub enum Linked {
+    Module(InstancePre<State>),
+    Component(CommandPre<State>),
+}
+
+impl Linked {
+    pub fn engine(&self) -> &Engine {
+        match self {
+            Self::Module(module) => module.module().engine(),
+            Self::Component(component) => component.engine(),
+        }
+    }
+}
+
+/// An engine with its linkers, which are made when first needed.
+pub struct Machine {
+    engine: Engine,
+    modules: OnceLock<Linker<State>>,
+    components: OnceLock<component::Linker<State>>,
+}
+
+impl Machine {
+    fn new(config: &Config) -> Result<Self> {
+        let engine = Engine::new(config)?;
+        Ok(Self { engine, modules: OnceLock::new(), components: OnceLock::new() })
+    }
+
+    /// Maps each sandbox's memory afresh. It runs the same compiled code as the pooled one.
+    pub fn unpooled() -> Self {
+        Self::new(&config()).expect("wasmtime accepts Creel's settings")
+    }
+
+    /// Fails on a host that will not reserve the pool's address space.
+    pub fn pooled() -> Result<Self> {
+        Self::new(config().allocation_strategy(pool()))
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn link_module(&self, module: &Module) -> Result<Linked> {
+        let linker = self.modules.get_or_init(|| {
+            guest::module_linker(&self.engine).expect("the host's functions are well formed")
+        });
+        let linked = linker.instantiate_pre(module)?;
+        match module.get_export(guest::START) {
+            Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {}
+            _ => bail!("it exports no `{}` function, so it may be a library", guest::START),
+        }
+        Ok(Linked::Module(linked))
+    }
+
+    pub fn link_component(&self, component: &Component) -> Result<Linked> {
+        let linker = self.components.get_or_init(|| {
+            guest::component_linker(&self.engine).expect("the host's functions are well formed")
+        });
+        Ok(Linked::Component(CommandPre::new(linker.instantiate_pre(component)?)?))
+    }
+
+    /// # Safety
+    ///
+    /// The file is native code and will be run, so it must have been written by Creel's compiler,
+    /// and must not change while it is in use.
+    pub unsafe fn load(&self, file: &Path) -> Result<Linked> {
+        // SAFETY: the caller vouches for the file.
+        unsafe {
+            match Engine::detect_precompiled_file(file)? {
+                Some(Precompiled::Module) => {
+                    self.link_module(&Module::deserialize_file(&self.engine, file)?)
+                }
+                Some(Precompiled::Component) => {
+                    self.link_component(&Component::deserialize_file(&self.engine, file)?)
+                }
+                None => bail!("{} is not compiled code", file.display()),
+            }
+        }
+    }
+}

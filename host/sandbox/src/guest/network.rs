@@ -1,0 +1,221 @@
+//! A task's network: outgoing TCP to the addresses that it was allowed, and nothing else.
+
+use std::{net::IpAddr, net::SocketAddr, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi::p2::bindings::sockets::ip_name_lookup::{self, ResolveAddressStream};
+use wasmtime_wasi::p2::bindings::sockets::network::{self, ErrorCode, IpAddressFamily};
+use wasmtime_wasi::p2::bindings::sockets::{tcp::HostTcpSocket, tcp_create_socket};
+use wasmtime_wasi::p2::pipe::{ClosedInputStream, ClosedOutputStream};
+use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable};
+use wasmtime_wasi::p2::{SocketResult, StreamResult, TcpSocket};
+use wasmtime_wasi::sockets::{SocketAddrUse, WasiSocketsView};
+use wasmtime_wasi::{WasiCtxBuilder, WasiView};
+
+use super::{State, p2::shim};
+use crate::{bounds, throttle::Throttle};
+
+pub struct Network {
+    /// Hosts and ports.
+    allowed: Arc<[(String, u16)]>,
+    /// The handles that are sockets, or were.
+    sockets: FxHashSet<u32>,
+    bandwidth: Bandwidth,
+}
+
+impl Network {
+    /// For the `HOST:PORT` addresses that are in both lists, if any are.
+    pub fn between(wanted: &[String], permitted: &[String]) -> Option<Self> {
+        let split = |address: &String| {
+            let (host, port) = address.rsplit_once(':')?;
+            Some((host.trim_matches(['[', ']']).to_ascii_lowercase(), port.parse().ok()?))
+        };
+        let wanted: FxHashSet<_> = wanted.iter().filter_map(split).collect();
+        let allowed: Vec<_> =
+            permitted.iter().filter_map(split).filter(|address| wanted.contains(address)).collect();
+        (!allowed.is_empty()).then(|| Self {
+            allowed: allowed.into(),
+            sockets: FxHashSet::default(),
+            bandwidth: Bandwidth::new(),
+        })
+    }
+
+    /// Waits until the task may use the network again. A guest need not ask before it writes.
+    pub(super) async fn catch_up(&self) {
+        self.bandwidth.earned().await;
+    }
+
+    pub(super) fn allow(&self, builder: &mut WasiCtxBuilder) {
+        let allowed = self.allowed.clone();
+        builder.allow_tcp(true).allow_ip_name_lookup(true).socket_addr_check(
+            move |address, used| {
+                let allowed = allowed.clone();
+                Box::pin(async move {
+                    match used {
+                        SocketAddrUse::TcpConnect => leads_to(&allowed, address).await,
+                        // Connecting binds the socket to whatever the system picks.
+                        SocketAddrUse::TcpBind => {
+                            address.ip().is_unspecified() && address.port() == 0
+                        }
+                        _ => false,
+                    }
+                })
+            },
+        );
+    }
+}
+
+async fn leads_to(allowed: &[(String, u16)], address: SocketAddr) -> bool {
+    for (host, port) in allowed {
+        if *port == address.port()
+            && let Ok(mut found) = tokio::net::lookup_host((host.as_str(), *port)).await
+            && found.any(|found| found.ip() == address.ip())
+        {
+            return true;
+        }
+    }
+    false
+}
+
+pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    shim! { linker, "wasi:sockets/tcp-create-socket", state,
+        "create-tcp-socket"(family) => answer(create_socket(state, family).await);
+    }
+    shim! { linker, "wasi:sockets/tcp", state,
+        "[method]tcp-socket.finish-connect"(socket) => answer(finish_connect(state, socket));
+    }
+    shim! { linker, "wasi:sockets/ip-name-lookup", state,
+        "resolve-addresses"(network, name) => answer(resolve(state, network, name).await);
+    }
+    Ok(())
+}
+
+fn answer<T>(result: SocketResult<T>) -> wasmtime::Result<Result<T, ErrorCode>> {
+    result.map_or_else(|error| error.downcast().map(Err), |value| Ok(Ok(value)))
+}
+
+fn granted(network: &mut Option<Network>) -> SocketResult<&mut Network> {
+    network.as_mut().ok_or_else(|| ErrorCode::AccessDenied.into())
+}
+
+async fn create_socket(
+    state: &mut State,
+    family: IpAddressFamily,
+) -> SocketResult<Resource<TcpSocket>> {
+    let (network, table) = (granted(&mut state.network)?, state.wasi.ctx().table);
+    network.sockets.retain(|handle| table.get(&Resource::<TcpSocket>::new_borrow(*handle)).is_ok());
+    if network.sockets.len() >= bounds::SOCKETS {
+        return Err(ErrorCode::NewSocketLimit.into());
+    }
+    network.bandwidth.pay_for_connection().await;
+    let socket = tcp_create_socket::Host::create_tcp_socket(&mut state.wasi.sockets(), family)?;
+    network.sockets.insert(socket.rep());
+    Ok(socket)
+}
+
+fn finish_connect(
+    state: &mut State,
+    socket: Resource<TcpSocket>,
+) -> SocketResult<(Resource<DynInputStream>, Resource<DynOutputStream>)> {
+    let bandwidth = granted(&mut state.network)?.bandwidth.clone();
+    let (input, output) = state.sockets().finish_connect(socket)?;
+    let stream = state.ctx().table.get_mut(&input)?;
+    let inner = std::mem::replace(stream, Box::new(ClosedInputStream));
+    *stream = Box::new(Metered(inner, bandwidth.clone()));
+    let stream = state.ctx().table.get_mut(&output)?;
+    let inner = std::mem::replace(stream, Box::new(ClosedOutputStream));
+    *stream = Box::new(Metered(inner, bandwidth));
+    Ok((input, output))
+}
+
+/// Looking up any other name would carry data out to whoever serves it.
+async fn resolve(
+    state: &mut State,
+    handle: Resource<network::Network>,
+    name: String,
+) -> SocketResult<Resource<ResolveAddressStream>> {
+    let network = granted(&mut state.network)?;
+    let is_allowed = network.allowed.iter().any(|(host, _)| host.eq_ignore_ascii_case(&name));
+    if !is_allowed && name.parse::<IpAddr>().is_err() {
+        return Err(ErrorCode::AccessDenied.into());
+    }
+    network.bandwidth.pay_for_connection().await;
+    ip_name_lookup::Host::resolve_addresses(&mut state.sockets(), handle, name)
+}
+
+/// Shared by all of a task's connections, in both directions.
+#[derive(Clone)]
+struct Bandwidth(Arc<Mutex<Throttle>>);
+
+impl Bandwidth {
+    fn new() -> Self {
+        Self(Arc::new(Mutex::new(Throttle::per_second(bounds::NETWORK_BYTES_PER_SECOND))))
+    }
+
+    fn spend(&self, bytes: usize) {
+        self.0.lock().spend(bytes as u64);
+    }
+
+    fn is_spent(&self) -> bool {
+        self.0.lock().closed_until().is_some()
+    }
+
+    async fn earned(&self) {
+        let until = self.0.lock().closed_until();
+        if let Some(until) = until {
+            tokio::time::sleep_until(until.into()).await;
+        }
+    }
+
+    async fn pay_for_connection(&self) {
+        self.earned().await;
+        self.spend(bounds::CONNECTION_COST as usize);
+    }
+}
+
+/// A socket's stream that is not ready while the bandwidth is spent.
+struct Metered<S>(S, Bandwidth);
+
+#[async_trait]
+impl<S: Pollable> Pollable for Metered<S> {
+    async fn ready(&mut self) {
+        self.1.earned().await;
+        self.0.ready().await;
+    }
+}
+
+#[async_trait]
+impl InputStream for Metered<DynInputStream> {
+    fn read(&mut self, most: usize) -> StreamResult<Bytes> {
+        let most = if self.1.is_spent() { 0 } else { most };
+        self.0.read(most).inspect(|bytes| self.1.spend(bytes.len()))
+    }
+
+    async fn cancel(&mut self) {
+        self.0.cancel().await;
+    }
+}
+
+#[async_trait]
+impl OutputStream for Metered<DynOutputStream> {
+    fn check_write(&mut self) -> StreamResult<usize> {
+        if self.1.is_spent() { Ok(0) } else { self.0.check_write() }
+    }
+
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.1.spend(bytes.len());
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        self.0.flush()
+    }
+
+    async fn cancel(&mut self) {
+        self.0.cancel().await;
+    }
+}

@@ -1,0 +1,140 @@
+//! A task's standard output and standard error: in memory while small, and readable as they grow.
+
+use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::{Blob, bounds::INLINE_BYTES, wire::runner::WORK};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, futures::Notified};
+
+use crate::disk::Quota;
+
+#[derive(Clone, Copy)]
+pub enum Which {
+    Stdout,
+    Stderr,
+}
+
+pub struct Logs {
+    pub quota: Arc<Quota>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    logs: [Log; 2],
+    /// Why something that the task printed was not kept.
+    cut: Option<String>,
+    ended: bool,
+}
+
+/// The bytes in `spill`, and then those in `recent`.
+#[derive(Default)]
+struct Log {
+    spill: Option<Box<Spill>>,
+    recent: Vec<u8>,
+}
+
+/// A file with no name, which needs no cleaning up.
+struct Spill {
+    file: Arc<File>,
+    hasher: blake3::Hasher,
+}
+
+/// The whole of a stream.
+pub enum Printed {
+    Small(Bytes),
+    Large(Blob, Arc<File>),
+}
+
+impl Logs {
+    pub fn new(disk: u64) -> Arc<Self> {
+        Arc::new(Self { quota: Quota::new(disk), state: Mutex::default(), changed: Notify::new() })
+    }
+
+    pub fn write(&self, which: Which, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.state.lock();
+        let charged = self.quota.charge_printing(bytes.len() as u64);
+        let written = charged.and_then(|()| state.logs[which as usize].write(bytes));
+        if let Err(error) = &written {
+            state.cut = Some(error.to_string());
+        }
+        drop(state);
+        self.changed.notify_waiters();
+        written
+    }
+
+    pub fn cut(&self) -> Option<String> {
+        self.state.lock().cut.clone()
+    }
+
+    /// Tells readers that nothing more will be written.
+    pub fn end(&self) {
+        self.state.lock().ended = true;
+        self.changed.notify_waiters();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().ended
+    }
+
+    /// Completes at the first write or end after this call.
+    pub fn changed(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
+    /// Some of the bytes from `offset` on, or none if there are none yet.
+    pub fn read(&self, which: Which, offset: u64) -> io::Result<Bytes> {
+        let state = self.state.lock();
+        let Log { spill, recent } = &state.logs[which as usize];
+        let spilled = spill.as_ref().map_or(0, |spill| spill.hasher.count());
+        match spill {
+            Some(spill) if offset < spilled => {
+                let mut chunk = vec![0; (spilled - offset).min(4 * INLINE_BYTES as u64) as usize];
+                spill.file.read_exact_at(&mut chunk, offset)?;
+                Ok(chunk.into())
+            }
+            _ => Ok(recent.get((offset - spilled) as usize..).unwrap_or_default().to_vec().into()),
+        }
+    }
+
+    pub fn whole(&self, which: Which) -> io::Result<Printed> {
+        let log = &mut self.state.lock().logs[which as usize];
+        if log.spill.is_none() {
+            return Ok(Printed::Small(Bytes::copy_from_slice(&log.recent)));
+        }
+        let Spill { file, hasher } = log.flush()?;
+        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
+        Ok(Printed::Large(blob, file.clone()))
+    }
+}
+
+impl Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        // Spilling in whole pieces keeps the hasher on its fast, aligned path.
+        for piece in bytes.chunks(INLINE_BYTES) {
+            let (fits, rest) = piece.split_at(piece.len().min(INLINE_BYTES - self.recent.len()));
+            self.recent.extend_from_slice(fits);
+            if !rest.is_empty() {
+                self.flush()?;
+                self.recent.extend_from_slice(rest);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<&Spill> {
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
+            none => {
+                let file = Arc::new(tempfile::tempfile_in(WORK)?);
+                none.insert(Box::new(Spill { file, hasher: blake3::Hasher::new() }))
+            }
+        };
+        spill.file.write_all_at(&self.recent, spill.hasher.count())?;
+        spill.hasher.update(&self.recent);
+        self.recent.clear();
+        Ok(spill)
+    }
+}

@@ -1,0 +1,76 @@
+//! Gets programs compiled and loaded, and decides which sandboxes come from the pool.
+
+use std::{collections::VecDeque, path::Path, sync::LazyLock};
+
+use creel_model::{AppId, Code, Program, Result, refusal, wire::runner::Compile};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::engine::{Linked, Machine, POOL_MEMORY_BYTES, POOL_SLOTS};
+use crate::{Daemon, bounds};
+
+/// A program as loaded for the pool, or for sandboxes outside it.
+#[derive(Clone)]
+pub struct Loaded {
+    pub linked: Linked,
+    pub pooled: bool,
+}
+
+pub struct Programs {
+    daemon: Daemon,
+    pooled: Option<Machine>,
+    unpooled: LazyLock<Machine>,
+    slots: Semaphore,
+    /// By code and whether the pool was wanted, newest first.
+    recent: Mutex<VecDeque<((Code, bool), Loaded)>>,
+}
+
+impl Programs {
+    pub fn new(daemon: Daemon) -> Self {
+        let pooled = Machine::pooled()
+            .inspect_err(|error| tracing::info!("running without a pool of sandboxes: {error:#}"));
+        Self {
+            daemon,
+            pooled: pooled.ok(),
+            unpooled: LazyLock::new(Machine::unpooled),
+            slots: Semaphore::new(POOL_SLOTS as usize),
+            recent: Mutex::default(),
+        }
+    }
+
+    /// A place in the pool for a sandbox with this much memory, if there is one.
+    pub fn slot(&self, memory: u64) -> Option<SemaphorePermit<'_>> {
+        self.slots.try_acquire().ok().filter(|_| memory <= POOL_MEMORY_BYTES)
+    }
+
+    /// Always asks the daemon, since only it knows whether `app` may run this program.
+    pub async fn load(&self, app: AppId, program: &Program, for_pool: bool) -> Result<Loaded> {
+        let compile = |damaged| self.daemon.ask(Compile { app, program: program.clone(), damaged });
+        let file = compile(false).await?;
+        let key = (program.code, for_pool);
+        if let Some((_, loaded)) = self.recent.lock().iter().find(|(known, _)| *known == key) {
+            return Ok(loaded.clone());
+        }
+        let loaded = match self.open(&file, for_pool) {
+            Ok(loaded) => loaded,
+            Err(_) => self.open(&compile(true).await?, for_pool).map_err(|error| {
+                refusal!(Failed, "could not load the compiled {}: {error:#}", program.name)
+            })?,
+        };
+        let mut recent = self.recent.lock();
+        recent.push_front((key, loaded.clone()));
+        recent.truncate(bounds::KEPT_PROGRAMS);
+        Ok(loaded)
+    }
+
+    /// A program that is too large for the pool's slots runs outside it.
+    fn open(&self, file: &Path, for_pool: bool) -> wasmtime::Result<Loaded> {
+        // SAFETY: the daemon names only files that Creel's compiler wrote. They are in folders that
+        // no guest can reach, and are replaced whole, never changed.
+        let load = |machine: &Machine| unsafe { machine.load(file) };
+        match self.pooled.as_ref().filter(|_| for_pool).map(load) {
+            Some(Ok(linked)) => Ok(Loaded { linked, pooled: true }),
+            _ => Ok(Loaded { linked: load(&self.unpooled)?, pooled: false }),
+        }
+    }
+}

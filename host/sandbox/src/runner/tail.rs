@@ -1,0 +1,52 @@
+//! Serves the output of a running task.
+
+use std::sync::Arc;
+
+use creel_model::wire::runner::TailAnswer;
+use creel_model::wire::user::{LogChunk, ReadLog};
+use creel_model::{Doing, Result, refusal};
+use creel_net::{Dial, Stream};
+use tokio::io::AsyncReadExt;
+
+use crate::Daemon;
+use crate::logs::{Logs, Which};
+
+pub async fn answer(
+    daemon: Daemon,
+    number: u64,
+    request: ReadLog,
+    logs: Option<Arc<Logs>>,
+) -> Result<()> {
+    let ((), Stream { mut reader, mut writer }) =
+        (&daemon as &dyn Dial).open(TailAnswer(number)).await?;
+    let Some(logs) = logs else {
+        writer.refuse(refusal!(NotFound, "it is not running on this node")).await;
+        return Ok(());
+    };
+    writer.reply(()).await?;
+
+    let mut offsets = [(Which::Stdout, request.stdout), (Which::Stderr, request.stderr)];
+    loop {
+        let (changed, was_over) = (logs.changed(), logs.has_ended() || !request.follow);
+        let mut sent = false;
+        for (which, offset) in &mut offsets {
+            let Some(offset) = offset else { continue };
+            let bytes = logs.read(*which, *offset).doing(|| "read a task's output")?;
+            if !bytes.is_empty() {
+                (*offset, sent) = (*offset + bytes.len() as u64, true);
+                let chunk =
+                    if let Which::Stdout = which { LogChunk::Stdout } else { LogChunk::Stderr };
+                writer.send(&chunk(bytes)).await?;
+            }
+        }
+        match (sent, was_over) {
+            (true, _) => {}
+            (false, true) => return Ok(()),
+            (false, false) => tokio::select! {
+                () = changed => {}
+                // The reader sends nothing, so this is the end of its stream.
+                _ = reader.read_u8() => return Ok(()),
+            },
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Estimates of the memory that messages hold, by which queues and backlogs are bounded.
+
+use creel_model::{
+    Content, File, Invocation, Outcome, Source, Task, Template, wire::lease::Report,
+};
+
+/// For a task, an outcome or a report, before anything that it points to.
+const RECORD: usize = 256;
+/// For each string, file or page.
+const PART: usize = 64;
+
+fn text(text: &str) -> usize {
+    PART + text.len()
+}
+
+fn content(content: &Content) -> usize {
+    PART + if let Content::Inline(bytes) = content { bytes.len() } else { 0 }
+}
+
+fn file(file: &File) -> usize {
+    text(file.path.as_str())
+        + match &file.source {
+            Source::File(bytes) => content(bytes),
+            Source::Folder(pages) => pages.iter().map(content).sum(),
+        }
+}
+
+fn invocation(Invocation { args, env, inputs, outputs, stdin }: &Invocation) -> usize {
+    let texts = args.iter().chain(env.iter().flat_map(|(name, value)| [name, value]));
+    let texts = texts.map(String::as_str).chain(outputs.iter().map(|path| path.as_str()));
+    texts.map(text).chain(inputs.iter().map(file)).chain(stdin.iter().map(content)).sum()
+}
+
+pub fn task(task: &Task) -> usize {
+    RECORD + task.name.item.len() + invocation(&task.invocation)
+}
+
+pub fn template(template: &Template) -> usize {
+    let texts = template.allow_net.iter().chain([&template.program.name]).map(|name| text(name));
+    RECORD + template.ok_exit.len() + texts.sum::<usize>() + invocation(&template.invocation)
+}
+
+pub fn outcome(Outcome { failure, stdout, stderr, outputs, .. }: &Outcome) -> usize {
+    let message = failure.as_ref().map_or(0, |failure| failure.message.len());
+    RECORD + message + content(stdout) + content(stderr) + outputs.iter().map(file).sum::<usize>()
+}
+
+pub fn report(report: &Report) -> usize {
+    RECORD
+        + match report {
+            Report::Outcomes(outcomes) => outcomes.iter().map(|(_, each)| outcome(each)).sum(),
+            Report::Returned(ids) => size_of_val(ids.as_slice()),
+            Report::Ended(_) => 0,
+        }
+}

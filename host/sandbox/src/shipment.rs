@@ -1,0 +1,84 @@
+//! Turns a task's results into [`Content`], uploading what is too large to travel in its outcome.
+
+use std::{fs::File, io::Read, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::{Blob, Content, Doing, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
+use creel_net::blob::{self, Origin};
+
+use crate::{app::App, cpu::pace, daemon::persist, logs::Printed};
+
+/// Blobs are uploaded once this many wait, since each holds a file open or a page in memory.
+const BATCH: usize = 32;
+/// How much of one outcome's outputs may be inline, which keeps it well inside a frame.
+const INLINE_BUDGET: usize = MIB as usize;
+const HASH_CHUNK: u64 = 256 * KIB;
+
+/// No content that it returns may be reported before [`Shipment::send`] has succeeded.
+pub struct Shipment<'a> {
+    app: &'a App,
+    waiting: Vec<(Blob, Origin)>,
+    inline: usize,
+}
+
+impl<'a> Shipment<'a> {
+    pub fn new(app: &'a App) -> Self {
+        Self { app, waiting: Vec::new(), inline: 0 }
+    }
+
+    pub async fn printed(&mut self, printed: Printed) -> Result<Content> {
+        match printed {
+            Printed::Small(bytes) => Ok(Content::Inline(bytes)),
+            Printed::Large(blob, file) => self.add(blob, Origin::File(file, 0)).await,
+        }
+    }
+
+    /// For content that goes in the outcome itself.
+    pub async fn bytes(&mut self, bytes: Bytes) -> Result<Content> {
+        if bytes.len() <= INLINE_BYTES.min(INLINE_BUDGET - self.inline) {
+            self.inline += bytes.len();
+            return Ok(Content::Inline(bytes));
+        }
+        self.add(Blob::of(&bytes), Origin::Memory(bytes)).await
+    }
+
+    /// Inline if the file is small.
+    pub async fn file(&mut self, file: File, size: u64) -> Result<Content> {
+        let mut chunk = Vec::with_capacity(size.min(HASH_CHUNK) as usize);
+        let read = |chunk: &mut Vec<u8>, most: u64| {
+            chunk.clear();
+            (&file).take(most).read_to_end(chunk).doing(|| "read an output")
+        };
+        if size <= INLINE_BYTES as u64 {
+            read(&mut chunk, size)?;
+            return Ok(Content::Inline(chunk.into()));
+        }
+        let mut hasher = blake3::Hasher::new();
+        while read(&mut chunk, HASH_CHUNK)? > 0 {
+            hasher.update(&chunk);
+            pace().await;
+        }
+        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
+        self.add(blob, Origin::File(Arc::new(file), 0)).await
+    }
+
+    async fn add(&mut self, blob: Blob, origin: Origin) -> Result<Content> {
+        if self.waiting.iter().all(|(waiting, _)| *waiting != blob) {
+            self.waiting.push((blob, origin));
+        }
+        if self.waiting.len() >= BATCH {
+            self.send().await?;
+        }
+        Ok(Content::Blob(blob))
+    }
+
+    /// Waits for the daemon and the manager if they are away.
+    pub async fn send(&mut self) -> Result<()> {
+        if !self.waiting.is_empty() {
+            let (manager, app) = (self.app.daemon.manager(), Some(self.app.id));
+            Box::pin(persist(|| blob::upload(&manager, app, &self.waiting, &|_| ()))).await?;
+            self.waiting.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! Holds spending to a rate, whatever it is that is spent.
+
+use std::time::{Duration, Instant};
+
+/// How much unused allowance can be saved up.
+const BURST: Duration = Duration::from_millis(20);
+
+pub struct Throttle {
+    per_second: u64,
+    /// When all that has been spent will have been earned.
+    paid_at: Instant,
+}
+
+impl Throttle {
+    pub fn per_second(amount: u64) -> Self {
+        Self { per_second: amount.max(1), paid_at: Instant::now() }
+    }
+
+    pub fn spend(&mut self, amount: u64) {
+        let cost = Duration::from_secs_f64(amount as f64 / self.per_second as f64);
+        self.paid_at = self.paid_at.max(Instant::now() - BURST) + cost;
+    }
+
+    /// When spending may go on, unless it may now.
+    pub fn closed_until(&self) -> Option<Instant> {
+        Some(self.paid_at).filter(|paid_at| *paid_at > Instant::now())
+    }
+}

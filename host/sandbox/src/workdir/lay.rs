@@ -1,0 +1,159 @@
+//! Puts a plan's files and folders on disk. It works only on a directory that holds nothing of a
+//! guest's, so no path leads through a link.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    sync::Arc,
+};
+
+use creel_model::{Content, Doing, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
+use futures::future::try_join_all;
+use rustc_hash::FxHashMap;
+use rustix::fs::{AtFlags, CWD, linkat};
+
+use super::plan::{Entry, Input, Place, Plan, read_page};
+use crate::disk::{Ledger, beneath};
+use crate::{app::App, bounds, cpu::pace};
+
+/// How many inputs are fetched at once.
+const FETCHES: usize = 16;
+const COPY_CHUNK: u64 = 4 * MIB;
+
+pub struct Layer<'a> {
+    app: &'a App,
+    root: &'a File,
+    links: &'a mut FxHashMap<Hash, String>,
+    /// The page of a folder's listing that was read last.
+    page: Option<(Arc<Content>, Vec<FolderEntry>)>,
+    written: u64,
+}
+
+impl<'a> Layer<'a> {
+    pub fn new(app: &'a App, root: &'a File, links: &'a mut FxHashMap<Hash, String>) -> Self {
+        Self { app, root, links, page: None, written: 0 }
+    }
+
+    /// Changes the names in which two plans differ.
+    pub async fn change(&mut self, old: &Plan, new: &Plan) -> Result<()> {
+        for (path, entry) in old.entries.iter().rev() {
+            if new.entries.get(path) != Some(entry) {
+                self.remove(path, entry).doing(|| format!("remove the input {path}"))?;
+                pace().await;
+            }
+        }
+        let (mut linked, mut written) = (Vec::new(), Vec::new());
+        for (path, entry) in &new.entries {
+            match entry {
+                _ if old.entries.get(path) == Some(entry) => {}
+                Entry::Folder => beneath(self.root).create_dir(path).doing(|| placing(path))?,
+                Entry::File(input) if self.claim_link(path, input) => linked.push((path, input)),
+                Entry::File(input) => written.push((path, input)),
+            }
+            pace().await;
+        }
+        for batch in linked.chunks(FETCHES) {
+            let links: Vec<_> = batch.iter().map(|(path, input)| self.link(path, input)).collect();
+            let done = try_join_all(links).await?;
+            written.extend(batch.iter().zip(done).filter(|(_, done)| !done).map(|(file, _)| file));
+        }
+        self.write_all(written, None).await
+    }
+
+    /// Writes the files that are the task's own, and enters them in its ledger.
+    pub async fn copy(&mut self, plan: &Plan, ledger: &mut Ledger) -> Result<()> {
+        self.write_all(plan.copies.iter().collect(), Some(ledger)).await
+    }
+
+    fn remove(&mut self, path: &str, entry: &Entry) -> io::Result<()> {
+        let Entry::File(input) = entry else { return beneath(self.root).remove_dir(path) };
+        if self.links.get(&input.blob.hash).is_some_and(|linked| linked == path) {
+            self.links.remove(&input.blob.hash);
+        }
+        beneath(self.root).remove_file(path)
+    }
+
+    /// Programs tell files apart by inode, so only one path may be a link to each cached file.
+    fn claim_link(&mut self, path: &str, input: &Input) -> bool {
+        matches!(input.place, Place::Cache)
+            && self.links.entry(input.blob.hash).or_insert_with(|| path.into()) == path
+    }
+
+    /// Returns false if the file system will not make the link.
+    async fn link(&self, path: &str, input: &Input) -> Result<bool> {
+        let link =
+            |cached: &std::path::Path| match linkat(CWD, cached, self.root, path, AtFlags::empty())
+            {
+                Err(rustix::io::Errno::NOENT) => Err(io::ErrorKind::NotFound.into()),
+                linked => Ok(linked.is_ok()),
+            };
+        self.app.localize(input.blob, input.visibility, link).await
+    }
+
+    async fn write_all(
+        &mut self,
+        mut files: Vec<(&String, &Input)>,
+        mut ledger: Option<&mut Ledger>,
+    ) -> Result<()> {
+        // Files from one page come together, so that each page is read once.
+        files.sort_by_key(|(_, input)| match &input.place {
+            Place::Page(page, _) => Arc::as_ptr(page).addr(),
+            Place::Cache | Place::Memory(_) => 0,
+        });
+        for (path, input) in files {
+            let mut new = cap_std::fs::OpenOptions::new();
+            let file = beneath(self.root).open_with(path, new.write(true).create_new(true));
+            let file = file.doing(|| placing(path))?.into_std();
+            match &mut ledger {
+                Some(ledger) => ledger.adopt(&file, input.blob.size).doing(|| placing(path))?,
+                None => self.count_written(input.blob.size)?,
+            }
+            self.fill(file, path, input).await?;
+            pace().await;
+        }
+        Ok(())
+    }
+
+    fn count_written(&mut self, bytes: u64) -> Result<()> {
+        self.written = self.written.saturating_add(bytes);
+        if self.written > bounds::INPUT_COPY_BYTES {
+            refuse!(
+                Limit,
+                "a task's small and repeated input files may add up to {}\n\
+                 help: give each task only the files that it reads",
+                Size(bounds::INPUT_COPY_BYTES)
+            );
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self, mut file: File, path: &str, input: &Input) -> Result<()> {
+        let bytes = match &input.place {
+            Place::Memory(bytes) => bytes,
+            Place::Page(page, position) => {
+                if !self.page.as_ref().is_some_and(|(last, _)| Arc::ptr_eq(last, page)) {
+                    self.page =
+                        Some((page.clone(), read_page(self.app, page, input.visibility).await?));
+                }
+                let entry = self.page.as_ref().and_then(|(_, listing)| listing.get(*position));
+                match entry.and_then(|entry| entry.content.as_ref()) {
+                    Some(Content::Inline(bytes)) => bytes,
+                    _ => refuse!(Failed, "the listing that holds the input {path} has changed"),
+                }
+            }
+            Place::Cache => {
+                let cached = self.app.open(input.blob, input.visibility).await?;
+                let mut copy = || io::copy(&mut (&cached).take(COPY_CHUNK), &mut file);
+                while copy().doing(|| placing(path))? > 0 {
+                    pace().await;
+                }
+                return Ok(());
+            }
+        };
+        file.write_all(bytes).doing(|| placing(path))
+    }
+}
+
+fn placing(path: &str) -> String {
+    format!("put {path} in the task's folder")
+}
