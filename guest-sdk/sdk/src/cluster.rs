@@ -101,6 +101,7 @@ impl dyn Cluster {
     }
 }
 
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Invocation {
     fn default() -> Self {
         Self { args: vec![], env: vec![], inputs: vec![], outputs: vec![], stdin: None }

@@ -180,11 +180,12 @@ impl Leases {
 
     /// Returns the packet's report, if it is new and its container is held.
     pub fn receive(&mut self, node: &NodeName, packet: Packet<Report>) -> Option<(Handle, Report)> {
-        let (id, number) = (packet.container, packet.message.as_ref().map(|(number, _)| *number));
-        let owed = number.map(|number| (id, (node.clone(), number.saturating_add(1))));
+        let id = packet.container;
+        let count = packet.message.as_ref().map(|(number, _)| number.saturating_add(1));
         let Some(handle) = self.handle_on(node, id) else {
-            // Too late, but the node keeps it until it is acknowledged.
-            self.owed.extend(owed);
+            // Too late, and the guest will not be woken for it. But the node keeps it, and may
+            // hold other tasks back, until it is acknowledged.
+            self.outbox.extend(count.map(|count| (node.clone(), acknowledgement(id, count))));
             return None;
         };
         let lease = self.all.get_mut(&handle).filter(|lease| lease.phase != Phase::Granted)?;
@@ -194,7 +195,7 @@ impl Leases {
         self.unacknowledged_bytes -= lease.unacknowledged.drain(..acknowledged).sum::<usize>();
 
         let report = report?;
-        self.owed.extend(owed);
+        self.owed.extend(count.map(|count| (id, (node.clone(), count))));
         self.queued_bytes -= lease.unqueue(match &report {
             Report::Outcomes(outcomes) => outcomes.len(),
             Report::Returned(ids) => ids.len(),
@@ -205,9 +206,8 @@ impl Leases {
 
     /// Sends the acknowledgements that no command has carried.
     pub fn acknowledge(&mut self) {
-        self.outbox.extend(self.owed.drain().map(|(container, (node, acknowledged))| {
-            (node, ToLease::Packet(Packet { container, acknowledged, message: None }))
-        }));
+        let owed = self.owed.drain();
+        self.outbox.extend(owed.map(|(id, (node, count))| (node, acknowledgement(id, count))));
     }
 
     pub fn await_outcomes(&mut self, handle: Handle, now: Instant) {
@@ -218,6 +218,10 @@ impl Leases {
         let late = |lease: &Lease| lease.outcomes_due.is_some_and(|due| due <= now);
         self.all.iter().filter(|(_, lease)| late(lease)).map(|(handle, _)| *handle).collect()
     }
+}
+
+fn acknowledgement(container: ContainerId, acknowledged: u64) -> ToLease {
+    ToLease::Packet(Packet { container, acknowledged, message: None })
 }
 
 impl Lease {

@@ -213,6 +213,7 @@ fn any_other_end_is_final() {
     scene.state.release(1).unwrap();
     assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Preempted)]);
     assert!(scene.deliver().is_empty() && scene.news().is_empty());
+    assert_eq!(scene.far.unacknowledged().len(), 0);
 }
 
 #[test]

@@ -1,0 +1,79 @@
+//! Masters that use each part of the interface as it is meant to be used.
+
+use creel_sdk::api::{Content, Entry, Event};
+use creel_sdk::{Master, Result};
+
+use crate::task;
+
+/// Prints what it learnt by registering.
+pub fn describe(master: Master) -> Result<()> {
+    let own = master.registration();
+    let (job, step) = (&own.job, &own.job.steps[0]);
+    println!("{} {} {} {:?}", own.attempt, own.queue, job.name, job.view);
+    println!("{} {} {:?}", step.resources.memory, step.retries, step.template.fuel);
+    println!("{:?}", own.largest.map(|largest| largest.millicores));
+    master.finish(7, "described")
+}
+
+/// Answers calls in capitals, and shows the last as its tracking text, until one says `stop`.
+pub fn serve(mut master: Master) -> Result<()> {
+    let cluster = master.cluster();
+    loop {
+        for event in master.events(None)? {
+            let Event::Call(call) = event else { continue };
+            cluster.answer(call.id, &call.message.to_ascii_uppercase())?;
+            if call.message == b"stop" {
+                return master.succeed("stopped");
+            }
+            master.progress().tracking = format!("{} called", call.user);
+            cluster.report(master.progress())?;
+        }
+    }
+}
+
+/// Prints the sum of `0..tasks`, with a task for each number. With the option `crash`, the first
+/// attempt traps halfway. With `per-task`, containers are not reused.
+pub fn sum(mut master: Master, tasks: u64, options: &[&str]) -> Result<()> {
+    let (cluster, attempt) = (master.cluster(), master.registration().attempt);
+    let notes = master.replay().flatten().filter(|entry| matches!(entry, Entry::Note(_))).count();
+    let mut sum = 0;
+    for half in [0..tasks / 2, tasks / 2..tasks] {
+        let is_first = half.start == 0;
+        let mut outputs = master.fan_out(half.map(|number| task("print").arg(number)));
+        if options.contains(&"per-task") {
+            outputs = outputs.container_per_task();
+        }
+        for output in outputs {
+            sum += output?.text()?.trim().parse::<u64>()?;
+        }
+        if is_first && attempt == 1 && options.contains(&"crash") {
+            cluster.append(&[Entry::Note(vec![7; 1 << 20])])?;
+            cluster.flush()?;
+            panic!("this attempt was to crash");
+        }
+    }
+    println!("{sum}");
+    master.succeed(format!("attempt {attempt} found {notes} notes"))
+}
+
+/// Sends so many bytes through one task and then another, and checks what comes back.
+pub fn pipe(mut master: Master, size: usize) -> Result<()> {
+    let bytes: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
+    let mut content = master.cluster().write(&bytes)?;
+    for _ in 0..2 {
+        let output = master.fan_out([task("copy").stdin(content)]).next().expect("one result")?;
+        content = output.outcome.stdout.clone();
+    }
+    let intact = master.cluster().read_all(&content)? == bytes;
+    master.finish(u8::from(!intact), "")
+}
+
+/// Stores a blob, and prints its hash and size.
+pub fn keep(master: Master) -> Result<()> {
+    let Content::Blob(blob) = master.cluster().write(&vec![1; 1 << 20])? else {
+        panic!("a mebibyte is not inline");
+    };
+    let hash: Vec<_> = blob.hash.iter().map(u8::to_string).collect();
+    println!("{} {}", hash.join("."), blob.size);
+    master.succeed("")
+}
