@@ -65,6 +65,8 @@ pub fn config() -> Arc<openraft::Config> {
         election_timeout_min: PATIENCE_MS,
         election_timeout_max: PROMISE_MS,
         enable_pre_vote: Some(true),
+        // Or else a leader that restarts would skip the pre-vote, and depose its successor.
+        enable_leader_restore: Some(false),
         backoff: Some("20ms 40ms ...200ms".into()),
         install_snapshot_timeout: SNAPSHOT_MS,
         // Entries differ in size a millionfold, so the voter compacts by bytes and not by count.

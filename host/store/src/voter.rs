@@ -205,17 +205,25 @@ impl Voter {
     async fn begin_term(&self) -> Option<(Term, Vote)> {
         let _succession = self.succession.lock().await;
         let vote = self.report(Lease::held)?.vote;
-        if self.report(|metrics| address_of(metrics, self.id) != Some(&self.address)) {
-            let moved = ChangeMembers::SetNodes([(self.id, BasicNode::new(&self.address))].into());
-            self.raft.change_membership(moved, true).await.ok()?;
-        }
-        let term = self.raft.client_write(Command::Lead).await.ok()?.data;
+        let term = tokio::select! {
+            term = self.claim() => term?,
+            () = self.lease_lost(vote) => return None,
+        };
         self.report(|metrics| {
             Lease::held(metrics).filter(|lease| lease.vote == vote)?;
             self.publish(metrics);
             self.standing.send_modify(|standing| standing.leading = Some(term));
             Some((term, vote))
         })
+    }
+
+    /// Records this voter's address if it has changed, and commits the start of the next term.
+    async fn claim(&self) -> Option<Term> {
+        if self.report(|metrics| address_of(metrics, self.id) != Some(&self.address)) {
+            let moved = ChangeMembers::SetNodes([(self.id, BasicNode::new(&self.address))].into());
+            self.raft.change_membership(moved, true).await.ok()?;
+        }
+        Some(self.raft.client_write(Command::Lead).await.ok()?.data)
     }
 
     /// Waits until this voter no longer holds a lease from the election of `vote`.

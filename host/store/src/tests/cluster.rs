@@ -1,5 +1,5 @@
-//! Several voters. A loaded machine may end a term at any moment, so these tests never count on
-//! who leads.
+//! Several voters. A loaded machine may end a term at any moment, so these tests ask whoever
+//! leads, and ask again.
 
 use std::collections::BTreeMap;
 
@@ -81,6 +81,24 @@ impl Cluster {
             .unwrap();
     }
 
+    /// On a loaded machine, the voters that remain may for a moment seem not to answer.
+    async fn remove(&self, address: &str) {
+        let removal = self.ask(async |leader, _| match leader.remove_voter(address).await {
+            Err(why) if why.message.contains("too few") => Err(refusal!(Unavailable, "{why}")),
+            Err(why) if why.kind == RefusalKind::NotFound => Ok(()),
+            outcome => outcome,
+        });
+        removal.await.unwrap();
+    }
+
+    async fn hand_over(&self, heir: Option<&str>) {
+        let handing = self.ask(async |leader, _| {
+            let outcome = leader.hand_over(heir.map(Into::into)).await;
+            outcome.map_err(|why| refusal!(Unavailable, "{why}"))
+        });
+        handing.await.unwrap();
+    }
+
     /// Waits until every store has applied what the leader has, and checks their keys.
     async fn expect(&self, expected: &[&str]) {
         let (leader, _) = self.leader().await;
@@ -131,6 +149,18 @@ async fn another_voter_leads_when_the_leader_dies() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_restarts_calls_no_election_that_it_cannot_win() {
+    let mut cluster = Cluster::of(&["a", "b"]).await;
+    let (address, _) = cluster.leader().await;
+    let leader = cluster.isolate(address);
+    let elections = |store: &Store| store.voter.report(|now| now.current_term);
+    leader.close().await;
+    let dir = cluster.dir.path().join(address);
+    let restarted = cluster.switch.open(&dir, address, Start::Join).await.unwrap();
+    assert_eq!(elections(&restarted), elections(&leader));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_leader_that_is_cut_off_stops_before_another_starts() {
     let mut cluster = Cluster::of(&["a", "b", "c"]).await;
     let (address, old) = cluster.leader().await;
@@ -159,38 +189,37 @@ async fn a_leader_that_regains_its_quorum_begins_a_new_term() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_lead_is_handed_to_a_voter_that_answers() {
     let mut cluster = Cluster::of(&["a", "b", "c"]).await;
-    for heir in ["b", "c", "a"] {
+    for heir in [Some(cluster.follower().await), None] {
         let (_, old) = cluster.leader().await;
-        // On a loaded machine the heir may seem not to answer, or be too slow.
-        while cluster.ask(async |it, _| it.hand_over(Some(heir.into())).await).await.is_err() {}
-        assert_eq!(cluster.stores.values().filter(|store| store.leads(old)).count(), 0);
-        assert!(term(&cluster.stores[heir]).await > old);
+        cluster.hand_over(heir).await;
+        assert!(!cluster.stores.values().any(|store| store.leads(old)));
+        let (leader, new) = cluster.leader().await;
+        assert!(new > old && heir.is_none_or(|heir| heir == leader));
     }
     let to = |heir: &'static str| async |it: &Store, _| it.hand_over(Some(heir.into())).await;
     assert_refused(cluster.ask(to("z")).await, "no manager is at z");
     let (dead, _) = cluster.leader().await;
     cluster.isolate(dead).close().await;
     assert_refused(cluster.ask(to(dead)).await, "is not answering");
-    let (before, _) = cluster.leader().await;
-    while cluster.stores[before].hand_over(None).await.is_err_and(|it| !it.is_transient()) {}
-    standing(&cluster.stores[before], |now| now.leading.is_none()).await;
     cluster.commit(put("after", "")).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn voters_are_removed_down_to_the_last() {
     let mut cluster = Cluster::of(&["a", "b", "c"]).await;
-    let remove = |at: &'static str| async move |it: &Store, _| it.remove_voter(at).await;
-    for leaver in [cluster.leader().await.0, "any follower"] {
-        let leaver = if leaver.len() == 1 { leaver } else { cluster.follower().await };
-        while cluster.ask(remove(leaver)).await.is_err_and(|it| it.kind == RefusalKind::Invalid) {}
+    for leads in [true, false] {
+        let leaver = if leads { cluster.leader().await.0 } else { cluster.follower().await };
+        cluster.remove(leaver).await;
         standing(&cluster.stores[leaver], |now| !now.votes && now.leading.is_none()).await;
         cluster.commit(put(leaver, "")).await;
         cluster.isolate(leaver).close().await;
     }
     let (last, _) = cluster.leader().await;
     cluster.expect_voters(&[last]).await;
-    assert_refused(cluster.ask(remove(last)).await, "is the only manager");
+    assert_refused(
+        cluster.ask(async |it, _| it.remove_voter(last).await).await,
+        "is the only manager",
+    );
     assert_eq!(keys(&cluster.stores[last]).len(), 2);
 }
 
@@ -201,11 +230,7 @@ async fn a_removal_that_would_stop_the_cluster_is_refused() {
     cluster.isolate(dead).close().await;
     let live = cluster.follower().await;
     assert_refused(cluster.ask(async |it, _| it.remove_voter(live).await).await, "too few");
-    while cluster
-        .ask(async |it, _| it.remove_voter(dead).await)
-        .await
-        .is_err_and(|it| it.kind == RefusalKind::Invalid)
-    {}
+    cluster.remove(dead).await;
     cluster.expect_voters(&cluster.stores.keys().copied().collect::<Vec<_>>()).await;
 }
 

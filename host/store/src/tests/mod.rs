@@ -54,7 +54,12 @@ impl Network for Port {
         let ((_, near_cut), (store, far_cut)) = ends.ok_or(refusal!(Unavailable, "no route"))?;
         let (near, far) = Stream::pair();
         tokio::spawn(async move {
-            near_cut.run_until_cancelled(far_cut.run_until_cancelled(store.serve(far))).await
+            tokio::select! {
+                biased;
+                () = near_cut.cancelled() => {}
+                () = far_cut.cancelled() => {}
+                () = store.serve(far) => {}
+            }
         });
         Ok(near)
     }

@@ -119,3 +119,19 @@ async fn state_from_a_later_release_is_refused_by_its_version() {
     disk.close().await;
     assert_refused(alone(dir.path()).await, "has format version 2");
 }
+
+/// The files in `fixtures/v1` are never made anew. The state was copied from a running voter, as a
+/// crash would leave it, so its last commit is only in the log.
+#[tokio::test]
+async fn state_and_backups_of_version_1_still_open() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
+    let (copied, restored) = (tempdir().unwrap(), tempdir().unwrap());
+    fs::copy(fixtures.join(FILE), copied.path().join(FILE)).unwrap();
+    Store::restore(restored.path(), &fixtures.join("backup")).unwrap();
+    for dir in [copied, restored] {
+        let store = alone(dir.path()).await.unwrap();
+        assert_eq!(keys(&store), ["first", "last"]);
+        assert_eq!(store.get(b"last").unwrap().unwrap(), "2");
+        assert!(term(&store).await > 1);
+    }
+}
