@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use creel_model::RefusalKind;
 use futures::future::select_all;
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2, Vote};
+use openraft::{network::RPCOption, raft::VoteRequest};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::{log::SEGMENT_BYTES, machine};
+use crate::{log::SEGMENT_BYTES, machine, peers::Peers};
 
 struct Cluster {
     dir: TempDir,
@@ -258,14 +260,12 @@ async fn a_voter_can_move_or_lose_its_folder_and_join_again() {
     cluster.commit(put("key", "")).await;
     cluster.isolate("b").close().await;
     let wiped = cluster.start("empty", "b", Start::Join).await;
-    cluster.commit(put("more", "")).await;
-    assert_eq!(wiped.voter.report(|now| now.current_leader), None);
     cluster.ask(async |leader, _| leader.add_voter(wiped.id(), "b").await).await.unwrap();
 
     cluster.isolate("c").close().await;
     cluster.join("c", "d").await;
     cluster.expect_voters(&["a", "b", "d"]).await;
-    cluster.expect(&["key", "more"]).await;
+    cluster.expect(&["key"]).await;
 }
 
 #[tokio::test]
@@ -276,4 +276,16 @@ async fn a_voter_that_never_answers_is_not_added() {
     assert_refused(store.add_voter(1, "nowhere").await, "does not answer at nowhere");
     assert_eq!(store.voter.raft.learner_ids().count(), 0);
     store.commit(term, vec![put("still leading", "")]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_store_answers_only_to_its_own_id() {
+    let cluster = Cluster::of(&["a"]).await;
+    let id = cluster.stores["a"].id();
+    let mut peers = Peers { network: cluster.switch.port("a"), transfers: Arc::default() };
+    for to in [id, !id] {
+        let mut peer = peers.new_client(to, &BasicNode::new("a")).await;
+        let request = VoteRequest::new(Vote::new(0, 0), None);
+        assert_eq!(peer.pre_vote(request, RPCOption::new(PATIENCE)).await.is_ok(), to == id);
+    }
 }
