@@ -153,7 +153,10 @@ fn failures_use_up_attempts_and_lost_containers_do_not() {
 
 #[test]
 fn only_the_task_that_was_running_in_five_crashes_fails() {
-    let fake = cluster(|run| if run.name.id == 300 { Err(End::Crashed) } else { Ok(prints("")) });
+    let fake = cluster(|run| match run.name.id {
+        300 => Err(End::Crashed),
+        _ => Ok(Outcome::default()),
+    });
     let errors: Vec<_> = run(&fake, 600).into_iter().filter_map(Result::err).collect();
     let [crate::Error { task: Some(result), .. }] = &errors[..] else { panic!("{errors:?}") };
     assert_eq!((result.name.id, result.attempts, result.outcome.exit_code), (300, 5, 137));

@@ -90,6 +90,11 @@ impl World {
     }
 
     pub fn end(&mut self, container: Container, end: End) {
+        // A crash takes the outcomes that were still on their way with it.
+        if matches!(end, End::Crashed | End::NodeLost) {
+            self.events
+                .retain(|it| !matches!(it, Event::Outcomes(it) if it.container == container));
+        }
         if self.leases.remove(&container).is_some() {
             self.events.push(Event::Ended(Ended { container, end }));
         }
