@@ -26,7 +26,7 @@ const STRANGER_STREAMS: u32 = 4;
 const DAEMON_STREAMS: u32 = 16_384;
 const STREAM_WINDOW: u32 = 4 * MIB as u32;
 const STRANGER_WINDOW: u32 = MIB as u32;
-const USER_WINDOW: u32 = 32 * MIB as u32;
+const USER_WINDOW: u32 = 8 * MIB as u32;
 const DAEMON_WINDOW: u32 = 512 * MIB as u32;
 
 /// One member's sockets. Clones share them.

@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use creel_model::wire::{Follow, Join, Renew, Standing};
-use creel_model::{NodeName, Refusal, Result, Term, refusal};
+use creel_model::wire::{Follow, Join, Renew, Role, Standing};
+use creel_model::{Refusal, Result, Term, refusal};
 use tokio::{
     sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
@@ -72,10 +72,10 @@ impl Managers {
     }
 
     /// Makes a key and trades `ticket` for its certificate.
-    pub async fn join(Ticket(ticket): &Ticket, node: Option<NodeName>) -> Result<Credentials> {
+    pub async fn join(Ticket(ticket): &Ticket, role: Role) -> Result<Credentials> {
         let key = Key::generate();
         let managers = Self::at(Endpoint::stranger(ticket.pin, &key)?, ticket.managers.clone());
-        let joined = managers.dial().await?.call(Join { secret: ticket.secret, node }).await;
+        let joined = managers.dial().await?.call(Join { secret: ticket.secret, role }).await;
         managers.close().await;
         joined.map(|joined| Credentials {
             managers: joined.managers,

@@ -28,17 +28,11 @@ pub fn broken(error: impl std::fmt::Display) -> Refusal {
 pub struct Reader {
     source: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
-    limit: usize,
 }
 
 impl Reader {
     pub fn new(source: impl AsyncRead + Send + Sync + Unpin + 'static) -> Self {
-        Self { source: Box::new(source), buffer: BytesMut::new(), limit: bounds::FRAME_BYTES }
-    }
-
-    /// Lowers the size of the largest frame accepted.
-    pub fn limit_frames(&mut self, bytes: usize) {
-        self.limit = bytes;
+        Self { source: Box::new(source), buffer: BytesMut::new() }
     }
 
     /// The next frame, or `None` at a clean end. Nothing is lost if the future is dropped.
@@ -47,19 +41,36 @@ impl Reader {
             if let Some(frame) = self.buffered()? {
                 return Ok(Some(frame));
             }
-            // The buffer grows with what has arrived, never with what a prefix promises.
-            self.buffer.reserve(self.buffer.len().clamp(1024, CHUNK));
-            if self.source.read_buf(&mut self.buffer).await.map_err(broken)? == 0 {
+            if !self.fill().await? {
                 return if self.buffer.is_empty() { Ok(None) } else { Err(broken("cut short")) };
             }
         }
+    }
+
+    /// Waits for the next frame to begin, and returns its length.
+    pub async fn next_length(&mut self) -> Result<usize> {
+        loop {
+            if let Some(prefix) = self.buffer.first_chunk() {
+                return Ok(u32::from_be_bytes(*prefix) as usize);
+            }
+            if !self.fill().await? {
+                return Err(broken("the peer closed the stream"));
+            }
+        }
+    }
+
+    /// Returns false at the end. The buffer grows with what has arrived, never with what a prefix
+    /// promises.
+    async fn fill(&mut self) -> Result<bool> {
+        self.buffer.reserve(self.buffer.len().clamp(1024, CHUNK));
+        Ok(self.source.read_buf(&mut self.buffer).await.map_err(broken)? > 0)
     }
 
     /// The next frame, if all of it has been read already.
     pub fn buffered<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let Some(prefix) = self.buffer.first_chunk() else { return Ok(None) };
         let length = u32::from_be_bytes(*prefix) as usize;
-        check_length(length, self.limit)?;
+        check_length(length)?;
         let Some(body) = self.buffer.get(PREFIX..PREFIX + length) else { return Ok(None) };
         let frame = codec::decode(body)?;
         self.buffer.advance(PREFIX + length);
@@ -77,9 +88,9 @@ impl Reader {
     }
 }
 
-fn check_length(length: usize, limit: usize) -> Result<()> {
-    if length > limit {
-        let (length, limit) = (Size(length as u64), Size(limit as u64));
+fn check_length(length: usize) -> Result<()> {
+    if length > bounds::FRAME_BYTES {
+        let (length, limit) = (Size(length as u64), Size(bounds::FRAME_BYTES as u64));
         refuse!(Limit, "a message of {length} is past the limit of {limit}");
     }
     Ok(())
@@ -118,7 +129,7 @@ impl Writer {
         self.buffer.put_u32(0);
         self.buffer = codec::encode_into(std::mem::take(&mut self.buffer), frame);
         let length = self.buffer.len() - start - PREFIX;
-        check_length(length, bounds::FRAME_BYTES).inspect_err(|_| self.buffer.truncate(start))?;
+        check_length(length).inspect_err(|_| self.buffer.truncate(start))?;
         self.buffer[start..start + PREFIX].copy_from_slice(&(length as u32).to_be_bytes());
         Ok(())
     }

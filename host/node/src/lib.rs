@@ -20,7 +20,7 @@ mod sessions;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse};
+use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
 use creel_net::{Credentials, Endpoint, Home, Managers, Member};
 use tokio::sync::watch;
 
@@ -114,7 +114,7 @@ async fn enrol(home: &Home, options: &Options) -> Result<Credentials> {
              help: run `creel admin invite node`, and pass its ticket with `--join`"
         );
     };
-    let credentials = Managers::join(ticket, Some(options.name_or_host()?)).await?;
+    let credentials = Managers::join(ticket, Role::Node(options.name_or_host()?)).await?;
     credentials.save(&home.credentials_file())?;
     Ok(credentials)
 }

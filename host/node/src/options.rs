@@ -45,7 +45,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn name_or_host(&self) -> Result<NodeName> {
+    pub fn name_or_host(&self) -> Result<NodeName> {
         let host = || rustix::system::uname().nodename().to_string_lossy().parse();
         self.name.clone().map_or_else(host, Ok)
     }

@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
     os::{fd::OwnedFd, unix::process::CommandExt},
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use creel_model::{Doing, Result, UserName, units::Span};
@@ -30,7 +31,7 @@ fn internal(of: &str, job: &str) -> Command {
 }
 
 impl Process {
-    pub fn spawn(daemon: &Daemon, user: &UserName) -> Result<Self> {
+    pub fn spawn(daemon: &Daemon, user: &UserName, orphan_limit: Duration) -> Result<Self> {
         let layout = &daemon.layout;
         let mut command = internal("self", "runner");
         command.arg("--dir").arg(layout.user(user));
@@ -38,7 +39,7 @@ impl Process {
             creel_net::create_private_folder(&folder)?;
             command.arg("--read").arg(folder);
         }
-        command.arg("--orphan-limit").arg(Span(daemon.options.orphan_limit).to_string());
+        command.arg("--orphan-limit").arg(Span(orphan_limit).to_string());
 
         let mut start = || {
             // The runner inherits the locked file, so the lock lasts just as long as it lives.

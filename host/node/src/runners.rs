@@ -140,7 +140,9 @@ impl Supervisor {
         let listener = self.listen()?;
         let (process, attaching) = match adopted {
             Some((process, attaching)) => (process, Some(attaching)),
-            None => (Process::spawn(&self.daemon, &self.user)?, None),
+            None => {
+                (Process::spawn(&self.daemon, &self.user, self.daemon.options.orphan_limit)?, None)
+            }
         };
         let (attachments, mut attached) = mpsc::channel(1);
         let (daemon, user) = (self.daemon.clone(), self.user.clone());
@@ -267,7 +269,13 @@ fn set_demand(daemon: &Daemon, user: &UserName, demand: CpuDemand) {
     }
 }
 
-/// Removes the working directories that a runner which died would leave.
+/// Removes the working directories that a runner which died has left. A guest made them, so the
+/// job goes to a new runner: it starts by emptying its folder, finds no daemon, and exits.
 async fn remove_work(daemon: &Daemon, user: &UserName) {
-    tokio::fs::remove_dir_all(daemon.layout.user(user).join(runner::WORK)).await.ok();
+    let work = daemon.layout.user(user).join(runner::WORK);
+    if fs::read_dir(work).is_ok_and(|mut left| left.next().is_some())
+        && let Ok(sweeper) = Process::spawn(daemon, user, Duration::ZERO)
+    {
+        sweeper.exited().await;
+    }
 }

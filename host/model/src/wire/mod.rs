@@ -125,8 +125,15 @@ calls! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub secret: Secret,
-    /// The name that a joining node wants.
-    pub node: Option<NodeName>,
+    pub role: Role,
+}
+
+/// What a stranger means to be. A ticket for anything else is refused, and is not spent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Role {
+    User,
+    Node(NodeName),
+    Manager,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,277 @@
+//! One term as the active manager: the driver that gives [`Cluster`] its time, disk and sessions.
+//!
+//! A call changes the cluster under one lock, on the task that read it. One writer commits all
+//! that has changed since its last commit, and then releases what was waiting for that.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use creel_blobs::Blobs;
+use creel_model::wire::{master::ToMaster, node::ToNode};
+use creel_model::{AppId, AppStatus, Refusal, Result, Term, Time, UserName, refusal};
+use creel_net::{Connection, Member};
+use creel_store::Store;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::sync::{Notify, RwLock, broadcast, mpsc::UnboundedSender, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Cluster, Effect, SessionId};
+use crate::host::Host;
+
+pub struct Active {
+    pub term: Term,
+    pub store: Store,
+    pub blobs: Blobs,
+    state: Mutex<State>,
+    /// The cluster's clock never jumps: it is the wall clock at the takeover, plus what has passed.
+    epoch: (Time, Instant),
+    unsaved: Notify,
+    earlier_wake: Notify,
+    pub garbage: Notify,
+    /// Written while blobs are being deleted, so that none is offered meanwhile.
+    pub deleting: RwLock<()>,
+    /// The bytes that each user has on their way to the blob store.
+    pub uploading: Mutex<HashMap<UserName, u64>>,
+    /// The `creel call`s that wait for an answer.
+    pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
+    revoked: broadcast::Sender<Member>,
+    pub over: CancellationToken,
+}
+
+pub enum Session {
+    Node(UnboundedSender<ToNode>, Connection),
+    Master(UnboundedSender<ToMaster>),
+}
+
+/// An application as its watchers see it: only as far as it is durable.
+#[derive(Clone)]
+pub struct Published {
+    pub status: AppStatus,
+    pub retried_at: u64,
+}
+
+/// What waits for a commit.
+enum Held {
+    Effect(Effect),
+    Publish(AppId, Box<Result<Published>>),
+    Wake(oneshot::Sender<()>),
+}
+
+struct State {
+    cluster: Cluster,
+    sessions: FxHashMap<SessionId, Session>,
+    last_session: SessionId,
+    watchers: FxHashMap<AppId, watch::Sender<Result<Published>>>,
+    held: Vec<Held>,
+    is_saving: bool,
+    wake_at: Time,
+}
+
+fn deposed() -> Refusal {
+    refusal!(Unavailable, "the manager is no longer the active one")
+}
+
+impl Active {
+    pub fn start(host: &Host, term: Term, cluster: Cluster, blobs: Blobs) -> Arc<Self> {
+        let active = Arc::new(Self {
+            term,
+            store: host.store.clone(),
+            blobs,
+            epoch: (cluster.now(), Instant::now()),
+            state: Mutex::new(State {
+                cluster,
+                sessions: FxHashMap::default(),
+                last_session: 0,
+                watchers: FxHashMap::default(),
+                held: Vec::new(),
+                is_saving: false,
+                wake_at: Time::NEVER,
+            }),
+            unsaved: Notify::new(),
+            earlier_wake: Notify::new(),
+            garbage: Notify::new(),
+            deleting: RwLock::new(()),
+            uploading: Mutex::default(),
+            calls: Mutex::default(),
+            revoked: host.revoked.clone(),
+            over: host.stopping.child_token(),
+        });
+        active.spawn(active.clone().save(host.failure.clone()));
+        active.spawn(active.clone().keep_time());
+        active
+    }
+
+    /// Runs `task` until it ends or the term does.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.over.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn now(&self) -> Time {
+        self.epoch.0 + self.epoch.1.elapsed()
+    }
+
+    /// Reads or changes the cluster. Before telling anyone the result, wait for [`Self::saved`].
+    pub fn with<T>(&self, act: impl FnOnce(&mut Cluster) -> T) -> T {
+        self.step(|state| act(&mut state.cluster))
+    }
+
+    fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.state.lock();
+        state.cluster.advance(self.now());
+        let result = act(state);
+        state.cluster.settle();
+        // A manager that wakes from a pause may have been replaced, and must not grant or answer.
+        if self.store.leads(self.term) {
+            self.dispatch(state);
+        } else {
+            self.over.cancel();
+        }
+        result
+    }
+
+    fn dispatch(&self, state: &mut State) {
+        let outbox = std::mem::take(&mut state.cluster.outbox);
+        outbox.now.into_iter().for_each(|effect| self.perform(state, effect));
+        state.held.extend(outbox.once_saved.into_iter().map(Held::Effect));
+        for app in outbox.changed.into_iter().filter(|app| state.watchers.contains_key(app)) {
+            state.held.push(Held::Publish(app, Box::new(published(&state.cluster, app))));
+        }
+        if outbox.garbage {
+            self.garbage.notify_one();
+        }
+        if state.cluster.records.has_changes() {
+            self.unsaved.notify_one();
+        } else if !state.is_saving {
+            let held = std::mem::take(&mut state.held);
+            self.release(state, held);
+        }
+        if let Some(wake) = state.cluster.next_wake().filter(|wake| *wake < state.wake_at) {
+            state.wake_at = wake;
+            self.earlier_wake.notify_one();
+        }
+    }
+
+    fn perform(&self, state: &mut State, effect: Effect) {
+        match effect {
+            Effect::Node(id, message) => {
+                if let Some(Session::Node(node, _)) = state.sessions.get(&id) {
+                    node.send(message).ok();
+                }
+            }
+            Effect::Master(id, message) => {
+                if let Some(Session::Master(master)) = state.sessions.get(&id) {
+                    master.send(message).ok();
+                }
+            }
+            Effect::Close(id) => drop(state.sessions.remove(&id)),
+            Effect::Disconnect(member) => drop(self.revoked.send(member)),
+        }
+    }
+
+    fn release(&self, state: &mut State, held: Vec<Held>) {
+        for held in held {
+            match held {
+                Held::Effect(effect) => self.perform(state, effect),
+                Held::Publish(app, published) => {
+                    if state.watchers.get(&app).is_some_and(|all| all.send(*published).is_err()) {
+                        state.watchers.remove(&app);
+                    }
+                }
+                Held::Wake(waiter) => drop(waiter.send(())),
+            }
+        }
+    }
+
+    /// Waits until every change made so far is durable.
+    pub async fn saved(&self) -> Result<()> {
+        let (waiter, woken) = oneshot::channel();
+        self.step(|state| state.held.push(Held::Wake(waiter)));
+        self.over.run_until_cancelled(woken).await.and_then(Result::ok).ok_or_else(deposed)
+    }
+
+    async fn save(self: Arc<Self>, failure: watch::Sender<Option<Refusal>>) {
+        loop {
+            self.unsaved.notified().await;
+            let (changes, held) = {
+                let mut state = self.state.lock();
+                state.is_saving = true;
+                (state.cluster.records.take_changes(), std::mem::take(&mut state.held))
+            };
+            if !changes.is_empty()
+                && let Err(refusal) = self.store.commit(self.term, changes).await
+            {
+                // Memory is ahead of the store now, and only a new term can mend that.
+                if !refusal.is_transient() {
+                    failure.send_replace(Some(refusal));
+                }
+                return self.over.cancel();
+            }
+            self.step(|state| {
+                state.is_saving = false;
+                state.cluster.records.saved();
+                self.release(state, held);
+            });
+        }
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            self.step(|state| state.wake_at = Time::NEVER);
+            loop {
+                let wait = (self.state.lock().wake_at - self.now()).min(Duration::from_secs(3600));
+                if tokio::time::timeout(wait, self.earlier_wake.notified()).await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Opens a session, unless `open` refuses it.
+    pub fn open_session<T>(
+        &self,
+        session: Session,
+        open: impl FnOnce(&mut Cluster, SessionId) -> Result<T>,
+    ) -> Result<(SessionId, T)> {
+        self.step(|state| {
+            state.last_session += 1;
+            let (id, opened) = (state.last_session, open(&mut state.cluster, state.last_session)?);
+            state.sessions.insert(id, session);
+            Ok((id, opened))
+        })
+    }
+
+    pub fn close_session(&self, id: SessionId, closed: impl FnOnce(&mut Cluster)) {
+        self.step(|state| {
+            state.sessions.remove(&id);
+            closed(&mut state.cluster);
+        });
+    }
+
+    pub fn node_connection(&self, id: SessionId) -> Option<Connection> {
+        match self.state.lock().sessions.get(&id)? {
+            Session::Node(_, connection) => Some(connection.clone()),
+            Session::Master(_) => None,
+        }
+    }
+
+    /// Follows an application, from a status that is durable and no older than this call.
+    pub async fn watch(&self, app: AppId) -> Result<watch::Receiver<Result<Published>>> {
+        let watcher = self.step(|state| {
+            state.watchers.retain(|_, watchers| !watchers.is_closed());
+            state.cluster.outbox.changed.insert(app);
+            let first = || watch::Sender::new(Err(deposed()));
+            state.watchers.entry(app).or_insert_with(first).subscribe()
+        });
+        self.saved().await.map(|()| watcher)
+    }
+}
+
+fn published(cluster: &Cluster, app: AppId) -> Result<Published> {
+    let record = cluster.record(app)?;
+    Ok(Published { status: cluster.status(&record), retried_at: record.journal.retried_at })
+}

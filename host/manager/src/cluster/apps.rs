@@ -1,0 +1,298 @@
+//! Live applications: doing what their lifecycles ask, and what their users do.
+
+use std::collections::BTreeSet;
+
+use creel_model::journal::Entry;
+use creel_model::units::Span;
+use creel_model::wire::node::{Launch, MasterLaunch, ToNode};
+use creel_model::{
+    AppId, AppState, Cause, Container, ContainerId, Content, End, Job, JobKind, Need,
+};
+use creel_model::{NodeName, Outcome, Permit, Refusal, Result, User, codec, refuse};
+use creel_scheduler::{AppSpec, Kind};
+
+use super::lifecycle::{Consequence, Context, Event};
+use super::{Cluster, Effect, Right, Timer, masters::Master};
+use crate::schema::{self, AppRecord, Finish, Phase};
+
+/// The first container's request. A master's requests are dropped before it is made.
+const FIRST_REQUEST: u32 = 0;
+
+pub struct App {
+    pub record: AppRecord,
+    pub job: Job,
+    /// The current attempt's master, while there is one.
+    pub master: Option<Master>,
+    /// Of every attempt.
+    pub containers: BTreeSet<ContainerId>,
+    /// Those that have been given any of its containers.
+    pub nodes: BTreeSet<NodeName>,
+    pub activity: Option<(NodeName, String)>,
+}
+
+pub fn first_kind(job: &Job) -> Kind {
+    if job.has_master() { Kind::Master } else { Kind::Program }
+}
+
+impl App {
+    /// The first container of the attempt that has one.
+    pub fn first_container(&self) -> Option<Container> {
+        Some(Container {
+            id: self.record.attempt()?.container,
+            attempt: self.record.attempt_id(),
+            user: self.record.user.clone(),
+            resource: self.job.first_resource(),
+            master: self.job.has_master(),
+        })
+    }
+}
+
+impl Cluster {
+    pub(super) fn load_apps(&mut self) -> Result<()> {
+        for (number, ()) in schema::LIVE.all(self.records.durable())? {
+            let record = self.records.get(schema::APPS, &number)?;
+            if let Some((record, job)) = record.zip(self.records.get(schema::JOBS, &number)?) {
+                self.make_live(record, job);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes up an application that is new, retried, or inherited from an earlier manager.
+    pub(super) fn make_live(&mut self, record: AppRecord, job: Job) {
+        let id = record.id;
+        let AppRecord { user, queue, priority, .. } = record.clone();
+        *self.active_apps.entry(user.clone()).or_default() += 1;
+        self.scheduler.add_app(id, AppSpec { user, queue, priority, require: job.require.clone() });
+        for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
+            self.set_timer(record.opened + limit, Timer::Deadline(id));
+        }
+        let (containers, nodes) = (BTreeSet::new(), BTreeSet::new());
+        let app = App { record, job, master: None, containers, nodes, activity: None };
+        let first = app.first_container().zip(app.record.attempt().map(|at| at.node.clone()));
+        let is_stopping = app.record.verdict().is_some();
+        self.apps.insert(id, app);
+
+        let Some((container, node)) = first else { return self.request_first_container(id) };
+        let first = container.id;
+        self.restore_container(container, &node);
+        if is_stopping {
+            self.stop_container(first, End::Killed);
+        } else {
+            self.expect_master(id);
+        }
+    }
+
+    /// Moves an application's lifecycle on, and does what follows.
+    pub(super) fn happen(&mut self, id: AppId, event: Event) {
+        let Some(app) = self.apps.get_mut(&id) else { return };
+        let context = Context { job: &app.job, config: &self.config, now: self.now };
+        let consequences = app.record.step(event, &context);
+        self.save_app(id);
+        for consequence in consequences {
+            match consequence {
+                Consequence::Launch => self.launch(id),
+                Consequence::Stop(container) => self.stop_container(container, End::Killed),
+                Consequence::EndAttempt => self.end_attempt(id),
+                Consequence::Record(node, outcome) => self.record_attempt(id, node, outcome),
+                Consequence::Requeue => self.request_first_container(id),
+                Consequence::Settle => self.settle_app(id),
+            }
+        }
+    }
+
+    pub(super) fn save_app(&mut self, id: AppId) {
+        if let Some(app) = self.apps.get(&id) {
+            self.records.put(schema::APPS, &id.number, &app.record);
+            self.outbox.changed.insert(id);
+        }
+    }
+
+    /// Fails an application because Creel cannot go on with it.
+    pub(super) fn fail(&mut self, id: AppId, why: Refusal) {
+        let finish = Finish { exit_code: Cause::Error.exit_code(), message: why.message };
+        self.happen(id, Event::Abort(AppState::Failed, finish));
+    }
+
+    fn request_first_container(&mut self, id: AppId) {
+        let Some(App { record, job, .. }) = self.apps.get(&id) else { return };
+        let tried: Vec<_> = record.history.iter().rev().take(3).map(|at| at.node.clone()).collect();
+        self.scheduler.set_avoided(id, &tried);
+        let need = Need { resource: job.first_resource(), ..Need::default() };
+        if let Err(refusal) = self.scheduler.ask(id, FIRST_REQUEST, &need, 1, first_kind(job)) {
+            self.fail(id, refusal);
+        }
+    }
+
+    fn launch(&mut self, id: AppId) {
+        self.expect_master(id);
+        let Some(app) = self.apps.get(&id) else { return };
+        let Some((container, attempt)) = app.first_container().zip(app.record.attempt()) else {
+            return;
+        };
+        let node = attempt.node.clone();
+        let token = self.master_token(container.attempt, &node).filter(|_| container.master);
+        let launch = Launch {
+            container: container.clone(),
+            template: app.job.first_template(),
+            permit: self.permit(app),
+            master: token.map(|token| MasterLaunch { token, job: app.job.clone() }),
+        };
+        self.hold_container(container, &node, first_kind(&app.job));
+        if let Some(session) = self.node_session(&node) {
+            self.outbox.once_saved.push(Effect::Node(session, ToNode::Launch(Box::new(launch))));
+        }
+    }
+
+    /// What the queue allows, with only those addresses that the job asked for.
+    pub(super) fn permit(&self, app: &App) -> Permit {
+        let mut permit = self.scheduler.terms(&app.record.queue).permit;
+        let asked = || app.job.steps.iter().flat_map(|step| &step.template.allow_net);
+        permit.allow_net.retain(|allowed| asked().any(|asked| asked.eq_ignore_ascii_case(allowed)));
+        permit
+    }
+
+    fn end_attempt(&mut self, id: AppId) {
+        let Some(app) = self.apps.get_mut(&id) else { return };
+        let (attempt, nodes) = (app.record.attempt_id(), app.nodes.clone());
+        let containers = app.containers.clone();
+        app.activity = None;
+        if let Some(session) = app.master.take().and_then(|master| master.session) {
+            self.outbox.once_saved.push(Effect::Close(session.id));
+        }
+        self.scheduler.drop_requests(id);
+        self.scheduler.set_blacklist(id, &[]);
+        containers.into_iter().for_each(|container| self.stop_container(container, End::Killed));
+        nodes.iter().for_each(|node| self.tell_node(node, ToNode::EndAttempt(attempt)));
+    }
+
+    fn record_attempt(&mut self, id: AppId, node: NodeName, outcome: Outcome) {
+        let Some(App { record, .. }) = self.apps.get_mut(&id) else { return };
+        let fuel = &mut record.journal.tally.fuel;
+        *fuel = match record.kind {
+            JobKind::Program => outcome.fuel,
+            JobKind::Master => fuel.saturating_add(outcome.fuel),
+            _ => *fuel,
+        };
+        let entry = Entry::Attempt { number: record.attempt_id().number, node, outcome };
+        self.append(id, Content::Inline(codec::pack(&[entry])));
+    }
+
+    fn settle_app(&mut self, id: AppId) {
+        let Some(App { record, job, nodes, .. }) = self.apps.remove(&id) else { return };
+        self.scheduler.remove_app(id);
+        for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
+            self.timers.remove(&(record.opened + limit, Timer::Deadline(id)));
+        }
+        self.active_apps.entry(record.user.clone()).and_modify(|count| *count -= 1);
+        for name in &nodes {
+            self.forget_app_on(name, id);
+        }
+        self.write_usage();
+        let Phase::Settled(verdict) = &record.phase else { return };
+        self.records.delete(schema::LIVE, &id.number);
+        self.records.put(schema::EXPIRY, &(verdict.ending.expires, id.number), &());
+        let (AppRecord { user, queue, name, .. }, tally) = (&record, record.journal.tally);
+        tracing::info!(
+            target: "summary",
+            app = %id, ?name, %user, %queue, state = %verdict.state,
+            exit_code = verdict.ending.exit_code, attempts = record.attempt_id().number,
+            succeeded = tally.succeeded, failed = tally.failed, fuel = tally.fuel,
+            seconds = (verdict.ending.at - record.opened).as_secs_f64(),
+            "an application ended"
+        );
+    }
+
+    pub(super) fn check_deadlines(&mut self, id: AppId) {
+        let Some(App { record, job, .. }) = self.apps.get(&id) else { return };
+        let age = self.now - record.opened;
+        let (state, message) = match (job.lifetime, job.queue_timeout) {
+            (Some(lifetime), _) if age >= lifetime => {
+                let message = format!("it outlived its `--lifetime` of {}", Span(lifetime));
+                (AppState::Killed, message)
+            }
+            (_, Some(timeout)) if age >= timeout && self.has_had_no_room(id) => {
+                let reasons = self.scheduler.why(id).into_iter().map(|why| format!("; {why}"));
+                let reasons: String = reasons.collect();
+                let waited = Span(timeout);
+                (
+                    AppState::Failed,
+                    format!("it waited for its `--queue-timeout` of {waited}{reasons}"),
+                )
+            }
+            _ => return,
+        };
+        let finish = Finish { exit_code: Cause::Timeout.exit_code(), message };
+        self.happen(id, Event::Abort(state, finish));
+    }
+
+    /// A master starts at once on the allowance, so what counts is whether its tasks have.
+    fn has_had_no_room(&self, id: AppId) -> bool {
+        self.apps.get(&id).is_some_and(|App { record, master, .. }| {
+            let is_unserved = master.as_ref().is_some_and(Master::waits_for_first_grant);
+            let tally = record.journal.tally;
+            record.started.is_none() || (is_unserved && tally.succeeded + tally.failed == 0)
+        })
+    }
+
+    pub fn kill(&mut self, user: &User, id: AppId) -> Result<()> {
+        self.record_for(user, id, Right::Modify)?;
+        let message = format!("killed by {}", user.name);
+        let finish = Finish { exit_code: Cause::Killed.exit_code(), message };
+        self.happen(id, Event::Abort(AppState::Killed, finish));
+        Ok(())
+    }
+
+    pub fn set_priority(&mut self, user: &User, id: AppId, priority: i32) -> Result<()> {
+        self.record_for(user, id, Right::Modify)?;
+        let Some(app) = self.apps.get_mut(&id) else { refuse!(Invalid, "{id} has ended") };
+        app.record.priority = priority;
+        self.scheduler.set_priority(id, priority);
+        self.save_app(id);
+        Ok(())
+    }
+
+    /// The record of an application that has ended. One that is still stopping is waited for no
+    /// longer, and loses the last of its first container's output.
+    pub(super) fn ended_record(&mut self, user: &User, id: AppId) -> Result<AppRecord> {
+        if self.record_for(user, id, Right::Modify)?.verdict().is_none() {
+            refuse!(Invalid, "{id} has not ended\nhelp: wait for it, or run `creel kill {id}`");
+        }
+        self.happen(id, Event::Over(End::Killed, None));
+        self.record(id)
+    }
+
+    pub fn remove(&mut self, user: &User, id: AppId) -> Result<()> {
+        let record = self.ended_record(user, id)?;
+        self.erase(&record)
+    }
+
+    /// Removes an application if its results have expired.
+    pub fn expire(&mut self, number: u64) -> Result<()> {
+        match self.records.get(schema::APPS, &number)? {
+            Some(record) if matches!(&record.phase, Phase::Settled(v) if v.ending.expires <= self.now) => {
+                self.erase(&record)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn erase(&mut self, record: &AppRecord) -> Result<()> {
+        self.change_account(&record.user, |account| {
+            account.apps = account.apps.saturating_sub(1);
+            account.bytes = account.bytes.saturating_sub(record.journal.bytes);
+        })?;
+        let (number, records) = (record.id.number, &mut self.records);
+        if let Some(verdict) = record.verdict() {
+            records.delete(schema::EXPIRY, &(verdict.ending.expires, number));
+        }
+        records.delete(schema::APPS, &number);
+        records.delete(schema::JOBS, &number);
+        records.delete(schema::SUBMISSIONS, &(record.user.clone(), record.submission));
+        records.delete_under(schema::JOURNALS, &number);
+        records.delete_under(schema::ROOTS, &number);
+        self.outbox.changed.insert(record.id);
+        self.outbox.garbage = true;
+        Ok(())
+    }
+}

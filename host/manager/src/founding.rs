@@ -1,0 +1,261 @@
+//! A manager's start: founding a cluster, joining one, restoring one, or carrying on.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use creel_model::config::{Config, Timing};
+use creel_model::wire::{AddManager, Role, admin::Invitee};
+use creel_model::{ClusterId, Doing, Result, UserName, refusal, refuse};
+use creel_net::{
+    Authority, Credentials, Dial, Endpoint, Home, Key, Managers, Member, Pool, Stream,
+};
+use creel_store::{Network, Start, Store};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{broadcast, watch};
+
+use crate::{Options, host, host::Host, lanes::Lanes, schema};
+
+const STORE: &str = "store";
+const ADMIN_PROFILE: &str = "admin.toml";
+/// Holds [`Remembered`].
+const REMEMBERED: &str = "manager.options";
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Options that a restart need not repeat.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Remembered {
+    advertise: Option<String>,
+    config: Option<PathBuf>,
+}
+
+pub async fn open(options: Options) -> Result<Arc<Host>> {
+    // What is most often wrong is found before anything is written.
+    options.config.as_deref().map(host::read_config).transpose()?;
+    if let Some(address) = options.listen.filter(|_| !options.dir.exists()) {
+        creel_net::bind(address)?;
+    }
+    let home = Home::open(&options.dir, "manager")?;
+    let Remembered { advertise, config } = remember(&home, &options)?;
+    let loopback = || (Ipv4Addr::LOCALHOST, 0).into();
+    let (socket, bound) =
+        home.bind(options.listen.or(home.last_address()).unwrap_or_else(loopback))?;
+
+    let credentials = match home.credentials(options.join.as_ref())? {
+        Some(_) if options.restore.is_some() => refuse!(
+            Invalid,
+            "{} holds a manager already\nhelp: restore into an empty `--dir`, or leave out `--restore`",
+            home.dir().display()
+        ),
+        Some(credentials) => credentials,
+        None => {
+            let credentials = first_credentials(&home, &options).await?;
+            credentials.save(&home.credentials_file()).map(|()| credentials)?
+        }
+    };
+    let authority_key = credentials.authority_key.as_deref().unwrap_or_default();
+    let authority = Authority::from_parts(credentials.authority.clone(), authority_key)?;
+    let credentials = recertified(&authority, credentials, Timing::default().certificate_life.0)?;
+    let endpoint = Endpoint::server(&credentials, socket)?;
+    let address = match advertise {
+        Some(address) => address,
+        None => reachable_address(bound, &credentials).await?,
+    };
+    // Only a manager that joined knows of others before it has a store.
+    let start = if credentials.managers.is_empty() { Start::Found } else { Start::Join };
+    let store = open_store(&home, &address, start, Arc::new(Voters(Pool::new(endpoint.clone()))));
+    Ok(Arc::new(Host {
+        store: store.await?,
+        home,
+        bound,
+        address,
+        config_file: config,
+        new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_net::random()))),
+        credentials,
+        authority,
+        endpoint,
+        lanes: Lanes::new(),
+        active: watch::Sender::new(None),
+        failure: watch::Sender::new(None),
+        revoked: broadcast::Sender::new(64),
+        stopping: Default::default(),
+    }))
+}
+
+fn remember(home: &Home, options: &Options) -> Result<Remembered> {
+    let file = home.dir().join(REMEMBERED);
+    let last = fs::read(&file).ok().and_then(|bytes| creel_model::codec::decode(&bytes).ok());
+    let last: Remembered = last.unwrap_or_default();
+    let config = options.config.as_deref().map(std::path::absolute).transpose();
+    let now = Remembered {
+        advertise: options.advertise.clone().or(last.advertise.clone()),
+        config: config.doing(|| "find the configuration")?.or(last.config.clone()),
+    };
+    if now != last {
+        creel_net::write_private(&file, &creel_model::codec::encode(&now))?;
+    }
+    Ok(now)
+}
+
+async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials> {
+    let authority = match (&options.join, &options.restore) {
+        (Some(ticket), _) => return Managers::join(ticket, Role::Manager).await,
+        (None, Some(backup)) => restore(home, backup).await?,
+        (None, None) if home.dir().join(STORE).exists() => stored_authority(home).await?,
+        (None, None) => Authority::generate(),
+    };
+    Credentials::issue(
+        &authority,
+        &Member::Manager,
+        Vec::new(),
+        Timing::default().certificate_life.0,
+    )
+}
+
+async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
+    Store::restore(&home.dir().join(STORE), backup)?;
+    stored_authority(home).await
+}
+
+async fn stored_authority(home: &Home) -> Result<Authority> {
+    let store = open_store(home, "restoring", Start::Found, Arc::new(Nobody)).await?;
+    let foundation = schema::FOUNDATION.get(&store, &());
+    store.close().await;
+    let missing = || refusal!(Invalid, "{} holds no cluster", home.dir().join(STORE).display());
+    let foundation = foundation?.ok_or_else(missing)?;
+    Authority::from_parts(foundation.authority, &foundation.authority_key)
+}
+
+async fn open_store(
+    home: &Home,
+    address: &str,
+    start: Start,
+    network: Arc<dyn Network>,
+) -> Result<Store> {
+    let (dir, address) = (home.dir().join(STORE), address.into());
+    Store::open(creel_store::Options { dir, address, start, network }).await
+}
+
+/// What to advertise for a socket that listens on every interface.
+async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Result<String> {
+    if !bound.ip().is_unspecified() {
+        return Ok(bound.to_string());
+    }
+    if let Some(other) = credentials.managers.first()
+        && let Some(other) = tokio::net::lookup_host(other).await.into_iter().flatten().next()
+    {
+        return Ok(SocketAddr::new(creel_net::address_towards(other)?, bound.port()).to_string());
+    }
+    let address =
+        format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());
+    tracing::warn!("tickets will name this manager as {address}; `--advertise` changes that");
+    Ok(address)
+}
+
+/// Becomes a voter if it is not one, and checks that it could serve if it were elected.
+pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
+    let mut standing = host.store.standing();
+    if !standing.borrow().votes {
+        if !is_joining {
+            refuse!(
+                Invalid,
+                "this manager is not one of its cluster's voters\n\
+                 help: start it with `--join` and a ticket from `creel admin invite manager`"
+            );
+        }
+        let managers = Managers::new(host.endpoint.clone(), host.credentials.clone(), None);
+        let add = AddManager { id: host.store.id(), address: host.address.clone() };
+        while let Err(refusal) = (&managers as &dyn Dial).call(add.clone()).await {
+            if !refusal.is_transient() {
+                return Err(refusal);
+            }
+            tracing::warn!("waiting to join: {refusal}");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        standing.wait_for(|standing| standing.votes).await.doing(|| "join")?;
+    }
+    let config = match &host.config_file {
+        Some(file) if host.is_sole() => Config::parse(&host::read_config(file)?)?,
+        _ => host.stored_config()?,
+    };
+    let blobs = host.blobs(&config)?;
+    if !host.is_sole() {
+        crate::takeover::require_shared(&blobs)?;
+    }
+    if blobs.is_shared() { blobs.check().await } else { Ok(()) }
+}
+
+/// Keeps `DIR/admin.toml` usable. Deleting it and restarting makes a new one, with a new key.
+pub async fn admin_profile(host: &Host) -> Result<Option<Credentials>> {
+    let file = host.home.dir().join(ADMIN_PROFILE);
+    if host.is_sole() {
+        host.wait_until_active().await?;
+    }
+    let known = file.exists().then(|| Credentials::load(&file)).transpose()?;
+    let current = match known.clone() {
+        Some(mut profile) => {
+            if !profile.managers.contains(&host.local_address()) {
+                profile.managers = host.addresses_from_here();
+            }
+            recertified(&host.authority, profile, host.stored_config()?.timing.certificate_life.0)?
+        }
+        None if host.is_sole() => {
+            let name: UserName = "admin".parse()?;
+            let invitee = Invitee::User { name: name.clone(), groups: vec![], administrator: true };
+            host.enrol(Member::User(name), invitee, Role::User).await?
+        }
+        None => return Ok(None),
+    };
+    if known.as_ref() != Some(&current) {
+        current.save(&file)?;
+    }
+    Ok(Some(current))
+}
+
+/// A manager holds the authority, so it certifies its own key, and needs no file changed for it.
+pub async fn renew_certificate(host: Arc<Host>) {
+    let mut credentials = host.credentials.clone();
+    while let Ok(due) = credentials.renewal_due() {
+        tokio::time::sleep((due - creel_net::now()).max(RETRY_PAUSE)).await;
+        match recertified(&host.authority, credentials, Timing::default().certificate_life.0) {
+            Ok(renewed) => credentials = renewed,
+            Err(refusal) => return tracing::error!("{refusal}"),
+        }
+        host.endpoint.replace_certificate(&credentials.certificate);
+    }
+}
+
+fn recertified(authority: &Authority, mut own: Credentials, life: Duration) -> Result<Credentials> {
+    let now = creel_net::now();
+    if own.renewal_due()? <= now {
+        let key = Key::from_pem(&own.key)?.public();
+        own.certificate = authority.issue(&own.member()?, &key, now, life)?;
+    }
+    Ok(own)
+}
+
+/// How the store reaches the other managers.
+struct Voters(Pool);
+
+#[async_trait]
+impl Network for Voters {
+    async fn dial(&self, address: &str) -> Result<Stream> {
+        let mut stream = self.0.dial(address, Member::Manager).await?;
+        stream.call(creel_model::wire::Replicate).await.map(|()| stream)
+    }
+}
+
+/// The network of a store that is opened only to be read.
+struct Nobody;
+
+#[async_trait]
+impl Network for Nobody {
+    async fn dial(&self, address: &str) -> Result<Stream> {
+        refuse!(Unavailable, "{address} is out of reach")
+    }
+}

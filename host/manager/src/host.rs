@@ -1,0 +1,109 @@
+//! What a manager process has whether or not it is the active one.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use creel_blobs::Blobs;
+use creel_model::config::Config;
+use creel_model::wire::{Role, admin::Invitee};
+use creel_model::{ClusterId, Doing, Refusal, Result, refusal};
+use creel_net::{Authority, Credentials, Endpoint, Home, Member};
+use creel_store::Store;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{active::Active, lanes::Lanes, schema};
+
+pub struct Host {
+    pub home: Home,
+    pub bound: SocketAddr,
+    /// As advertised, which is also its name among the voters.
+    pub address: String,
+    pub config_file: Option<PathBuf>,
+    /// The id to give the cluster, if this manager turns out to be founding it.
+    pub new_id: ClusterId,
+    pub credentials: Credentials,
+    pub authority: Authority,
+    pub endpoint: Endpoint,
+    pub store: Store,
+    pub lanes: Lanes,
+    pub active: watch::Sender<Option<Arc<Active>>>,
+    pub failure: watch::Sender<Option<Refusal>>,
+    /// Members whose connections are to be closed.
+    pub revoked: broadcast::Sender<Member>,
+    pub stopping: CancellationToken,
+}
+
+impl Host {
+    /// Runs `task` until it ends or the manager stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn active(&self) -> Result<Arc<Active>> {
+        let active = self.active.borrow().clone();
+        active.ok_or_else(|| refusal!(Unavailable, "{} is not the active manager", self.address))
+    }
+
+    /// For a sole manager, which becomes active as soon as it has loaded.
+    pub async fn wait_until_active(&self) -> Result<Arc<Active>> {
+        let (mut active, mut failure) = (self.active.subscribe(), self.failure.subscribe());
+        tokio::select! {
+            _ = active.wait_for(Option::is_some) => {}
+            _ = failure.wait_for(Option::is_some) => {}
+        }
+        self.failure.borrow().clone().map_or_else(|| self.active(), Err)
+    }
+
+    pub fn voters(&self) -> Vec<String> {
+        self.store.standing().borrow().voters.clone()
+    }
+
+    pub fn is_sole(&self) -> bool {
+        self.voters() == [self.address.clone()]
+    }
+
+    /// An address of this manager that works from its own machine, whatever is advertised.
+    pub fn local_address(&self) -> String {
+        match self.bound {
+            any if any.ip().is_unspecified() => format!("{}:{}", Ipv4Addr::LOCALHOST, any.port()),
+            bound => bound.to_string(),
+        }
+    }
+
+    pub fn addresses_from_here(&self) -> Vec<String> {
+        let local = self.local_address();
+        let voters = self.voters().into_iter().filter(|voter| *voter != local);
+        [local.clone()].into_iter().chain(voters).collect()
+    }
+
+    /// Makes a member on this machine, which needs no ticket.
+    pub async fn enrol(&self, member: Member, invitee: Invitee, role: Role) -> Result<Credentials> {
+        let active = self.wait_until_active().await?;
+        let life = active.with(|cluster| cluster.config().timing.certificate_life.0);
+        let issued =
+            Credentials::issue(&self.authority, &member, self.addresses_from_here(), life)?;
+        let key = issued.key_hash()?;
+        active.with(|cluster| cluster.enrol(key, &invitee, role))?;
+        active.saved().await.map(|()| issued)
+    }
+
+    /// The configuration that the cluster last applied.
+    pub fn stored_config(&self) -> Result<Config> {
+        Config::parse(&schema::SETTINGS.get(&self.store, &())?.unwrap_or_default().config)
+    }
+
+    pub fn blobs(&self, config: &Config) -> Result<Blobs> {
+        Blobs::open(&config.storage, &self.home.dir().join("blobs"))
+    }
+}
+
+/// The text of a configuration file that is valid.
+pub fn read_config(file: &std::path::Path) -> Result<String> {
+    let text = std::fs::read_to_string(file).doing(|| format!("read {}", file.display()))?;
+    let in_file = |refusal: Refusal| refusal!(Invalid, "{}: {refusal}", file.display());
+    Config::parse(&text).map_err(in_file).map(|_| text)
+}

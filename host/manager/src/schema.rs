@@ -1,0 +1,183 @@
+//! Everything that the manager stores. Changing it changes the store's format.
+//!
+//! Containers are not here: they are rebuilt from what nodes report. An application's key in each
+//! table is its number.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use creel_model::journal::Tally;
+use creel_model::token::SigningKey;
+use creel_model::wire::admin::{Invitee, Service};
+use creel_model::{Acl, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content, Ending};
+use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, QueueName, Time};
+use creel_model::{Usage, UserName};
+use serde::{Deserialize, Serialize};
+
+use crate::table::Table;
+
+pub const FOUNDATION: Table<(), Foundation> = Table::new(b'F');
+pub const SETTINGS: Table<(), Settings> = Table::new(b'S');
+/// Oldest first. The last one signs.
+pub const KEYS: Table<(), Vec<KeyRecord>> = Table::new(b'K');
+/// The number of the newest application.
+pub const LAST_APP: Table<(), u64> = Table::new(b'L');
+
+pub const APPS: Table<u64, AppRecord> = Table::new(b'a');
+pub const JOBS: Table<u64, Job> = Table::new(b'b');
+/// The applications that have not settled, which are all that a new manager loads.
+pub const LIVE: Table<u64, ()> = Table::new(b'l');
+/// The others, by when they expire.
+pub const EXPIRY: Table<(Time, u64), ()> = Table::new(b'e');
+/// By idempotency key.
+pub const SUBMISSIONS: Table<(UserName, u128), u64> = Table::new(b's');
+/// By application and offset.
+pub const JOURNALS: Table<(u64, u64), Content> = Table::new(b'j');
+
+pub const BLOBS: Table<(UserName, Hash), BlobRecord> = Table::new(b'o');
+/// The blobs that each application may read, which are the roots for collecting the rest.
+pub const ROOTS: Table<(u64, Hash), UserName> = Table::new(b'r');
+pub const ACCOUNTS: Table<UserName, Account> = Table::new(b'c');
+/// By the start of the hour.
+pub const USAGE: Table<(Time, (UserName, QueueName)), Usage> = Table::new(b'g');
+
+pub const NODES: Table<NodeName, NodeRecord> = Table::new(b'n');
+pub const NODE_KEYS: Table<NodeName, Hash> = Table::new(b'k');
+pub const USERS: Table<UserName, UserRecord> = Table::new(b'u');
+/// These two are keyed by the hash of their secret, which itself is stored nowhere.
+pub const TICKETS: Table<Hash, TicketRecord> = Table::new(b't');
+pub const DELEGATIONS: Table<Hash, UserName> = Table::new(b'd');
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Foundation {
+    pub id: ClusterId,
+    pub authority: Bytes,
+    pub authority_key: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Settings {
+    /// The configuration file's text.
+    pub config: String,
+    pub stopped: BTreeSet<QueueName>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct KeyRecord {
+    pub key: SigningKey,
+    pub made: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AppRecord {
+    pub id: AppId,
+    pub submission: u128,
+    pub name: String,
+    pub user: UserName,
+    pub queue: QueueName,
+    pub kind: JobKind,
+    pub priority: i32,
+    pub view: Acl,
+    pub modify: Acl,
+    pub submitted: Time,
+    /// When it was submitted, or last retried. Its lifetime and queue timeout count from here.
+    pub opened: Time,
+    /// When its first attempt since then started.
+    pub started: Option<Time>,
+    pub phase: Phase,
+    /// The most recent attempts, oldest first.
+    pub history: Vec<AttemptStatus>,
+    /// When the attempts that count against it failed.
+    pub failures: Vec<Time>,
+    /// How many attempts a crash has ended.
+    pub crashes: u32,
+    pub tasks: u64,
+    pub tracking: String,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Phase {
+    /// For its next attempt's first container.
+    Waiting,
+    Running(Attempt),
+    /// It has ended, and the attempt's first container has yet to report its output.
+    Stopping(Attempt, Verdict),
+    Settled(Verdict),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub container: ContainerId,
+    pub node: NodeName,
+    /// What the master declared. It takes effect when the master has exited.
+    pub finish: Option<Finish>,
+    /// The master stopped responding, and is being killed for it.
+    pub hung: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub exit_code: u8,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub state: AppState,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub batches: u64,
+    pub bytes: u64,
+    /// How many batches it held at the last `creel retry`.
+    pub retried_at: u64,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BlobRecord {
+    pub size: u64,
+    /// When it was uploaded, until an application first names it.
+    pub unnamed_since: Option<Time>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Account {
+    pub apps: u64,
+    /// Blobs and journals.
+    pub bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub offer: NodeOffer,
+    pub service: Service,
+    /// When it was last heard from, if it is lost.
+    pub lost: Option<Time>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct UserRecord {
+    pub groups: Vec<GroupName>,
+    pub administrator: bool,
+    /// Oldest first.
+    pub keys: Vec<Hash>,
+    pub delegations: Vec<DelegationRecord>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DelegationRecord {
+    pub hash: Hash,
+    pub life: Duration,
+    pub expires: Time,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TicketRecord {
+    pub invitee: Invitee,
+    pub uses: u32,
+    pub expires: Time,
+}

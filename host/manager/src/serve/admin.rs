@@ -1,0 +1,157 @@
+//! Administrators' calls. Each that changes something leaves a line in the audit log.
+
+use std::collections::BTreeMap;
+
+use creel_model::wire::admin::{BackupSummary, GetUsage, Invitation, Invite, Invitee, Revoke};
+use creel_model::wire::admin::{SetNodeService, SetQueueState};
+use creel_model::{
+    Doing, Hash, ManagerStatus, Result, Time, Usage, UsageRow, User, refusal, refuse,
+};
+use creel_net::Stream;
+
+use super::Visit;
+use crate::cluster::{Cluster, hour_of};
+use crate::{host, schema, takeover};
+
+fn require_administrator(user: &User) -> Result<()> {
+    if !user.administrator {
+        refuse!(Denied, "{} is not one of the cluster's administrators", user.name);
+    }
+    Ok(())
+}
+
+impl Visit<'_> {
+    /// Needs the administrator's own key: a delegation token could otherwise mint lasting ones.
+    async fn administer<T>(
+        &self,
+        action: impl std::fmt::Display,
+        act: impl FnOnce(&mut Cluster) -> Result<T>,
+    ) -> Result<T> {
+        self.audited(action, |cluster, user| {
+            self.caller.connection()?;
+            require_administrator(user).and_then(|()| act(cluster))
+        })
+        .await
+    }
+
+    pub async fn invite(&self, invite: Invite) -> Result<Invitation> {
+        let action = match &invite.invitee {
+            Invitee::User { name, administrator: true, .. } => {
+                format!("invite administrator {name}")
+            }
+            Invitee::User { name, .. } => format!("invite user {name}"),
+            Invitee::Node => "invite a node".into(),
+            Invitee::Manager => "invite a manager".into(),
+        };
+        let secret = self.administer(action, |cluster| {
+            if invite.invitee == Invitee::Manager {
+                takeover::require_shared(&self.active.blobs)?;
+            }
+            cluster.invite(invite)
+        });
+        let host = &self.caller.host;
+        let pin = Hash::of(host.authority.certificate());
+        Ok(Invitation { secret: secret.await?, managers: host.voters(), pin })
+    }
+
+    pub async fn revoke(&self, whom: Revoke) -> Result<()> {
+        let action = match &whom {
+            Revoke::User(name) => format!("revoke user {name}"),
+            Revoke::Node(name) => format!("revoke node {name}"),
+        };
+        self.administer(action, |cluster| cluster.revoke(whom)).await
+    }
+
+    pub async fn reload(&self) -> Result<()> {
+        let host = &self.caller.host;
+        let file = host.config_file.as_deref().ok_or_else(|| {
+            refusal!(
+                Invalid,
+                "the active manager, {}, has no configuration file to read\n\
+                 help: start it with `--config FILE`",
+                host.address
+            )
+        });
+        self.administer("reload", |cluster| cluster.reload(host::read_config(file?)?)).await
+    }
+
+    pub async fn set_queue_state(
+        &self,
+        SetQueueState { queue, stopped }: SetQueueState,
+    ) -> Result<()> {
+        let action = format!("{} queue {queue}", if stopped { "stop" } else { "start" });
+        self.audited(action, |cluster, user| cluster.set_queue_state(user, queue, stopped)).await
+    }
+
+    pub async fn set_node_service(
+        &self,
+        SetNodeService { node, service }: SetNodeService,
+    ) -> Result<()> {
+        let action = format!("set node {node} to {service:?}");
+        self.administer(action, |cluster| cluster.set_service(&node, service)).await
+    }
+
+    pub async fn roll_keys(&self) -> Result<()> {
+        self.administer("roll keys", |cluster| {
+            cluster.roll_keys();
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn usage(&self, GetUsage { from, to }: GetUsage) -> Result<Vec<UsageRow>> {
+        self.as_user(|cluster, user| {
+            require_administrator(user).map(|()| cluster.write_all_usage())
+        })
+        .await?;
+        let mut sums = BTreeMap::<_, Usage>::new();
+        let (start, end) = (hour_of(from.unwrap_or_default()), to.unwrap_or(Time::NEVER));
+        schema::USAGE.scan_from(&self.active.store, &start, |(hour, whose), usage| {
+            if hour < end {
+                sums.entry(whose).or_default().add(usage);
+            }
+            hour < end
+        })?;
+        Ok(sums.into_iter().map(|((user, queue), usage)| UsageRow { user, queue, usage }).collect())
+    }
+
+    pub async fn list_managers(&self) -> Result<Vec<ManagerStatus>> {
+        self.as_user(|_, _| Ok(())).await?;
+        let host = &self.caller.host;
+        let status = |address| ManagerStatus { active: address == host.address, address };
+        Ok(host.voters().into_iter().map(status).collect())
+    }
+
+    pub async fn hand_over(&self, to: Option<String>) -> Result<()> {
+        let action = format!("hand over to {:?}", to.as_deref().unwrap_or("any standby"));
+        self.administer(action, |cluster| {
+            cluster.write_all_usage();
+            Ok(())
+        })
+        .await?;
+        self.active.store.hand_over(to).await
+    }
+
+    pub async fn remove_manager(&self, address: String) -> Result<()> {
+        self.administer(format!("remove the manager at {address:?}"), |_| Ok(())).await?;
+        self.active.store.remove_voter(&address).await
+    }
+
+    pub async fn backup(&self, stream: &mut Stream) -> Result<()> {
+        self.administer("back up", |_| Ok(())).await?;
+        let making = || "make a backup";
+        let folder = tempfile::tempdir_in(self.caller.host.home.dir()).doing(making)?;
+        let (store, path) = (self.active.store.clone(), folder.path().join("backup"));
+        let written = tokio::task::spawn_blocking(move || store.backup(&path).map(|n| (n, path)));
+        let (bytes, path) = written.await.doing(making)??;
+        let mut file = tokio::fs::File::open(path).await.doing(making)?;
+        drop(folder);
+        stream
+            .writer
+            .reply(BackupSummary { bytes, blobs_at: self.active.blobs.location() })
+            .await?;
+        // If this fails, the caller sees too few bytes.
+        tokio::io::copy(&mut file, stream.writer.raw()).await.ok();
+        Ok(())
+    }
+}

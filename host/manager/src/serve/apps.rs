@@ -1,0 +1,207 @@
+//! Users' calls about applications.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use creel_model::journal::StoredBatch;
+use creel_model::token::{ClientClaims, Token};
+use creel_model::units::{KIB, MIB, Size};
+use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority, Update, Watch};
+use creel_model::wire::{master::ToMaster, node::Tail};
+use creel_model::{
+    AppId, AppStatus, Doing, Refusal, Result, User, UserName, bounds, refusal, refuse,
+};
+use creel_net::{Dial, Stream, Writer};
+use tokio::sync::oneshot;
+
+use super::Visit;
+use crate::active::{Active, Published};
+use crate::{cluster::Right, schema, schema::AppRecord};
+
+/// How many records are read from the store, and judged under the cluster's lock, at a time.
+const SCAN_STEP: usize = 128;
+/// How much of a journal is read from the store at a time.
+const JOURNAL_STEP: u64 = MIB;
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+
+impl Visit<'_> {
+    pub async fn kill(&self, app: AppId) -> Result<()> {
+        self.audited(format!("kill {app}"), |cluster, user| cluster.kill(user, app)).await
+    }
+
+    pub async fn remove(&self, app: AppId) -> Result<()> {
+        self.audited(format!("remove {app}"), |cluster, user| cluster.remove(user, app)).await
+    }
+
+    pub async fn retry(&self, retry: Retry) -> Result<()> {
+        self.audited(format!("retry {}", retry.app), |cluster, user| cluster.retry(user, retry))
+            .await
+    }
+
+    pub async fn set_priority(&self, SetPriority { app, priority }: SetPriority) -> Result<()> {
+        let action = format!("set the priority of {app} to {priority}");
+        self.audited(action, |cluster, user| cluster.set_priority(user, app, priority)).await
+    }
+
+    pub async fn list_apps(&self, filter: ListApps) -> Result<Vec<AppStatus>> {
+        let user = self.as_user(|_, user| Ok(user.clone())).await?;
+        let _turn = match user.administrator {
+            true => None,
+            false => Some(self.caller.host.lanes.scans.lock().await),
+        };
+        let active = self.active.clone();
+        let found = tokio::task::spawn_blocking(move || find_apps(&active, &user, &filter));
+        let found = found.await.doing(|| "list applications")?;
+        self.active.saved().await.and(found)
+    }
+
+    /// Checks that the caller may view an application, or is a node that runs it, and returns its
+    /// owner.
+    pub async fn check_viewer(&self, app: AppId) -> Result<UserName> {
+        match self.caller.is_node() {
+            true => self.as_node(|cluster, node| cluster.owner_for_node(node, app)),
+            false => self.in_lane(|c, user| Ok(c.record_for(user, app, Right::View)?.user)).await,
+        }
+    }
+
+    pub async fn watch(
+        &self,
+        Watch { app, journal, follow }: Watch,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        self.check_viewer(app).await?;
+        let mut news = self.active.watch(app).await?;
+        let mut now = news.borrow_and_update().clone()?;
+        let Stream { reader, writer } = stream;
+        writer.queue(&Ok::<_, Refusal>(&now.status))?;
+
+        // From here a failure only ends the stream: the reader calls again, and is told why.
+        let updates = async {
+            let mut next = journal.unwrap_or(u64::MAX);
+            loop {
+                self.send_batches(&now, &mut next, writer).await?;
+                let is_last = !follow || now.status.is_settled();
+                writer.send(&Update::Status(Box::new(now.status))).await?;
+                if is_last || news.changed().await.is_err() {
+                    return Result::<()>::Ok(());
+                }
+                // A delegation token may have expired meanwhile.
+                self.check_viewer(app).await?;
+                now = news.borrow_and_update().clone()?;
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = updates => {}
+            _ = reader.next::<()>() => {}
+        }
+        Ok(())
+    }
+
+    async fn send_batches(&self, app: &Published, next: &mut u64, to: &mut Writer) -> Result<()> {
+        let (number, length) = (app.status.id.number, app.status.journal);
+        while *next < length {
+            let (start, mut batches, mut bytes) = (*next, Vec::new(), 0);
+            schema::JOURNALS.scan_from(&self.active.store, &(number, start), |key, page| {
+                let is_next = key == (number, *next) && *next < length;
+                if is_next {
+                    bytes += page.size().max(KIB);
+                    batches.push(StoredBatch {
+                        offset: *next,
+                        page,
+                        retried: *next < app.retried_at,
+                    });
+                    *next += 1;
+                }
+                is_next && bytes < JOURNAL_STEP
+            })?;
+            if *next == start {
+                refuse!(NotFound, "{} has been removed", app.status.id);
+            }
+            batches.into_iter().try_for_each(|batch| to.queue(&Update::Batch(batch)))?;
+            if *next < length {
+                to.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn read_log(&self, read: ReadLog, stream: &mut Stream) -> Result<()> {
+        let sources = self.in_lane(|c, user| c.log_sources(user, read.app, read.of)).await?;
+        let nodes: Vec<_> =
+            sources.iter().filter_map(|id| self.active.node_connection(*id)).collect();
+        let asks = nodes.iter().map(|node| Box::pin((node as &dyn Dial).open(Tail(read.clone()))));
+        let found = match nodes.is_empty() {
+            true => None,
+            false => futures::future::select_ok(asks).await.ok(),
+        };
+        let Some((((), node), _)) = found else { refuse!(NotFound, "that is not running now") };
+        stream.writer.reply(()).await?;
+        stream.splice(node).await.ok();
+        Ok(())
+    }
+
+    pub async fn master_token(&self, app: AppId) -> Result<Token<ClientClaims>> {
+        self.as_user(|cluster, user| cluster.client_token(user, self.caller.key(), app)).await
+    }
+
+    pub async fn call_master(&self, CallMaster { token, message }: CallMaster) -> Result<Bytes> {
+        if message.len() > bounds::CALL_BYTES {
+            refuse!(Limit, "a call may have {} at most", Size(bounds::CALL_BYTES as u64));
+        }
+        let (call, (answer, answered)) =
+            (u64::from_ne_bytes(creel_net::random()), oneshot::channel());
+        self.in_lane(|cluster, user| {
+            let message = ToMaster::Call { call, user: user.name.clone(), message };
+            let session = cluster.call_master(&token, self.caller.key(), message)?;
+            let mut calls = self.active.calls.lock();
+            calls.retain(|_, waiting| !waiting.is_closed());
+            calls.insert((session, call), answer);
+            Ok(())
+        })
+        .await?;
+        match tokio::time::timeout(CALL_LIMIT, answered).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) => Err(refusal!(Failed, "the master went away before it answered")),
+            Err(_) => Err(refusal!(Failed, "the master did not answer in {CALL_LIMIT:?}")),
+        }
+    }
+}
+
+fn find_apps(active: &Active, user: &User, filter: &ListApps) -> Result<Vec<AppStatus>> {
+    let limit = filter.limit.unwrap_or(ListApps::PAGE).min(ListApps::PAGE);
+    let (mut before, mut found) = (filter.before.map_or(u64::MAX, |app| app.number), Vec::new());
+    while found.len() < limit {
+        let mut records = records_before(active, before, filter)?;
+        let Some(oldest) = records.last() else { break };
+        before = oldest.id.number;
+        records.retain(|record| {
+            filter.user.as_ref().is_none_or(|user| *user == record.user)
+                && filter.queue.as_ref().is_none_or(|queue| *queue == record.queue)
+        });
+        let is_wanted =
+            |app: &AppStatus| filter.states.is_empty() || filter.states.contains(&app.state);
+        active.with(|cluster| {
+            let visible = records.iter().filter(|record| cluster.may(user, record, Right::View));
+            found.extend(visible.map(|record| cluster.status(record)).filter(is_wanted));
+        });
+    }
+    found.truncate(limit);
+    Ok(found)
+}
+
+/// Applications that have not ended have an index of their own, which is far shorter.
+fn records_before(active: &Active, before: u64, filter: &ListApps) -> Result<Vec<AppRecord>> {
+    let (store, mut records) = (&active.store, Vec::new());
+    let mut take = |record| {
+        records.extend(record);
+        records.len() < SCAN_STEP
+    };
+    if filter.states.is_empty() || filter.states.iter().any(|state| state.has_ended()) {
+        schema::APPS.scan_back(store, &before, |_, record| take(Some(record)))?;
+    } else {
+        let record = |number| schema::APPS.get(store, &number).ok().flatten();
+        schema::LIVE.scan_back(store, &before, |number, ()| take(record(number)))?;
+    }
+    Ok(records)
+}

@@ -1,0 +1,131 @@
+//! Blobs on their way to and from the blob store.
+
+use std::collections::HashSet;
+
+use creel_model::wire::blob::{Download, Upload};
+use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
+use creel_net::{Stream, blob::Incoming};
+use futures::StreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::Visit;
+use crate::{active::Active, cluster::blob_cost};
+
+/// How many blobs are looked up under the cluster's lock at a time.
+const STEP: usize = 256;
+
+impl Visit<'_> {
+    pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
+        let owner = match app {
+            Some(app) => self.as_node(|cluster, node| cluster.owner_for_node(node, app))?,
+            None => self.in_lane(|_, user| Ok(user.name.clone())).await?,
+        };
+        if blobs.len() > bounds::BLOBS_PER_JOB {
+            refuse!(
+                Limit,
+                "{} large files is past the limit of {}",
+                blobs.len(),
+                bounds::BLOBS_PER_JOB
+            );
+        }
+        let mut offer = Offer { active: self.active, owner, pinned: Vec::new(), reserved: 0 };
+        let missing = offer.open(&blobs).await?;
+        stream.writer.reply(&missing).await?;
+        for blob in missing.into_iter().map(|at| blobs[at as usize]) {
+            self.active
+                .blobs
+                .put(&offer.owner, blob, Incoming::new(&mut stream.reader, blob))
+                .await?;
+            self.active.with(|cluster| cluster.stored(&offer.owner, blob))?;
+            offer.release(blob_cost(blob.size));
+        }
+        if let Some(app) = app {
+            self.active.with(|cluster| cluster.root_outputs(app, &offer.pinned))?;
+        }
+        // A user's pins last until a submission names the blobs.
+        offer.pinned.clear();
+        self.active.saved().await?;
+        stream.writer.reply(()).await
+    }
+
+    /// Returns the blob's owner.
+    pub async fn readable(&self, app: AppId, blob: Blob) -> Result<UserName> {
+        let owner = self.check_viewer(app).await?;
+        self.active.with(|cluster| cluster.check_readable(app, blob)).map(|()| owner)
+    }
+
+    pub async fn download(
+        &self,
+        Download { app, blob }: Download,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let mut chunks = self.active.blobs.get(&self.readable(app, blob).await?, blob).await?;
+        stream.writer.reply(()).await?;
+        // From here a failure only cuts the stream short, which the reader notices.
+        while let Some(chunk) = chunks.next().await {
+            let Ok(chunk) = chunk.inspect_err(|refusal| tracing::error!("{refusal}")) else {
+                break;
+            };
+            if stream.writer.raw().write_all(&chunk).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What an upload in progress holds, and gives back if it comes to nothing.
+struct Offer<'a> {
+    active: &'a Active,
+    owner: UserName,
+    pinned: Vec<Hash>,
+    /// Counted against the owner's quota, so that uploads at the same time cannot pass it.
+    reserved: u64,
+}
+
+impl Offer<'_> {
+    /// Pins the blobs, makes room for those that are not stored, and returns their positions.
+    async fn open(&mut self, blobs: &[Blob]) -> Result<Vec<u32>> {
+        let _no_deletions = self.active.deleting.read().await;
+        let (mut seen, mut missing) = (HashSet::new(), Vec::new());
+        let distinct: Vec<_> =
+            (0..).zip(blobs).filter(|(_, blob)| seen.insert(blob.hash)).collect();
+        for step in distinct.chunks(STEP) {
+            self.active.with(|cluster| {
+                step.iter().try_for_each(|(at, blob)| {
+                    missing.extend((!cluster.offer(&self.owner, **blob)?).then_some(*at));
+                    self.pinned.push(blob.hash);
+                    Result::<()>::Ok(())
+                })
+            })?;
+            tokio::task::coop::consume_budget().await;
+        }
+        let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
+        self.reserve(costs.fold(0, u64::saturating_add)).map(|()| missing)
+    }
+
+    fn reserve(&mut self, bytes: u64) -> Result<()> {
+        let mut uploading = self.active.uploading.lock();
+        let under_way = uploading.entry(self.owner.clone()).or_default();
+        if bytes > 0 {
+            self.active.with(|c| c.check_room(&self.owner, under_way.saturating_add(bytes)))?;
+        }
+        *under_way += bytes;
+        self.reserved = bytes;
+        Ok(())
+    }
+
+    fn release(&mut self, bytes: u64) {
+        self.reserved -= bytes;
+        self.active.uploading.lock().entry(self.owner.clone()).and_modify(|all| *all -= bytes);
+    }
+}
+
+impl Drop for Offer<'_> {
+    fn drop(&mut self) {
+        self.release(self.reserved);
+        if !self.pinned.is_empty() {
+            self.active.with(|c| self.pinned.iter().for_each(|hash| c.unpin(&self.owner, *hash)));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Which handler each call reaches. Every handler checks its caller's authority.
+
+use creel_model::wire::ManagerCall;
+use creel_model::{Result, refuse};
+use creel_net::Stream;
+use futures::TryFutureExt;
+use serde::Serialize;
+
+use super::Visit;
+
+impl Visit<'_> {
+    pub async fn route(&self, call: ManagerCall, stream: &mut Stream) -> Result<()> {
+        use ManagerCall::*;
+        match call {
+            Join(join) => reply(stream, self.join(*join)).await,
+            Renew(_) => reply(stream, self.renew()).await,
+            AddManager(add) => reply(stream, self.add_manager(*add)).await,
+            Follow(_) | Replicate(_) => refuse!(Denied, "that is for managers"),
+
+            Submit(submit) => reply(stream, self.as_user(|c, user| c.submit(user, *submit))).await,
+            ListApps(filter) => reply(stream, self.list_apps(*filter)).await,
+            GetStatus(app) => {
+                reply(stream, self.as_user(|c, user| c.status_for(user, app.0))).await
+            }
+            GetJob(app) => reply(stream, self.as_user(|c, user| c.job_for(user, app.0))).await,
+            Explain(app) => reply(stream, self.as_user(|c, user| c.explain(user, app.0))).await,
+            Watch(watch) => self.watch(*watch, stream).await,
+            ReadLog(read) => self.read_log(*read, stream).await,
+            Kill(app) => reply(stream, self.kill(app.0)).await,
+            Remove(app) => reply(stream, self.remove(app.0)).await,
+            Retry(retry) => reply(stream, self.retry(*retry)).await,
+            SetPriority(set) => reply(stream, self.set_priority(*set)).await,
+            GetMasterToken(app) => reply(stream, self.master_token(app.0)).await,
+            CallMaster(call) => reply(stream, self.call_master(*call)).await,
+            ListNodes(_) => reply(stream, self.as_user(|c, _| Ok(c.nodes()))).await,
+            GetNode(node) => reply(stream, self.as_user(|c, user| c.node(user, &node.0))).await,
+            ListQueues(_) => reply(stream, self.as_user(|c, _| Ok(c.queues()))).await,
+            WhoAmI(_) => reply(stream, self.as_user(|_, user| Ok(user.clone()))).await,
+            CreateToken(create) => reply(stream, self.create_token(create.life)).await,
+            RenewToken(token) => reply(stream, self.renew_token(token.0)).await,
+            CancelToken(token) => reply(stream, self.cancel_token(token.0)).await,
+
+            Upload(upload) => self.upload(*upload, stream).await,
+            Download(download) => self.download(*download, stream).await,
+            Authorize(ask) => reply(stream, self.readable(ask.app, ask.blob).map_ok(drop)).await,
+
+            Invite(invite) => reply(stream, self.invite(*invite)).await,
+            Revoke(whom) => reply(stream, self.revoke(*whom)).await,
+            Reload(_) => reply(stream, self.reload()).await,
+            SetQueueState(set) => reply(stream, self.set_queue_state(*set)).await,
+            SetNodeService(set) => reply(stream, self.set_node_service(*set)).await,
+            RollKeys(_) => reply(stream, self.roll_keys()).await,
+            GetUsage(span) => reply(stream, self.usage(*span)).await,
+            ListManagers(_) => reply(stream, self.list_managers()).await,
+            HandOver(to) => reply(stream, self.hand_over(to.0)).await,
+            RemoveManager(which) => reply(stream, self.remove_manager(which.0)).await,
+            Backup(_) => self.backup(stream).await,
+
+            Register(register) => self.node_session(*register, stream).await,
+            Resume(resume) => self.master_session(*resume, stream).await,
+        }
+    }
+}
+
+async fn reply<T: Serialize>(
+    stream: &mut Stream,
+    answer: impl Future<Output = Result<T>>,
+) -> Result<()> {
+    let answer = answer.await?;
+    stream.writer.reply(answer).await
+}

@@ -1,0 +1,94 @@
+//! The long streams from nodes and masters.
+
+use creel_model::wire::master::{FromMaster, Resume};
+use creel_model::wire::node::Register;
+use creel_model::{Result, bounds};
+use creel_net::{Reader, Stream, Writer};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc;
+
+use super::Visit;
+use crate::{active::Session, cluster::SessionId, lanes::Pace};
+
+/// How many messages are taken under the cluster's lock at a time.
+const BATCH: usize = 256;
+/// Messages a second from one master. Further ones wait.
+const MASTER_RATE: u32 = 200_000;
+
+impl Visit<'_> {
+    pub async fn node_session(&self, register: Register, stream: &mut Stream) -> Result<()> {
+        let (name, key) = (self.as_node(|_, name| Ok(name.clone()))?, self.caller.key());
+        let (sender, outbox) = mpsc::unbounded_channel();
+        let session = Session::Node(sender, self.caller.connection()?.clone());
+        let (id, registered) = self.active.open_session(session, |cluster, id| {
+            cluster.check_node_key(&name, key).map(|()| cluster.register(&name, key, id, register))
+        })?;
+        let hear = async {
+            while let Ok(messages) = next_batch(&mut stream.reader).await {
+                self.active.with(|c| messages.into_iter().for_each(|m| c.hear_node(&name, id, m)));
+            }
+        };
+        self.converse(&mut stream.writer, registered, outbox, hear).await;
+        self.active.close_session(id, |cluster| cluster.node_disconnected(&name, id));
+        Ok(())
+    }
+
+    pub async fn master_session(&self, resume: Resume, stream: &mut Stream) -> Result<()> {
+        self.as_node(|_, _| Ok(()))?;
+        let (sender, outbox) = mpsc::unbounded_channel();
+        let (id, (attempt, resumed)) =
+            self.active.open_session(Session::Master(sender), |c, id| {
+                c.resume(self.caller.key(), id, resume)
+            })?;
+        let hear = async {
+            let pace = Pace::default();
+            while let Ok(messages) = next_batch(&mut stream.reader).await {
+                pace.wait(messages.len(), MASTER_RATE).await;
+                messages.iter().for_each(|message| self.pass_on_answer(id, message));
+                let _lane = self.caller.host.lanes.users.lock().await;
+                self.active
+                    .with(|c| messages.into_iter().for_each(|m| c.hear_master(attempt, id, m)));
+            }
+        };
+        self.converse(&mut stream.writer, resumed, outbox, hear).await;
+        self.active.close_session(id, |cluster| cluster.master_disconnected(attempt.app, id));
+        self.active.calls.lock().retain(|(session, _), _| *session != id);
+        Ok(())
+    }
+
+    fn pass_on_answer(&self, session: SessionId, message: &FromMaster) {
+        if let FromMaster::Answer { call, message } = message
+            && let Some(caller) = self.active.calls.lock().remove(&(session, *call))
+        {
+            caller.send(message.slice(..message.len().min(bounds::CALL_BYTES))).ok();
+        }
+    }
+
+    /// Replies, and then speaks and listens until either side stops.
+    async fn converse<T: Serialize>(
+        &self,
+        writer: &mut Writer,
+        reply: impl Serialize,
+        mut outbox: mpsc::UnboundedReceiver<T>,
+        hear: impl Future<Output = ()>,
+    ) {
+        if self.active.saved().await.is_ok() && writer.reply(reply).await.is_ok() {
+            tokio::select! {
+                () = hear => {}
+                _ = writer.forward(&mut outbox) => {}
+            }
+        }
+    }
+}
+
+/// The next message, with those that have arrived behind it.
+async fn next_batch<T: DeserializeOwned>(reader: &mut Reader) -> Result<Vec<T>> {
+    tokio::task::coop::consume_budget().await;
+    let mut messages = vec![reader.receive().await?];
+    while messages.len() < BATCH
+        && let Some(message) = reader.buffered()?
+    {
+        messages.push(message);
+    }
+    Ok(messages)
+}

@@ -1,0 +1,233 @@
+//! Typed tables over the store's one ordered map of bytes.
+
+use std::{
+    marker::PhantomData,
+    ops::{Bound, ControlFlow},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use creel_model::{Hash, NodeName, QueueName, Result, Time, UserName, codec, refusal};
+use creel_store::{Change, Store};
+use rustc_hash::FxHashMap;
+use serde::{Serialize, de::DeserializeOwned};
+
+pub type Range = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> ControlFlow<()>;
+
+/// Where durable records are read: the store, or a simulation's map.
+pub trait Source: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+    fn scan(&self, range: Range, reverse: bool, visit: Visitor) -> Result<()>;
+}
+
+impl Source for Store {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Store::get(self, key)
+    }
+
+    fn scan(&self, range: Range, reverse: bool, visit: Visitor) -> Result<()> {
+        Store::scan(self, range, reverse, visit)
+    }
+}
+
+/// A key whose bytes sort as it does, and say where they end.
+pub trait Key: Sized {
+    fn write(&self, bytes: &mut Vec<u8>);
+    fn read(bytes: &mut &[u8]) -> Option<Self>;
+}
+
+impl Key for () {
+    fn write(&self, _: &mut Vec<u8>) {}
+
+    fn read(_: &mut &[u8]) -> Option<Self> {
+        Some(())
+    }
+}
+
+impl<A: Key, B: Key> Key for (A, B) {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.0.write(bytes);
+        self.1.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some((A::read(bytes)?, B::read(bytes)?))
+    }
+}
+
+macro_rules! fixed_keys {
+    ($($type:ty: $to:expr, $from:expr;)+) => {$(
+        impl Key for $type {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                bytes.extend($to(*self));
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                let (own, rest) = bytes.split_first_chunk()?;
+                *bytes = rest;
+                Some($from(*own))
+            }
+        }
+    )+};
+}
+
+fixed_keys! {
+    u64: u64::to_be_bytes, u64::from_be_bytes;
+    u128: u128::to_be_bytes, u128::from_be_bytes;
+    Time: |time: Time| time.0.to_be_bytes(), |bytes| Time(u64::from_be_bytes(bytes));
+    Hash: |hash: Hash| hash.0, Hash;
+}
+
+macro_rules! name_keys {
+    ($($type:ty),+) => {$(
+        impl Key for $type {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                bytes.extend(self.as_str().bytes().chain([0]));
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                let name = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?;
+                *bytes = &bytes[name.count_bytes() + 1..];
+                name.to_str().ok()?.parse().ok()
+            }
+        }
+    )+};
+}
+
+name_keys!(UserName, NodeName, QueueName);
+
+/// The rows whose keys start with one byte.
+pub struct Table<K, V>(u8, PhantomData<fn() -> (K, V)>);
+
+impl<K: Key, V: Serialize + DeserializeOwned> Table<K, V> {
+    pub const fn new(prefix: u8) -> Self {
+        Self(prefix, PhantomData)
+    }
+
+    /// The bytes of a key, or of its leading part.
+    fn key(&self, key: &impl Key) -> Vec<u8> {
+        let mut bytes = vec![self.0];
+        key.write(&mut bytes);
+        bytes
+    }
+
+    pub fn get(&self, source: &dyn Source, key: &K) -> Result<Option<V>> {
+        source.get(&self.key(key))?.map(|value| codec::decode(&value)).transpose()
+    }
+
+    /// Visits rows in order from `start`, until `visit` returns false.
+    pub fn scan_from(
+        &self,
+        source: &dyn Source,
+        start: &impl Key,
+        visit: impl FnMut(K, V) -> bool,
+    ) -> Result<()> {
+        let range = (Bound::Included(self.key(start)), Bound::Excluded(vec![self.0 + 1]));
+        Self::scan(source, range, false, visit)
+    }
+
+    /// Visits rows before `end`, last first, until `visit` returns false.
+    pub fn scan_back(
+        &self,
+        source: &dyn Source,
+        end: &K,
+        visit: impl FnMut(K, V) -> bool,
+    ) -> Result<()> {
+        let range = (Bound::Included(vec![self.0]), Bound::Excluded(self.key(end)));
+        Self::scan(source, range, true, visit)
+    }
+
+    pub fn all(&self, source: &dyn Source) -> Result<Vec<(K, V)>> {
+        let mut rows = Vec::new();
+        self.scan_from(source, &(), |key, value| {
+            rows.push((key, value));
+            true
+        })?;
+        Ok(rows)
+    }
+
+    fn scan(
+        source: &dyn Source,
+        range: Range,
+        reverse: bool,
+        mut visit: impl FnMut(K, V) -> bool,
+    ) -> Result<()> {
+        let mut outcome = Ok(true);
+        source.scan(range, reverse, &mut |key, value| {
+            let key = K::read(&mut &key[1..]).ok_or_else(|| refusal!(Failed, "a damaged key"));
+            outcome = key.and_then(|key| Ok(visit(key, codec::decode(value)?)));
+            if outcome == Ok(true) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        outcome.map(drop)
+    }
+}
+
+/// The durable records together with the changes on their way to the store. Reading a row sees
+/// both, so the manager need keep in memory only what is live.
+pub struct Records {
+    source: Arc<dyn Source>,
+    /// By key: the number of the batch that holds the newest change, and that change's value.
+    unsaved: FxHashMap<Vec<u8>, (u64, Option<Bytes>)>,
+    changes: Vec<Change>,
+    /// The number of the batch that `changes` will be.
+    batch: u64,
+}
+
+impl Records {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self { source, unsaved: FxHashMap::default(), changes: Vec::new(), batch: 0 }
+    }
+
+    pub fn durable(&self) -> &dyn Source {
+        &*self.source
+    }
+
+    pub fn get<K: Key, V>(&self, table: Table<K, V>, key: &K) -> Result<Option<V>>
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        match self.unsaved.get(&table.key(key)) {
+            Some((_, value)) => value.as_deref().map(codec::decode).transpose(),
+            None => table.get(self.durable(), key),
+        }
+    }
+
+    pub fn put<K: Key, V>(&mut self, table: Table<K, V>, key: &K, value: &V)
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        let (key, value) = (table.key(key), Bytes::from(codec::encode(value)));
+        self.unsaved.insert(key.clone(), (self.batch, Some(value.clone())));
+        self.changes.push(Change::Put(key, value));
+    }
+
+    pub fn delete<K: Key, V: Serialize + DeserializeOwned>(&mut self, table: Table<K, V>, key: &K) {
+        let key = table.key(key);
+        self.unsaved.insert(key.clone(), (self.batch, None));
+        self.changes.push(Change::Delete(key));
+    }
+
+    /// Deletes the rows whose keys start with `first`. Reads see this only once it is saved.
+    pub fn delete_under<A: Key, B: Key, V>(&mut self, table: Table<(A, B), V>, first: &A)
+    where
+        V: Serialize + DeserializeOwned,
+    {
+        self.changes.push(Change::DeletePrefix(table.key(first)));
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// The changes to commit. Call [`Self::saved`] once they are durable, before taking more.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.batch += 1;
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn saved(&mut self) {
+        self.unsaved.retain(|_, (batch, _)| *batch == self.batch);
+        self.unsaved.shrink_to(1024);
+    }
+}
