@@ -41,3 +41,37 @@ pub fn compiler() -> Result<(), RulesetError> {
         .restrict_self()
         .map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, thread};
+
+    use super::*;
+
+    /// A thread can be confined by itself.
+    fn in_thread(work: impl FnOnce() + Send) {
+        let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        assert!(strict.handle_access(AccessFs::Refer).is_ok(), "this test needs Landlock");
+        thread::scope(|scope| scope.spawn(work).join().unwrap());
+    }
+
+    #[test]
+    fn a_runner_keeps_its_own_folder_and_the_compiler_keeps_nothing() {
+        let node = tempfile::tempdir().unwrap();
+        let [home, code, other] = ["home", "code", "other"].map(|name| node.path().join(name));
+        for folder in [&home, &code, &other] {
+            fs::create_dir(folder).and_then(|()| fs::write(folder.join("file"), "")).unwrap();
+        }
+        let reads = |folder: &Path| fs::read(folder.join("file")).is_ok();
+        let writes = |folder: &Path| fs::write(folder.join("file"), "").is_ok();
+        in_thread(|| {
+            runner(&home, std::slice::from_ref(&code)).unwrap();
+            assert_eq!([&home, &code, &other].map(|at| reads(at)), [true, true, false]);
+            assert_eq!([&home, &code, &other].map(|at| writes(at)), [true, false, false]);
+        });
+        in_thread(|| {
+            compiler().unwrap();
+            assert!(!reads(&home) && !writes(&home));
+        });
+    }
+}

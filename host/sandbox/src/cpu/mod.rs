@@ -269,3 +269,6 @@ impl Wake for Job {
         self.cpu.busy.notify_one();
     }
 }
+
+#[cfg(test)]
+mod tests;
