@@ -56,6 +56,10 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
+    pub fn has_shown(&self) -> bool {
+        self.shown != [0; 2]
+    }
+
     /// Forgets what has been shown, because it may have been another run's.
     pub fn restart(&mut self) {
         self.shown = [0; 2];

@@ -229,6 +229,7 @@ impl Client {
                     return live.snapshot(of, observer).await;
                 }
                 Some(News::Status(_)) => continue,
+                None if live.has_shown() => return Ok(()),
                 None => refuse!(NotFound, "{app} ended with no result for a task {index}"),
             };
             for entry in entries {

@@ -1,0 +1,276 @@
+//! Looking at applications, and steering them.
+
+use creel_client::{Client, TaskRow, Wants};
+use creel_model::units::Size;
+use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
+use creel_model::{
+    AppId, AppState, AppStatus, Explanation, QueueName, Result, TaskCounts, UserName,
+};
+use serde::de::{Deserialize, IntoDeserializer};
+use serde_json::json;
+
+use crate::cluster::{Cluster, Profile};
+use crate::terminal::{self, inert, or_blank, row};
+use crate::{attend, console::Console, embedded};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List applications, newest first
+    Ls(Ls),
+    /// Show one application
+    Status {
+        id: AppId,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List an application's tasks
+    Tasks {
+        id: AppId,
+        /// Only those that failed
+        #[arg(long)]
+        failed: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say why an application waits, or why it failed
+    Why { id: AppId },
+    /// End applications, keeping the results that are finished
+    Kill {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<AppId>,
+    },
+    /// Remove applications that have ended, and their results
+    Rm {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<AppId>,
+    },
+    /// Change an application's priority; higher goes first within a queue
+    Priority {
+        id: AppId,
+        #[arg(value_name = "N", allow_negative_numbers = true)]
+        priority: i32,
+    },
+    /// Send a message to an application's master, and print its answer
+    Call {
+        id: AppId,
+        #[arg(allow_hyphen_values = true)]
+        message: String,
+    },
+}
+
+impl Command {
+    pub async fn run(self, profile: &Profile) -> Result<()> {
+        let ids = match &self {
+            Self::Ls(ls) => return ls.run(profile).await,
+            Self::Kill { ids } | Self::Rm { ids } => ids.as_slice(),
+            Self::Status { id, .. }
+            | Self::Tasks { id, .. }
+            | Self::Why { id }
+            | Self::Priority { id, .. }
+            | Self::Call { id, .. } => std::slice::from_ref(id),
+        };
+        for &app in ids {
+            profile.with_app(app, async |cluster| self.apply(app, cluster).await).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, app: AppId, cluster: &Cluster) -> Result<()> {
+        let client = &cluster.client;
+        match *self {
+            Self::Ls(_) => Ok(()),
+            Self::Status { json, .. } => {
+                let status = client.call(GetStatus(app)).await?;
+                if json {
+                    terminal::print_json(&status_json(&status))
+                } else {
+                    print_status(&status)
+                }
+            }
+            Self::Tasks { failed, json, .. } => {
+                let tasks = client.tasks(app, failed).await?;
+                if json { terminal::print_json(&tasks) } else { print_tasks(tasks) }
+            }
+            Self::Why { .. } => terminal::print(why(client, app).await?),
+            Self::Kill { .. } => client.call(Kill(app)).await,
+            Self::Rm { .. } => match &cluster.embedded {
+                Some(embedded) => client.call(GetStatus(app)).await.and_then(|_| embedded.forget()),
+                None => client.call(Remove(app)).await,
+            },
+            Self::Priority { priority, .. } => client.call(SetPriority { app, priority }).await,
+            Self::Call { ref message, .. } => {
+                let mut answer = client.ask_master(app, message.clone().into()).await?.to_vec();
+                if !answer.ends_with(b"\n") {
+                    answer.push(b'\n');
+                }
+                terminal::write_out(&answer)
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Ls {
+    /// Only those in these states: accepted, running, succeeded, failed or killed
+    #[arg(long, value_delimiter = ',', value_parser = app_state)]
+    state: Vec<AppState>,
+    /// Only this user's
+    #[arg(long)]
+    user: Option<UserName>,
+    /// Only those in this queue
+    #[arg(long)]
+    queue: Option<QueueName>,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn app_state(text: &str) -> Result<AppState, serde::de::value::Error> {
+    AppState::deserialize(text.to_lowercase().into_deserializer())
+}
+
+impl Ls {
+    async fn run(&self, profile: &Profile) -> Result<()> {
+        let apps = if profile.file().is_some() {
+            let (states, user, queue) = (self.state.clone(), self.user.clone(), self.queue.clone());
+            let query = ListApps { states, user, queue, before: None, limit: self.limit };
+            profile.with(async |client| client.list(query).await).await?
+        } else {
+            let apps = embedded::list().await.into_iter().filter(|app| self.matches(app));
+            apps.take(self.limit.unwrap_or(usize::MAX)).collect()
+        };
+        if self.json {
+            return terminal::print_json(&Vec::from_iter(apps.iter().map(status_json)));
+        }
+        let row = |app: &AppStatus| {
+            let tasks = format!("{}/{}", app.tasks.succeeded, app.tasks.total);
+            row![app.id, app.name, app.user, app.queue, app.state, tasks, app.submitted]
+        };
+        let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "SUBMITTED"];
+        terminal::print_table(headings, apps.iter().map(row))
+    }
+
+    fn matches(&self, app: &AppStatus) -> bool {
+        (self.state.is_empty() || self.state.contains(&app.state))
+            && self.user.as_ref().is_none_or(|user| *user == app.user)
+            && self.queue.as_ref().is_none_or(|queue| *queue == app.queue)
+    }
+}
+
+fn status_json(status: &AppStatus) -> serde_json::Value {
+    let ending = status.ending.as_ref();
+    json!({
+        "id": status.id,
+        "name": status.name,
+        "user": status.user,
+        "queue": status.queue,
+        "state": status.state,
+        "attempts": status.attempts,
+        "fuel": status.fuel,
+        "expires": ending.map(|ending| ending.expires.to_string()),
+        "tasks": status.tasks,
+        "kind": status.kind,
+        "priority": status.priority,
+        "node": status.node,
+        "containers": status.containers,
+        "tracking": status.tracking,
+        "submitted": status.submitted.to_string(),
+        "started": status.started.map(|time| time.to_string()),
+        "ended": ending.map(|ending| ending.at.to_string()),
+        "exit_code": ending.map(|ending| ending.exit_code),
+        "message": ending.map(|ending| &ending.message),
+    })
+}
+
+fn counts(TaskCounts { total, waiting, running, succeeded, failed }: TaskCounts) -> String {
+    format!(
+        "{total} in all: {succeeded} succeeded, {failed} failed, {running} running, {waiting} waiting"
+    )
+}
+
+fn print_status(status: &AppStatus) -> Result<()> {
+    let ending = status.ending.as_ref();
+    let holds = (status.containers > 0)
+        .then(|| format!("{} containers: {}", status.containers, status.held));
+    let fields = [
+        row!["id", status.id],
+        row!["name", status.name],
+        row!["user", status.user],
+        row!["queue", status.queue],
+        row!["priority", status.priority],
+        row!["state", status.state],
+        row!["activity", or_blank(status.activity.as_ref())],
+        row!["tracking", status.tracking],
+        row!["tasks", counts(status.tasks)],
+        row!["holds", or_blank(holds)],
+        row!["attempts", status.attempts],
+        row!["node", or_blank(status.node.as_ref())],
+        row!["fuel", status.fuel],
+        row!["submitted", status.submitted],
+        row!["started", or_blank(status.started)],
+        row!["ended", or_blank(ending.map(|ending| ending.at))],
+        row!["exit code", or_blank(ending.map(|ending| ending.exit_code))],
+        row!["message", or_blank(ending.and_then(|ending| ending.message.lines().next()))],
+        row!["expires", or_blank(ending.map(|ending| ending.expires))],
+    ];
+    let given = fields.iter().filter(|[_, value]| !value.is_empty());
+    let lines = given.map(|[name, value]| format!("{name:<11}{}", inert(value)));
+    terminal::print(Vec::from_iter(lines).join("\n"))
+}
+
+fn print_tasks(tasks: Vec<TaskRow>) -> Result<()> {
+    let row = |task: TaskRow| {
+        row![
+            task.step,
+            task.index,
+            task.item,
+            task.state,
+            task.attempts,
+            or_blank(task.exit_code),
+            or_blank(task.node),
+            or_blank(task.seconds.map(|seconds| format!("{seconds:.3}"))),
+            or_blank(task.fuel),
+            or_blank(task.peak_memory.map(Size)),
+            or_blank(task.message.as_ref().and_then(|message| message.lines().next())),
+        ]
+    };
+    let headings = [
+        "STEP", "INDEX", "ITEM", "STATE", "ATTEMPTS", "EXIT", "NODE", "SECONDS", "FUEL", "MEMORY",
+        "CAUSE",
+    ];
+    terminal::print_table(headings, tasks.into_iter().map(row))
+}
+
+async fn why(client: &Client, app: AppId) -> Result<String> {
+    let Explanation { status, reasons, attempts } = client.call(Explain(app)).await?;
+    let mut text = format!("{app}: {}\ntasks: {}", status.state, counts(status.tasks));
+    for reason in &reasons {
+        text += &format!("\nwaiting: {reason}");
+    }
+    if let Some(activity) = &status.activity {
+        text += &format!("\nbusy: {activity}");
+    } else if reasons.is_empty() && !status.state.has_ended() {
+        text += "\nnothing that it has asked for is waiting";
+    }
+    let superseded = attempts.iter().filter(|attempt| attempt.ended.is_some());
+    for attempt in
+        superseded.filter(|attempt| attempt.number < status.attempts || status.ending.is_none())
+    {
+        let how = attempt.message.lines().next().unwrap_or_default();
+        text += &format!("\nattempt {} on {}: {how}", attempt.number, attempt.node);
+    }
+    if let Some(ending) = &status.ending {
+        text += format!("\nexit code {}. {}", ending.exit_code, ending.message).trim_end();
+    }
+    if status.tasks.failed > 0 && status.kind != creel_model::JobKind::Program {
+        let job = client.call(GetJob(app)).await?;
+        let summary = client.collect(app, &job, Wants::default(), &mut Console::new()).await?;
+        text += &attend::list_failures(&summary.failed, summary.status.tasks.failed, app);
+    }
+    Ok(text)
+}

@@ -1,0 +1,107 @@
+//! The commands, in the order that help shows them, and which module carries each out.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use creel_model::{Result, units::Span};
+
+use crate::{admin, apps, block_on, cluster::Profile, daemons, overview, results, run, terminal};
+
+const EXAMPLES: &str = "\
+Examples:
+  creel run hello.wasm world                       Run a program; no cluster is needed
+  creel run --array 1-1000 sim.wasm --seed {}      Run it once for each number
+  creel up --dir state                             Start a cluster on this machine
+  creel --profile state/admin.toml submit job.toml Leave a job with that cluster";
+
+/// Runs WebAssembly programs on a cluster, or on this machine as if it were one
+#[derive(Parser)]
+#[command(name = "creel", version, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    /// Which cluster to use, and as whom [default: $CREEL_PROFILE, else creel/profile.toml in your
+    /// configuration folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program, an array, a master or a job file, and bring back its results
+    #[command(after_help = run::RUN_EXAMPLES)]
+    Run(Box<run::JobArgs>),
+    /// Start the same on a cluster, print its id and return
+    #[command(after_help = run::SUBMIT_EXAMPLES)]
+    Submit(Box<run::JobArgs>),
+    /// Wait for an application to end, and exit as `run` would
+    Wait(run::Wait),
+    /// Run the failed and unfinished items of an application again, and wait for them
+    #[command(after_help = "Example:\n  creel retry ID --memory 2GiB && creel fetch ID")]
+    Retry(run::Retry),
+    #[command(flatten)]
+    Other(Box<Other>),
+    #[command(subcommand, hide = true)]
+    Internal(Internal),
+}
+
+/// The commands whose exit code says only whether they worked.
+#[derive(Subcommand)]
+pub enum Other {
+    #[command(flatten)]
+    Results(results::Command),
+    #[command(flatten)]
+    Apps(apps::Command),
+    #[command(flatten)]
+    Overview(overview::Command),
+    #[command(flatten)]
+    Daemon(Box<daemons::Command>),
+    /// Join a cluster as a user: make a key here, and write the profile
+    Login(admin::Login),
+    /// Administer the cluster
+    #[command(subcommand)]
+    Admin(admin::Admin),
+    /// Manage delegation tokens, which stand for you over HTTP
+    #[command(subcommand)]
+    Token(admin::Token),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(creel completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The processes that a node starts.
+#[derive(Subcommand)]
+pub enum Internal {
+    Runner {
+        #[arg(long)]
+        dir: PathBuf,
+        #[arg(long, num_args = 1..)]
+        read: Vec<PathBuf>,
+        #[arg(long)]
+        orphan_limit: Span,
+    },
+    Compile,
+}
+
+impl Other {
+    pub fn run(self, profile: &Profile) -> Result<()> {
+        match self {
+            Self::Results(command) => block_on(command.run(profile)),
+            Self::Apps(command) => block_on(command.run(profile)),
+            Self::Overview(command) => block_on(command.run(profile)),
+            Self::Daemon(command) => command.run(),
+            Self::Login(login) => block_on(login.run(profile)),
+            Self::Admin(command) => {
+                block_on(profile.with(async |client| command.run(client).await))
+            }
+            Self::Token(command) => {
+                block_on(profile.with(async |client| command.run(client).await))
+            }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "creel", &mut script);
+                terminal::write_out(&script)
+            }
+        }
+    }
+}

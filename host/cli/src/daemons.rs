@@ -1,0 +1,298 @@
+//! `up`, `manager` and `node`: the daemons, in the foreground.
+
+use std::io::IsTerminal;
+use std::{fs, net::SocketAddr, path::Path, path::PathBuf};
+
+use clap::{Args, Subcommand, ValueEnum};
+use creel_manager::Manager;
+use creel_model::units::{Size, Span, Vcores};
+use creel_model::{Doing, Label, NodeName, RackName, Result};
+use creel_net::Ticket;
+use creel_node::Node;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::{signals::Stops, terminal};
+
+const BUILT_IN_MASTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/creel-master.wasm"));
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a manager and one node
+    #[command(
+        after_help = "Example:\n  creel up --dir state &\n  export CREEL_PROFILE=state/admin.toml"
+    )]
+    Up {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        manager: ManagerArgs,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+    /// Run a manager, which admits applications and schedules them
+    #[command(
+        after_help = "Example:\n  creel manager --dir m --listen 0.0.0.0:7450 --advertise head.example:7450"
+    )]
+    Manager {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        manager: ManagerArgs,
+    },
+    /// Run a node, which runs tasks
+    #[command(
+        after_help = "Example:\n  creel node --dir n1 --join \"$(creel admin invite node)\" --cpu 8 --memory 32GiB"
+    )]
+    Node {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// Where it keeps its state; started again with the same folder, it resumes
+    #[arg(long)]
+    dir: PathBuf,
+    /// The UDP address to serve on; port 0 picks a free one [default: loopback for a manager]
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
+    listen: Option<SocketAddr>,
+    /// The address that others reach it at, if that is not the same
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// A ticket from `creel admin invite`, needed at the first start only
+    #[arg(long, value_name = "TICKET")]
+    join: Option<String>,
+    /// Read the ticket from a file, which keeps it out of the process list
+    #[arg(long, value_name = "FILE", conflicts_with = "join")]
+    join_file: Option<PathBuf>,
+    /// How to write the log on standard error; CREEL_LOG sets its level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The manager")]
+pub struct ManagerArgs {
+    /// The cluster's TOML file, in which everything has a default
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Start from a file that `creel admin backup` wrote
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["join", "join_file"])]
+    restore: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The node")]
+pub struct NodeArgs {
+    /// Its name in the cluster [default: the host's]
+    #[arg(long)]
+    name: Option<NodeName>,
+    /// The rack that it is in
+    #[arg(long)]
+    rack: Option<RackName>,
+    /// A property that jobs can `--require`
+    #[arg(long, value_delimiter = ',')]
+    label: Vec<Label>,
+    /// Vcores for tasks [default: all cores]
+    #[arg(long, value_name = "VCORES")]
+    cpu: Option<Vcores>,
+    /// Memory for tasks [default: 80%, less the masters' allowance]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Disk for tasks [default: 80% of what is free, less the masters' allowance]
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Size>,
+    /// The masters' allowance of memory, on top of `--memory`
+    #[arg(long, value_name = "SIZE")]
+    master_memory: Option<Size>,
+    /// How much it keeps of fetched files and compiled code
+    #[arg(long, value_name = "SIZE")]
+    cache_size: Option<Size>,
+    /// With less free disk than this, it takes no work
+    #[arg(long, value_name = "SIZE")]
+    min_free_disk: Option<Size>,
+    /// A program that is run now and then; while it fails, the node takes no work
+    #[arg(long, value_name = "FILE")]
+    health_script: Option<PathBuf>,
+    /// Keep compiled code here, and not under `--dir`
+    #[arg(long, value_name = "DIR")]
+    code_cache: Option<PathBuf>,
+    /// How long tasks run on while this daemon is down
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    orphan_limit: Span,
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        let (Self::Up { common, .. } | Self::Manager { common, .. } | Self::Node { common, .. }) =
+            &self;
+        start_log(common.log_format);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        crate::block_on_workers(cores, async {
+            let mut stops = Stops::listen()?;
+            let daemons = tokio::select! {
+                daemons = self.start() => daemons?,
+                _ = stops.next() => return Ok(()),
+            };
+            daemons.serve(stops).await
+        })
+    }
+
+    async fn start(self) -> Result<Daemons> {
+        match self {
+            Self::Manager { common, manager } => {
+                let manager = manager.start(&common).await?;
+                announce(format!("manager ready at {}", manager.address()));
+                Ok(Daemons { manager: Some(manager), node: None })
+            }
+            Self::Node { common, node } => {
+                let advertise = common.advertise.as_deref().map(socket_address).transpose()?;
+                let (join, listen) = (common.ticket()?, common.listen);
+                let options =
+                    creel_node::Options { join, listen, advertise, ..node.options(common.dir) };
+                let node = Node::start(options).await?;
+                announce(format!("node {} ready, with {}", node.name(), node.offer().capacity));
+                Ok(Daemons { manager: None, node: Some(node) })
+            }
+            Self::Up { common, manager, node } => {
+                let manager = manager.start(&common).await?;
+                let node =
+                    start_local_node(&manager, node.options(common.dir.join("node"))).await?;
+                announce(format!(
+                    "cluster ready at {}, with {}; to use it, set CREEL_PROFILE={}",
+                    manager.address(),
+                    node.offer().capacity,
+                    common.dir.join("admin.toml").display()
+                ));
+                Ok(Daemons { manager: Some(manager), node: Some(node) })
+            }
+        }
+    }
+}
+
+/// A daemon serves whether or not anyone reads this.
+fn announce(line: String) {
+    terminal::print(line).ok();
+}
+
+struct Daemons {
+    manager: Option<Manager>,
+    node: Option<Node>,
+}
+
+impl Daemons {
+    async fn serve(self, mut stops: Stops) -> Result<()> {
+        let rejected = async { Some(self.node.as_ref()?.failed().await) };
+        let broken = async { Some(self.manager.as_ref()?.failed().await) };
+        let (end_tasks, verdict) = tokio::select! {
+            signal = stops.next() => (signal == libc::SIGINT, Ok(())),
+            Some(refusal) = rejected => (true, Err(refusal)),
+            Some(refusal) = broken => (false, Err(refusal)),
+        };
+        let stop = async {
+            if let Some(node) = self.node {
+                node.stop(end_tasks).await;
+            }
+            if let Some(manager) = self.manager {
+                manager.stop().await;
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            _ = stops.next() => {}
+        }
+        verdict
+    }
+}
+
+impl Common {
+    fn ticket(&self) -> Result<Option<Ticket>> {
+        match &self.join_file {
+            Some(file) => read_ticket(file).map(Some),
+            None => self.join.as_deref().map(str::parse).transpose(),
+        }
+    }
+}
+
+impl ManagerArgs {
+    async fn start(self, common: &Common) -> Result<Manager> {
+        Manager::start(creel_manager::Options {
+            dir: common.dir.clone(),
+            listen: common.listen,
+            advertise: common.advertise.clone(),
+            config: self.config,
+            join: common.ticket()?,
+            restore: self.restore,
+            ..Default::default()
+        })
+        .await
+    }
+}
+
+impl NodeArgs {
+    fn options(self, dir: PathBuf) -> creel_node::Options {
+        let bytes = |size: Option<Size>| size.map(|size| size.0);
+        creel_node::Options {
+            dir,
+            name: self.name,
+            rack: self.rack,
+            labels: self.label,
+            millicores: self.cpu.map(|vcores| vcores.0),
+            memory: bytes(self.memory),
+            disk: bytes(self.disk),
+            master_memory: bytes(self.master_memory),
+            cache_size: bytes(self.cache_size),
+            min_free_disk: bytes(self.min_free_disk),
+            health_script: self.health_script,
+            code_cache: self.code_cache,
+            orphan_limit: self.orphan_limit.0,
+            ..node_defaults()
+        }
+    }
+}
+
+/// What this binary gives every node.
+pub fn node_defaults() -> creel_node::Options {
+    let code_version = creel_sandbox::code_version();
+    creel_node::Options { code_version, built_in: BUILT_IN_MASTER, ..Default::default() }
+}
+
+/// Starts a node beside `manager`, which needs no ticket.
+pub async fn start_local_node(manager: &Manager, options: creel_node::Options) -> Result<Node> {
+    manager.local_node(&options.dir, options.name_or_host()?).await?;
+    Node::start(options).await
+}
+
+pub fn read_ticket(file: &Path) -> Result<Ticket> {
+    fs::read_to_string(file).doing(|| format!("read {}", file.display()))?.parse()
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr> {
+    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok();
+    found.and_then(|found| found.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| {
+        creel_model::refusal!(
+            Invalid,
+            "{text:?} is not an address with a port, such as 0.0.0.0:7450"
+        )
+    })
+}
+
+fn start_log(format: LogFormat) {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
+    let filter = filter
+        .parse_lossy(std::env::var("CREEL_LOG").unwrap_or("warn,openraft=off,creel=info".into()));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().init(),
+    }
+}

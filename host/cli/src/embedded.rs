@@ -1,0 +1,198 @@
+//! A manager and a node inside the command's own process, for a user with no cluster.
+//!
+//! Each run is a cluster of its own, in `creel/runs/CLUSTER` under the user's cache folder, so an
+//! application's id leads to its folder. The process that has the cluster running locks the folder.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use creel_manager::Manager;
+use creel_model::wire::user::ListApps;
+use creel_model::{AppStatus, ClusterId, Doing, Result, codec, refusal};
+use creel_net::Credentials;
+use creel_node::Node;
+
+use crate::{cluster::Cluster, daemons};
+
+/// The application's last status. A folder without it is removed when its cluster stops.
+const KEPT: &str = "kept";
+/// How to reach the cluster while it runs tasks.
+const PROFILE: &str = "profile.toml";
+/// A folder is made a moment before it is locked, so a younger one is never swept.
+const SWEEP_AGE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Needs the manager only.
+    Inspect,
+    Run,
+}
+
+fn cache() -> Result<PathBuf> {
+    dirs::cache_dir().map(|cache| cache.join("creel")).ok_or_else(|| {
+        refusal!(Failed, "there is no cache folder to run in\nhelp: set HOME or XDG_CACHE_HOME")
+    })
+}
+
+fn runs() -> impl Iterator<Item = PathBuf> {
+    let entries = cache().ok().and_then(|cache| fs::read_dir(cache.join("runs")).ok());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// A run's folder, which no other process has.
+struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    /// `None` if another process has it, or it has gone.
+    fn lock(path: &Path) -> Option<Self> {
+        let lock = File::open(path).ok().filter(|folder| folder.try_lock().is_ok())?;
+        Some(Self { path: path.into(), _lock: lock })
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if kept(&self.path).is_none() {
+            fs::remove_dir_all(&self.path).ok();
+        }
+    }
+}
+
+/// The status of the run in `folder`, if it was kept and has not expired.
+fn kept(folder: &Path) -> Option<AppStatus> {
+    let status: AppStatus = codec::decode(&fs::read(folder.join(KEPT)).ok()?).ok()?;
+    status.ending.as_ref().is_some_and(|ending| ending.expires > creel_net::now()).then_some(status)
+}
+
+/// Removes the runs that crashed or have expired.
+fn sweep() {
+    for path in runs() {
+        let changed = path.metadata().and_then(|folder| folder.modified());
+        if changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SWEEP_AGE)) {
+            drop(Folder::lock(&path));
+        }
+    }
+}
+
+pub struct Embedded {
+    node: Option<Node>,
+    manager: Manager,
+    folder: Folder,
+}
+
+impl Embedded {
+    pub async fn create() -> Result<Self> {
+        let cluster = ClusterId(u32::from_le_bytes(creel_net::random()));
+        let path = cache()?.join("runs").join(cluster.to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
+            refusal!(
+                Failed,
+                "could not make {}: {error}\nhelp: set XDG_CACHE_HOME to a folder that you can write",
+                path.display()
+            )
+        })?;
+        let folder = Folder::lock(&path)
+            .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;
+        tokio::task::spawn_blocking(sweep);
+        Self::start(folder, cluster, Purpose::Run).await
+    }
+
+    async fn start(folder: Folder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
+        let dir = folder.path.join("manager");
+        let listen = Some(([127, 0, 0, 1], 0).into());
+        let options =
+            creel_manager::Options { dir, listen, cluster: Some(cluster), ..Default::default() };
+        let mut embedded = Self { node: None, manager: Manager::start(options).await?, folder };
+        if purpose == Purpose::Run {
+            let options = creel_node::Options {
+                dir: embedded.folder.path.join("node"),
+                name: Some("local".parse()?),
+                code_cache: Some(cache()?.join("code")),
+                orphan_limit: Duration::ZERO,
+                ..daemons::node_defaults()
+            };
+            embedded.node = Some(daemons::start_local_node(&embedded.manager, options).await?);
+            let link = embedded.folder.path.join(PROFILE);
+            symlink("manager/admin.toml", &link).doing(|| format!("make {}", link.display()))?;
+        }
+        Ok(embedded)
+    }
+
+    pub fn credentials(&self) -> Result<Credentials> {
+        let missing = || refusal!(Failed, "{} has no profile", self.folder.path.display());
+        self.manager.admin_credentials().cloned().ok_or_else(missing)
+    }
+
+    /// Makes the run outlast this process, until it expires.
+    pub fn keep(&self, status: &AppStatus) -> Result<()> {
+        creel_net::write_private(&self.folder.path.join(KEPT), &codec::encode(status))
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        fs::remove_file(self.folder.path.join(KEPT)).doing(|| "remove the run")
+    }
+
+    pub async fn stop(self) {
+        if let Some(node) = self.node {
+            fs::remove_file(self.folder.path.join(PROFILE)).ok();
+            node.stop(true).await;
+        }
+        self.manager.stop().await;
+    }
+}
+
+pub enum Found {
+    Nothing,
+    /// It was kept, and now runs in this process.
+    Stopped(Box<Embedded>),
+    /// Another process is running it.
+    Running(Credentials),
+}
+
+/// Looks for an embedded run. If another process is only inspecting it, this waits its turn.
+pub async fn find(cluster: ClusterId, purpose: Purpose) -> Result<Found> {
+    let Ok(path) = cache().map(|cache| cache.join("runs").join(cluster.to_string())) else {
+        return Ok(Found::Nothing);
+    };
+    while File::open(&path).is_ok() {
+        if let Some(folder) = Folder::lock(&path) {
+            if kept(&path).is_none() {
+                break;
+            }
+            fs::remove_file(path.join(PROFILE)).ok();
+            let embedded = Embedded::start(folder, cluster, purpose).await?;
+            return Ok(Found::Stopped(Box::new(embedded)));
+        }
+        if let Ok(credentials) = Credentials::load(&path.join(PROFILE)) {
+            return Ok(Found::Running(credentials));
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(Found::Nothing)
+}
+
+/// The embedded runs that are going on or were kept, newest first.
+pub async fn list() -> Vec<AppStatus> {
+    sweep();
+    let mut all = Vec::new();
+    for path in runs() {
+        all.extend(running(&path).await.or_else(|| kept(&path)));
+    }
+    all.sort_by_key(|status| std::cmp::Reverse(status.submitted));
+    all
+}
+
+async fn running(path: &Path) -> Option<AppStatus> {
+    let credentials = Credentials::load(&path.join(PROFILE)).ok()?;
+    if Folder::lock(path).is_some() {
+        return None;
+    }
+    let cluster = Cluster::dial(credentials, None, None).await.ok()?;
+    let list = async |cluster: &Cluster| cluster.client.list(ListApps::default()).await;
+    cluster.until_done(list).await.ok()?.pop()
+}

@@ -1,0 +1,86 @@
+//! `creel`: the command, the daemons, and the processes that they start.
+//!
+//! This crate parses arguments, joins the others together and words their answers for people.
+
+mod admin;
+mod apps;
+mod attend;
+mod cluster;
+mod command;
+mod console;
+mod daemons;
+mod embedded;
+mod overview;
+mod results;
+mod run;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use creel_model::{Doing, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::command::{Cli, Command, Internal};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Creel could not do what was asked.
+const REFUSED: u8 = 125;
+
+fn main() -> ExitCode {
+    let Cli { profile, command } = Cli::parse();
+    let profile = cluster::Profile::new(profile);
+    allow_open_files();
+    // The runner and the compiler confine themselves, and planning may wait for standard input:
+    // all of that comes before there is a second thread.
+    let done = match command {
+        Command::Internal(Internal::Runner { dir, read, orphan_limit }) => {
+            rustix::thread::set_name(c"creel-runner").ok();
+            let orphan_limit = orphan_limit.0;
+            let options = creel_sandbox::RunnerOptions { dir, read, orphan_limit };
+            return creel_sandbox::run_runner(options);
+        }
+        Command::Internal(Internal::Compile) => {
+            rustix::thread::set_name(c"creel-compile").ok();
+            return creel_sandbox::run_compiler();
+        }
+        Command::Run(job) => job.run(&profile),
+        Command::Submit(job) => job.submit(&profile),
+        Command::Wait(wait) => block_on(wait.run(&profile)),
+        Command::Retry(retry) => block_on(retry.run(&profile)),
+        Command::Other(other) => other.run(&profile).map(|()| 0),
+    };
+    ExitCode::from(match done {
+        Ok(code) => code,
+        Err(_) if terminal::reader_has_gone() => signals::exit_code(libc::SIGPIPE),
+        Err(refusal) => {
+            terminal::say(refusal);
+            REFUSED
+        }
+    })
+}
+
+/// The usual soft limit of 1024 is too few for a node, and for a runner's many sandboxes.
+fn allow_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+}
+
+/// Runs a command. It has the main thread to itself, so it may block on files and the terminal
+/// while the runtime's workers keep its connections alive.
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    const WORKERS: usize = 4;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    block_on_workers(cores.min(WORKERS), command)
+}
+
+fn block_on_workers<T>(workers: usize, command: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(workers).enable_all().build().doing(|| "start threads")?;
+    let done = runtime.block_on(command);
+    runtime.shutdown_background();
+    done
+}

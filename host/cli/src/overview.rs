@@ -1,0 +1,100 @@
+//! The cluster as a whole: its nodes and its queues.
+
+use creel_model::units::{Size, Vcores};
+use creel_model::wire::user::{ListNodes, ListQueues};
+use creel_model::{NodeStatus, QueueStatus, Resource, Result};
+use serde_json::json;
+
+use crate::cluster::Profile;
+use crate::terminal::{self, or_blank, row};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the cluster's nodes
+    Nodes {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the tree of queues, with each one's guarantee, use and demand
+    Queues {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+impl Command {
+    pub async fn run(self, profile: &Profile) -> Result<()> {
+        match self {
+            Self::Nodes { json } => {
+                let nodes = profile.with(async |client| client.call(ListNodes).await).await?;
+                match json {
+                    true => terminal::print_json(&Vec::from_iter(nodes.iter().map(node_json))),
+                    false => print_nodes(&nodes),
+                }
+            }
+            Self::Queues { json } => {
+                let queues = profile.with(async |client| client.call(ListQueues).await).await?;
+                if json { terminal::print_json(&queues) } else { print_queues(&queues) }
+            }
+        }
+    }
+}
+
+fn node_json(node: &NodeStatus) -> serde_json::Value {
+    json!({
+        "name": node.name,
+        "rack": node.offer.rack,
+        "state": node.state,
+        "labels": node.offer.labels,
+        "address": node.offer.address,
+        "capacity": node.offer.capacity,
+        "used": node.used,
+        "containers": node.containers,
+        "vitals": node.vitals,
+        "heard": node.heard.to_string(),
+    })
+}
+
+fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
+    let row = |NodeStatus { name, state, offer, vitals, used, containers, .. }: &NodeStatus| {
+        let all = offer.capacity;
+        row![
+            name,
+            offer.rack,
+            state,
+            format!("{}/{}", Vcores(used.millicores), Vcores(all.millicores)),
+            format!("{}/{}", Size(used.memory), Size(all.memory)),
+            format!("{}/{}", Size(used.disk), Size(all.disk)),
+            containers,
+            Vec::from_iter(offer.labels.iter().map(|label| label.as_str())).join(","),
+            or_blank(vitals.unhealthy.as_ref()),
+        ]
+    };
+    let headings =
+        ["NAME", "RACK", "STATE", "VCORES", "MEMORY", "DISK", "CONTAINERS", "LABELS", "PROBLEM"];
+    terminal::print_table(headings, nodes.iter().map(row))
+}
+
+fn print_queues(queues: &[QueueStatus]) -> Result<()> {
+    let amount = |resource: Resource| match resource {
+        Resource::ZERO => "-".into(),
+        _ => format!("{} vcores, {}", Vcores(resource.millicores), Size(resource.memory)),
+    };
+    let row = |queue: &QueueStatus| {
+        let indent = "  ".repeat(queue.name.as_str().matches('/').count());
+        row![
+            format!("{indent}{}", queue.name),
+            if queue.stopped { "stopped" } else { "open" },
+            amount(queue.guarantee),
+            amount(queue.limit),
+            amount(queue.used),
+            amount(queue.demand),
+            format!("{:.0}%", queue.share * 100.0),
+            format!("{} running, {} waiting", queue.running_apps, queue.waiting_apps),
+        ]
+    };
+    let headings = ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS"];
+    terminal::print_table(headings, queues.iter().map(row))
+}

@@ -1,0 +1,89 @@
+//! Creel's own words: messages, tables and JSON. Users' text in them stays text.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use comfy_table::{Table, presets};
+use creel_model::{Doing, Result};
+use serde::Serialize;
+
+static READER_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Whether standard output was a pipe that has been closed, as by `head`.
+pub fn reader_has_gone() -> bool {
+    READER_GONE.load(Ordering::Relaxed)
+}
+
+pub fn write_out(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        READER_GONE.store(true, Ordering::Relaxed);
+    }
+    written.doing(|| "write to standard output")
+}
+
+/// A failure to write here has nowhere to be reported.
+pub fn write_err(bytes: &[u8]) {
+    io::stderr().write_all(bytes).ok();
+}
+
+/// Prints an answer on standard output.
+pub fn print(text: impl Display) -> Result<()> {
+    write_out(format!("{}\n", lines(text)).as_bytes())
+}
+
+/// Prints a remark on standard error.
+pub fn say(text: impl Display) {
+    write_err(format!("creel: {}\n", lines(text)).as_bytes());
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    let mut text = serde_json::to_vec_pretty(value).doing(|| "write JSON")?;
+    text.push(b'\n');
+    write_out(&text)
+}
+
+/// Text on one line, with anything that a terminal would obey shown as an escape.
+pub fn inert(text: impl Display) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() || reorders(c) { shown.extend(c.escape_debug()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// The same for text that keeps its line breaks.
+fn lines(text: impl Display) -> String {
+    Vec::from_iter(text.to_string().trim_end().lines().map(inert)).join("\n")
+}
+
+/// Prints columns under their headings, leaving out any column that is empty in every row.
+pub fn print_table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = Vec::from_iter(rows);
+    let used = |column: &usize| rows.is_empty() || rows.iter().any(|row| !row[*column].is_empty());
+    let columns = Vec::from_iter((0..N).filter(used));
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| headings[*column]));
+    table.add_rows(rows.iter().map(|row| columns.iter().map(|column| inert(&row[*column]))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    print(table.trim_fmt())
+}
+
+/// An array of the values' texts: one row of a table.
+macro_rules! row {
+    ($($cell:expr),+ $(,)?) => { [$($cell.to_string()),+] };
+}
+pub(crate) use row;
+
+/// The text of a value, or none.
+pub fn or_blank(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}

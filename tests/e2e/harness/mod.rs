@@ -1,0 +1,41 @@
+//! Users' machines and clusters for tests, each in a temporary folder that goes when it is dropped.
+//!
+//! ```ignore
+//! let cluster = Cluster::start(2); // or `Desk::new()`, which runs embedded
+//! let ran = cluster.creel(&["run", GUEST_P2, "echo", "hi"]).ok();
+//! assert_eq!(ran.out(), "hi\n");
+//! ```
+
+mod cluster;
+mod desk;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use creel_test_programs::*;
+pub use rustix::process::Signal;
+
+pub use self::{cluster::*, desk::*, process::*};
+
+/// Only a hang should take this long, even on a machine under heavy load.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+/// Waits until `probe` finds something. `what` completes "gave up waiting for".
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        let pause = start.elapsed() / 10;
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(200)));
+    }
+}
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || condition().then_some(()));
+}

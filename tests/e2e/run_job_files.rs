@@ -1,0 +1,52 @@
+//! Job files and workflows.
+
+use crate::harness::*;
+
+#[test]
+fn a_job_files_paths_start_from_its_folder_and_options_override_it() {
+    let desk = Desk::new();
+    desk.write("jobs/in.txt", "data");
+    desk.write("jobs/guest.wasm", std::fs::read(GUEST_P2).unwrap());
+    let job = r#"
+        program = "guest.wasm"
+        args = ["cp", "in.txt", "out.txt", "then", "env", "then", "allocate", 40]
+        input = "in.txt"
+        output = ["out.txt"]
+        memory = "16MiB"
+        env = { MODE = "file" }
+    "#;
+    desk.write("jobs/job.toml", job);
+    let ran = desk.creel(&["run", "--memory", "128M", "--env", "MODE=flag", "jobs/job.toml"]).ok();
+    assert_eq!((ran.out(), desk.read("jobs/out.txt")), ("MODE=flag\n", "data".into()));
+    desk.creel(&["run", "--input", "x", "jobs/job.toml"]).run().exits(125).says("put `input` in");
+}
+
+#[test]
+fn a_workflow_hands_outputs_on_and_resumes_from_the_step_that_failed() {
+    let cluster = Cluster::start(2);
+    let steps = r#"
+        [steps.join]
+        after = ["copy"]
+        args = ["allocate", 40, "then", "cat", "1.txt", "2.txt"]
+        memory = "16MiB"
+
+        [steps.copy]
+        after = "seed"
+        array = "1-2"
+        args = ["cp", "seed.txt", "{}.txt"]
+        output = "{}.txt"
+
+        [steps.seed]
+        args = ["write", "seed.txt", "ab", "then", "echo", "seeded"]
+        output = "seed.txt"
+    "#;
+    cluster.write("flow.toml", format!("program = {GUEST_P2:?}\n{steps}"));
+    let id = cluster.submit(&["flow.toml"]);
+    cluster.creel(&["wait", &id]).run().exits(1).says("step join");
+    cluster.creel(&["retry", &id, "--memory", "128MiB"]).ok();
+    assert_eq!(cluster.creel(&["fetch", &id]).ok().out(), "seeded\nabab");
+    assert_eq!(cluster.list(""), ["1.txt", "2.txt", "flow.toml", "seed.txt"]);
+    assert_eq!(cluster.json(&["tasks", &id])[3]["step"], "join");
+    assert_eq!(cluster.creel(&["logs", &id, "--step", "seed"]).ok().out(), "seeded\n");
+    assert_eq!(cluster.json(&["status", &id])["name"], "flow");
+}
