@@ -51,7 +51,10 @@ impl Terms<'_> {
             }
             _ if run.refused_memory => self.out_of_memory(),
             _ if logs.quota.was_refused() => self.out_of_disk(),
-            Ending::Trap(error) => trapped(error),
+            Ending::Trap(error) if error.is::<Trap>() || error.is::<WasmBacktrace>() => {
+                trapped(error)
+            }
+            Ending::Trap(error) => failed(Cause::Error, format!("could not run it: {error:#}")),
             Ending::Exit(code) => match cut {
                 Some(why) => failed(Cause::Error, format!("could not keep what it printed: {why}")),
                 None => Outcome {
