@@ -6,3 +6,4 @@ mod errors;
 mod harness;
 mod run;
 mod run_job_files;
+mod run_terminal;

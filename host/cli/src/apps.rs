@@ -4,14 +4,14 @@ use creel_client::{Client, TaskRow, Wants};
 use creel_model::units::Size;
 use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
 use creel_model::{
-    AppId, AppState, AppStatus, Explanation, QueueName, Result, TaskCounts, UserName,
+    AppId, AppState, AppStatus, Explanation, JobKind, QueueName, Result, TaskCounts, UserName,
 };
 use serde::de::{Deserialize, IntoDeserializer};
 use serde_json::json;
 
 use crate::cluster::{Cluster, Profile};
 use crate::terminal::{self, inert, or_blank, row};
-use crate::{attend, console::Console, embedded};
+use crate::{attend, console::Console, embedded, embedded::Embedded};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,53 +62,54 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, profile: &Profile) -> Result<()> {
-        let ids = match &self {
-            Self::Ls(ls) => return ls.run(profile).await,
-            Self::Kill { ids } | Self::Rm { ids } => ids.as_slice(),
-            Self::Status { id, .. }
-            | Self::Tasks { id, .. }
-            | Self::Why { id }
-            | Self::Priority { id, .. }
-            | Self::Call { id, .. } => std::slice::from_ref(id),
-        };
-        for &app in ids {
-            profile.with_app(app, async |cluster| self.apply(app, cluster).await).await?;
-        }
-        Ok(())
-    }
-
-    async fn apply(&self, app: AppId, cluster: &Cluster) -> Result<()> {
-        let client = &cluster.client;
-        match *self {
-            Self::Ls(_) => Ok(()),
-            Self::Status { json, .. } => {
-                let status = client.call(GetStatus(app)).await?;
-                if json {
-                    terminal::print_json(&status_json(&status))
-                } else {
-                    print_status(&status)
-                }
-            }
-            Self::Tasks { failed, json, .. } => {
-                let tasks = client.tasks(app, failed).await?;
+        match self {
+            Self::Ls(ls) => ls.run(profile).await,
+            Self::Status { id, json } => match profile.call(id, GetStatus(id)).await? {
+                status if json => terminal::print_json(&status_json(&status)),
+                status => print_status(&status),
+            },
+            Self::Tasks { id, failed, json } => {
+                let list = async |cluster: &Cluster| cluster.client.tasks(id, failed).await;
+                let tasks = profile.with_app(id, list).await?;
                 if json { terminal::print_json(&tasks) } else { print_tasks(tasks) }
             }
-            Self::Why { .. } => terminal::print(why(client, app).await?),
-            Self::Kill { .. } => client.call(Kill(app)).await,
-            Self::Rm { .. } => match &cluster.embedded {
-                Some(embedded) => client.call(GetStatus(app)).await.and_then(|_| embedded.forget()),
-                None => client.call(Remove(app)).await,
-            },
-            Self::Priority { priority, .. } => client.call(SetPriority { app, priority }).await,
-            Self::Call { ref message, .. } => {
-                let mut answer = client.ask_master(app, message.clone().into()).await?.to_vec();
-                if !answer.ends_with(b"\n") {
-                    answer.push(b'\n');
-                }
-                terminal::write_out(&answer)
+            Self::Why { id } => terminal::print(
+                profile.with_app(id, async |cluster| why(&cluster.client, id).await).await?,
+            ),
+            Self::Kill { ids } => each(ids, async |id| profile.call(id, Kill(id)).await).await,
+            Self::Rm { ids } => {
+                each(ids, async |id| {
+                    profile.with_app(id, async |cluster| remove(cluster, id).await).await
+                })
+                .await
+            }
+            Self::Priority { id, priority } => {
+                profile.call(id, SetPriority { app: id, priority }).await
+            }
+            Self::Call { id, message } => {
+                let ask =
+                    async |cluster: &Cluster| cluster.client.ask_master(id, message.into()).await;
+                let answer = profile.with_app(id, ask).await?;
+                terminal::write_out(
+                    &[answer.strip_suffix(b"\n").unwrap_or(&answer), b"\n"].concat(),
+                )
             }
         }
     }
+}
+
+/// One application's refusal does not spare the others.
+async fn each(ids: Vec<AppId>, act: impl AsyncFn(AppId) -> Result<()>) -> Result<()> {
+    let mut refusals = Vec::new();
+    for id in ids {
+        refusals.extend(act(id).await.err());
+    }
+    terminal::none_of(refusals)
+}
+
+async fn remove(cluster: &Cluster, app: AppId) -> Result<()> {
+    cluster.client.call(Remove(app)).await?;
+    cluster.embedded.as_ref().map_or(Ok(()), Embedded::forget)
 }
 
 #[derive(clap::Args)]
@@ -267,7 +268,7 @@ async fn why(client: &Client, app: AppId) -> Result<String> {
     if let Some(ending) = &status.ending {
         text += format!("\nexit code {}. {}", ending.exit_code, ending.message).trim_end();
     }
-    if status.tasks.failed > 0 && status.kind != creel_model::JobKind::Program {
+    if status.tasks.failed > 0 && status.kind != JobKind::Program {
         let job = client.call(GetJob(app)).await?;
         let summary = client.collect(app, &job, Wants::default(), &mut Console::new()).await?;
         text += &attend::list_failures(&summary.failed, summary.status.tasks.failed, app);

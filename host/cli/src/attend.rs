@@ -162,7 +162,7 @@ fn report(summary: &Summary, delivering: bool) -> u8 {
         && failure.as_ref().is_some_and(|failure| failure.cause == Cause::Exit)
         && status.state == AppState::Failed;
     let mut text = if own_exit && delivering { String::new() } else { ending.message.clone() };
-    if status.state != AppState::Succeeded {
+    if status.state != AppState::Succeeded && status.kind != JobKind::Program {
         text += &list_failures(failed, status.tasks.failed, app);
         if is_resumable(status) {
             text += &format!("\nhelp: `creel retry {app}` runs the failed and unfinished items");
@@ -171,10 +171,10 @@ fn report(summary: &Summary, delivering: bool) -> u8 {
     if !text.is_empty() {
         terminal::say(text.trim_start());
     }
-    problems.iter().for_each(terminal::say);
     if !problems.is_empty() {
-        terminal::say(format!("the results are kept, and `creel fetch {app}` writes them again"));
+        terminal::say(format!("some results were not written; `creel fetch {app}` tries again"));
     }
+    problems.iter().for_each(terminal::say);
     if ending.exit_code == 0 && !problems.is_empty() { REFUSED } else { ending.exit_code }
 }
 

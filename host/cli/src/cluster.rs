@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, sync::Arc};
 
 use creel_client::Client;
-use creel_model::{AppId, Result, refusal, refuse};
+use creel_model::{AppId, Result, refusal, refuse, wire::Call};
 use creel_net::{Credentials, Endpoint, Managers};
 
 use crate::embedded::{self, Embedded, Found, Purpose};
@@ -74,6 +74,11 @@ impl Profile {
     /// Does `work` on the profile's cluster.
     pub async fn with<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
         self.connect().await?.until_done(async |cluster| work(&cluster.client).await).await
+    }
+
+    /// Makes one call about `app`.
+    pub async fn call<C: Call + Clone>(&self, app: AppId, call: C) -> Result<C::Reply> {
+        self.with_app(app, async |cluster| cluster.client.call(call).await).await
     }
 
     /// Does `work` on the cluster that holds `app`.

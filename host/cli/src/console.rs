@@ -70,7 +70,10 @@ impl Console {
     fn emit(&self, bytes: &[u8]) -> Result<()> {
         let write = || match self.channel {
             Channel::Stdout => terminal::write_out(bytes),
-            Channel::Stderr => Ok(()).inspect(|()| terminal::write_err(bytes)),
+            Channel::Stderr => {
+                terminal::write_err(bytes);
+                Ok(())
+            }
         };
         if self.bar.is_hidden() || self.channel == Channel::Stdout && !io::stdout().is_terminal() {
             return write();
@@ -90,8 +93,7 @@ impl Observer for Console {
             self.channel = channel;
         }
         self.gathered.extend_from_slice(bytes);
-        let at_line_end = bytes.ends_with(b"\n");
-        if self.gathered.len() >= GATHERED_BYTES * if at_line_end { 1 } else { 4 } {
+        if self.gathered.len() >= GATHERED_BYTES {
             self.flush()?;
         }
         Ok(())

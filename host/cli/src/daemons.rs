@@ -14,6 +14,8 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 use crate::{signals::Stops, terminal};
 
 const BUILT_IN_MASTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/creel-master.wasm"));
+/// Unless `CREEL_LOG` is set. The store's library warns of every missed heartbeat.
+const DEFAULT_LOG: &str = "warn,openraft=off,creel=info,audit=info,summary=info";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -288,8 +290,7 @@ fn socket_address(text: &str) -> Result<SocketAddr> {
 
 fn start_log(format: LogFormat) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
-    let filter = filter
-        .parse_lossy(std::env::var("CREEL_LOG").unwrap_or("warn,openraft=off,creel=info".into()));
+    let filter = filter.parse_lossy(std::env::var("CREEL_LOG").unwrap_or(DEFAULT_LOG.into()));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use creel_client::{Destination, Show, Wants};
 use creel_model::wire::user::{GetJob, GetStatus, WhoAmI};
-use creel_model::{AppId, AppState, JobKind, Refusal, Result, refuse};
+use creel_model::{AppId, AppState, JobKind, Result, refuse};
 
 use crate::{attend::Attendance, cluster::Profile, terminal};
 
@@ -75,7 +75,7 @@ impl Fetch {
         if self.failed {
             let (count, problems) = client.salvage(app, files).await?;
             terminal::say(format!("failed tasks fetched: {count}"));
-            return all_written(problems);
+            return terminal::none_of(problems);
         }
         // One that has just been killed may still be handing in its last output.
         let wants =
@@ -89,14 +89,8 @@ impl Fetch {
                 "{app} is incomplete ({state}): {done} of {total} tasks succeeded"
             ));
         }
-        all_written(summary.problems)
+        terminal::none_of(summary.problems)
     }
-}
-
-fn all_written(mut problems: Vec<Refusal>) -> Result<()> {
-    let last = problems.pop();
-    problems.iter().for_each(terminal::say);
-    last.map_or(Ok(()), Err)
 }
 
 impl Logs {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{Table, presets};
-use creel_model::{Doing, Result};
+use creel_model::{Doing, Refusal, Result};
 use serde::Serialize;
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
@@ -37,6 +37,13 @@ pub fn print(text: impl Display) -> Result<()> {
 /// Prints a remark on standard error.
 pub fn say(text: impl Display) {
     write_err(format!("creel: {}\n", lines(text)).as_bytes());
+}
+
+/// Fails with the last of `refusals`, having said the others.
+pub fn none_of(mut refusals: Vec<Refusal>) -> Result<()> {
+    let last = refusals.pop();
+    refusals.iter().for_each(say);
+    last.map_or(Ok(()), Err)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {

@@ -111,3 +111,44 @@ impl<'a> Courier<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use creel_model::{ClusterId, Visibility};
+    use creel_net::{Dial, Stream};
+
+    use super::*;
+
+    struct NoManager;
+
+    #[async_trait::async_trait]
+    impl Dial for NoManager {
+        async fn dial(&self) -> Result<Stream> {
+            refuse!(Failed, "inline content needs no manager")
+        }
+    }
+
+    #[tokio::test]
+    async fn only_what_the_job_declared_is_delivered() {
+        let path = |text: &str| text.parse::<TaskPath>().unwrap();
+        let file = |at, source| File { path: path(at), source, visibility: Visibility::default() };
+        let entry = |at| FolderEntry { path: path(at), content: Some(Content::default()) };
+        let listing = Content::Inline(codec::pack(&["out/b", "outer", ".git/config"].map(entry)));
+        let outputs = &[
+            file("out/a", Source::File(Content::default())),
+            file(".bashrc", Source::File(Content::default())),
+            file("", Source::Folder(vec![listing])),
+        ];
+        let (client, folder) = (Client::new(Arc::new(NoManager)), tempfile::tempdir().unwrap());
+        let app = AppId { cluster: ClusterId(1), number: 1 };
+        let mut courier =
+            Courier::new(&client, app, Destination::open(folder.path(), true).unwrap());
+        let (declared, under) = (&[path("out")], &path(""));
+        courier.deliver(Parcel { outputs, declared, under, exclusive: None }).await.unwrap();
+
+        let count = |below| std::fs::read_dir(folder.path().join(below)).unwrap().count();
+        assert_eq!((count(""), count("out"), courier.problems), (1, 2, vec![]));
+    }
+}
