@@ -39,11 +39,18 @@ pub fn purge(edit: &WriteTransaction, last: LogId) -> Fallible {
     set_fact(edit, PURGED, &last)
 }
 
+/// What has been done to the log but may not be on disk yet. openraft sends no heartbeats while it
+/// waits for its log, so neither appending nor purging makes it wait.
+#[derive(Clone, Default)]
+struct Queued {
+    appended: BTreeMap<u64, Entry>,
+    purged: Option<LogId>,
+}
+
 #[derive(Clone)]
 pub struct Log {
     disk: Disk,
-    /// The newest entries, which followers are sent while they are being written here.
-    unwritten: Arc<Mutex<BTreeMap<u64, Entry>>>,
+    queued: Arc<Mutex<Queued>>,
     /// The size of the newest segment.
     segment: Arc<AtomicU64>,
 }
@@ -54,7 +61,7 @@ impl Log {
             let log = view.open_table(LOG)?;
             Ok(log.len()? * ENTRY_BYTES + log.stats()?.stored_bytes())
         })?;
-        Ok(Self { disk, unwritten: Arc::default(), segment: Arc::new(size.into()) })
+        Ok(Self { disk, queued: Arc::default(), segment: Arc::new(size.into()) })
     }
 
     /// Starts a new segment if the newest is full, and says whether it did.
@@ -67,15 +74,21 @@ impl Log {
     /// The entries in `range`, up to the one that takes their size past `budget`.
     fn entries(&self, range: impl RangeBounds<u64>, mut budget: u64) -> io::Result<Vec<Entry>> {
         // An entry leaves memory only once it is on disk, so looking in this order misses none.
-        let mut unwritten = self.unwritten.lock().clone();
-        unwritten.retain(|index, _| range.contains(index));
-        let end = unwritten.keys().next().map_or(range.end_bound(), Bound::Excluded).cloned();
+        let Queued { mut appended, purged } = self.queued.lock().clone();
+        let first = purged.next_index();
+        appended.retain(|index, _| *index >= first && range.contains(index));
+        let start = match range.start_bound().cloned() {
+            Bound::Included(start) => start.max(first),
+            Bound::Excluded(before) => before.saturating_add(1).max(first),
+            Bound::Unbounded => first,
+        };
+        let end = appended.keys().next().map_or(range.end_bound(), Bound::Excluded).cloned();
         let entries = self.disk.read(|view| {
             let log = view.open_table(LOG)?;
-            let written = log.range((range.start_bound().cloned(), end))?;
+            let written = log.range((Bound::Included(start), end))?;
             let written = written.map(|row| decode(row?.1.value()));
             let mut entries = Vec::new();
-            for entry in written.chain(unwritten.into_values().map(Ok)) {
+            for entry in written.chain(appended.into_values().map(Ok)) {
                 let entry = entry?;
                 budget = budget.saturating_sub(size(&entry));
                 entries.push(entry);
@@ -114,12 +127,13 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let unwritten = self.unwritten.lock().values().next_back().map(|entry| entry.log_id);
+        let Queued { appended, purged } = self.queued.lock().clone();
         let state = self.disk.read(|view| {
             let log = view.open_table(LOG)?;
             let written = log.last()?.map(|row| decode::<Entry>(row.1.value())).transpose()?;
-            let last_purged_log_id = view.fact(PURGED)?;
-            let last_log_id = unwritten.or(written.map(|last| last.log_id)).or(last_purged_log_id);
+            let last_purged_log_id = purged.or(view.fact(PURGED)?);
+            let last = appended.values().next_back().or(written.as_ref());
+            let last_log_id = last.map(|entry| entry.log_id).max(last_purged_log_id);
             Ok(LogState { last_purged_log_id, last_log_id })
         });
         state.map_err(io::Error::other)
@@ -138,7 +152,7 @@ impl RaftLogStorage<Types> for Log {
         let entries: Vec<_> = entries.into_iter().map(|it| (it.log_id.index, it)).collect();
         let last = entries.last().map(|(index, _)| *index);
         self.segment.fetch_add(entries.iter().map(|(_, entry)| size(entry)).sum(), Relaxed);
-        self.unwritten.lock().extend(entries.iter().cloned());
+        self.queued.lock().appended.extend(entries.iter().cloned());
 
         let write = move |edit: &WriteTransaction| {
             let mut log = edit.open_table(LOG)?;
@@ -147,9 +161,9 @@ impl RaftLogStorage<Types> for Log {
             }
             Ok(())
         };
-        let unwritten = self.unwritten.clone();
+        let queued = self.queued.clone();
         self.disk.queue(Durability::Immediate, write, move |outcome| {
-            unwritten.lock().retain(|index, _| Some(*index) > last);
+            queued.lock().appended.retain(|index, _| Some(*index) > last);
             flushed.io_completed(outcome.map_err(io::Error::other));
         });
         Ok(())
@@ -163,7 +177,9 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        let purging = self.disk.write(Durability::None, move |edit| purge(edit, last));
-        purging.await.map_err(io::Error::other)
+        self.queued.lock().purged = Some(last);
+        // The disk remembers a failure, and reports it to the next write.
+        self.disk.queue(Durability::None, move |edit| purge(edit, last), drop);
+        Ok(())
     }
 }
