@@ -1,7 +1,7 @@
 //! Content-addressed files, in a folder or in S3.
 //!
-//! A blob is kept at `v1/OWNER/HASH`. This crate does not know who may read one, nor which are
-//! still wanted.
+//! A blob is kept at `v1/CLUSTER/OWNER/HASH`, so clusters that are given the same place never see
+//! each other's. This crate does not know who may read a blob, nor which are still wanted.
 
 mod place;
 #[cfg(test)]
@@ -11,7 +11,7 @@ mod upload;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use creel_model::{Blob, Hash, Result, Time, UserName, config::Storage};
+use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
 use creel_model::{refusal, refuse};
 use creel_net::blob::Incoming;
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
@@ -30,13 +30,25 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 #[derive(Clone)]
 pub struct Blobs {
     place: Arc<Place>,
+    /// Every key starts with this.
+    scope: Key,
 }
 
 impl Blobs {
     /// Opens the configured store, or else `default_folder`. Nothing is sent to S3 yet.
     pub fn open(storage: &Storage, default_folder: &Path) -> Result<Self> {
         let place = Place::open(storage, default_folder, &|name| std::env::var(name).ok())?;
-        Ok(Self { place: Arc::new(place) })
+        Ok(Self { place: Arc::new(place), scope: Key::default() })
+    }
+
+    /// The part of the store that holds one cluster's blobs.
+    pub fn within(&self, cluster: ClusterId) -> Self {
+        Self { place: self.place.clone(), scope: cluster.to_string().into() }
+    }
+
+    fn key(&self, owner: &UserName, hash: Hash) -> Key {
+        let key = Key::parse(format!("{}/{owner}/{hash}", self.scope));
+        key.expect("a user name is safe as a file name")
     }
 
     /// Whether the store was configured, and so is taken to be the same for every manager.
@@ -63,7 +75,7 @@ impl Blobs {
 
     /// Stores a blob durably. It appears only when all of it has come and its hash is right.
     pub async fn put(&self, owner: &UserName, blob: Blob, incoming: Incoming<'_>) -> Result<()> {
-        upload::upload(&self.place, &key(owner, blob.hash), blob.size, incoming).await
+        upload::upload(&self.place, &self.key(owner, blob.hash), blob.size, incoming).await
     }
 
     /// A blob's bytes. Whoever receives them checks them against the hash.
@@ -73,12 +85,13 @@ impl Blobs {
         Blob { hash, size }: Blob,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let place = self.place.clone();
-        let found = place.objects.get(&key(owner, hash)).await.map_err(|error| match error {
-            object_store::Error::NotFound { .. } => {
-                refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
-            }
-            error => place.failure("read from", error),
-        })?;
+        let found =
+            place.objects.get(&self.key(owner, hash)).await.map_err(|error| match error {
+                object_store::Error::NotFound { .. } => {
+                    refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
+                }
+                error => place.failure("read from", error),
+            })?;
         if found.meta.size != size {
             let (stored, at) = (found.meta.size, &place.location);
             refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
@@ -100,7 +113,7 @@ impl Blobs {
 
     /// Deletes a blob, if it is there.
     pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
-        match self.place.objects.delete(&key(owner, hash)).await {
+        match self.place.objects.delete(&self.key(owner, hash)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self.place.failure("delete from", error)),
         }
@@ -108,9 +121,9 @@ impl Blobs {
 
     /// Every blob, with when it was last put, in no particular order.
     pub fn list(&self) -> BoxStream<'static, Result<(UserName, Hash, Time)>> {
-        let place = self.place.clone();
-        let objects = self.place.objects.list(None);
-        let blobs = objects.try_filter_map(|object| ready(Ok(identify(&object))));
+        let Self { place, scope } = self.clone();
+        let objects = place.objects.list(Some(&scope));
+        let blobs = objects.try_filter_map(move |object| ready(Ok(identify(&scope, &object))));
         blobs.map_err(move |error| place.failure("list", error)).boxed()
     }
 
@@ -123,13 +136,11 @@ impl Blobs {
     }
 }
 
-fn key(owner: &UserName, hash: Hash) -> Key {
-    Key::parse(format!("{owner}/{hash}")).expect("a user name is safe as a file name")
-}
-
-/// The reverse of [`key`]. Whatever else is in the store is none of our business.
-fn identify(object: &ObjectMeta) -> Option<(UserName, Hash, Time)> {
-    let (owner, hash) = object.location.as_ref().split_once('/')?;
+/// The reverse of [`Blobs::key`]. Whatever else is in the store is none of our business.
+fn identify(scope: &Key, object: &ObjectMeta) -> Option<(UserName, Hash, Time)> {
+    let parts: Vec<_> = object.location.prefix_match(scope)?.collect();
+    let [owner, hash] = parts.as_slice() else { return None };
+    let (owner, hash) = (owner.as_ref(), hash.as_ref());
     let modified = std::time::SystemTime::from(object.last_modified);
     Some((owner.parse().ok()?, blake3::Hash::from_hex(hash).ok()?.into(), modified.into()))
 }

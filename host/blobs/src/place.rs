@@ -92,7 +92,7 @@ impl Place {
     /// use, by this process or by another manager.
     pub fn sweep(&self, age: Duration) -> Result<()> {
         let Some(root) = &self.folder else { return Ok(()) };
-        for file in walkdir::WalkDir::new(root).max_depth(2).into_iter().flatten() {
+        for file in walkdir::WalkDir::new(root).max_depth(3).into_iter().flatten() {
             // object_store writes to `NAME#NUMBER`, and renames that when it is complete.
             let is_unfinished = file.file_name().as_encoded_bytes().contains(&b'#');
             let idle = || file.metadata().ok()?.modified().ok()?.elapsed().ok();

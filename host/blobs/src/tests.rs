@@ -27,7 +27,8 @@ fn at(url: &str) -> Storage {
 }
 
 fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs> {
-    Place::open(storage, Path::new("unused"), &env).map(|place| Blobs { place: place.into() })
+    let place = Place::open(storage, Path::new("unused"), &env)?.into();
+    Ok(Blobs { place, scope: Key::default() })
 }
 
 async fn put(blobs: &Blobs, owner: &str, blob: Blob, sent: &[u8]) -> Result<()> {
@@ -65,6 +66,7 @@ fn assert_refused<T>(outcome: Result<T>, words: &str) {
 
 async fn keeps_its_promises(blobs: &Blobs) {
     blobs.check().await.unwrap();
+    let (blobs, neighbour) = (&blobs.within(ClusterId(1)), blobs.within(ClusterId(2)));
     for bytes in [0, 5, 8 << 20, 16 << 20, LARGE].map(noise) {
         let blob = Blob::of(&bytes);
         let forged = Blob { hash: Hash::of(b"other"), ..blob };
@@ -79,6 +81,8 @@ async fn keeps_its_promises(blobs: &Blobs) {
         assert!(get(blobs, "zoë", blob).await.unwrap() == bytes);
         assert_eq!(get(blobs, "bob", blob).await.unwrap_err().kind, RefusalKind::NotFound);
         assert_refused(get(blobs, "zoë", longer).await, "bytes, and not");
+        assert_eq!(listed(&neighbour).await, []);
+        neighbour.delete(&user("zoë"), blob.hash).await.unwrap();
         assert_eq!(listed(blobs).await, [(user("zoë"), blob.hash)]);
         for _ in 0..2 {
             blobs.delete(&user("zoë"), blob.hash).await.unwrap();
@@ -118,7 +122,7 @@ async fn a_cancelled_put_leaves_nothing() {
 #[tokio::test]
 async fn only_old_unfinished_files_are_swept() {
     let dir = tempdir().unwrap();
-    let blobs = Blobs::open(&Storage::default(), dir.path()).unwrap();
+    let blobs = Blobs::open(&Storage::default(), dir.path()).unwrap().within(ClusterId(1));
     put(&blobs, "ann", Blob::of(b"kept"), b"kept").await.unwrap();
     let kept = files(dir.path()).remove(0);
     let [old, young] = [1, 2].map(|n| PathBuf::from(format!("{}#{n}", kept.display())));

@@ -53,7 +53,7 @@ async fn take_over(host: &Arc<Host>, term: Term, is_first_term: bool) -> Result<
             (host.authority.certificate().clone(), host.authority.key_pem());
         cluster.records.put(schema::FOUNDATION, &(), &Foundation { id, authority, authority_key });
     }
-    let blobs = host.blobs(cluster.config())?;
+    let blobs = host.blobs(cluster.config())?.within(id);
     let earlier = host.stored_config()?;
     if earlier.storage != cluster.config().storage {
         check_moved(host, &host.blobs(&earlier).map(|old| old.location()), &blobs).await?;
