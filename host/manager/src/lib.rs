@@ -10,7 +10,7 @@ mod collector;
 mod founding;
 mod host;
 mod lanes;
-mod schema;
+pub mod schema;
 mod serve;
 pub mod table;
 mod takeover;

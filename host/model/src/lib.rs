@@ -8,6 +8,7 @@ pub mod bounds;
 pub mod codec;
 pub mod config;
 mod container;
+mod defaults;
 mod file;
 mod id;
 mod job;

@@ -178,14 +178,18 @@ impl Containers {
         holder: Hash,
         now: Time,
     ) -> Result<()> {
-        let ContainerClaims { container, registration } = self.verify(token, holder, now)?;
+        // A master repeats its start until it has heard from the container, by when the token may
+        // have expired. That changes nothing, so it needs no authority.
+        let is_repeat =
+            |id| self.held.get(&id).is_some_and(|h| h.container.attempt == session.attempt);
+        let ContainerClaims { container, registration } = match self.verify(token, holder, now) {
+            Ok(claims) if !is_repeat(claims.container.id) => claims,
+            Err(refusal) if !named_in(token).is_ok_and(is_repeat) => return Err(refusal),
+            _ => return Ok(()),
+        };
         let id = container.id;
         if container.attempt != session.attempt {
             refuse!(Denied, "{id} belongs to {}", container.attempt);
-        }
-        if self.held.contains_key(&id) {
-            // A master repeats its start until it has heard from the container.
-            return Ok(());
         }
         self.check_current(registration, container.attempt)?;
         if self.spent.contains(&id) {
@@ -268,4 +272,9 @@ impl Containers {
     fn tell_runner(&mut self, user: UserName, message: ToRunner) {
         self.effects.push(Effect::Runner(user, message));
     }
+}
+
+/// The container that a token names, whether or not the token is good.
+pub fn named_in(token: &Token<ContainerClaims>) -> Result<ContainerId> {
+    creel_net::token::unverified(token).map(|claims| claims.container.id)
 }

@@ -9,6 +9,7 @@ use creel_model::{Hash, Result, Time, refusal, refuse};
 use creel_net::{Connection, Member, Reader, Stream};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::containers::named_in;
 use crate::daemon::{Daemon, State};
 
 /// How long a token may wait for the manager's word that makes it good, and a reader for a runner.
@@ -90,8 +91,7 @@ async fn obey(
                 if let Err(refusal) = patiently(daemon, start).await
                     && let Some(answers) = answers.upgrade()
                 {
-                    let named = creel_net::token::unverified(&token)?.container.id;
-                    answers.send(FromLease::Refused(named, refusal)).ok();
+                    answers.send(FromLease::Refused(named_in(&token)?, refusal)).ok();
                 }
             }
         }

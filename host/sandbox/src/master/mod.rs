@@ -4,9 +4,9 @@
 //! them to the guest. None of them knows how a guest is compiled, limited or run.
 
 mod driver;
-mod page;
+pub mod page;
 mod shared;
-mod state;
+pub mod state;
 mod wit;
 
 use std::sync::Arc;

@@ -1,0 +1,201 @@
+//! A master: the real session's [`State`], under a small guest that runs an array.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+    sync::LazyLock,
+    time::Instant,
+};
+
+use creel_model::journal::{Batch, Entry, Tally, TaskResult};
+use creel_model::wire::lease::Command;
+use creel_model::wire::master::{NodeAccess, ToMaster};
+use creel_model::wire::node::MasterLaunch;
+use creel_model::{AppId, Content, Need, NodeName, RequestId, Step, Task, TaskName, Time, codec};
+use creel_sandbox::master::page::paginate;
+use creel_sandbox::master::state::{Event, Handle, Parcel, State};
+
+use crate::disk::Disk;
+use crate::network::{Delivery, Frame, Network, Party, StreamId};
+
+/// The most containers that it holds at once.
+const WIDTH: usize = 3;
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// A stream, and whether its far end has answered.
+type Link = Option<(StreamId, bool)>;
+
+pub struct Master {
+    pub me: Party,
+    app: AppId,
+    step: Step,
+    disk: Disk,
+    session: State,
+    manager: Link,
+    nodes: BTreeMap<NodeName, (NodeAccess, Link)>,
+    next_tick: Time,
+    /// `None` until it has registered.
+    guest: Option<Guest>,
+}
+
+struct Guest {
+    waiting: BTreeSet<u64>,
+    running: BTreeMap<Handle, (u64, NodeName)>,
+    noticed: BTreeSet<Handle>,
+    request: RequestId,
+    granted: u64,
+    wanted: u64,
+}
+
+impl Master {
+    pub fn new(me: Party, app: AppId, mut launch: MasterLaunch, disk: &Disk) -> Self {
+        let (step, session) = (launch.job.steps.remove(0), State::new(launch.token));
+        let (manager, nodes, next_tick, guest) = Default::default();
+        Self { me, app, step, disk: disk.clone(), session, manager, nodes, next_tick, guest }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.session.check_unfinished().is_err() && self.session.is_durable()
+    }
+
+    pub fn tick(&mut self, has_daemon: bool, network: &mut Network) {
+        if self.session.has_resumed() && self.next_tick <= network.now {
+            self.next_tick = network.now + self.session.tick(*EPOCH + (network.now - Time(0)));
+        }
+        if has_daemon && self.manager.is_none() {
+            let resume = Frame::Resume(self.session.restate());
+            self.manager = Some((network.dial(self.me, Party::Manager, resume), false));
+        }
+        for (name, (access, link)) in &mut self.nodes {
+            if has_daemon && link.is_none() && self.session.leases.uses(name) {
+                let node = Party::Node(access.node.address.port().into());
+                *link =
+                    Some((network.dial(self.me, node, Frame::Open(access.token.clone())), false));
+            }
+        }
+        self.act(network);
+    }
+
+    pub fn receive(&mut self, Delivery { stream, frame, .. }: Delivery, network: &mut Network) {
+        let is_on = |link: &Link| link.is_some_and(|(open, _)| open == stream);
+        if is_on(&self.manager) {
+            self.hear_manager(stream, frame, network);
+        } else if let Some((name, (_, link))) = self.nodes.iter_mut().find(|(_, (_, l))| is_on(l)) {
+            match frame {
+                Frame::Opened => {
+                    *link = Some((stream, true));
+                    self.session.leases.restate(name);
+                }
+                Frame::FromLease(frame) => self.session.hear_node(name, frame),
+                _ => *link = None,
+            }
+        }
+        self.act(network);
+    }
+
+    fn hear_manager(&mut self, stream: StreamId, frame: Frame, network: &mut Network) {
+        match frame {
+            Frame::Resumed(resumed) => {
+                self.manager = Some((stream, true));
+                self.session.resume(resumed);
+            }
+            Frame::ToMaster(message) => {
+                if let ToMaster::NodeAccess(access) = &message
+                    && let Some((_, Some((old, _)))) =
+                        self.nodes.insert(access.node.name.clone(), (access.clone(), None))
+                {
+                    network.close(old, self.me);
+                }
+                self.session.hear(message, *EPOCH + (network.now - Time(0)));
+            }
+            _ => self.manager = None,
+        }
+    }
+
+    /// Lets the guest run, and sends what its session is left with.
+    fn act(&mut self, network: &mut Network) {
+        if self.session.has_resumed() && self.session.check_unfinished().is_ok() {
+            let mut guest = self.guest.take().unwrap_or_else(|| self.register());
+            guest.act(&mut self.session, &self.step);
+            self.guest = Some(guest);
+        }
+        if self.session.appends.has_page() {
+            let entries = self.session.appends.take_page();
+            let (page, tally) = (Content::Inline(codec::pack(&entries)), Tally::of(&entries));
+            self.session.appends.packed(Batch { page, tally });
+        }
+        for (node, frame) in take(&mut self.session.leases.outbox) {
+            if let Some((_, Some((stream, true)))) = self.nodes.get(&node) {
+                network.send(*stream, self.me, Frame::ToLease(frame));
+            }
+        }
+        if let Some((stream, true)) = self.manager {
+            let news = self.session.take_news().into_iter();
+            news.for_each(|message| network.send(stream, self.me, Frame::FromMaster(message)));
+        }
+    }
+
+    fn register(&mut self) -> Guest {
+        let done = self.disk.results(self.app);
+        let need = Need { resource: self.step.resource, ..Need::default() };
+        Guest {
+            waiting: (0..self.step.tasks).filter(|task| !done.contains(task)).collect(),
+            running: BTreeMap::new(),
+            noticed: BTreeSet::new(),
+            request: self.session.requests.ask(need, 0).unwrap(),
+            granted: 0,
+            wanted: 0,
+        }
+    }
+}
+
+impl Guest {
+    fn act(&mut self, session: &mut State, step: &Step) {
+        for event in session.take_events() {
+            match event {
+                Event::Granted { container, node, .. } => {
+                    self.granted += 1;
+                    assert!(self.granted <= self.wanted, "a master holds more than it asked for");
+                    send(session, container, Command::Template(Box::new(step.template.clone())));
+                    self.feed(session, container, node);
+                }
+                Event::Outcomes(container, outcomes) => {
+                    let (task, node) = self.running.remove(&container).expect("it was running one");
+                    let [(id, outcome)] = outcomes.try_into().unwrap();
+                    assert_eq!(id, task);
+                    let name = TaskName { id, ..TaskName::default() };
+                    let result = TaskResult { name, attempts: 1, node: node.clone(), outcome };
+                    session.appends.add(paginate("a result", vec![Entry::Task(result)]).unwrap());
+                    self.feed(session, container, node);
+                }
+                Event::Notice(container, _) => drop(self.noticed.insert(container)),
+                Event::Ended(container, _) => {
+                    self.waiting.extend(self.running.remove(&container).map(|(task, _)| task));
+                }
+                other => panic!("the guest did not expect {other:?}"),
+            }
+        }
+        session.leases.acknowledge();
+        let wanted = self.granted + self.waiting.len().min(WIDTH - self.running.len()) as u64;
+        if std::mem::replace(&mut self.wanted, wanted) != wanted {
+            session.requests.want(self.request, wanted).unwrap();
+        }
+        if self.waiting.is_empty() && self.running.is_empty() {
+            session.finish(0, String::new()).unwrap();
+        }
+    }
+
+    fn feed(&mut self, session: &mut State, container: Handle, node: NodeName) {
+        let next = (!self.noticed.contains(&container)).then(|| self.waiting.pop_first());
+        let Some(id) = next.flatten() else { return session.release(container).unwrap() };
+        let task = Task { name: TaskName { id, ..TaskName::default() }, ..Task::default() };
+        self.running.insert(container, (id, node));
+        send(session, container, Command::Run(vec![task]));
+    }
+}
+
+fn send(session: &mut State, container: Handle, command: Command) {
+    let parcels = Parcel::wrap(command).unwrap().into_iter();
+    session.send(parcels.map(|parcel| (container, parcel)).collect()).unwrap();
+}

@@ -1,0 +1,164 @@
+//! A model of a runner, whose tasks do nothing but take time.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use creel_model::wire::lease::{Channel, Command, Report};
+use creel_model::wire::runner::{FromRunner, ToRunner};
+use creel_model::{
+    AppId, AttemptId, Cause, Completion, Container, ContainerId, End, Outcome, Time,
+};
+
+use crate::network::{Delivery, Network, Party};
+use crate::{disk::Disk, guest::Master};
+
+pub struct Runner {
+    machine: usize,
+    disk: Disk,
+    held: BTreeMap<ContainerId, Held>,
+    pub outbox: Vec<FromRunner>,
+    /// Every task that has been started here. A plain program is its application's task 0.
+    pub started: Vec<(AppId, u64)>,
+}
+
+struct Held {
+    container: Container,
+    work: Work,
+    completion: Option<Completion>,
+}
+
+enum Work {
+    Program { ends: Time },
+    Master(Box<Master>),
+    Tasks { channel: Channel<Report>, queue: VecDeque<u64>, running: Option<(u64, Time)> },
+}
+
+impl Runner {
+    pub fn new(machine: usize, disk: &Disk) -> Self {
+        let (held, outbox, started) = Default::default();
+        Self { machine, disk: disk.clone(), held, outbox, started }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Container> {
+        self.held.values().filter(|held| held.completion.is_none()).map(|held| &held.container)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn attach(&mut self) -> Vec<Container> {
+        let completions = self.held.values().filter_map(|held| held.completion.clone());
+        self.outbox = completions.map(FromRunner::Completed).collect();
+        self.held.values().map(|held| held.container.clone()).collect()
+    }
+
+    pub fn crash(&mut self, network: &mut Network) {
+        self.held.clear();
+        network.sever(|_, [from, _]| matches!(from, Party::Master(at, _) if at == self.machine));
+    }
+
+    pub fn obey(&mut self, message: ToRunner, network: &mut Network) {
+        match message {
+            ToRunner::Launch(launch) => {
+                let attempt = launch.container.attempt;
+                let work = match launch.master {
+                    Some(master) => {
+                        let me = Party::Master(self.machine, attempt);
+                        Work::Master(Box::new(Master::new(me, attempt.app, master, &self.disk)))
+                    }
+                    None => {
+                        self.started.push((attempt.app, 0));
+                        Work::Program { ends: network.after(0..20_000) }
+                    }
+                };
+                self.hold(launch.container, work);
+            }
+            ToRunner::Start(container, _) => {
+                let channel = Channel::new(container.id);
+                self.hold(
+                    container,
+                    Work::Tasks { channel, queue: VecDeque::new(), running: None },
+                );
+            }
+            ToRunner::Packet(_, packet) => {
+                if let Some(Held { work: Work::Tasks { channel, queue, .. }, .. }) =
+                    self.held.get_mut(&packet.container)
+                    && let Some(Command::Run(tasks)) = channel.receive(packet)
+                {
+                    queue.extend(tasks.iter().map(|task| task.name.id));
+                }
+            }
+            ToRunner::Repeat(attempt) => self.repeat(attempt),
+            ToRunner::Stop(id, end) => self.end(id, end, network),
+            ToRunner::Acknowledge(id) => drop(self.held.remove(&id)),
+            _ => {}
+        }
+    }
+
+    fn hold(&mut self, container: Container, work: Work) {
+        let earlier = self.held.insert(container.id, Held { container, work, completion: None });
+        assert!(earlier.is_none(), "a container was started twice");
+    }
+
+    fn repeat(&mut self, attempt: AttemptId) {
+        for held in self.held.values().filter(|held| held.container.attempt == attempt) {
+            if let Work::Tasks { channel, .. } = &held.work {
+                self.outbox.extend(channel.repeat().map(|p| FromRunner::Packet(attempt, p)));
+            }
+        }
+    }
+
+    fn end(&mut self, id: ContainerId, end: End, network: &mut Network) {
+        let Some(held) = self.held.get_mut(&id).filter(|held| held.completion.is_none()) else {
+            return;
+        };
+        let outcome = match (&held.work, end) {
+            (Work::Tasks { .. }, _) => None,
+            (_, End::Finished) => Some(Outcome::default()),
+            _ => Some(Outcome::failed(Cause::Killed, end.to_string())),
+        };
+        if let Work::Master(master) = &held.work {
+            network.sever(|_, [from, _]| from == master.me);
+        }
+        let completion = Completion { outcome: outcome.map(Box::new), ..Completion::bare(id, end) };
+        self.outbox.push(FromRunner::Completed(held.completion.insert(completion).clone()));
+    }
+
+    pub fn receive(&mut self, delivery: Delivery, network: &mut Network) {
+        for held in self.held.values_mut().filter(|held| held.completion.is_none()) {
+            if let Work::Master(master) = &mut held.work
+                && master.me == delivery.to
+            {
+                return master.receive(delivery, network);
+            }
+        }
+    }
+
+    pub fn tick(&mut self, has_daemon: bool, network: &mut Network) {
+        let mut finished = Vec::new();
+        for (id, held) in self.held.iter_mut().filter(|(_, held)| held.completion.is_none()) {
+            let attempt = held.container.attempt;
+            match &mut held.work {
+                Work::Program { ends } => finished.extend((*ends <= network.now).then_some(*id)),
+                Work::Master(master) => {
+                    master.tick(has_daemon, network);
+                    finished.extend(master.has_exited().then_some(*id));
+                }
+                Work::Tasks { channel, queue, running } => {
+                    if let Some((task, _)) = running.take_if(|(_, ends)| *ends <= network.now) {
+                        let report = Report::Outcomes(vec![(task, Outcome::default())]);
+                        self.outbox.push(FromRunner::Packet(attempt, channel.send(report)));
+                    }
+                    if running.is_none()
+                        && let Some(task) = queue.pop_front()
+                    {
+                        self.started.push((attempt.app, task));
+                        let longest = if network.rng.u8(..10) == 0 { 25_000 } else { 1500 };
+                        *running = Some((task, network.after(0..longest)));
+                    }
+                }
+            }
+        }
+        finished.into_iter().for_each(|id| self.end(id, End::Finished, network));
+    }
+}

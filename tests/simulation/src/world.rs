@@ -1,0 +1,202 @@
+//! One seed's story: faults for a while, then calm, in which everything must end well.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use creel_model::wire::admin::Service;
+use creel_model::{Resource, Term, Time};
+
+use crate::machine::{ALLOWANCE, CAPACITY, Machine, name_of};
+use crate::network::{Network, Party};
+use crate::users::{Order, alice};
+use crate::{disk::Disk, manager::Manager};
+
+const START: Time = Time(1_800_000_000_000);
+const TICK: Duration = Duration::from_millis(100);
+const STORM: Duration = Duration::from_secs(60);
+const CALM: Duration = Duration::from_secs(1200);
+
+pub struct World {
+    network: Network,
+    disk: Disk,
+    config: String,
+    term: Term,
+    manager: Option<Manager>,
+    manager_restarts: Time,
+    machines: Vec<Machine>,
+    orders: Vec<Order>,
+    /// In half of the seeds only daemons and streams fail, briefly, and no task may run twice.
+    machines_fail: bool,
+    next_fault: Time,
+}
+
+impl World {
+    /// Panics if a promise is broken. Returns a fingerprint of all that happened.
+    pub fn run(seed: u64, verbose: bool) -> u64 {
+        let _culprit = Culprit(seed);
+        let mut world = Self::new(seed, verbose);
+        while world.network.now < START + STORM {
+            world.make_trouble();
+            world.tick();
+        }
+        world.heal();
+        while !world.is_at_rest() {
+            assert!(world.network.now < START + STORM + CALM, "the cluster never came to rest");
+            world.tick();
+        }
+        world.check_ending();
+        world.network.fingerprint()
+    }
+
+    fn new(seed: u64, verbose: bool) -> Self {
+        let (mut network, disk) = (Network::new(seed, START, verbose), Disk::default());
+        let policy = network.rng.choice(["fair", "capacity", "fifo"]).unwrap();
+        let key_roll = network.rng.choice(["7s", "1d"]).unwrap();
+        let config = format!(
+            "scheduler.policy = '{policy}'\n\
+             timing = {{ key-roll = '{key_roll}', container-expiry = '10s' }}"
+        );
+        let (machines, orders) = (network.rng.usize(1..5), network.rng.u128(1..7));
+        Self {
+            machines: (0..machines).map(|index| Machine::new(index, &disk, &mut network)).collect(),
+            orders: (0..orders).map(|key| Order::random(key, &mut network)).collect(),
+            machines_fail: network.rng.bool(),
+            network,
+            disk,
+            config,
+            term: 0,
+            manager: None,
+            manager_restarts: START,
+            next_fault: START,
+        }
+    }
+
+    fn tick(&mut self) {
+        let network = &mut self.network;
+        if self.manager.is_none() && self.manager_restarts <= network.now {
+            self.term += 1;
+            self.manager = Some(Manager::start(&self.disk, &self.config, self.term, network.now));
+        }
+        if let Some(manager) = &mut self.manager {
+            self.orders.iter_mut().for_each(|order| order.tick(manager, network));
+            manager.acknowledged.clear();
+            manager.settle(network);
+        }
+        self.machines.iter_mut().for_each(|machine| machine.tick(network));
+
+        let until = network.now + TICK;
+        while let Some(delivery) = network.next(until) {
+            match (delivery.to.machine(), &mut self.manager) {
+                (Some(index), _) => {
+                    self.machines[index].receive(delivery, network);
+                    check_room(&self.machines[index]);
+                }
+                (None, Some(manager)) => manager.receive(delivery, network),
+                (None, None) => network.close(delivery.stream, Party::Manager),
+            }
+        }
+        network.now = until;
+    }
+
+    fn make_trouble(&mut self) {
+        let network = &mut self.network;
+        if network.now < self.next_fault {
+            return;
+        }
+        let (pause, downtime, kinds) =
+            if self.machines_fail { (0..6000, 0..45_000, 10) } else { (6000..9000, 0..4000, 4) };
+        self.next_fault = network.after(pause);
+        let (index, back) = (network.rng.usize(..self.machines.len()), network.after(downtime));
+        let (machine, kind) = (&mut self.machines[index], network.rng.u8(..kinds));
+        network.log(format_args!("FAULT {kind} on machine {index}, until {}", back.0 % 10_000_000));
+        match (kind, &mut self.manager) {
+            (0 | 1, manager) => {
+                manager.take().into_iter().for_each(|manager| manager.crash(network));
+                self.manager_restarts = back;
+            }
+            (2, _) => machine.crash_daemon(back, network),
+            (3, _) => {
+                let victim = network.any_stream();
+                network.sever(|stream, _| Some(stream) == victim);
+            }
+            (4, _) => machine.crash_runner(network),
+            (5, _) => {
+                machine.crash_daemon(back, network);
+                machine.crash_runner(network);
+            }
+            (6 | 7, _) if !network.isolated.remove(&index) => {
+                network.isolated.insert(index);
+                network.sever(|_, [a, b]| {
+                    (a.machine() == Some(index)) != (b.machine() == Some(index))
+                });
+            }
+            (8, Some(manager)) => {
+                let services = [Service::Admitted, Service::Draining, Service::Excluded];
+                let service = network.rng.choice(services).unwrap();
+                manager.cluster.set_service(&name_of(index), service).ok();
+            }
+            (9, Some(manager)) => {
+                let order = network.rng.choice(&mut self.orders).unwrap();
+                order.may_be_killed |=
+                    order.app.is_some_and(|app| manager.cluster.kill(&alice(), app).is_ok());
+            }
+            _ => {}
+        }
+    }
+
+    fn heal(&mut self) {
+        self.network.is_faulty = false;
+        self.network.isolated.clear();
+        while self.manager.is_none() {
+            self.tick();
+        }
+        let cluster = &mut self.manager.as_mut().unwrap().cluster;
+        for index in 0..self.machines.len() {
+            cluster.set_service(&name_of(index), Service::Admitted).ok();
+        }
+    }
+
+    /// Every application has ended, and nobody holds or counts anything for one.
+    fn is_at_rest(&self) -> bool {
+        let is_clear = |machine: &Machine| {
+            let daemon = machine.daemon.as_ref();
+            machine.runner.is_empty()
+                && daemon.is_some_and(|d| d.containers.apps().next().is_none())
+        };
+        let cluster = &self.manager.as_ref().unwrap().cluster;
+        self.machines.iter().all(is_clear)
+            && self.orders.iter().all(|order| order.is_done(&self.disk))
+            && cluster
+                .nodes()
+                .iter()
+                .all(|node| node.containers == 0 && node.used == Resource::ZERO)
+            && cluster.queues().iter().all(|q| q.used + q.masters + q.demand == Resource::ZERO)
+    }
+
+    fn check_ending(&self) {
+        self.orders.iter().for_each(|order| order.check(&self.disk, self.machines_fail));
+        let mut seen = BTreeSet::new();
+        for task in self.machines.iter().flat_map(|machine| &machine.runner.started) {
+            assert!(seen.insert(task) || self.machines_fail, "{task:?} was run twice");
+        }
+    }
+}
+
+fn check_room(machine: &Machine) {
+    let held = |masters| {
+        let containers = machine.runner.running().filter(|held| held.master == masters);
+        containers.map(|container| container.resource).sum::<Resource>()
+    };
+    assert!(held(false).fits_in(CAPACITY), "a node is overcommitted: {}", held(false));
+    assert!(held(true).fits_in(ALLOWANCE), "a node has too many masters: {}", held(true));
+}
+
+/// Names the seed if it fails.
+struct Culprit(u64);
+
+impl Drop for Culprit {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("replay with: cargo run -p creel-simulation {}", self.0);
+        }
+    }
+}
