@@ -4,20 +4,192 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{QueueName, Resource};
+use crate::units::{Size, Vcores};
+use crate::{Label, Locality, NodeName, QueueName, Resource, UserName};
 
-/// Why a request has not been met, with the numbers.
+/// One of the three parts of a [`Resource`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Cpu,
+    Memory,
+    Disk,
+}
+
+impl Dimension {
+    /// The first in which `asked` is more than `room`, or else CPU.
+    pub fn short(asked: Resource, room: Resource) -> Self {
+        match asked - room {
+            Resource { millicores: 0, memory: 1.., .. } => Self::Memory,
+            Resource { millicores: 0, disk: 1.., .. } => Self::Disk,
+            _ => Self::Cpu,
+        }
+    }
+
+    /// The option that sets it, without the dashes.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Disk => "disk",
+        }
+    }
+
+    /// `0.5` or `64MiB`.
+    pub fn number(self, amount: Resource) -> String {
+        match self {
+            Self::Cpu => Vcores(amount.millicores).to_string(),
+            Self::Memory => Size(amount.memory).to_string(),
+            Self::Disk => Size(amount.disk).to_string(),
+        }
+    }
+
+    /// `0.5 vcores` or `64MiB of memory`.
+    pub fn describe(self, amount: Resource) -> String {
+        match self {
+            Self::Cpu if amount.millicores == 1000 => "1 vcore".into(),
+            Self::Cpu => format!("{} vcores", self.number(amount)),
+            Self::Memory | Self::Disk => format!("{} of {}", self.number(amount), self.flag()),
+        }
+    }
+
+    /// `58 of 58 vcores`.
+    fn part(self, used: Resource, all: Resource) -> String {
+        format!("{} of {}", self.number(used), self.describe(all))
+    }
+}
+
+/// Why a request has not been met, with the numbers. `asked` is the size of one container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
     NoNodes,
+    RunningApps {
+        queue: QueueName,
+        running: u64,
+        limit: u64,
+    },
+    QueueLimit {
+        queue: QueueName,
+        used: Resource,
+        limit: Resource,
+        asked: Resource,
+    },
+    UserLimit {
+        queue: QueueName,
+        user: UserName,
+        used: Resource,
+        limit: Resource,
+        asked: Resource,
+    },
+    /// Its labels, strict locality and blacklist rule out every node.
+    NoSuchNode {
+        labels: Vec<Label>,
+        locality: Locality,
+        blacklisted: u64,
+    },
+    /// The nodes that were large enough have gone.
+    TooLarge {
+        asked: Resource,
+        largest: Resource,
+    },
+    /// A node that would suit takes no work.
+    NodeClosed {
+        node: NodeName,
+        cause: String,
+    },
+    /// It is waiting a moment for the nodes or racks that it prefers.
+    Locality,
+    /// No suitable node has room, in its capacity or with `masters` in its allowance. `free` is
+    /// the room on the node that comes nearest.
+    Full {
+        masters: bool,
+        asked: Resource,
+        free: Resource,
+        used: Resource,
+        total: Resource,
+    },
+    /// There is room, but it is reserved.
+    KeptForOthers {
+        asked: Resource,
+    },
+    /// Room is kept for it while so many containers leave.
+    Reserved {
+        node: NodeName,
+        containers: u64,
+        forced: bool,
+    },
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoNodes => f.write_str("no node has registered yet"),
+            Self::RunningApps { queue, running, limit } => {
+                write!(
+                    f,
+                    "queue {queue} is at its limit, {running} of {limit} running applications"
+                )
+            }
+            Self::QueueLimit { queue, used, limit, asked } => {
+                write!(f, "queue {queue} is at its limit, {}", at_limit(*used, *limit, *asked))
+            }
+            Self::UserLimit { queue, user, used, limit, asked } => {
+                let numbers = at_limit(*used, *limit, *asked);
+                write!(f, "{user} is at the limit for one user of queue {queue}, {numbers}")
+            }
+            Self::NoSuchNode { labels, locality, blacklisted } => {
+                write!(f, "no node is {}", conditions(labels, locality, *blacklisted))
+            }
+            Self::TooLarge { asked, largest } => {
+                let short = Dimension::short(*asked, *largest);
+                let (asked, largest) = (short.describe(*asked), short.describe(*largest));
+                write!(f, "it needs {asked}, and the largest suitable node now has {largest}")
+            }
+            Self::NodeClosed { node, cause } => write!(f, "node {node} is {cause}"),
+            Self::Locality => f.write_str("it is waiting a moment for the nodes that it prefers"),
+            Self::Full { masters, asked, free, used, total } => {
+                let what =
+                    if *masters { "the nodes' allowance for masters" } else { "the cluster" };
+                let short = Dimension::short(*asked, *free);
+                let (asked, free) = (short.describe(*asked), short.number(*free));
+                let used = short.part(*used, *total);
+                write!(
+                    f,
+                    "{what} is full, {used}: it needs {asked} on one node, and {free} is free"
+                )
+            }
+            Self::KeptForOthers { asked } => {
+                write!(f, "the room for {asked} is reserved for a request that is ahead in line")
+            }
+            Self::Reserved { node, containers, forced } => {
+                let plural = if *containers == 1 { "" } else { "s" };
+                let fate = if *forced { "be preempted for its guarantee" } else { "finish" };
+                write!(f, "node {node} is reserved for it, waiting for {containers} ")?;
+                write!(f, "container{plural} to {fate}")
+            }
         }
     }
+}
+
+fn at_limit(used: Resource, limit: Resource, asked: Resource) -> String {
+    let short = Dimension::short(used + asked, limit);
+    let numbers = short.part(used, limit);
+    if short.number(used) == short.number(limit) {
+        numbers
+    } else if (used + asked).fits_in(limit) {
+        format!("{numbers}, with the rest reserved")
+    } else {
+        format!("{numbers}, and it needs {} more", short.number(asked))
+    }
+}
+
+fn conditions(labels: &[Label], locality: &Locality, blacklisted: u64) -> String {
+    let nodes = locality.nodes.iter().map(|node| format!("named {node}"));
+    let racks = locality.racks.iter().map(|rack| format!("in rack {rack}"));
+    let places: Vec<_> = nodes.chain(racks).filter(|_| locality.strict).collect();
+    let mut all: Vec<_> = labels.iter().map(|label| format!("labelled {label}")).collect();
+    all.extend((!places.is_empty()).then(|| places.join(" or ")));
+    all.extend((blacklisted > 0).then(|| format!("outside its blacklist of {blacklisted}")));
+    all.join(" and ")
 }
 
 /// One queue, with the queues below it counted in. Lists put a parent before its children.

@@ -1,156 +1,133 @@
-//! Decides who gets which container. It does no I/O, reads no clock and starts no thread.
+//! Decides who gets which container. It does no I/O, reads no clock and starts no thread, and the
+//! same calls always give the same decisions.
 //!
 //! Tell a [`Scheduler`] what has changed, then call [`Scheduler::schedule`]; call it also at
 //! [`Scheduler::next_wake`]. Unknown applications, nodes and containers are ignored.
-#![allow(unused_variables)]
+//!
+//! `tree` says who is next, under a `policy`; `cluster` says where; `reclaim` makes room when there
+//! is none. The other modules each add one topic's methods to [`Scheduler`].
 
 mod api;
+mod apps;
+mod catalog;
+mod cluster;
+mod containers;
+mod fit;
+mod measure;
+mod policy;
+mod queues;
+mod reclaim;
+mod requests;
+pub mod simulate;
+mod status;
+mod tree;
+mod why;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use creel_model::{config::Config, *};
+use creel_model::config::{Config, Scheduling};
+use creel_model::{AppId, ContainerId, QueueName, Term, Time};
+use rustc_hash::FxHashMap;
+use slab::Slab;
 
 pub use self::api::*;
+use self::apps::{App, AppKey, GatePlace};
+use self::catalog::Catalog;
+use self::cluster::Cluster;
+use self::containers::Container;
+use self::queues::{Queue, Users};
+use self::reclaim::Reclaim;
+use self::requests::{Request, RequestKey};
+use self::tree::Tree;
 
-#[derive(Default)]
 pub struct Scheduler {
-    next: u64,
-    nodes: BTreeMap<NodeName, NodeOffer>,
-    asks: BTreeMap<(AppId, RequestId), (Resource, u64, Kind)>,
-    leases: BTreeMap<ContainerId, Lease>,
+    catalog: Catalog,
+    settings: Scheduling,
+    /// From a forced notice to its kill.
+    grace: Duration,
+    /// Those that are configured, and those made on demand while they have applications.
+    queues: BTreeMap<QueueName, Queue>,
+    stopped: BTreeSet<QueueName>,
+    /// Those who share the masters' allowance.
+    master_users: Users,
+    tree: Tree,
+    cluster: Cluster,
+    apps: Slab<App>,
+    app_keys: FxHashMap<AppId, AppKey>,
+    /// Applications that wait for a queue to run fewer.
+    gated: BTreeMap<QueueName, BTreeSet<GatePlace>>,
+    requests: Slab<Request>,
+    /// When each request's locality next widens.
+    relaxing: BTreeSet<(Time, RequestKey)>,
+    containers: FxHashMap<ContainerId, Container>,
+    last_container: ContainerId,
+    reclaim: Reclaim,
+    pending: Pending,
+}
+
+/// Work that changes have left for [`Scheduler::schedule`].
+#[derive(Default)]
+struct Pending {
+    /// The cluster's size or the set of queues has changed.
+    sizes: bool,
+    /// A gated application may be clear to run.
+    gates: bool,
+    /// A request was made when there was no node to check it against.
+    fits: bool,
+    /// The claims may be out of date.
+    claims: bool,
 }
 
 impl Scheduler {
+    /// `term` goes into the id of every container that it grants.
     pub fn new(config: &Config, term: Term) -> Self {
-        Self { next: ContainerId::new(term, 0).0, ..Self::default() }
+        let mut scheduler = Self {
+            catalog: Catalog::new(config),
+            settings: config.scheduler.clone(),
+            grace: config.timing.preemption_grace.0,
+            queues: BTreeMap::new(),
+            stopped: BTreeSet::new(),
+            master_users: Users::evenly(),
+            tree: Tree::new(),
+            cluster: Cluster::default(),
+            apps: Slab::new(),
+            app_keys: FxHashMap::default(),
+            gated: BTreeMap::new(),
+            requests: Slab::new(),
+            relaxing: BTreeSet::new(),
+            containers: FxHashMap::default(),
+            last_container: ContainerId::new(term, 0),
+            reclaim: Reclaim::default(),
+            pending: Pending::default(),
+        };
+        scheduler.open_configured_queues();
+        scheduler
     }
-    /// All or nothing. Refuses to remove a queue that still has applications.
-    pub fn reconfigure(&mut self, config: &Config) -> Result<()> {
-        Ok(())
-    }
-    /// Whether `reconfigure` would succeed.
-    pub fn check_config(&self, config: &Config) -> Result<()> {
-        Ok(())
-    }
-    /// Stops or starts a queue and those below it. Refuses an unknown queue.
-    pub fn set_stopped(&mut self, queue: &QueueName, stopped: bool) -> Result<()> {
-        Ok(())
-    }
-    /// Applies placement, submit ACLs, stops and the limit on waiting applications.
-    pub fn admit(&self, user: &User, queue: Option<&QueueName>) -> Result<Admission> {
-        Ok(self.terms(&"default".parse()?))
-    }
-    /// A queue's terms as they are now, for an application that is already admitted.
-    pub fn terms(&self, queue: &QueueName) -> Admission {
-        Admission {
-            queue: queue.clone(),
-            default_fuel: None,
-            default_timeout: None,
-            permit: Permit::default(),
-        }
-    }
-    /// Refuses a container that can never fit. With no node yet it passes.
-    pub fn check_fit(
-        &self,
-        queue: &QueueName,
-        resource: Resource,
-        kind: Kind,
-        require: &[Label],
-    ) -> Result<()> {
-        Ok(())
-    }
-    /// The most of each resource that one of the application's containers can have.
-    pub fn largest(&self, app: AppId) -> Option<Resource> {
-        None
-    }
-    /// Whether the user administers the cluster, the queue or one above it.
-    pub fn administers(&self, user: &User, queue: &QueueName) -> bool {
-        user.administrator
-    }
-    /// Makes the queue if there is none. Repeating it changes nothing.
-    pub fn add_app(&mut self, app: AppId, spec: AppSpec) {}
-    pub fn set_priority(&mut self, app: AppId, priority: i32) {}
-    /// Its containers keep their room until they are released.
-    pub fn remove_app(&mut self, app: AppId) {
-        self.drop_requests(app)
-    }
-    /// Replaces a request; zero drops it. One that can never fit is refused and dropped.
-    pub fn ask(
-        &mut self,
-        app: AppId,
-        request: RequestId,
-        need: &Need,
-        outstanding: u64,
-        kind: Kind,
-    ) -> Result<()> {
-        self.asks.insert((app, request), (need.resource, outstanding, kind));
-        Ok(())
-    }
-    pub fn drop_requests(&mut self, app: AppId) {
-        self.asks.retain(|key, _| key.0 != app)
-    }
-    /// Replaces the nodes that the application's task containers must not be on.
-    pub fn set_blacklist(&mut self, app: AppId, nodes: &[NodeName]) {}
-    /// Replaces the nodes that its first containers go to only if no other has room.
-    pub fn set_avoided(&mut self, app: AppId, nodes: &[NodeName]) {}
-    /// Adds a node, open, or updates one and leaves it as open or closed as it was.
-    pub fn set_node(&mut self, name: &NodeName, offer: &NodeOffer) {
-        self.nodes.insert(name.clone(), offer.clone());
-    }
-    /// With a cause, which completes "node n1 is ...", the node gets no work; `None` opens it.
-    pub fn set_closed(&mut self, name: &NodeName, cause: Option<String>) {}
-    /// Also releases its containers.
-    pub fn remove_node(&mut self, name: &NodeName) {
-        self.nodes.remove(name);
-    }
-    /// Counts a container that a node reports. Add its node first, and its application if it has
-    /// not ended. Repeating it changes nothing.
-    pub fn restore(&mut self, lease: Lease) {
-        self.leases.insert(lease.container, lease);
-    }
-    pub fn release(&mut self, container: ContainerId) {
-        self.leases.remove(&container);
-    }
-    /// Costs nothing when nothing has changed.
+
+    /// Grants all that fits, and sets about making room for the rest. It costs next to nothing
+    /// when nothing has changed.
     pub fn schedule(&mut self, now: Time) -> Vec<Decision> {
         let mut decisions = Vec::new();
-        for (&(app, request), (resource, count, kind)) in &mut self.asks {
-            for (node, offer) in &self.nodes {
-                let master = *kind == Kind::Master;
-                let here = |l: &&Lease| l.node == *node && (l.kind == Kind::Master) == master;
-                let mut free = if master { offer.allowance } else { offer.capacity }
-                    - self.leases.values().filter(here).map(|l| l.resource).sum();
-                while *count > 0 && resource.fits_in(free) {
-                    (*count, free, self.next) = (*count - 1, free - *resource, self.next + 1);
-                    let lease = Lease {
-                        container: ContainerId(self.next),
-                        app,
-                        node: node.clone(),
-                        resource: *resource,
-                        kind: *kind,
-                    };
-                    self.leases.insert(lease.container, lease.clone());
-                    decisions.push(Decision::Grant { request, lease });
-                }
-            }
+        if std::mem::take(&mut self.pending.sizes) {
+            self.size_queues();
+            self.pending.claims = true;
         }
+        if self.pending.gates {
+            self.open_gates();
+        }
+        if self.pending.fits && !self.cluster.is_empty() {
+            self.refuse_unfit(&mut decisions);
+        }
+        self.relax(now);
+        self.meet_claims(now, &mut decisions);
+        self.allocate(now, &mut decisions);
+        self.reclaim(now, &mut decisions);
         decisions
     }
-    /// When `schedule` must next be called even if nothing changes.
+
+    /// When [`Scheduler::schedule`] must next be called even if nothing changes. Ask after a call.
     pub fn next_wake(&self) -> Option<Time> {
-        None
-    }
-    /// Empty if the application waits for nothing.
-    pub fn why(&self, app: AppId) -> Vec<Reason> {
-        Vec::new()
-    }
-    pub fn queues(&self) -> Vec<QueueStatus> {
-        Vec::new()
-    }
-    pub fn held(&self, app: AppId) -> Held {
-        Held::default()
-    }
-    pub fn used(&self, node: &NodeName) -> Held {
-        Held::default()
+        self.relaxing.first().map(|&(time, _)| time).into_iter().chain(self.next_review()).min()
     }
 }

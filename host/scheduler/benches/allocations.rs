@@ -1,0 +1,151 @@
+//! Allocations a second on one core, in a cluster that is full and in demand.
+//!
+//! Each round ends some containers chosen at random, tops up their applications' requests and
+//! schedules. Containers that get a notice end in the next round. All of that is timed.
+
+use std::time::{Duration, Instant};
+
+use creel_model::units::GIB;
+use creel_model::{
+    AppId, ClusterId, ContainerId, Need, NodeOffer, Resource, Result, Time, config::Config,
+};
+use creel_scheduler::{AppSpec, Decision, Kind, Scheduler};
+
+const ALLOCATIONS: u64 = 2_000_000;
+/// The scheduler's clock runs as if it made this many allocations a millisecond.
+const PER_MILLISECOND: u64 = 500;
+/// The vcores and gibibytes of the applications' containers.
+const SIZES: [(u64, u64); 8] = [(1, 1), (1, 2), (1, 4), (2, 2), (2, 8), (4, 4), (4, 16), (8, 16)];
+const WANTED: u64 = 1000;
+
+struct Setting {
+    nodes: u64,
+    queues: u64,
+    apps: u64,
+    /// Completions for each call of `schedule`.
+    batch: usize,
+}
+
+fn size((cores, memory): (u64, u64)) -> Resource {
+    Resource { millicores: cores * 1000, memory: memory * GIB, disk: memory * GIB }
+}
+
+fn queue_name(number: u64) -> String {
+    format!("d{}/t{}/q{}", number / 100, number / 10 % 10, number % 10)
+}
+
+/// Three levels, ten wide, with guarantees at each and a limit on every fifth leaf.
+fn config(policy: &str, queues: u64) -> Result<Config> {
+    let mut text = format!("scheduler.policy = '{policy}'\n");
+    for number in 0..queues {
+        let leaf = queue_name(number);
+        for (_, end) in
+            [(100, 2), (10, 5), (1, 8)].into_iter().filter(|(each, _)| number % each == 0)
+        {
+            let weight = 1 + number % 3;
+            text += &format!("[queues.'{}']\nguarantee = '8%'\nweight = {weight}\n", &leaf[..end]);
+        }
+        if number % 5 == 4 {
+            text += "limit = '1%'\n";
+        }
+    }
+    Config::parse(&text)
+}
+
+struct Bench {
+    scheduler: Scheduler,
+    running: Vec<(ContainerId, AppId)>,
+    noticed: Vec<(ContainerId, AppId)>,
+    allocations: u64,
+    rng: fastrand::Rng,
+}
+
+impl Bench {
+    fn new(policy: &str, setting: &Setting) -> Result<Self> {
+        let mut scheduler = Scheduler::new(&config(policy, setting.queues)?, 1);
+        for number in 0..setting.nodes {
+            let offer = NodeOffer {
+                rack: format!("r{}", number / 40).parse()?,
+                labels: Vec::new(),
+                address: ([127, 0, 0, 1], 1).into(),
+                capacity: size((32, 128)),
+                allowance: Resource::ZERO,
+            };
+            scheduler.set_node(&format!("n{number}").parse()?, &offer);
+        }
+        let (running, noticed, rng) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(1));
+        let mut bench = Self { scheduler, running, noticed, allocations: 0, rng };
+        for number in 0..setting.apps {
+            let (app, user) =
+                (AppId { cluster: ClusterId(1), number }, format!("u{}", number % 200));
+            let queue = queue_name(number % setting.queues).parse()?;
+            let spec = AppSpec { user: user.parse()?, queue, priority: 0, require: Vec::new() };
+            bench.scheduler.add_app(app, spec);
+            bench.ask(app)?;
+        }
+        bench.schedule();
+        Ok(bench)
+    }
+
+    fn ask(&mut self, app: AppId) -> Result<()> {
+        let resource = size(SIZES[(app.number + app.number / 1000) as usize % SIZES.len()]);
+        self.scheduler.ask(app, 0, &Need { resource, ..Need::default() }, WANTED, Kind::Task)
+    }
+
+    fn schedule(&mut self) {
+        for decision in self.scheduler.schedule(Time(self.allocations / PER_MILLISECOND)) {
+            match decision {
+                Decision::Grant { lease, .. } => {
+                    self.running.push((lease.container, lease.app));
+                    self.allocations += 1;
+                }
+                Decision::Notice { app, container, .. } => self.noticed.push((container, app)),
+                Decision::Kill { .. } | Decision::Refuse { .. } => {}
+            }
+        }
+    }
+
+    /// Returns the longest round.
+    fn run(&mut self, allocations: u64, batch: usize) -> Result<Duration> {
+        let (end, mut longest) = (self.allocations + allocations, Duration::ZERO);
+        while self.allocations < end {
+            let start = Instant::now();
+            let mut ended = std::mem::take(&mut self.noticed);
+            for _ in 0..batch.min(self.running.len()) {
+                ended.push(self.running.swap_remove(self.rng.usize(..self.running.len())));
+            }
+            for (container, app) in ended {
+                self.scheduler.release(container);
+                self.ask(app)?;
+            }
+            self.schedule();
+            longest = longest.max(start.elapsed());
+        }
+        Ok(longest)
+    }
+}
+
+fn measure(policy: &str, setting: &Setting) -> Result<()> {
+    let Setting { nodes, queues, apps, batch } = *setting;
+    let mut bench = Bench::new(policy, setting)?;
+    bench.run(ALLOCATIONS / 4, batch)?;
+    let (before, start) = (bench.allocations, Instant::now());
+    let longest = bench.run(ALLOCATIONS, batch)?;
+    let rate = (bench.allocations - before) as f64 / start.elapsed().as_secs_f64();
+    let tops = bench.scheduler.queues().into_iter().filter(|queue| queue.name.parent().is_none());
+    let full = tops.map(|queue| queue.used.millicores).sum::<u64>() as f64 / (320.0 * nodes as f64);
+    println!(
+        "{policy:8} {nodes:6} nodes {queues:4} queues {apps:4} apps, {batch:2} a round: \
+         {rate:8.0} allocations/s, {full:5.1}% full, longest round {longest:.1?}"
+    );
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    for policy in ["fifo", "capacity", "fair"] {
+        for (nodes, batch) in [(10_000, 1), (10_000, 32), (100_000, 32)] {
+            measure(policy, &Setting { nodes, queues: 1000, apps: 5000, batch })?;
+        }
+    }
+    measure("fair", &Setting { nodes: 1, queues: 1, apps: 1, batch: 1 })
+}

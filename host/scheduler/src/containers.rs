@@ -1,0 +1,154 @@
+//! Grants containers, and keeps their accounts on the nodes and in the tree.
+
+use creel_model::{ContainerId, NodeName, NodeOffer, Resource, Time};
+
+use crate::apps::{AppKey, Stage};
+use crate::cluster::NodeKey;
+use crate::measure::Pool;
+use crate::requests::RequestKey;
+use crate::{Decision, Held, Kind, Lease, Scheduler};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Container {
+    /// `None` if it was restored after its application had ended.
+    pub app: Option<AppKey>,
+    pub node: NodeKey,
+    pub resource: Resource,
+    pub kind: Kind,
+    pub granted: Time,
+}
+
+impl Scheduler {
+    /// Adds a node, open, or updates one and leaves it as open or closed as it was.
+    pub fn set_node(&mut self, name: &NodeName, offer: &NodeOffer) {
+        let key = self.cluster.offer(name, offer);
+        self.drop_claims_on(key);
+        self.pending.sizes = true;
+    }
+
+    /// With a cause, which completes "node n1 is ...", the node gets no work; `None` opens it.
+    pub fn set_closed(&mut self, name: &NodeName, cause: Option<String>) {
+        if let Some(key) = self.cluster.key(name).filter(|&key| self.cluster[key].closed != cause) {
+            self.cluster.set_closed(key, cause);
+            self.pending.sizes = true;
+        }
+    }
+
+    /// Also releases its containers.
+    pub fn remove_node(&mut self, name: &NodeName) {
+        let Some(key) = self.cluster.key(name) else { return };
+        self.drop_claims_on(key);
+        self.cluster[key].containers.clone().into_iter().for_each(|id| self.release(id));
+        self.cluster.remove(key);
+        self.pending.sizes = true;
+    }
+
+    pub fn used(&self, node: &NodeName) -> Held {
+        self.cluster.key(node).map(|key| &self.cluster[key]).map_or_else(Held::default, |node| {
+            Held {
+                ordinary: node.bins[Pool::Ordinary].used,
+                masters: node.bins[Pool::Masters].used,
+                containers: node.containers.len() as u64,
+            }
+        })
+    }
+
+    /// Counts a container that a node reports. Add its node first, and its application if it has
+    /// not ended. Repeating it changes nothing.
+    pub fn restore(&mut self, Lease { container: id, app, node, resource, kind }: Lease) {
+        let node = self.cluster.key(&node).filter(|_| !self.containers.contains_key(&id));
+        if let Some(node) = node {
+            let app = self.app_keys.get(&app).copied();
+            self.occupy(id, Container { app, node, resource, kind, granted: Time(0) });
+        }
+    }
+
+    pub fn release(&mut self, id: ContainerId) {
+        let Some(Container { app, node, resource, kind, .. }) = self.containers.remove(&id) else {
+            return;
+        };
+        let pool = Pool::of(kind);
+        self.cluster.change(node, |node| {
+            node.bins[pool].used -= resource;
+            if let Some(index) = node.containers.iter().position(|&known| known == id) {
+                node.containers.swap_remove(index);
+            }
+        });
+        self.note_release(id, node, pool);
+        if let Some(key) = app {
+            self.apps[key].containers -= 1;
+            self.tree.charge(self.apps[key].members[pool], |held| held - resource);
+            self.forget_if_over(key);
+        }
+    }
+
+    fn occupy(&mut self, id: ContainerId, container: Container) {
+        let Container { resource, kind, .. } = container;
+        let pool = Pool::of(kind);
+        self.containers.insert(id, container);
+        self.cluster.change(container.node, |node| {
+            node.bins[pool].used += resource;
+            node.containers.push(id);
+        });
+        self.pending.claims = true;
+        let Some(key) = container.app else { return };
+        let app = &mut self.apps[key];
+        // Sweeping only when half are gone keeps a release from touching this list.
+        if app.granted.len() > 2 * app.containers {
+            app.granted.retain(|id| self.containers.contains_key(id));
+        }
+        app.granted.push(id);
+        app.containers += 1;
+        app.newcomer &= kind == Kind::Master;
+        self.tree[app.members[pool]].fragile = kind != Kind::Task;
+        self.tree.charge(app.members[pool], |held| held + resource);
+        if Stage::WAITING.contains(&app.stage) {
+            self.set_stage(key, Stage::Started);
+        }
+    }
+
+    /// Whether a node has room for the request and no limit stands in its way.
+    pub(crate) fn can_grant(&self, key: RequestKey) -> bool {
+        let request = &self.requests[key];
+        let size = request.need.resource;
+        !self.cluster.shapes[request.shape].nodes.is_empty()
+            && self.tree.binding(request.member, |up| up.used + up.claimed + size).is_none()
+    }
+
+    /// Grants, in order, everything that fits.
+    pub(crate) fn allocate(&mut self, now: Time, decisions: &mut Vec<Decision>) {
+        for root in Pool::BOTH.map(|pool| self.tree.roots[pool]) {
+            while let Some((_, key)) =
+                self.tree
+                    .next_request(root, self.cluster.shapes.ready(), &|key| self.can_grant(key))
+            {
+                decisions.push(self.grant_anywhere(key, now));
+            }
+        }
+    }
+
+    /// Only for a request that [`Scheduler::can_grant`].
+    pub(crate) fn grant_anywhere(&mut self, key: RequestKey, now: Time) -> Decision {
+        let request = &self.requests[key];
+        let first = request.kind != Kind::Task;
+        let avoided = if first { &self.apps[request.app].avoided[..] } else { &[] };
+        let node = self.cluster.place(request.shape, &request.need.locality, avoided);
+        self.grant(key, node.expect("the shape has a node with room"), now)
+    }
+
+    pub(crate) fn grant(&mut self, key: RequestKey, node: NodeKey, now: Time) -> Decision {
+        let request = &mut self.requests[key];
+        let (app, id, resource, kind) =
+            (request.app, request.id, request.need.resource, request.kind);
+        request.outstanding -= 1;
+        request.claims.note_grant();
+        if request.outstanding == 0 {
+            self.drop_request(key);
+        }
+        self.last_container.0 += 1;
+        let container = self.last_container;
+        self.occupy(container, Container { app: Some(app), node, resource, kind, granted: now });
+        let (app, node) = (self.apps[app].id, self.cluster[node].name.clone());
+        Decision::Grant { request: id, lease: Lease { container, app, node, resource, kind } }
+    }
+}

@@ -1,0 +1,62 @@
+//! Compares amounts that have several dimensions.
+
+use creel_model::Resource;
+
+use crate::Kind;
+
+/// One of the two parts of every node. They are shared out separately, by the same engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Pool {
+    Ordinary,
+    Masters,
+}
+
+impl Pool {
+    pub const BOTH: [Self; 2] = [Self::Ordinary, Self::Masters];
+
+    pub fn of(kind: Kind) -> Self {
+        if kind == Kind::Master { Self::Masters } else { Self::Ordinary }
+    }
+}
+
+/// A value for each [`Pool`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pools<T>([T; 2]);
+
+impl<T> Pools<T> {
+    pub fn from_fn(value: impl FnMut(Pool) -> T) -> Self {
+        Self(Pool::BOTH.map(value))
+    }
+}
+
+impl<T> std::ops::Index<Pool> for Pools<T> {
+    type Output = T;
+
+    fn index(&self, pool: Pool) -> &T {
+        &self.0[pool as usize]
+    }
+}
+
+impl<T> std::ops::IndexMut<Pool> for Pools<T> {
+    fn index_mut(&mut self, pool: Pool) -> &mut T {
+        &mut self.0[pool as usize]
+    }
+}
+
+fn ratios(part: Resource, whole: Resource) -> [f64; 3] {
+    [(part.millicores, whole.millicores), (part.memory, whole.memory), (part.disk, whole.disk)]
+        .map(|(part, whole)| part as f64 / whole.max(1) as f64)
+}
+
+/// The part of `whole` that `part` takes in the dimension where it takes most.
+pub(crate) fn dominant(part: Resource, whole: Resource) -> f64 {
+    let [cpu, memory, disk] = ratios(part, whole);
+    cpu.max(memory).max(disk)
+}
+
+/// The same where it takes least, which is where a guarantee or a limit binds.
+pub(crate) fn narrowest(part: Resource, whole: Resource) -> f64 {
+    let present = ratios(whole, whole).map(|ratio| ratio > 0.0);
+    let ratios = ratios(part, whole).into_iter().zip(present).filter(|(_, present)| *present);
+    ratios.fold(1.0, |least, (ratio, _)| ratio.min(least))
+}

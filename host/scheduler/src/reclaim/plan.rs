@@ -1,0 +1,270 @@
+//! Finds a node, and the containers that must leave, for one container of one request. A plan
+//! either makes the request fit or takes nothing.
+
+use std::cmp::Reverse;
+
+use creel_model::{ContainerId, Resource};
+use rustc_hash::FxHashSet;
+
+use super::review::Review;
+use super::rules::Want;
+use super::{Claim, Rule};
+use crate::cluster::NodeKey;
+use crate::tree::{Donors, MemberKey, Ranking};
+
+/// One search for containers gives up after this many steps.
+const STEPS_PER_SEARCH: u64 = 50_000;
+/// It leaves a level of the tree after this many contenders that have too little to give.
+const MISSES_PER_LEVEL: u32 = 8;
+
+impl Review<'_> {
+    /// Plans on the node of an earlier claim, so that the same containers are chosen again.
+    pub(super) fn plan_again(&mut self, want: Want, earlier: &Claim) -> Option<Claim> {
+        self.settle(want, |review| {
+            review.retake(want, earlier, |review, id| review.may_take(want, id));
+            (review.clear_limits(want) && review.clear_node(want, earlier.node, None))
+                .then_some(earlier.node)
+        })
+    }
+
+    /// Repeats an earlier claim with its own containers, without judging their owners again.
+    pub(super) fn renew(&mut self, want: Want, earlier: &Claim) -> Option<Claim> {
+        self.settle(want, |review| {
+            review.retake(want, earlier, |review, id| {
+                let scheduler = &review.scheduler;
+                want.terms.patient || scheduler.is_ending(id) || scheduler.answers(id, review.now)
+            });
+            (review.binding(want).is_none() && review.has_room(want, earlier.node))
+                .then_some(earlier.node)
+        })
+    }
+
+    pub(super) fn plan(&mut self, want: Want) -> Option<Claim> {
+        self.settle(want, |review| {
+            review.clear_limits(want).then_some(())?;
+            review.node_with_room(want).or_else(|| {
+                let mut tried = FxHashSet::default();
+                review.search(want, None, |review, id| {
+                    let node = review.scheduler.containers[&id].node;
+                    (tried.insert(node) && review.clear_node(want, node, Some(id))).then_some(node)
+                })
+            })
+        })
+    }
+
+    /// Turns what `choose` took into a claim, or gives it all back.
+    fn settle(
+        &mut self,
+        want: Want,
+        choose: impl FnOnce(&mut Self) -> Option<NodeKey>,
+    ) -> Option<Claim> {
+        let Some(node) = choose(self) else {
+            self.give_back(want, 0);
+            return None;
+        };
+        let leaving = std::mem::take(&mut self.chosen);
+        Some(Claim { request: want.request, node, terms: want.terms, leaving })
+    }
+
+    fn retake(
+        &mut self,
+        want: Want,
+        earlier: &Claim,
+        allowed: impl Fn(&Self, ContainerId) -> bool,
+    ) {
+        for &id in &earlier.leaving {
+            let needed = self.binding(want).is_some() || !self.has_room(want, earlier.node);
+            if needed && self.is_staying(id) && allowed(self, id) {
+                self.take(want, id);
+            }
+        }
+    }
+
+    /// The nearest limit that the request would pass, once everything planned has happened.
+    fn binding(&self, want: Want) -> Option<MemberKey> {
+        self.scheduler.tree.binding(want.member, |member| member.load + want.size)
+    }
+
+    fn clear_limits(&mut self, want: Want) -> bool {
+        while let Some(limited) = self.binding(want) {
+            match self.search(want, Some(limited), |_, id| Some(id)) {
+                Some(id) => self.take(want, id),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Whether the request could use the node if it were empty.
+    fn suits(&self, want: Want, key: NodeKey) -> bool {
+        let (request, cluster) = (&self.scheduler.requests[want.request], &self.scheduler.cluster);
+        let node = &cluster[key];
+        node.takes_work()
+            && want.size.fits_in(node.bins[want.pool].size)
+            && cluster.shapes[request.shape].shape.allows(node)
+            && !(want.terms.is_reservation() && request.claims.shunned.contains(&key))
+    }
+
+    /// What the request would lack on a node, once everything planned has happened.
+    fn shortfall(&self, want: Want, node: NodeKey) -> Resource {
+        let bin = self.scheduler.cluster[node].bins[want.pool];
+        let leaving = self.leaving.get(&(node, want.pool)).copied().unwrap_or_default();
+        bin.used - leaving + bin.claimed + want.size - bin.size
+    }
+
+    fn has_room(&self, want: Want, node: NodeKey) -> bool {
+        self.shortfall(want, node) == Resource::ZERO && self.suits(want, node)
+    }
+
+    /// A node that needs no more containers to leave.
+    fn node_with_room(&self, want: Want) -> Option<NodeKey> {
+        let scheduler = &self.scheduler;
+        let free = scheduler.cluster.shapes[scheduler.requests[want.request].shape].nodes.around(0);
+        let vacated = self.chosen.iter().map(|id| scheduler.containers[id].node);
+        (vacated.chain(self.surplus.iter().rev().copied()).chain(free.take(1)))
+            .find(|&node| self.has_room(want, node))
+    }
+
+    /// Takes containers off a node, starting with `first`, until the request fits. Takes none if
+    /// it then would not.
+    fn clear_node(&mut self, want: Want, node: NodeKey, first: Option<ContainerId>) -> bool {
+        let kept = self.chosen.len();
+        if !self.suits(want, node) {
+            return false;
+        }
+        first.into_iter().for_each(|id| self.take_if_useful(want, node, id));
+        if !self.has_room(want, node) {
+            for id in self.cheapest_first(node) {
+                self.take_if_useful(want, node, id);
+            }
+        }
+        let fits = self.has_room(want, node);
+        if !fits {
+            self.give_back(want, kept);
+        }
+        fits
+    }
+
+    /// A node's containers: those already told to go, then tasks, each from the youngest.
+    fn cheapest_first(&mut self, node: NodeKey) -> Vec<ContainerId> {
+        let scheduler = &self.scheduler;
+        let mut ids = scheduler.cluster[node].containers.clone();
+        ids.sort_by_cached_key(|&id| {
+            let warned = scheduler.reclaim.warnings.contains_key(&id);
+            Reverse((scheduler.is_ending(id), warned, scheduler.answers(id, self.now), id))
+        });
+        self.steps += 4 * ids.len() as u64;
+        ids
+    }
+
+    fn take_if_useful(&mut self, want: Want, node: NodeKey, id: ContainerId) {
+        let relief =
+            self.shortfall(want, node).zip(self.scheduler.containers[&id].resource, u64::min);
+        if relief != Resource::ZERO && self.may_take(want, id) {
+            self.take(want, id);
+        }
+    }
+
+    fn is_staying(&self, id: ContainerId) -> bool {
+        !self.taken.contains(&id) && self.scheduler.containers.contains_key(&id)
+    }
+
+    fn may_take(&self, want: Want, id: ContainerId) -> bool {
+        self.is_staying(id) && self.scheduler.may_take(want, id, self.now)
+    }
+
+    fn take(&mut self, want: Want, id: ContainerId) {
+        self.taken.insert(id);
+        self.chosen.push(id);
+        let container = self.scheduler.containers[&id];
+        *self.leaving.entry((container.node, want.pool)).or_default() += container.resource;
+        if let Some(giver) = self.giver(id) {
+            self.scheduler.tree.along(giver, |member| member.load -= container.resource);
+        }
+    }
+
+    /// Undoes all but the first `kept` choices of the plan in hand.
+    fn give_back(&mut self, want: Want, kept: usize) {
+        for id in self.chosen.split_off(kept) {
+            self.taken.remove(&id);
+            let container = self.scheduler.containers[&id];
+            *self.leaving.entry((container.node, want.pool)).or_default() -= container.resource;
+            if let Some(giver) = self.giver(id) {
+                self.scheduler.tree.along(giver, |member| member.load += container.resource);
+            }
+        }
+    }
+
+    /// Offers `visit` the containers that may be taken, until it is content: those of the best
+    /// served first, and of each application the youngest. With `within`, only those below it.
+    fn search<T>(
+        &mut self,
+        want: Want,
+        within: Option<MemberKey>,
+        mut visit: impl FnMut(&mut Self, ContainerId) -> Option<T>,
+    ) -> Option<T> {
+        let path = self.scheduler.tree.path(want.member).take_while(|&key| Some(key) != within);
+        let (sides, until) = (path.collect::<Vec<_>>(), self.steps + STEPS_PER_SEARCH);
+        sides.into_iter().rev().find_map(|side| self.search_beside(want, side, until, &mut visit))
+    }
+
+    fn search_beside<T>(
+        &mut self,
+        want: Want,
+        side: MemberKey,
+        until: u64,
+        visit: &mut impl FnMut(&mut Self, ContainerId) -> Option<T>,
+    ) -> Option<T> {
+        let (tree, forced) = (&self.scheduler.tree, want.terms.rule == Rule::Guarantee);
+        if forced && !tree[side].is_below_guarantee() {
+            return None;
+        }
+        let rank = self.scheduler.rank_without(tree.contender(want.member, side), Resource::ZERO);
+        let mut donors = Donors::beside(tree, side, Some(rank).filter(|_| !forced));
+        let mut misses = 0;
+        while misses < MISSES_PER_LEVEL && self.steps < until {
+            self.steps += 4;
+            let (scheduler, tree) = (&self.scheduler, &self.scheduler.tree);
+            let donor = donors.next(tree)?;
+            let sibling = tree[donor].parent() == tree[side].parent();
+            let contends = sibling && tree[donor].ranking != Ranking::Through;
+            let too_poor = match want.terms.rule {
+                Rule::Guarantee => sibling && !scheduler.is_past_dead_zone(donor),
+                Rule::Share => contends && !rank.beats(scheduler.rank_without(donor, want.size)),
+                Rule::Turn => false,
+            };
+            if too_poor {
+                donors.skip();
+                misses += u32::from(!forced);
+            } else if let Some(found) = self.search_app(want, donor, until, visit) {
+                return Some(found);
+            }
+        }
+        None
+    }
+
+    fn search_app<T>(
+        &mut self,
+        want: Want,
+        donor: MemberKey,
+        until: u64,
+        visit: &mut impl FnMut(&mut Self, ContainerId) -> Option<T>,
+    ) -> Option<T> {
+        let app = self.scheduler.tree[donor].app?;
+        let granted = &self.scheduler.apps[app].granted;
+        // The youngest were taken by earlier plans, and need not be passed over again.
+        let mut end = self.spent.get(&app).map_or(granted.len(), |&end| end.min(granted.len()));
+        while end > 0 && self.chosen.is_empty() && !self.is_staying(granted[end - 1]) {
+            end -= 1;
+        }
+        self.spent.insert(app, end);
+        while end > 0 && self.steps < until {
+            (end, self.steps) = (end - 1, self.steps + 2);
+            let id = self.scheduler.apps[app].granted[end];
+            if let Some(found) = self.may_take(want, id).then(|| visit(self, id)).flatten() {
+                return Some(found);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,326 @@
+//! One pass over those who wait, in order, which replaces every claim and sends the notices.
+//!
+//! Each claim moves load in the tree from the givers to the claimant as if it had been met, so
+//! that the next is judged against the outcome. The loads are put back at the end.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use creel_model::{ContainerId, Resource, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::rules::Want;
+use super::{Claim, PATIENCE, Rule, Terms, Warning};
+use crate::apps::AppKey;
+use crate::cluster::{NodeKey, ShapeKey};
+use crate::measure::{Pool, Pools};
+use crate::requests::RequestKey;
+use crate::tree::MemberKey;
+use crate::{Decision, Kind, Scheduler};
+
+/// A review that has taken this many steps plans for no one further down the line.
+pub(super) const STEPS_PER_REVIEW: u64 = 500_000;
+/// What it costs to move an application in the tree, in steps.
+const STEPS_PER_MOVE: u64 = 16;
+/// One node in so many, and always one, may stand part idle for reservations.
+const NODES_PER_RESERVATION: usize = 16;
+/// How many nodes with room to spare from earlier plans a plan looks at.
+const SURPLUS_NODES: usize = 8;
+
+const fn terms(rule: Rule, patient: bool) -> Terms {
+    Terms { rule, patient }
+}
+
+/// The terms to try, from the least to the most disruptive.
+const FORCED: &[Terms] = &[terms(Rule::Guarantee, false), terms(Rule::Guarantee, true)];
+const FRIENDLY: &[Terms] = &[
+    terms(Rule::Share, false),
+    terms(Rule::Turn, false),
+    terms(Rule::Turn, true),
+    terms(Rule::Share, true),
+];
+
+pub(super) struct Review<'a> {
+    pub scheduler: &'a mut Scheduler,
+    pub now: Time,
+    pub steps: u64,
+    /// The containers that some plan counts on, and their sum on each node.
+    pub taken: FxHashSet<ContainerId>,
+    pub leaving: FxHashMap<(NodeKey, Pool), Resource>,
+    /// Those of the plan in hand.
+    pub chosen: Vec<ContainerId>,
+    /// For each giver, where the part of its list of containers ends that is worth reading.
+    pub spent: FxHashMap<AppKey, usize>,
+    /// The latest nodes on which more is leaving than is claimed.
+    pub surplus: VecDeque<NodeKey>,
+    decisions: &'a mut Vec<Decision>,
+    /// The claims of the last review.
+    earlier: BTreeMap<RequestKey, Vec<Claim>>,
+    /// Applications whose load has been moved.
+    moved: FxHashSet<MemberKey>,
+    /// Applications that have a reservation. Each may have one.
+    reserving: Pools<FxHashSet<MemberKey>>,
+}
+
+/// Returns the steps that it took.
+pub(super) fn review(scheduler: &mut Scheduler, now: Time, decisions: &mut Vec<Decision>) -> u64 {
+    scheduler.reclaim.due = None;
+    let claims = scheduler.drop_all_claims();
+    let mut review = Review {
+        scheduler,
+        now,
+        steps: STEPS_PER_MOVE * (1 + claims.len() as u64),
+        taken: FxHashSet::default(),
+        leaving: FxHashMap::default(),
+        chosen: Vec::new(),
+        spent: FxHashMap::default(),
+        surplus: VecDeque::new(),
+        decisions,
+        earlier: BTreeMap::new(),
+        moved: FxHashSet::default(),
+        reserving: Pools::default(),
+    };
+    claims.into_iter().for_each(|claim| review.remember(claim));
+    if review.is_any_guarantee_unmet() {
+        review.serve_all(Pool::Ordinary, FORCED, STEPS_PER_REVIEW / 2);
+    }
+    review.renew_turns();
+    review.serve_all(Pool::Ordinary, FRIENDLY, STEPS_PER_REVIEW);
+    review.serve_all(Pool::Masters, FRIENDLY, review.steps + STEPS_PER_REVIEW / 10);
+    review.restore_loads();
+    review.steps
+}
+
+impl Review<'_> {
+    /// Keeps an earlier claim to start from, unless it is a reservation that has waited in vain.
+    fn remember(&mut self, claim: Claim) {
+        let claims = &mut self.scheduler.requests[claim.request].claims;
+        let lapsed = |(_, until): &mut (NodeKey, Time)| *until <= self.now;
+        if claim.terms.is_reservation() && claims.reservation.take_if(lapsed).is_some() {
+            claims.shunned.push(claim.node);
+        } else {
+            self.earlier.entry(claim.request).or_default().push(claim);
+        }
+    }
+
+    fn is_any_guarantee_unmet(&mut self) -> bool {
+        let Scheduler { settings, queues, tree, .. } = &*self.scheduler;
+        self.steps += queues.len() as u64;
+        let mut members = queues.values().map(|queue| &tree[queue.member]);
+        settings.preemption && members.any(|q| q.is_below_guarantee() && q.line.summary().wants())
+    }
+
+    /// A turn stands even if the givers have shrunk below the claimant, as they will while a node
+    /// drains. Only a guarantee displaces it, or someone ahead in its own queue, or someone who
+    /// has had nothing for longer.
+    fn renew_turns(&mut self) {
+        let mut earlier = std::mem::take(&mut self.earlier);
+        earlier.retain(|&request, _| self.scheduler.requests.contains(request));
+        for claim in earlier.values().flatten().filter(|claim| claim.terms.rule == Rule::Turn) {
+            let want = self.want(claim.request, claim.terms);
+            if self.may_try(want) && !self.is_outranked(want) {
+                self.renew(want, claim).into_iter().for_each(|claim| self.commit(want, claim));
+            }
+        }
+        self.earlier = earlier;
+    }
+
+    fn is_outranked(&self, want: Want) -> bool {
+        let (tree, member) = (&self.scheduler.tree, &self.scheduler.tree[want.member]);
+        let sibling = member.parent().and_then(|parent| tree[parent].line.first());
+        let first = tree.first_app(want.pool).map(|key| &tree[key]);
+        sibling != Some(want.member)
+            || first.is_some_and(|app| app.load == Resource::ZERO && app.served < member.served)
+    }
+
+    /// Serves whoever is first in line, again and again, and hides those who can get no more.
+    fn serve_all(&mut self, pool: Pool, ladder: &[Terms], until: u64) {
+        let (mut hidden, mut lists) = (Vec::new(), FxHashMap::default());
+        let mut hopeless = FxHashSet::default();
+        while let Some(member) = self.scheduler.tree.first_app(pool).filter(|_| self.steps < until)
+        {
+            self.steps += STEPS_PER_MOVE;
+            let list = lists.entry(member).or_insert_with(|| self.requests_in(member));
+            match list.front() {
+                Some(&request) if self.serve(request, ladder, &mut hopeless) => {}
+                Some(_) => drop(list.pop_front()),
+                None => {
+                    self.set_hidden(member, true);
+                    hidden.push(member);
+                }
+            }
+        }
+        hidden.into_iter().for_each(|member| self.set_hidden(member, false));
+    }
+
+    fn requests_in(&self, member: MemberKey) -> VecDeque<RequestKey> {
+        let scheduler = &self.scheduler;
+        let all = scheduler.tree[member].app.into_iter().flat_map(|app| scheduler.requests_of(app));
+        all.filter(|&key| scheduler.requests[key].member == member).collect()
+    }
+
+    fn set_hidden(&mut self, member: MemberKey, hidden: bool) {
+        self.scheduler.tree[member].hidden = hidden;
+        self.scheduler.tree.refresh(member);
+    }
+
+    /// Finds one more container for a request. Where that fails for one application it would for
+    /// those behind it, so `hopeless` keeps their parent, the shape and whether they hold nothing.
+    fn serve(
+        &mut self,
+        key: RequestKey,
+        ladder: &[Terms],
+        hopeless: &mut FxHashSet<(Option<MemberKey>, ShapeKey, bool)>,
+    ) -> bool {
+        let Some(request) = self.scheduler.requests.get(key) else { return false };
+        let entitled = ladder.iter().any(|&terms| self.may_try(self.want(key, terms)));
+        if !entitled || request.claims.nodes.len() as u64 >= request.outstanding {
+            return false;
+        }
+        if self.scheduler.can_grant(key) {
+            self.spent.remove(&request.app);
+            self.decisions.push(self.scheduler.grant_anywhere(key, self.now));
+            return true;
+        }
+        let member = &self.scheduler.tree[request.member];
+        let case = (member.parent(), request.shape, member.load == Resource::ZERO);
+        // A request that is about to accept more nodes disturbs no one yet.
+        if request.reach.next().is_some() || hopeless.contains(&case) {
+            return false;
+        }
+        let claimed = self.claim(key, ladder);
+        if !claimed {
+            hopeless.insert(case);
+        }
+        claimed
+    }
+
+    fn claim(&mut self, key: RequestKey, ladder: &[Terms]) -> bool {
+        let earlier = self.earlier.get_mut(&key).and_then(Vec::pop);
+        for &terms in ladder {
+            let want = self.want(key, terms);
+            if !self.may_try(want) {
+                continue;
+            }
+            let again = earlier.as_ref().and_then(|earlier| self.plan_again(want, earlier));
+            if let Some(claim) = again.or_else(|| self.plan(want)) {
+                self.commit(want, claim);
+                return true;
+            }
+        }
+        self.earlier.entry(key).or_default().extend(earlier);
+        let claims = &mut self.scheduler.requests[key].claims;
+        if ladder == FRIENDLY && claims.nodes.is_empty() && !claims.shunned.is_empty() {
+            claims.shunned.clear();
+            claims.rounds += 1;
+        }
+        false
+    }
+
+    fn want(&self, key: RequestKey, terms: Terms) -> Want {
+        let request = &self.scheduler.requests[key];
+        let (member, pool) = (request.member, Pool::of(request.kind));
+        Want { request: key, member, pool, size: request.need.resource, terms }
+    }
+
+    fn may_try(&self, want: Want) -> bool {
+        let Scheduler { tree, cluster, .. } = &*self.scheduler;
+        let (member, reserving) = (&tree[want.member], &self.reserving[want.pool]);
+        let may_reserve = reserving.len() <= cluster.nodes().len() / NODES_PER_RESERVATION
+            && !reserving.contains(&want.member);
+        let has_right = match want.terms.rule {
+            Rule::Guarantee => tree.path(want.member).any(|key| tree[key].is_below_guarantee()),
+            Rule::Share => true,
+            Rule::Turn => member.used + member.claimed == Resource::ZERO,
+        };
+        has_right && (may_reserve || !want.terms.is_reservation())
+    }
+
+    fn commit(&mut self, want: Want, claim: Claim) {
+        self.steps += STEPS_PER_MOVE * (1 + claim.leaving.len() as u64);
+        for &id in &claim.leaving {
+            self.warn(want, id);
+            if let Some(giver) = self.giver(id) {
+                self.scheduler.tree.refresh(giver);
+                self.moved.insert(giver);
+            }
+        }
+        if claim.leaving.iter().any(|id| self.scheduler.containers[id].resource != want.size) {
+            self.surplus.push_back(claim.node);
+            self.surplus.drain(..self.surplus.len().saturating_sub(SURPLUS_NODES));
+        }
+        if want.terms.is_reservation() {
+            self.reserve(want, claim.node);
+        }
+        self.scheduler.tree.along(want.member, |member| member.load += want.size);
+        self.moved.insert(want.member);
+        // A claim that waits for no one may be possible to meet already.
+        self.scheduler.reclaim.stirred.extend(claim.leaving.is_empty().then_some(claim.node));
+        self.scheduler.add_claim(claim);
+    }
+
+    fn reserve(&mut self, want: Want, node: NodeKey) {
+        self.reserving[want.pool].insert(want.member);
+        let claims = &mut self.scheduler.requests[want.request].claims;
+        let patience = PATIENCE.saturating_mul(2_u32.saturating_pow(claims.rounds));
+        let running =
+            claims.reservation.filter(|&(known, until)| known == node && until > self.now);
+        let (_, until) = *claims.reservation.insert(running.unwrap_or((node, self.now + patience)));
+        self.wake_at(until);
+    }
+
+    /// Tells a container as much as is due by now.
+    fn warn(&mut self, want: Want, id: ContainerId) {
+        let (scheduler, now) = (&*self.scheduler, self.now);
+        let container = scheduler.containers[&id];
+        let Some(app) = container.app.filter(|_| !scheduler.is_ending(id)) else { return };
+        let (app, grace) = (scheduler.apps[app].id, scheduler.grace);
+        let notice = |grace| Decision::Notice { app, container: id, grace };
+        let newcomer = scheduler.apps[scheduler.requests[want.request].app].newcomer;
+        let turn_ends = container.granted + scheduler.settings.turn.0;
+        let (warning, decision) = match (want.terms.rule, scheduler.reclaim.warnings.get(&id)) {
+            (Rule::Guarantee, Some(&Warning::Doomed { deadline })) if now < deadline => {
+                return self.wake_at(deadline);
+            }
+            // A deadline that passed long ago was let go, and the container is warned afresh.
+            (Rule::Guarantee, Some(&Warning::Doomed { deadline }))
+                if now <= deadline + grace.max(PATIENCE) =>
+            {
+                (Warning::Killed, Decision::Kill { app, container: id })
+            }
+            (Rule::Guarantee, _) => {
+                (Warning::Doomed { deadline: now + grace }, notice(Some(grace)))
+            }
+            (_, Some(&(Warning::Asked { at } | Warning::Doomed { deadline: at }))) => {
+                return self.wake_at(at + PATIENCE);
+            }
+            _ if container.kind != Kind::Task => return,
+            (Rule::Turn, _) if !newcomer && now < turn_ends => return self.wake_at(turn_ends),
+            (Rule::Share | Rule::Turn, _) => (Warning::Asked { at: now }, notice(None)),
+        };
+        self.scheduler.reclaim.warnings.insert(id, warning);
+        self.decisions.push(decision);
+        match warning {
+            Warning::Asked { at } => self.wake_at(at + PATIENCE),
+            Warning::Doomed { deadline } => self.wake_at(deadline),
+            Warning::Killed => {}
+        }
+    }
+
+    fn wake_at(&mut self, time: Time) {
+        let due = &mut self.scheduler.reclaim.due;
+        *due = due.iter().copied().chain((time > self.now).then_some(time)).min();
+    }
+
+    /// The member that a container is charged to.
+    pub(super) fn giver(&self, id: ContainerId) -> Option<MemberKey> {
+        let container = &self.scheduler.containers[&id];
+        Some(self.scheduler.apps[container.app?].members[Pool::of(container.kind)])
+    }
+
+    fn restore_loads(&mut self) {
+        for &key in &self.moved {
+            self.scheduler.tree.along(key, |member| member.load = member.used);
+            self.scheduler.tree.refresh(key);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! What applications ask for, and how a request's locality relaxes as it waits.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use creel_model::{AppId, Locality, Need, RequestId, Result, Time};
+
+use crate::apps::{AppKey, sorted};
+use crate::cluster::{Places, Shape, ShapeKey};
+use crate::measure::Pool;
+use crate::reclaim::Claims;
+use crate::tree::{Entry, MemberKey, Rank};
+use crate::{Decision, Kind, Scheduler};
+
+pub(crate) type RequestKey = usize;
+
+/// How far from its places a request may go for now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// The nodes and racks that it names, for ever.
+    Named,
+    Nodes,
+    Racks,
+    Anywhere,
+}
+
+impl Reach {
+    fn at_first(locality: &Locality) -> Self {
+        match (locality.nodes.is_empty(), locality.racks.is_empty()) {
+            (true, true) => Self::Anywhere,
+            _ if locality.strict => Self::Named,
+            (true, false) => Self::Racks,
+            (false, _) => Self::Nodes,
+        }
+    }
+
+    /// What it relaxes to.
+    pub fn next(self) -> Option<Self> {
+        match self {
+            Self::Nodes => Some(Self::Racks),
+            Self::Racks => Some(Self::Anywhere),
+            Self::Named | Self::Anywhere => None,
+        }
+    }
+}
+
+pub(crate) struct Request {
+    pub app: AppKey,
+    pub id: RequestId,
+    pub need: Need,
+    pub kind: Kind,
+    /// Never zero.
+    pub outstanding: u64,
+    pub shape: ShapeKey,
+    /// Its application's member in the right pool.
+    pub member: MemberKey,
+    pub reach: Reach,
+    pub claims: Claims,
+    /// Its slot in the member's line.
+    slot: usize,
+    /// Its entry in [`Scheduler::relaxing`].
+    relax_at: Option<Time>,
+}
+
+/// Stands in [`Scheduler::relaxing`] for a delay that starts at the next call that knows the time.
+const UNSTARTED: Time = Time(0);
+
+impl Scheduler {
+    /// Replaces a request; zero drops it. One that can never fit is refused and dropped.
+    pub fn ask(
+        &mut self,
+        app: AppId,
+        id: RequestId,
+        need: &Need,
+        outstanding: u64,
+        kind: Kind,
+    ) -> Result<()> {
+        let Some(app) = self.live_app(app) else { return Ok(()) };
+        self.pending.claims = true;
+        if let Some(&key) = self.apps[app].requests.get(&id) {
+            let request = &mut self.requests[key];
+            if outstanding > 0 && request.need == *need && request.kind == kind {
+                request.outstanding = outstanding;
+                return Ok(());
+            }
+            self.drop_request(key);
+        }
+        if outstanding > 0 {
+            let spec = &self.apps[app].spec;
+            self.check_fit(&spec.queue, need.resource, kind, &spec.require)?;
+            self.add_request(app, id, need, outstanding, kind);
+        }
+        Ok(())
+    }
+
+    pub fn drop_requests(&mut self, app: AppId) {
+        let requests = self.live_app(app).map(|app| self.requests_of(app)).unwrap_or_default();
+        requests.into_iter().for_each(|key| self.drop_request(key));
+    }
+
+    /// In the order in which they are served.
+    pub(crate) fn requests_of(&self, app: AppKey) -> Vec<RequestKey> {
+        let mut keys: Vec<_> = self.apps[app].requests.values().copied().collect();
+        keys.sort_by_key(|&key| (Reverse(self.requests[key].need.priority), self.requests[key].id));
+        keys
+    }
+
+    fn add_request(
+        &mut self,
+        app: AppKey,
+        id: RequestId,
+        need: &Need,
+        outstanding: u64,
+        kind: Kind,
+    ) {
+        let (member, reach) =
+            (self.apps[app].members[Pool::of(kind)], Reach::at_first(&need.locality));
+        let key = self.requests.vacant_key();
+        let shape = self.cluster.track(self.shape(app, need, kind, reach));
+        self.requests.insert(Request {
+            app,
+            id,
+            need: need.clone(),
+            kind,
+            outstanding,
+            shape,
+            member,
+            reach,
+            claims: Claims::default(),
+            slot: self.tree[member].line.insert(key),
+            relax_at: None,
+        });
+        self.apps[app].requests.insert(id, key);
+        self.set_relax_at(key, Some(UNSTARTED));
+        self.publish(key);
+        self.pending.fits |= self.cluster.is_empty();
+    }
+
+    pub(crate) fn drop_request(&mut self, key: RequestKey) {
+        self.drop_claims_of(key);
+        self.set_relax_at(key, None);
+        let request = self.requests.remove(key);
+        self.apps[request.app].requests.remove(&request.id);
+        self.cluster.shapes.release(request.shape);
+        self.tree[request.member].line.remove(request.slot);
+        self.tree.refresh(request.member);
+    }
+
+    fn shape(&self, app: AppKey, need: &Need, kind: Kind, reach: Reach) -> Shape {
+        let (app, locality) = (&self.apps[app], &need.locality);
+        let racks = match reach {
+            Reach::Anywhere => None,
+            Reach::Nodes => Some(Vec::new()),
+            Reach::Named => Some(sorted(&locality.racks)),
+            Reach::Racks => Some(sorted(self.cluster.racks_of(locality))),
+        };
+        Shape {
+            pool: Pool::of(kind),
+            resource: need.resource,
+            labels: if kind == Kind::Master { Arc::default() } else { app.labels.clone() },
+            within: racks.map(|racks| Places { nodes: sorted(&locality.nodes), racks }),
+            blacklist: if kind == Kind::Task { app.blacklist.clone() } else { Arc::default() },
+        }
+    }
+
+    /// Follows a change in where a request may go.
+    pub(crate) fn reshape(&mut self, key: RequestKey) {
+        self.drop_claims_of(key);
+        let Request { app, ref need, kind, reach, shape: old, .. } = self.requests[key];
+        self.requests[key].shape = self.cluster.track(self.shape(app, need, kind, reach));
+        self.cluster.shapes.release(old);
+        self.publish(key);
+    }
+
+    fn publish(&mut self, key: RequestKey) {
+        let request = &self.requests[key];
+        let bit = self.cluster.shapes[request.shape].bit;
+        let first = Rank::new(Rank::tier_of(request.need.priority), 0, request.id.into());
+        self.tree.least[bit] = self.cluster.shapes.least(bit);
+        self.tree[request.member]
+            .line
+            .set(request.slot, Entry { first, shapes: 1 << bit, ..Entry::EMPTY });
+        self.tree.refresh(request.member);
+        self.pending.claims = true;
+    }
+
+    fn set_relax_at(&mut self, key: RequestKey, time: Option<Time>) {
+        let request = &mut self.requests[key];
+        let time = time.filter(|_| request.reach.next().is_some());
+        if let Some(old) = std::mem::replace(&mut request.relax_at, time) {
+            self.relaxing.remove(&(old, key));
+        }
+        self.relaxing.extend(time.map(|time| (time, key)));
+    }
+
+    /// Starts the delays of new requests, and widens those whose delay is over.
+    pub(crate) fn relax(&mut self, now: Time) {
+        while let Some(&(time, key)) = self.relaxing.first().filter(|(time, _)| *time <= now) {
+            if let Some(wider) = self.requests[key].reach.next().filter(|_| time != UNSTARTED) {
+                self.requests[key].reach = wider;
+                self.reshape(key);
+            }
+            // However short the delay, a request is offered its own places once.
+            let next = (now + self.settings.locality_delay.0).max(Time(now.0 + 1));
+            self.set_relax_at(key, Some(next));
+        }
+    }
+
+    /// Refuses the requests that were made before there was a node, and that no node can meet.
+    pub(crate) fn refuse_unfit(&mut self, decisions: &mut Vec<Decision>) {
+        for key in self.requests.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+            let Request { app, id: request, ref need, kind, .. } = self.requests[key];
+            let (spec, app) = (&self.apps[app].spec, self.apps[app].id);
+            if let Err(refusal) = self.check_fit(&spec.queue, need.resource, kind, &spec.require) {
+                self.drop_request(key);
+                decisions.push(Decision::Refuse { app, request, refusal });
+            }
+        }
+        self.pending.fits = false;
+    }
+}

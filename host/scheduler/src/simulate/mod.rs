@@ -1,0 +1,249 @@
+//! Runs the real scheduler on a described workload, in simulated time.
+//!
+//! An array acts as the built-in master does: it runs task after task in each container, and
+//! gives one back at a task boundary after a notice. Masters themselves take no room or time.
+
+mod report;
+mod workload;
+
+use std::collections::BTreeSet;
+
+use creel_model::config::Config;
+use creel_model::{AppId, ClusterId, ContainerId, Need, QueueName, Refusal, Result, Time, User};
+use rustc_hash::FxHashMap;
+
+use self::report::Tallies;
+pub use self::report::{QueueReport, Report};
+use self::workload::{Apps, Workload};
+use crate::{AppSpec, Decision, Kind, Scheduler};
+
+/// `workload` is the text of a workload file.
+pub fn simulate(config: &Config, workload: &str) -> Result<Report> {
+    let workload = Workload::parse(workload)?;
+    let mut simulation = Simulation::new(config, &workload)?;
+    simulation.run();
+    Ok(simulation.report())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    TaskEnds(ContainerId),
+    Submit(usize),
+}
+
+struct Job<'a> {
+    /// Its table's position in the file, from 1.
+    table: usize,
+    apps: &'a Apps,
+    submitted: Time,
+    /// Set while it is in the scheduler.
+    queue: Option<QueueName>,
+    started: bool,
+    unstarted: u64,
+    running: u64,
+}
+
+struct Running {
+    job: usize,
+    noticed: bool,
+}
+
+struct Simulation<'a> {
+    scheduler: Scheduler,
+    now: Time,
+    last_end: Time,
+    events: BTreeSet<(Time, Event)>,
+    jobs: Vec<Job<'a>>,
+    running: FxHashMap<ContainerId, Running>,
+    tallies: Tallies,
+    problems: Vec<String>,
+}
+
+fn app_id(job: usize) -> AppId {
+    AppId { cluster: ClusterId(0), number: job as u64 }
+}
+
+impl<'a> Simulation<'a> {
+    fn new(config: &Config, workload: &'a Workload) -> Result<Self> {
+        let (mut scheduler, mut tallies) = (Scheduler::new(config, 1), Tallies::default());
+        let nodes = workload.nodes.iter().flat_map(|nodes| (0..nodes.count).map(move |_| nodes));
+        for (number, nodes) in (1_u64..).zip(nodes) {
+            let offer = nodes.offer()?;
+            tallies.total += offer.capacity;
+            scheduler.set_node(&format!("n{number}").parse()?, &offer);
+        }
+        let mut jobs = Vec::new();
+        for (table, apps) in (1..).zip(&workload.apps) {
+            jobs.extend((0..apps.count).map(|turn| Job {
+                table,
+                apps,
+                submitted: Time(0) + apps.at.0 + apps.every.0.saturating_mul(turn as u32),
+                queue: None,
+                started: false,
+                unstarted: apps.tasks,
+                running: 0,
+            }));
+        }
+        jobs.sort_by_key(|job| job.submitted);
+        let events = jobs.iter().enumerate().map(|(key, job)| (job.submitted, Event::Submit(key)));
+        Ok(Self {
+            scheduler,
+            now: Time(0),
+            last_end: Time(0),
+            events: events.collect(),
+            jobs,
+            running: FxHashMap::default(),
+            tallies,
+            problems: Vec::new(),
+        })
+    }
+
+    fn run(&mut self) {
+        let next_event = |events: &BTreeSet<(Time, Event)>| events.first().map(|&(time, _)| time);
+        while let Some(now) =
+            next_event(&self.events).into_iter().chain(self.scheduler.next_wake()).min()
+        {
+            self.now = self.now.max(now);
+            while next_event(&self.events).is_some_and(|time| time <= self.now) {
+                match self.events.pop_first() {
+                    Some((_, Event::Submit(job))) => self.submit(job),
+                    Some((_, Event::TaskEnds(container))) => self.end_task(container),
+                    None => {}
+                }
+            }
+            if self.now == Time::NEVER {
+                return;
+            }
+            self.scheduler.schedule(self.now).into_iter().for_each(|decision| self.obey(decision));
+        }
+    }
+
+    fn submit(&mut self, key: usize) {
+        match self.admit(self.jobs[key].apps) {
+            Ok(spec) => {
+                self.jobs[key].queue = Some(spec.queue.clone());
+                self.scheduler.add_app(app_id(key), spec);
+                self.record(key, |tally| tally.applications += 1);
+                self.record(key, |tally| tally.active += 1);
+                self.restate(key);
+            }
+            Err(refusal) => self.complain(key, "was refused", &refusal),
+        }
+    }
+
+    fn admit(&self, apps: &Apps) -> Result<AppSpec> {
+        let name = apps.user.clone().map_or_else(|| "user".parse(), Ok)?;
+        // Where the file names no user, it is not asking about access.
+        let user = User { name, groups: apps.groups.clone(), administrator: apps.user.is_none() };
+        let queue = self.scheduler.admit(&user, apps.queue.as_ref())?.queue;
+        self.scheduler.check_fit(&queue, apps.resource(), Kind::Task, &apps.require)?;
+        Ok(AppSpec {
+            user: user.name,
+            queue,
+            priority: apps.priority,
+            require: apps.require.clone(),
+        })
+    }
+
+    /// Asks for a container for each task that has not started, or ends the job.
+    fn restate(&mut self, key: usize) {
+        let job = &self.jobs[key];
+        let need = Need { resource: job.apps.resource(), ..Need::default() };
+        let kind = if job.apps.tasks == 1 { Kind::Program } else { Kind::Task };
+        let over = job.unstarted + job.running == 0;
+        if let Err(refusal) = self.scheduler.ask(app_id(key), 0, &need, job.unstarted, kind) {
+            self.refuse(key, &refusal);
+        } else if over {
+            self.finish(key);
+        }
+    }
+
+    fn refuse(&mut self, key: usize, refusal: &Refusal) {
+        self.complain(key, "was refused", refusal);
+        self.finish(key);
+    }
+
+    fn finish(&mut self, key: usize) {
+        self.record(key, |tally| tally.active -= 1);
+        self.scheduler.remove_app(app_id(key));
+        self.jobs[key].queue = None;
+    }
+
+    fn obey(&mut self, decision: Decision) {
+        match decision {
+            Decision::Grant { lease, .. } => {
+                let (key, now) = (lease.app.number as usize, self.now);
+                self.running.insert(lease.container, Running { job: key, noticed: false });
+                self.jobs[key].running += 1;
+                self.record(key, |tally| tally.used += lease.resource);
+                if !std::mem::replace(&mut self.jobs[key].started, true) {
+                    let wait = (now - self.jobs[key].submitted).as_secs_f64();
+                    self.record(key, |tally| tally.waits.push(wait));
+                }
+                self.start_task(key, lease.container);
+            }
+            Decision::Notice { container, .. } => {
+                self.running.entry(container).and_modify(|running| running.noticed = true);
+            }
+            Decision::Kill { app, container } => {
+                let key = app.number as usize;
+                self.jobs[key].unstarted += 1;
+                self.record(key, |tally| tally.preempted += 1);
+                self.release(key, container);
+                // The container's task is gone, so this only brings on the next round.
+                self.events.insert((self.now, Event::TaskEnds(container)));
+            }
+            Decision::Refuse { app, refusal, .. } => self.refuse(app.number as usize, &refusal),
+        }
+    }
+
+    fn start_task(&mut self, key: usize, container: ContainerId) {
+        self.jobs[key].unstarted -= 1;
+        self.events.insert((self.now + self.jobs[key].apps.duration.0, Event::TaskEnds(container)));
+    }
+
+    fn end_task(&mut self, container: ContainerId) {
+        let Some(&Running { job: key, noticed }) = self.running.get(&container) else { return };
+        self.last_end = self.now;
+        self.record(key, |tally| tally.tasks += 1);
+        if noticed || self.jobs[key].unstarted == 0 {
+            return self.release(key, container);
+        }
+        self.start_task(key, container);
+        self.restate(key);
+    }
+
+    fn release(&mut self, key: usize, container: ContainerId) {
+        self.running.remove(&container);
+        self.scheduler.release(container);
+        self.jobs[key].running -= 1;
+        let resource = self.jobs[key].apps.resource();
+        self.record(key, |tally| tally.used -= resource);
+        self.restate(key);
+    }
+
+    fn record(&mut self, key: usize, change: impl Fn(&mut report::Tally)) {
+        if let Some(queue) = &self.jobs[key].queue {
+            self.tallies.record(queue, self.now, change);
+        }
+    }
+
+    /// Applications from one table that follow one another with one problem report it once.
+    fn complain(&mut self, key: usize, fate: &str, cause: &impl std::fmt::Display) {
+        let problem =
+            format!("an application of [[apps]] {} {fate}: {cause}", self.jobs[key].table);
+        if self.problems.last() != Some(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn report(mut self) -> Report {
+        for key in 0..self.jobs.len() {
+            if let Some(reason) = self.scheduler.why(app_id(key)).first() {
+                self.complain(key, "never finished", reason);
+            }
+        }
+        let seconds = (self.last_end - Time(0)).as_secs_f64();
+        Report { seconds, queues: self.tallies.into_reports(), problems: self.problems }
+    }
+}

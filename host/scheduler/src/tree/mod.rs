@@ -1,0 +1,306 @@
+//! Who is served next. Queues, users and applications are all members of one tree, with a root
+//! for each pool, and each member keeps its children in a [`Line`]. An application's children are
+//! its requests. The tree knows no names, nodes or containers.
+
+mod donors;
+mod line;
+
+use std::ops::{Index, IndexMut};
+
+use creel_model::Resource;
+use slab::Slab;
+
+pub(crate) use self::{
+    donors::Donors,
+    line::{Entry, Line, Rank},
+};
+use crate::cluster::SHAPE_BITS;
+use crate::measure::{Pool, Pools, dominant};
+
+pub(crate) type MemberKey = usize;
+
+/// How a member compares with its siblings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ranking {
+    /// It has no rank of its own: its children's ranks show through.
+    Through,
+    /// By its dominant share for its weight, and ahead of every tier while below its guarantee.
+    Share { tier: u32, weight: f64 },
+    /// By its time of arrival.
+    Arrival { tier: u32, number: u32 },
+}
+
+pub(crate) struct Member {
+    pub pool: Pool,
+    pub ranking: Ranking,
+    pub guarantee: Option<Resource>,
+    pub limit: Option<Resource>,
+    pub used: Resource,
+    /// What it is ranked by: `used`, but for the exchanges in a plan that is being made.
+    pub load: Resource,
+    /// Kept back under its limit for claims.
+    pub claimed: Resource,
+    /// For an application, its key. The line then holds requests.
+    pub app: Option<usize>,
+    /// Its wants are not shown to its parent.
+    pub hidden: bool,
+    /// Losing a container loses work, so among equals the youngest gives way.
+    pub fragile: bool,
+    pub line: Line,
+    /// The parent, and the slot in its line.
+    place: Option<(MemberKey, usize)>,
+    /// When it last came, got or gave, so that equals take turns.
+    pub served: u64,
+}
+
+impl Member {
+    pub fn parent(&self) -> Option<MemberKey> {
+        self.place.map(|(parent, _)| parent)
+    }
+
+    /// How many times its guarantee `load` is.
+    pub fn of_guarantee(&self, load: Resource) -> f64 {
+        self.guarantee.map_or(f64::INFINITY, |guarantee| dominant(load, guarantee))
+    }
+
+    pub fn is_below_guarantee(&self) -> bool {
+        self.of_guarantee(self.load) < 1.0
+    }
+}
+
+/// Where the paths from the root to two applications part.
+pub(crate) struct Fork {
+    /// The two siblings there.
+    pub sides: [MemberKey; 2],
+    /// On each side, the highest member that has a rank of its own.
+    pub contenders: [MemberKey; 2],
+}
+
+pub(crate) struct Tree {
+    members: Slab<Member>,
+    pub roots: Pools<MemberKey>,
+    /// What shares are measured against.
+    pub totals: Pools<Resource>,
+    /// For each bit, no shape that has it is smaller than this.
+    pub least: [Resource; SHAPE_BITS],
+    clock: u64,
+}
+
+impl Index<MemberKey> for Tree {
+    type Output = Member;
+
+    fn index(&self, key: MemberKey) -> &Member {
+        &self.members[key]
+    }
+}
+
+/// A change shows in the lines after [`Tree::refresh`].
+impl IndexMut<MemberKey> for Tree {
+    fn index_mut(&mut self, key: MemberKey) -> &mut Member {
+        &mut self.members[key]
+    }
+}
+
+impl Tree {
+    pub fn new() -> Self {
+        let mut tree = Self {
+            members: Slab::new(),
+            roots: Pools::default(),
+            totals: Pools::default(),
+            least: [Resource::ZERO; SHAPE_BITS],
+            clock: 0,
+        };
+        tree.roots = Pools::from_fn(|pool| tree.add(pool));
+        tree
+    }
+
+    /// Makes a member that has no parent yet.
+    pub fn add(&mut self, pool: Pool) -> MemberKey {
+        self.clock += 1;
+        self.members.insert(Member {
+            pool,
+            ranking: Ranking::Through,
+            guarantee: None,
+            limit: None,
+            used: Resource::ZERO,
+            load: Resource::ZERO,
+            claimed: Resource::ZERO,
+            app: None,
+            hidden: false,
+            fragile: false,
+            line: Line::default(),
+            place: None,
+            served: self.clock,
+        })
+    }
+
+    pub fn add_under(&mut self, parent: MemberKey) -> MemberKey {
+        let key = self.add(self[parent].pool);
+        self.attach(key, parent);
+        key
+    }
+
+    pub fn attach(&mut self, key: MemberKey, parent: MemberKey) {
+        let (slot, used) = (self[parent].line.insert(key), self[key].used);
+        self[key].place = Some((parent, slot));
+        self.along(parent, |member| member.used += used);
+        self.along(parent, |member| member.load += used);
+        self.refresh(key);
+    }
+
+    pub fn detach(&mut self, key: MemberKey) {
+        let Some((parent, slot)) = self[key].place.take() else { return };
+        let used = self[key].used;
+        self[parent].line.remove(slot);
+        self.along(parent, |member| member.used -= used);
+        self.along(parent, |member| member.load -= used);
+        self.refresh(parent);
+    }
+
+    pub fn remove(&mut self, key: MemberKey) {
+        self.detach(key);
+        self.members.remove(key);
+    }
+
+    /// A member and then its ancestors.
+    pub fn path(&self, key: MemberKey) -> impl Iterator<Item = MemberKey> {
+        std::iter::successors(Some(key), |&key| self[key].parent())
+    }
+
+    /// Changes a member and its ancestors.
+    pub fn along(&mut self, key: MemberKey, change: impl Fn(&mut Member)) {
+        let mut next = Some(key);
+        while let Some(key) = next {
+            change(&mut self[key]);
+            next = self[key].parent();
+        }
+    }
+
+    /// Accounts for a container that was granted or released.
+    pub fn charge(&mut self, key: MemberKey, change: impl Fn(Resource) -> Resource) {
+        self.clock += 1;
+        let clock = self.clock;
+        self.along(key, |member| {
+            (member.used, member.load) = (change(member.used), change(member.load));
+            member.served = clock;
+        });
+        self.refresh(key);
+    }
+
+    /// Brings the lines above a member up to date.
+    pub fn refresh(&mut self, mut key: MemberKey) {
+        while let Some((parent, slot)) = self[key].place {
+            let entry = self.entry(&self[key]);
+            self[parent].line.set(slot, entry);
+            key = parent;
+        }
+    }
+
+    pub fn refresh_all(&mut self) {
+        let keys: Vec<_> = self.members.iter().map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| self.refresh(key));
+    }
+
+    /// The rank that a member would have with this load.
+    pub fn rank(&self, member: &Member, load: Resource) -> Option<Rank> {
+        // The bits of a positive float sort as it does, and rounding lets equal shares tie.
+        let bits = |share: f64| (share as f32).to_bits();
+        let (tier, load) = match member.ranking {
+            Ranking::Through => return None,
+            Ranking::Arrival { tier, number } => (tier, number),
+            Ranking::Share { tier, weight } => match member.of_guarantee(load) {
+                part if part < 1.0 => (0, bits(part)),
+                _ => (tier, bits(dominant(load, self.totals[member.pool]) / weight)),
+            },
+        };
+        Some(Rank::new(tier, load, member.served))
+    }
+
+    fn entry(&self, member: &Member) -> Entry {
+        let inner = member.line.summary();
+        let rank = self.rank(member, member.load);
+        let mut entry = Entry::EMPTY;
+        if inner.wants() && !member.hidden {
+            entry.first = rank.unwrap_or(inner.first);
+            entry.shapes = match member.limit {
+                Some(limit) => self.within(inner.shapes, limit - member.used - member.claimed),
+                None => inner.shapes,
+            };
+        }
+        if member.load != Resource::ZERO {
+            let giving = |rank: Rank| if member.fragile { rank } else { rank.with_reversed_tie() };
+            entry.last = rank.map_or(inner.last, giving);
+        }
+        entry
+    }
+
+    /// Those of `shapes` that may fit in `room`.
+    fn within(&self, shapes: u64, room: Resource) -> u64 {
+        let (mut rest, mut kept) = (shapes, 0);
+        while rest != 0 {
+            let bit = rest.trailing_zeros();
+            kept |= u64::from(self.least[bit as usize].fits_in(room)) << bit;
+            rest &= rest - 1;
+        }
+        kept
+    }
+
+    /// What a member's parent last heard of it.
+    pub fn published(&self, key: MemberKey) -> Entry {
+        self[key].place.map_or(Entry::EMPTY, |(parent, slot)| self[parent].line.entry(slot))
+    }
+
+    /// The nearest member on the path whose limit `usage` would pass.
+    pub fn binding(
+        &self,
+        key: MemberKey,
+        usage: impl Fn(&Member) -> Resource,
+    ) -> Option<MemberKey> {
+        let passed = |member: &Member| member.limit.is_some_and(|all| !usage(member).fits_in(all));
+        self.path(key).find(|&key| passed(&self[key]))
+    }
+
+    /// The first request under `key` that has one of `shapes` and that `accept` takes.
+    pub fn next_request(
+        &self,
+        key: MemberKey,
+        shapes: u64,
+        accept: &impl Fn(usize) -> bool,
+    ) -> Option<(Rank, usize)> {
+        let member = &self[key];
+        member.line.best(shapes, &|child, rank| {
+            if member.app.is_some() {
+                return accept(child).then_some((rank, child));
+            }
+            let (inner, request) = self.next_request(child, shapes, accept)?;
+            Some((if self[child].ranking == Ranking::Through { inner } else { rank }, request))
+        })
+    }
+
+    /// The application that is first in line, whether or not it can be served.
+    pub fn first_app(&self, pool: Pool) -> Option<MemberKey> {
+        let mut key = self.roots[pool];
+        while self[key].app.is_none() {
+            key = self[key].line.first()?;
+        }
+        Some(key)
+    }
+
+    /// The highest member from `app` up to `side` that has a rank of its own.
+    pub fn contender(&self, app: MemberKey, side: MemberKey) -> MemberKey {
+        let below = self.path(app).take_while(|&key| Some(key) != self[side].parent());
+        below.filter(|&key| self[key].ranking != Ranking::Through).last().unwrap_or(app)
+    }
+
+    /// `None` for one application, or for two in different pools.
+    pub fn fork(&self, one: MemberKey, other: MemberKey) -> Option<Fork> {
+        let sibling = |side: MemberKey| {
+            self.path(other).find(|&key| self[key].parent() == self[side].parent())
+        };
+        let (ours, theirs) = self.path(one).find_map(|side| Some((side, sibling(side)?)))?;
+        (ours != theirs && self[ours].place.is_some()).then(|| Fork {
+            sides: [ours, theirs],
+            contenders: [self.contender(one, ours), self.contender(other, theirs)],
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! The scheduler, stepped by hand in simulated time.
+
+mod config;
+mod placement;
+mod preemption;
+mod properties;
+mod queues;
+mod scenario;
+mod shares;
+mod simulation;
