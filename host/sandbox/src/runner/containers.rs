@@ -194,7 +194,11 @@ impl Containers {
 
     fn receive(&mut self, attempt: AttemptId, packet: Packet<Command>) {
         let id = packet.container;
-        let command = self.attempts.get_mut(&attempt).and_then(|reports| reports.receive(packet));
+        let Some(reports) = self.attempts.get_mut(&attempt) else { return };
+        let command = reports.receive(packet);
+        if let Some(acknowledgement) = reports.overdue(id) {
+            self.send(FromRunner::Packet(attempt, acknowledgement));
+        }
         self.regulate(attempt);
         let (Some(command), Some(running)) = (command, self.running.get_mut(&id)) else { return };
         match command {

@@ -9,6 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::weight;
 
+/// Commands are acknowledged by the next report, which may be hours away. Once they weigh this much
+/// they are acknowledged at once, since their master holds them meanwhile and has a bound on that.
+const UNANSWERED_BYTES: usize = 2048;
+
 #[derive(Default)]
 pub struct Reports {
     lines: FxHashMap<ContainerId, Line>,
@@ -22,6 +26,8 @@ struct Line {
     channel: Channel<Report>,
     /// Of each unacknowledged report.
     weights: VecDeque<usize>,
+    /// The weight of the commands taken since the last packet was sent.
+    unanswered: usize,
     ended: bool,
 }
 
@@ -29,8 +35,12 @@ impl Reports {
     /// Returns false if the container is known already.
     pub fn open(&mut self, container: ContainerId) -> bool {
         let is_new = !self.lines.contains_key(&container);
-        let line =
-            || Line { channel: Channel::new(container), weights: VecDeque::new(), ended: false };
+        let line = || Line {
+            channel: Channel::new(container),
+            weights: VecDeque::new(),
+            unanswered: 0,
+            ended: false,
+        };
         self.lines.entry(container).or_insert_with(line);
         is_new
     }
@@ -44,6 +54,7 @@ impl Reports {
         let weight = weight::report(&report);
         self.backlog += weight;
         line.weights.push_back(weight);
+        line.unanswered = 0;
         line.ended = matches!(report, Report::Ended(_));
         Some(line.channel.send(report))
     }
@@ -53,12 +64,21 @@ impl Reports {
         let container = packet.container;
         let line = self.lines.get_mut(&container)?;
         let command = line.channel.receive(packet);
+        line.unanswered += command.as_ref().map_or(0, weight::command);
         let acknowledged = line.weights.len() - line.channel.unacknowledged().len();
         self.backlog -= line.weights.drain(..acknowledged).sum::<usize>();
         if line.ended && line.weights.is_empty() {
             self.lines.remove(&container);
         }
         command
+    }
+
+    /// An acknowledgement, if one should not wait for the container's next report.
+    pub fn overdue(&mut self, container: ContainerId) -> Option<Packet<Report>> {
+        let line =
+            self.lines.get_mut(&container).filter(|line| line.unanswered > UNANSWERED_BYTES)?;
+        line.unanswered = 0;
+        Some(line.channel.acknowledgement())
     }
 
     pub fn repeat(&self) -> impl Iterator<Item = Packet<Report>> {
@@ -79,4 +99,54 @@ pub fn batches(outcomes: Vec<(u64, Outcome)>) -> impl Iterator<Item = Report> {
         let count = outcomes.as_slice().iter().take_while(fits).count();
         (count > 0).then(|| Report::Outcomes(outcomes.by_ref().take(count).collect()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use creel_model::{Content, End, Task, TaskName, bounds::FRAME_BYTES, codec};
+
+    use super::*;
+
+    const ID: ContainerId = ContainerId(1);
+
+    fn opened() -> (Reports, Channel<Command>) {
+        let mut reports = Reports::default();
+        assert!(reports.open(ID) && !reports.open(ID));
+        (reports, Channel::new(ID))
+    }
+
+    #[test]
+    fn reports_are_kept_and_counted_until_the_last_is_acknowledged() {
+        let (mut reports, mut master) = opened();
+        reports.send(ID, Report::Returned(vec![7]));
+        reports.send(ID, Report::Ended(End::Finished));
+        assert!(reports.backlog > 0);
+
+        assert_eq!(reports.repeat().filter_map(|packet| master.receive(packet)).count(), 2);
+        reports.receive(master.acknowledgement());
+        assert_eq!((reports.backlog, reports.containers().count()), (0, 0));
+    }
+
+    #[test]
+    fn only_heavy_commands_are_acknowledged_ahead_of_a_report() {
+        let (mut reports, mut master) = opened();
+        for (bytes, acknowledged) in [(1, None), (UNANSWERED_BYTES, Some(2)), (1, None)] {
+            let name = TaskName { item: "x".repeat(bytes), ..TaskName::default() };
+            reports.receive(master.send(Command::Run(vec![Task { name, ..Task::default() }])));
+            assert_eq!(reports.overdue(ID).map(|packet| packet.acknowledged), acknowledged);
+        }
+    }
+
+    #[test]
+    fn outcomes_are_divided_in_order_among_reports_that_fit_in_a_frame() {
+        let stdout = Content::Inline(vec![0; 32_000].into());
+        let outcome = Outcome { stdout, ..Outcome::default() };
+        let mut ids = Vec::new();
+        for report in batches((0..1000).map(|id| (id, outcome.clone())).collect()) {
+            assert!(codec::encode(&report).len() < FRAME_BYTES);
+            let Report::Outcomes(outcomes) = report else { panic!("{report:?}") };
+            ids.extend(outcomes.into_iter().map(|(id, _)| id));
+        }
+        assert_eq!(ids, Vec::from_iter(0..1000));
+    }
 }

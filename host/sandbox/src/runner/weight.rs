@@ -1,8 +1,7 @@
 //! Estimates of the memory that messages hold, by which queues and backlogs are bounded.
 
-use creel_model::{
-    Content, File, Invocation, Outcome, Source, Task, Template, wire::lease::Report,
-};
+use creel_model::wire::lease::{Command, Report};
+use creel_model::{Content, File, Invocation, Outcome, Source, Task, Template};
 
 /// For a task, an outcome or a report, before anything that it points to.
 const RECORD: usize = 256;
@@ -38,6 +37,14 @@ pub fn task(task: &Task) -> usize {
 pub fn template(template: &Template) -> usize {
     let texts = template.allow_net.iter().chain([&template.program.name]).map(|name| text(name));
     RECORD + template.ok_exit.len() + texts.sum::<usize>() + invocation(&template.invocation)
+}
+
+pub fn command(command: &Command) -> usize {
+    match command {
+        Command::Template(shared) => template(shared),
+        Command::Run(tasks) => tasks.iter().map(task).sum(),
+        Command::TakeBack(_) | Command::Close | Command::Stop => 0,
+    }
 }
 
 pub fn outcome(Outcome { failure, stdout, stderr, outputs, .. }: &Outcome) -> usize {
