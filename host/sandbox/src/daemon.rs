@@ -1,10 +1,11 @@
 //! Reaching the node's daemon, and through it the rest of the cluster.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Tunnel};
-use creel_model::{Result, refusal};
+use creel_model::{Result, refusal, refuse};
 use creel_net::{Dial, Stream};
 use tokio::net::UnixStream;
 
@@ -15,11 +16,24 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Daemon {
     socket: Arc<Path>,
+    detached: Arc<AtomicBool>,
 }
 
 impl Daemon {
     pub fn at(socket: &Path) -> Self {
-        Self { socket: socket.into() }
+        Self { socket: socket.into(), detached: Arc::default() }
+    }
+
+    /// A daemon that has just started would deny calls for containers that it has yet to hear of,
+    /// so it counts as away until the runner has attached to it.
+    pub fn set_detached(&self, detached: bool) {
+        self.detached.store(detached, Relaxed);
+    }
+
+    /// Connects whether or not the runner is attached.
+    pub async fn connect(&self) -> Result<Stream> {
+        let socket = UnixStream::connect(&self.socket).await;
+        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
     }
 
     /// Dials the active manager.
@@ -40,8 +54,10 @@ impl Daemon {
 #[async_trait]
 impl Dial for Daemon {
     async fn dial(&self) -> Result<Stream> {
-        let socket = UnixStream::connect(&self.socket).await;
-        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
+        if self.detached.load(Relaxed) {
+            refuse!(Unavailable, "the node is away");
+        }
+        self.connect().await
     }
 }
 

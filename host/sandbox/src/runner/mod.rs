@@ -12,7 +12,7 @@ use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duratio
 
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
 use creel_model::{Doing, Result};
-use creel_net::{Dial, Reader, Stream};
+use creel_net::{Reader, Stream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
@@ -91,6 +91,7 @@ impl Control {
                 }
                 last_seen = Instant::now();
             }
+            self.daemon.set_detached(true);
             self.containers.detach();
             if last_seen.elapsed() >= orphan_limit {
                 return;
@@ -105,9 +106,10 @@ impl Control {
     async fn attach(
         &mut self,
     ) -> Result<(Stream, UnboundedSender<FromRunner>, UnboundedReceiver<FromRunner>)> {
-        let mut stream = self.daemon.dial().await?;
+        let mut stream = self.daemon.connect().await?;
         let (link, outgoing) = mpsc::unbounded_channel();
         stream.call(self.containers.attach(link.clone())).await?;
+        self.daemon.set_detached(false);
         Ok((stream, link, outgoing))
     }
 
