@@ -3,7 +3,11 @@
 mod arrays;
 mod commands;
 mod errors;
+mod exits;
 mod harness;
 mod run;
 mod run_job_files;
 mod run_terminal;
+mod sandbox;
+mod sandbox_files;
+mod sandbox_permits;
