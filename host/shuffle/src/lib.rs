@@ -1,0 +1,68 @@
+//! Partitions, sorts, spills and merges lines, within a memory budget and a disk quota.
+//!
+//! A [`Sorter`] turns lines into a [`Run`]: a file with a sorted segment for each partition. A
+//! [`Pile`] turns any number of runs back into sorted lines. A line's key is what comes before its
+//! first tab. Lines are in the order of their bytes, except that a tab comes before every other
+//! byte, which is what keeps the lines of one key together.
+//!
+//! This crate knows nothing of sandboxes, tasks or the network.
+
+mod buffer;
+mod merge;
+mod order;
+mod pile;
+mod run;
+mod sample;
+mod scratch;
+mod sorter;
+#[cfg(test)]
+mod tests;
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use futures::future::BoxFuture;
+
+pub use self::{merge::Merge, order::Partitioner, pile::Pile, run::Run, sample::Sampler};
+pub use self::{scratch::Scratch, sorter::Sorter};
+
+/// How much is read, written or handed over at a time.
+const CHUNK: usize = 64 << 10;
+
+/// Whoever pays for the work.
+pub trait Account: Send + Sync {
+    /// Is asked before each write to disk.
+    fn charge(&self, bytes: u64) -> io::Result<()>;
+    fn refund(&self, bytes: u64);
+    /// Is awaited every few milliseconds of work.
+    fn pace(&self) -> BoxFuture<'static, ()>;
+}
+
+/// What one sorter or pile may use.
+#[derive(Clone)]
+pub struct Room {
+    /// Bytes, beside about a mebibyte of fixed buffers.
+    pub memory: usize,
+    /// For scratch files.
+    pub folder: PathBuf,
+    pub account: Arc<dyn Account>,
+}
+
+impl Room {
+    /// Sorting holds a line twice, and merging holds at least two lines.
+    fn longest_line(&self) -> usize {
+        (self.memory / 2).min(1 << 30)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("a line is longer than {limit} bytes")]
+    LongLine { limit: usize },
+    /// With the label that the run was [opened](Run::open) with.
+    #[error("a sorted file is damaged")]
+    Damaged(Option<u64>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,72 @@
+//! From bytes as a program prints them to one sorted run.
+
+use std::mem;
+
+use crate::buffer::Buffer;
+use crate::order::{HEAD, NEWLINE, Partitioner, rank};
+use crate::run::{Run, RunWriter};
+use crate::{Error, Pile, Result, Room};
+
+/// A larger buffer would only lengthen the sort's steps between pauses.
+const MOST_BUFFERED: usize = 128 << 20;
+/// How much is added to the buffer between two looks at its size.
+const PIECE: usize = 16 << 10;
+
+pub struct Sorter {
+    room: Room,
+    partitioner: Partitioner,
+    /// The ranked start of a line.
+    pending: Vec<u8>,
+    buffer: Option<Buffer>,
+    spills: Pile,
+}
+
+impl Sorter {
+    pub fn new(room: Room, partitioner: Partitioner) -> Self {
+        let spills = Pile::new(room.clone());
+        Self { room, partitioner, pending: Vec::new(), buffer: None, spills }
+    }
+
+    /// Takes the next bytes, which may begin and end anywhere in a line.
+    pub async fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        let (limit, capacity) = (self.room.longest_line(), self.room.memory.min(MOST_BUFFERED));
+        for piece in bytes.chunks(PIECE) {
+            let held = self.pending.len();
+            if held + memchr::memchr(b'\n', piece).unwrap_or(piece.len()) >= limit {
+                return Err(Error::LongLine { limit });
+            }
+            if self.buffer.as_ref().is_some_and(|buffer| buffer.bytes() + 2 * held > capacity) {
+                self.spill().await?;
+            }
+            self.pending.extend(piece.iter().copied().map(rank));
+            if let Some(last) = memchr::memrchr(b'\n', piece) {
+                let (end, length) = (held + last + 1, self.pending.len());
+                self.pending.extend([NEWLINE; HEAD]);
+                self.buffer.get_or_insert_with(|| Buffer::new(capacity)).add(&self.pending, end);
+                self.pending.truncate(length);
+                self.pending.drain(..end);
+                self.pending.shrink_to(4 * PIECE);
+            }
+        }
+        Ok(())
+    }
+
+    /// A last line that has no newline gets one.
+    pub async fn finish(mut self) -> Result<Run> {
+        if !self.pending.is_empty() {
+            self.push(b"\n").await?;
+        }
+        self.spill().await?;
+        match self.spills.into_run().await? {
+            Some(run) => Ok(run),
+            None => RunWriter::new(&self.room, self.partitioner.partitions())?.finish(),
+        }
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        let Some(buffer) = mem::take(&mut self.buffer) else { return Ok(()) };
+        let mut run = RunWriter::new(&self.room, self.partitioner.partitions())?;
+        buffer.write(&self.partitioner, &mut run, &*self.room.account).await?;
+        self.spills.add(run.finish()?).await
+    }
+}
