@@ -8,14 +8,15 @@ mod place;
 mod tests;
 mod upload;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
-use creel_model::{refusal, refuse};
-use creel_net::blob::Incoming;
+use creel_model::{Doing, refusal, refuse};
+use creel_net::{Reader, blob::Incoming};
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
@@ -25,6 +26,10 @@ use self::place::Place;
 const CHUNK_BYTES: u64 = 1 << 20;
 /// An unfinished file that has not grown for this long was left by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
+/// How many blobs are remembered to be there.
+const REMEMBERED: usize = 10_000;
+/// The name of a cluster's mark. No owner's folder starts with a dot.
+const MARK: &str = ".shared";
 
 /// The blob store. Clones share it.
 #[derive(Clone)]
@@ -32,18 +37,20 @@ pub struct Blobs {
     place: Arc<Place>,
     /// Every key starts with this.
     scope: Key,
+    /// Blobs that were lately seen, so that offering one again costs no trip to the store.
+    seen: Arc<Mutex<HashSet<Key>>>,
 }
 
 impl Blobs {
     /// Opens the configured store, or else `default_folder`. Nothing is sent to S3 yet.
     pub fn open(storage: &Storage, default_folder: &Path) -> Result<Self> {
         let place = Place::open(storage, default_folder, &|name| std::env::var(name).ok())?;
-        Ok(Self { place: Arc::new(place), scope: Key::default() })
+        Ok(Self { place: Arc::new(place), scope: Key::default(), seen: Arc::default() })
     }
 
     /// The part of the store that holds one cluster's blobs.
     pub fn within(&self, cluster: ClusterId) -> Self {
-        Self { place: self.place.clone(), scope: cluster.to_string().into() }
+        Self { scope: cluster.to_string().into(), ..self.clone() }
     }
 
     fn key(&self, owner: &UserName, hash: Hash) -> Key {
@@ -71,6 +78,51 @@ impl Blobs {
             objects.delete(&key).await
         };
         probe.await.map_err(|error| self.place.failure("use", error))
+    }
+
+    /// Leaves a mark, by which another machine can tell that it has this very store.
+    pub async fn mark(&self) -> Result<()> {
+        let marked = self.place.objects.put(&self.scope.clone().join(MARK), "shared".into()).await;
+        marked.map(drop).map_err(|error| self.place.failure("write to", error))
+    }
+
+    pub async fn is_marked(&self) -> Result<bool> {
+        Ok(self.size(&self.scope.clone().join(MARK)).await?.is_some())
+    }
+
+    pub async fn has(&self, owner: &UserName, blob: Blob) -> Result<bool> {
+        let key = self.key(owner, blob.hash);
+        if self.seen.lock().contains(&key) {
+            return Ok(true);
+        }
+        let is_there = self.size(&key).await? == Some(blob.size);
+        let mut seen = self.seen.lock();
+        if seen.len() >= REMEMBERED {
+            seen.clear();
+        }
+        seen.extend(is_there.then_some(key));
+        Ok(is_there)
+    }
+
+    async fn size(&self, key: &Key) -> Result<Option<u64>> {
+        match self.place.objects.head(key).await {
+            Ok(object) => Ok(Some(object.size)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.place.failure("read from", error)),
+        }
+    }
+
+    /// Stores a blob that `source` has.
+    pub async fn copy(&self, source: &Self, owner: &UserName, blob: Blob) -> Result<()> {
+        let chunks = source.get(owner, blob).await?;
+        let (mut near, far) = tokio::io::duplex(CHUNK_BYTES as usize);
+        let read = async {
+            let mut chunks = StreamReader::new(chunks.map_err(std::io::Error::other));
+            let copied = tokio::io::copy_buf(&mut chunks, &mut near).await;
+            copied.doing(|| format!("copy blob {}", blob.hash))
+        };
+        let mut far = Reader::new(far);
+        tokio::try_join!(read, self.put(owner, blob, Incoming::new(&mut far, blob))).map(drop)
     }
 
     /// Stores a blob durably. It appears only when all of it has come and its hash is right.
@@ -113,7 +165,9 @@ impl Blobs {
 
     /// Deletes a blob, if it is there.
     pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
-        match self.place.objects.delete(&self.key(owner, hash)).await {
+        let key = self.key(owner, hash);
+        self.seen.lock().remove(&key);
+        match self.place.objects.delete(&key).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self.place.failure("delete from", error)),
         }
@@ -121,7 +175,7 @@ impl Blobs {
 
     /// Every blob, with when it was last put, in no particular order.
     pub fn list(&self) -> BoxStream<'static, Result<(UserName, Hash, Time)>> {
-        let Self { place, scope } = self.clone();
+        let Self { place, scope, .. } = self.clone();
         let objects = place.objects.list(Some(&scope));
         let blobs = objects.try_filter_map(move |object| ready(Ok(identify(&scope, &object))));
         blobs.map_err(move |error| place.failure("list", error)).boxed()

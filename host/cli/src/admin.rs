@@ -166,8 +166,8 @@ impl Admin {
             Self::Readmit { node } => serve(node, Service::Admitted).await,
             Self::RollKeys => client.call(RollKeys).await,
             Self::Managers { json } => print_managers(&client.call(ListManagers).await?, json),
-            Self::HandOver { address } => client.call(HandOver(address)).await,
-            Self::RemoveManager { address } => client.call(RemoveManager(address)).await,
+            Self::HandOver { address } => client.manager().call(HandOver(address)).await,
+            Self::RemoveManager { address } => client.manager().call(RemoveManager(address)).await,
             Self::Backup { file } => backup(client, &file).await,
             Self::Usage(query) => query.run(client).await,
         }
@@ -188,12 +188,14 @@ async fn drained(client: &Client, node: NodeName) -> Result<()> {
 
 fn print_managers(managers: &[ManagerStatus], json: bool) -> Result<()> {
     let state = |manager: &ManagerStatus| if manager.active { "active" } else { "standby" };
-    let rows = managers.iter().map(|manager| row![manager.address, state(manager)]);
     if json {
-        let objects = rows.map(|[address, state]| json!({ "address": address, "state": state }));
-        return terminal::print_json(&Vec::from_iter(objects));
+        let object = |manager: &ManagerStatus| json!({"address": manager.address, "state": state(manager), "answering": manager.answering});
+        return terminal::print_json(&Vec::from_iter(managers.iter().map(object)));
     }
-    terminal::print_table(["ADDRESS", "STATE"], rows)
+    let row = |manager: &ManagerStatus| {
+        row![manager.address, state(manager), if manager.answering { "" } else { "not answering" }]
+    };
+    terminal::print_table(["ADDRESS", "STATE", "PROBLEM"], managers.iter().map(row))
 }
 
 /// The file holds the authority's key, so only its owner can read it.

@@ -1,12 +1,15 @@
 //! Which cluster a command speaks to: the profile's, or an embedded one.
 
-use std::{env, path::PathBuf, sync::Arc};
+use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use creel_client::Client;
 use creel_model::{AppId, Result, refusal, refuse, wire::Call};
 use creel_net::{Credentials, Endpoint, Managers};
 
 use crate::embedded::{self, Embedded, Found, Purpose};
+
+/// How long any command repeats a call that a failover has cut short.
+const FAILOVER: Duration = Duration::from_secs(4);
 
 pub struct Profile {
     /// From `--profile` or the environment. Such a file must exist.
@@ -114,7 +117,9 @@ impl Cluster {
         let lasting = file.is_some();
         let managers = Managers::new(Endpoint::client(&credentials)?, credentials, file);
         managers.connection().await?;
-        Ok(Self { client: Client::new(Arc::new(managers.clone())), embedded, lasting, managers })
+        let client = Client::new(Arc::new(managers.clone()));
+        let client = if lasting { client.patient(FAILOVER, |_| ()) } else { client };
+        Ok(Self { client, embedded, lasting, managers })
     }
 
     /// Does `work`, and then hangs up, however it went.

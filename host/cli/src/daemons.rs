@@ -166,6 +166,13 @@ impl Command {
                 Ok(Daemons { manager: None, node: Some(node) })
             }
             Self::Up { common, manager, node } => {
+                if common.ticket()?.is_some() {
+                    creel_model::refuse!(
+                        Invalid,
+                        "`up` founds a cluster, and cannot join one\n\
+                         help: run `creel node --join` or `creel manager --join`"
+                    );
+                }
                 let manager = manager.start(&common).await?;
                 let node =
                     start_local_node(&manager, node.options(common.dir.join("node"))).await?;

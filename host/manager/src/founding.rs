@@ -9,17 +9,15 @@ use std::{
 };
 
 use async_trait::async_trait;
-use creel_model::config::{Config, Timing};
-use creel_model::wire::{AddManager, Role, admin::Invitee};
+use creel_model::config::Timing;
+use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Doing, Result, UserName, refusal, refuse};
-use creel_net::{
-    Authority, Credentials, Dial, Endpoint, Home, Key, Managers, Member, Pool, Stream,
-};
+use creel_net::{Authority, Credentials, Endpoint, Home, Key, Managers, Member, Pool, Stream};
 use creel_store::{Network, Start, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
-use crate::{Options, host, host::Host, lanes::Lanes, schema};
+use crate::{Options, host, host::Host, lanes::Lanes, membership, schema};
 
 const STORE: &str = "store";
 const ADMIN_PROFILE: &str = "admin.toml";
@@ -41,6 +39,8 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         creel_net::bind(address)?;
     }
     let home = Home::open(&options.dir, "manager")?;
+    membership::check_not_removed(&home)?;
+    check_not_wiped(&home)?;
     let Remembered { advertise, config } = remember(&home, &options)?;
     let loopback = || (Ipv4Addr::LOCALHOST, 0).into();
     let (socket, bound) =
@@ -85,6 +85,21 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         revoked: broadcast::Sender::new(64),
         stopping: Default::default(),
     }))
+}
+
+/// A founder that has lost only its state would found a second cluster under the same authority.
+fn check_not_wiped(home: &Home) -> Result<()> {
+    let has_served = home.credentials_file().exists() && home.dir().join(ADMIN_PROFILE).exists();
+    if has_served && !Store::exists(&home.dir().join(STORE)) {
+        refuse!(
+            Invalid,
+            "the manager's state in {} is missing\n\
+             help: use an empty `--dir`, with `--restore` for a backup or `--join` for the other \
+             managers",
+            home.dir().join(STORE).display()
+        );
+    }
+    Ok(())
 }
 
 fn remember(home: &Home, options: &Options) -> Result<Remembered> {
@@ -155,39 +170,6 @@ async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Resu
         format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());
     tracing::warn!("tickets will name this manager as {address}; `--advertise` changes that");
     Ok(address)
-}
-
-/// Becomes a voter if it is not one, and checks that it could serve if it were elected.
-pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
-    let mut standing = host.store.standing();
-    if !standing.borrow().votes {
-        if !is_joining {
-            refuse!(
-                Invalid,
-                "this manager is not one of its cluster's voters\n\
-                 help: start it with `--join` and a ticket from `creel admin invite manager`"
-            );
-        }
-        let managers = Managers::new(host.endpoint.clone(), host.credentials.clone(), None);
-        let add = AddManager { id: host.store.id(), address: host.address.clone() };
-        while let Err(refusal) = (&managers as &dyn Dial).call(add.clone()).await {
-            if !refusal.is_transient() {
-                return Err(refusal);
-            }
-            tracing::warn!("waiting to join: {refusal}");
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-        standing.wait_for(|standing| standing.votes).await.doing(|| "join")?;
-    }
-    let config = match &host.config_file {
-        Some(file) if host.is_sole() => Config::parse(&host::read_config(file)?)?,
-        _ => host.stored_config()?,
-    };
-    let blobs = host.blobs(&config)?;
-    if !host.is_sole() {
-        crate::takeover::require_shared(&blobs)?;
-    }
-    if blobs.is_shared() { blobs.check().await } else { Ok(()) }
 }
 
 /// Keeps `DIR/admin.toml` usable. Deleting it and restarting makes a new one, with a new key.

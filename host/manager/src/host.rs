@@ -43,8 +43,9 @@ impl Host {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 
+    /// This is right even in a process that has just woken from a long pause.
     pub fn active(&self) -> Result<Arc<Active>> {
-        let active = self.active.borrow().clone();
+        let active = self.active.borrow().clone().filter(|active| self.store.leads(active.term));
         active.ok_or_else(|| refusal!(Unavailable, "{} is not the active manager", self.address))
     }
 

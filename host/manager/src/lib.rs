@@ -10,8 +10,10 @@ mod collector;
 mod founding;
 mod host;
 mod lanes;
+mod membership;
 pub mod schema;
 mod serve;
+mod storage;
 pub mod table;
 mod takeover;
 
@@ -58,8 +60,9 @@ impl Manager {
         let mut manager = Self { host: host.clone(), admin: None };
         host.spawn(serve::listen(host.clone()));
         let started = async {
-            founding::take_place(&host, is_joining).await?;
+            membership::take_place(&host, is_joining).await?;
             host.spawn(takeover::follow_store(host.clone()));
+            host.spawn(membership::heed_removal(host.clone()));
             host.spawn(founding::renew_certificate(host.clone()));
             founding::admin_profile(&host).await
         };

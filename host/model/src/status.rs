@@ -167,6 +167,8 @@ pub struct NodeDetail {
 pub struct ManagerStatus {
     pub address: String,
     pub active: bool,
+    /// Whether the active one has heard from it lately.
+    pub answering: bool,
 }
 
 /// Resources held, multiplied by how long, and what else was consumed.

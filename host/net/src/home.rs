@@ -45,18 +45,22 @@ impl Home {
     }
 
     /// The daemon's credentials, if it has been enrolled. A start-up script may go on passing the
-    /// ticket that was used for that, but not one for another cluster.
+    /// ticket that was used for that, but not one for another cluster. A newer ticket tells a
+    /// daemon where its managers have moved to.
     pub fn credentials(&self, ticket: Option<&Ticket>) -> Result<Option<Credentials>> {
         let file = self.credentials_file();
-        let credentials = file.exists().then(|| Credentials::load(&file)).transpose()?;
-        if let (Some(credentials), Some(Ticket(ticket))) = (&credentials, ticket)
-            && Hash::of(&credentials.authority) != ticket.pin
-        {
-            refuse!(
-                Invalid,
-                "{} belongs to another cluster than the ticket does\nhelp: use an empty `--dir`",
-                self.dir.display()
-            );
+        let mut credentials = file.exists().then(|| Credentials::load(&file)).transpose()?;
+        if let (Some(known), Some(Ticket(ticket))) = (&mut credentials, ticket) {
+            if Hash::of(&known.authority) != ticket.pin {
+                refuse!(
+                    Invalid,
+                    "{} belongs to another cluster than the ticket does\nhelp: use an empty `--dir`",
+                    self.dir.display()
+                );
+            }
+            let new =
+                Vec::from_iter(ticket.managers.iter().filter(|at| !known.managers.contains(at)));
+            known.managers.extend(new.into_iter().cloned());
         }
         Ok(credentials)
     }

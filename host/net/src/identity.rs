@@ -112,7 +112,10 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Self {
-        let Key(key) = Key::generate();
+        Self::with_key(Key::generate())
+    }
+
+    pub fn with_key(Key(key): Key) -> Self {
         let params = Self::params();
         let certificate = params.self_signed(&key).expect("a new key can sign").der().to_vec();
         Self { issuer: Issuer::new(params, key), certificate: certificate.into() }

@@ -3,7 +3,8 @@
 //! A member stays connected to every manager, and each says when it becomes the active one. So a
 //! failover is noticed when the new manager is ready, not when the old one's silence times out.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::sync::{Arc, Mutex};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use creel_model::wire::{Follow, Join, Renew, Role, Standing};
@@ -43,11 +44,37 @@ impl View {
     }
 }
 
+/// Credentials, and the file that is kept in step with them.
+struct Kept {
+    credentials: Mutex<Credentials>,
+    file: PathBuf,
+}
+
+impl Kept {
+    fn get(&self) -> Credentials {
+        self.credentials.lock().expect("no panic while locked").clone()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Credentials)) {
+        let mut credentials = self.credentials.lock().expect("no panic while locked");
+        let old = credentials.clone();
+        change(&mut credentials);
+        // A later login may have put another key in the file.
+        if *credentials != old
+            && Credentials::load(&self.file).is_ok_and(|saved| saved.key == old.key)
+            && let Err(refusal) = credentials.save(&self.file)
+        {
+            tracing::warn!("{refusal}");
+        }
+    }
+}
+
 /// Dials whichever manager is active. Clones share the connections, which close with the last.
 #[derive(Clone)]
 pub struct Managers {
     endpoint: Endpoint,
     view: watch::Receiver<View>,
+    kept: Option<Arc<Kept>>,
     _tasks: Arc<JoinSet<()>>,
 }
 
@@ -58,8 +85,9 @@ impl Managers {
         let mut managers = Self::at(endpoint, credentials.managers.clone());
         if let Some(file) = file {
             let mut tasks = JoinSet::new();
-            tasks.spawn(managers.clone().keep_current(credentials, file));
-            managers._tasks = Arc::new(tasks);
+            let kept = Arc::new(Kept { credentials: Mutex::new(credentials), file });
+            tasks.spawn(managers.clone().keep_current(kept.clone()));
+            (managers.kept, managers._tasks) = (Some(kept), Arc::new(tasks));
         }
         managers
     }
@@ -68,7 +96,7 @@ impl Managers {
         let (publish, view) = watch::channel(View { addresses, ..View::default() });
         let mut tasks = JoinSet::new();
         tasks.spawn(track(endpoint.clone(), publish));
-        Self { endpoint, view, _tasks: Arc::new(tasks) }
+        Self { endpoint, view, kept: None, _tasks: Arc::new(tasks) }
     }
 
     /// Makes a key and trades `ticket` for its certificate.
@@ -112,30 +140,31 @@ impl Managers {
 
     /// Tells the managers that this member is leaving, which frees what they hold for it.
     pub async fn close(&self) {
+        // A short command would otherwise end before what it has learnt is written.
+        if let Some(kept) = &self.kept {
+            kept.change(|credentials| credentials.managers = self.view.borrow().addresses.clone());
+        }
         self.endpoint.close().await;
     }
 
-    async fn keep_current(self, mut credentials: Credentials, file: PathBuf) {
+    async fn keep_current(self, kept: Arc<Kept>) {
         let mut view = self.view.clone();
-        while let Ok(due) = credentials.renewal_due() {
+        while let credentials = kept.get()
+            && let Ok(due) = credentials.renewal_due()
+        {
             let wait = due - crate::now();
-            let mut newer = credentials.clone();
             tokio::select! {
                 Ok(addresses) = changed_addresses(&mut view, &credentials.managers) => {
-                    newer.managers = addresses;
+                    kept.change(|credentials| credentials.managers = addresses);
                 }
                 () = tokio::time::sleep(wait), if !wait.is_zero() => {}
                 renewed = (&self as &dyn Dial).call(Renew), if wait.is_zero() => match renewed {
-                    Ok(certificate) => newer.certificate = certificate,
+                    Ok(certificate) => {
+                        self.endpoint.replace_certificate(&certificate);
+                        kept.change(|credentials| credentials.certificate = certificate);
+                    }
                     Err(refusal) => tracing::debug!("the certificate was not renewed: {refusal}"),
                 },
-            }
-            if newer != credentials {
-                self.endpoint.replace_certificate(&newer.certificate);
-                if let Err(refusal) = newer.save(&file) {
-                    tracing::warn!("{refusal}");
-                }
-                credentials = newer;
             }
             if wait.is_zero() {
                 // By a clock that runs far ahead, even a new certificate is due.

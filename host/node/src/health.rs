@@ -4,14 +4,24 @@ use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use creel_model::units::{MIB, Size, Span};
 use creel_model::{bounds, clip};
+use tokio::sync::Notify;
 
 use crate::{daemon::Daemon, link, options};
 
 const DEFAULT_MIN_FREE_DISK: u64 = 256 * MIB;
 const SCRIPT_LIMIT: Duration = Duration::from_secs(30);
+/// A script that hangs must not keep a restarted node away until it expires.
+const FIRST_CHECK: Duration = Duration::from_secs(5);
+
+/// Starts the checks, and waits for the first so that a faulty node is never given work.
+pub async fn start(daemon: &Arc<Daemon>) {
+    let checked = Arc::new(Notify::new());
+    daemon.spawn(watch(daemon.clone(), checked.clone()));
+    tokio::time::timeout(FIRST_CHECK, checked.notified()).await.ok();
+}
 
 /// Checks at every heartbeat, and reports a change at once.
-pub async fn watch(daemon: Arc<Daemon>) {
+async fn watch(daemon: Arc<Daemon>, checked: Arc<Notify>) {
     loop {
         daemon.cache.trim();
         let mut fault = check_disk(&daemon).err();
@@ -26,6 +36,7 @@ pub async fn watch(daemon: Arc<Daemon>) {
             }
             link::send_heartbeat(&daemon);
         }
+        checked.notify_one();
         // The first registration may bring a shorter heartbeat.
         tokio::time::timeout(daemon.heartbeat(), daemon.new_terms.notified()).await.ok();
     }

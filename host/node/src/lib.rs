@@ -49,7 +49,7 @@ impl Node {
         runners::adopt(&daemon).await?;
         let (report, mut link) = watch::channel(LinkState::Starting);
         daemon.spawn(sessions::listen(daemon.clone()));
-        daemon.spawn(health::watch(daemon.clone()));
+        health::start(&daemon).await;
         daemon.spawn(link::keep(daemon.clone(), report));
         let started = link.wait_for(|state| *state != LinkState::Starting).await;
         let started = started.map(|state| state.clone());

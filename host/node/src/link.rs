@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use creel_model::wire::node::{FromNode, Register, ToNode};
-use creel_model::{Code, Refusal, Result, Vitals};
+use creel_model::{Code, Refusal, RefusalKind, Result, Vitals};
 use creel_net::{Dial, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
@@ -29,7 +29,7 @@ pub async fn keep(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
         if daemon.ending.is_cancelled() {
             return;
         }
-        if trouble.kind == creel_model::RefusalKind::Denied {
+        if trouble.kind == RefusalKind::Denied {
             report.send_replace(LinkState::Rejected(trouble));
             return std::future::pending().await;
         }
@@ -41,7 +41,12 @@ pub async fn keep(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
 }
 
 async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Result<Infallible> {
-    let connection = daemon.managers.connection().await?;
+    let connection =
+        daemon.managers.connection().await.map_err(|trouble| match *report.borrow() {
+            // Only the cluster's own manager can dismiss a node, not a stranger at its address.
+            LinkState::Registered => Refusal { kind: RefusalKind::Unavailable, ..trouble },
+            _ => trouble,
+        })?;
     let mut stream = connection.dial().await?;
     let vitals = vitals(daemon);
     let register = daemon.step(|state, _| Register {

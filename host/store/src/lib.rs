@@ -128,6 +128,11 @@ impl Store {
         Ok(store)
     }
 
+    /// Whether `dir` holds a voter's state.
+    pub fn exists(dir: &Path) -> bool {
+        dir.join(disk::FILE).exists()
+    }
+
     /// This voter's id, drawn at random when its folder was made.
     pub fn id(&self) -> u64 {
         self.voter.id
@@ -138,7 +143,7 @@ impl Store {
     }
 
     /// Whether `term` leads at this instant. Unlike [`Self::standing`], this is right even in a
-    /// process that has just woken from a long pause.
+    /// process that has just woken from a long pause. Once it has said no, that term is over.
     pub fn leads(&self, term: Term) -> bool {
         self.voter.leads(term)
     }

@@ -100,7 +100,12 @@ impl Voter {
     }
 
     pub fn leads(&self, term: Term) -> bool {
-        self.leading() == Some(term) && self.report(Lease::held).is_some()
+        let leads = self.leading() == Some(term) && self.report(Lease::held).is_some();
+        if !leads {
+            // The lease may be renewed before anyone else sees that it lapsed.
+            self.end_term(term);
+        }
+        leads
     }
 
     /// Why this voter cannot do what only the leader can.

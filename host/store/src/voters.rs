@@ -17,6 +17,11 @@ const FAREWELL: Duration = Duration::from_secs(1);
 const HAND_OVER: Duration = Duration::from_secs(5);
 
 impl Store {
+    /// Whether this voter, as the leader, has lately heard from the one at `address`.
+    pub fn hears(&self, address: &str) -> bool {
+        self.voter.report(|now| voter_at(now, address).is_ok_and(|id| silence(now, id) < LEASE))
+    }
+
     /// Copies the state to the store with this `id`, and then makes it a voter. A voter that is
     /// known by this id moves to `address`; one known at this address by another id is replaced.
     pub async fn add_voter(&self, id: u64, address: impl Into<String>) -> Result<()> {

@@ -11,7 +11,7 @@ use creel_net::Stream;
 
 use super::Visit;
 use crate::cluster::{Cluster, hour_of};
-use crate::{host, schema, takeover};
+use crate::{host, schema, storage};
 
 fn require_administrator(user: &User) -> Result<()> {
     if !user.administrator {
@@ -45,7 +45,7 @@ impl Visit<'_> {
         };
         let secret = self.administer(action, |cluster| {
             if invite.invitee == Invitee::Manager {
-                takeover::require_shared(&self.active.blobs)?;
+                storage::require_shared(&self.active.blobs)?;
             }
             cluster.invite(invite)
         });
@@ -118,7 +118,11 @@ impl Visit<'_> {
     pub async fn list_managers(&self) -> Result<Vec<ManagerStatus>> {
         self.as_user(|_, _| Ok(())).await?;
         let host = &self.caller.host;
-        let status = |address| ManagerStatus { active: address == host.address, address };
+        let status = |address: String| ManagerStatus {
+            active: address == host.address,
+            answering: host.store.hears(&address),
+            address,
+        };
         Ok(host.voters().into_iter().map(status).collect())
     }
 

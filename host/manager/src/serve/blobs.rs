@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_net::{Stream, blob::Incoming};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncWriteExt;
 
 use super::Visit;
@@ -13,6 +13,8 @@ use crate::{active::Active, cluster::blob_cost};
 
 /// How many blobs are looked up under the cluster's lock at a time.
 const STEP: usize = 256;
+/// How many are looked for in the blob store at a time.
+const LOOKS: usize = 32;
 
 impl Visit<'_> {
     pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
@@ -87,17 +89,24 @@ impl Offer<'_> {
     /// Pins the blobs, makes room for those that are not stored, and returns their positions.
     async fn open(&mut self, blobs: &[Blob]) -> Result<Vec<u32>> {
         let _no_deletions = self.active.deleting.read().await;
-        let (mut seen, mut missing) = (HashSet::new(), Vec::new());
+        let (mut seen, mut missing) = (HashSet::new(), Vec::<u32>::new());
         let distinct: Vec<_> =
             (0..).zip(blobs).filter(|(_, blob)| seen.insert(blob.hash)).collect();
         for step in distinct.chunks(STEP) {
-            self.active.with(|cluster| {
-                step.iter().try_for_each(|(at, blob)| {
-                    missing.extend((!cluster.offer(&self.owner, **blob)?).then_some(*at));
+            let recorded = self.active.with(|cluster| {
+                let offer = |(at, blob): &(u32, &Blob)| {
+                    let is_recorded = cluster.offer(&self.owner, **blob)?;
                     self.pinned.push(blob.hash);
-                    Result::<()>::Ok(())
-                })
+                    Ok((*at, **blob, is_recorded))
+                };
+                step.iter().map(offer).collect::<Result<Vec<_>>>()
             })?;
+            // A record can outlive its bytes, as when a backup is restored without them.
+            let (store, owner) = (&self.active.blobs, &self.owner);
+            let looks = stream::iter(recorded).map(|(at, blob, is_recorded)| async move {
+                Result::<_>::Ok((!is_recorded || !store.has(owner, blob).await?).then_some(at))
+            });
+            missing.extend(looks.buffered(LOOKS).try_collect::<Vec<_>>().await?.iter().flatten());
             tokio::task::coop::consume_budget().await;
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use creel_model::wire::{AddManager, Join, Joined, Standing, user::Delegation};
+use creel_model::wire::{AddManager, Join, Joined, SharedStorage, Standing, user::Delegation};
 use creel_model::{Result, Time, refuse, token::Secret};
 use creel_net::{Member, Stream};
 
 use super::Visit;
-use crate::{host::Host, takeover};
+use crate::{host::Host, storage};
 
 pub fn standing(host: &Host) -> Standing {
     Standing { active: host.active().ok().map(|active| active.term), managers: host.voters() }
@@ -67,11 +67,21 @@ impl Visit<'_> {
         self.caller.host.authority.issue(member, key, creel_net::now(), life)
     }
 
-    pub async fn add_manager(&self, AddManager { id, address }: AddManager) -> Result<()> {
+    fn check_newcomer(&self) -> Result<()> {
         if self.caller.member()? != Member::Manager {
             refuse!(Denied, "that is for managers");
         }
-        takeover::require_shared(&self.active.blobs)?;
+        storage::require_shared(&self.active.blobs)
+    }
+
+    pub async fn share_storage(&self) -> Result<SharedStorage> {
+        self.check_newcomer()?;
+        self.active.blobs.mark().await?;
+        storage::stored(&self.caller.host)
+    }
+
+    pub async fn add_manager(&self, AddManager { id, address }: AddManager) -> Result<()> {
+        self.check_newcomer()?;
         self.active.store.add_voter(id, address.clone()).await?;
         tracing::info!(target: "audit", "the manager at {address} became a voter");
         Ok(())

@@ -14,6 +14,7 @@ impl Visit<'_> {
         match call {
             Join(join) => reply(stream, self.join(*join)).await,
             Renew(_) => reply(stream, self.renew()).await,
+            ShareStorage(_) => reply(stream, self.share_storage()).await,
             AddManager(add) => reply(stream, self.add_manager(*add)).await,
             Follow(_) | Replicate(_) => refuse!(Denied, "that is for managers"),
 

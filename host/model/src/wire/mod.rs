@@ -58,6 +58,7 @@ calls! {
         Renew -> Bytes,
         Follow -> Standing,
         Replicate -> (),
+        ShareStorage -> SharedStorage,
         AddManager -> (),
 
         Submit -> AppId,
@@ -164,6 +165,17 @@ pub struct Standing {
 /// Gives the rest of the stream to the replicated store. Between managers only.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replicate;
+
+/// Asks where the blobs are, for a manager that means to join. The active one leaves a mark there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShareStorage;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedStorage {
+    /// The text of the configuration in force.
+    pub config: String,
+    pub cluster: crate::ClusterId,
+}
 
 /// Makes the calling manager a voter. The reply comes once it has caught up and votes.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,0 +1,83 @@
+//! The blob store as a whole: that all managers have the same one, and moving to another.
+
+use creel_blobs::Blobs;
+use creel_model::config::Config;
+use creel_model::wire::SharedStorage;
+use creel_model::{Blob, Result, refusal, refuse};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{host::Host, schema};
+
+/// How many blobs are copied at a time.
+const COPIES: usize = 4;
+
+pub fn require_shared(blobs: &Blobs) -> Result<()> {
+    if !blobs.is_shared() {
+        refuse!(
+            Invalid,
+            "several managers need a blob store that all of them can reach\n\
+             help: set `url` under `[storage]` in the configuration, and restart the first manager"
+        );
+    }
+    Ok(())
+}
+
+/// Where the blobs are, by this manager's copy of the state.
+pub fn stored(host: &Host) -> Result<SharedStorage> {
+    let foundation = schema::FOUNDATION.get(&host.store, &())?;
+    let foundation = foundation.ok_or_else(|| refusal!(Unavailable, "the state is empty"))?;
+    let config = schema::SETTINGS.get(&host.store, &())?.unwrap_or_default().config;
+    Ok(SharedStorage { config, cluster: foundation.id })
+}
+
+/// Checks that this manager can use the very store that the others do.
+pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
+    let blobs = host.blobs(&Config::parse(&storage.config)?)?.within(storage.cluster);
+    require_shared(&blobs)?;
+    blobs.check().await?;
+    if !blobs.is_marked().await? {
+        refuse!(
+            Invalid,
+            "{} on this machine is not the blob store that the other managers use\n\
+             help: mount the shared folder there, or use S3",
+            blobs.location()
+        );
+    }
+    Ok(())
+}
+
+/// Copies to `new` the blobs that it lacks, from where the `earlier` configuration kept them.
+/// The old place may be gone for good, so what is not there does not keep the manager down.
+pub async fn move_blobs(host: &Host, earlier: Result<Blobs>, new: &Blobs) -> Result<()> {
+    let records = schema::BLOBS.all(&host.store)?;
+    if records.is_empty() {
+        return Ok(());
+    }
+    tracing::info!(
+        "`[storage]` has changed: copying {} blobs to {}",
+        records.len(),
+        new.location()
+    );
+    let earlier = &earlier;
+    let copies = futures::stream::iter(records).map(|((owner, hash), record)| async move {
+        let blob = Blob { hash, size: record.size };
+        match earlier {
+            _ if new.has(&owner, blob).await? => Ok(0),
+            Ok(old) if old.has(&owner, blob).await? => {
+                new.copy(old, &owner, blob).await.map(|()| 0)
+            }
+            _ => Ok(1),
+        }
+    });
+    let count = |sum: u64, lost| async move { Ok(sum + lost) };
+    let lost = copies.buffer_unordered(COPIES).try_fold(0, count).await?;
+    if lost > 0 {
+        let old = earlier.as_ref().map_or("the old place".into(), Blobs::location);
+        tracing::warn!(
+            "{lost} blobs could not be had from {old}; results that need them cannot be read \
+             until they are copied to {}",
+            new.location()
+        );
+    }
+    Ok(())
+}
