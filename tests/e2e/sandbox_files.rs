@@ -32,8 +32,9 @@ fn a_task_finds_its_inputs_its_outputs_folders_and_nothing_else() {
 #[test]
 fn a_folder_of_thousands_goes_in_and_comes_out_whole() {
     let desk = Desk::new();
-    let text =
-        |number: usize| format!("{number} ").repeat(if number % 40 == 0 { 20_000 } else { 150 });
+    let text = |number: usize| {
+        format!("{number} ").repeat(if number.is_multiple_of(40) { 20_000 } else { 150 })
+    };
     (0..3000).for_each(|number| desk.write(&format!("in/{number}"), text(number)));
     for guest in GUESTS {
         let ran = run(&desk, "--input in --output out", guest, "tree then mv in out").ok();

@@ -68,7 +68,7 @@ fn loop_on(call: &str) -> io::Result<()> {
             "read" => file.read_exact(&mut buffer)?,
             "write" => file.write_all(&buffer)?,
             "random" => system::random(&mut buffer),
-            _ => drop(fs::metadata("scratch")?),
+            _ => fs::metadata("scratch").map(drop)?,
         }
     }
 }
