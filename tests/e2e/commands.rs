@@ -144,3 +144,15 @@ fn a_ticket_and_a_token_each_work_until_they_are_spent() {
 fn completions_name_the_options() {
     assert!(Desk::new().creel(&["completions", "bash"]).ok().out().contains("--each-file"));
 }
+
+#[test]
+fn simulate_shows_the_effect_of_a_configuration() {
+    let desk = Desk::new();
+    desk.write("cluster.toml", "[queues.etl]\nlimit = \"50%\"");
+    let apps = "[[apps]]\nqueue = 'etl'\ntasks = 64\nduration = '30s'";
+    desk.write("load.toml", format!("[[nodes]]\ncount = 4\ncpu = 8\n{apps}"));
+    let report = desk.json(&["simulate", "--config", "cluster.toml", "load.toml"]);
+    assert_eq!(fields(&report["queues"][0], "name tasks peak_share"), json!(["etl", 64, 0.5]));
+    desk.write("load.toml", "[[nodes]]\ncuont = 4");
+    desk.creel(&["simulate", "load.toml"]).run().exits(125).says("load.toml: line 2");
+}

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser, Subcommand};
 use creel_model::{Result, units::Span};
 
-use crate::{admin, apps, block_on, cluster::Profile, daemons, overview, results, run, terminal};
+use crate::{
+    admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, terminal,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,6 +66,9 @@ pub enum Other {
     /// Manage delegation tokens, which stand for you over HTTP
     #[command(subcommand)]
     Token(admin::Token),
+    /// Try a configuration on a workload, in simulated time
+    #[command(after_help = simulate::EXAMPLE)]
+    Simulate(simulate::Simulate),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(creel completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -97,6 +102,7 @@ impl Other {
             Self::Token(command) => {
                 block_on(profile.with(async |client| command.run(client).await))
             }
+            Self::Simulate(simulate) => simulate.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "creel", &mut script);

@@ -14,6 +14,7 @@ mod overview;
 mod results;
 mod run;
 mod signals;
+mod simulate;
 mod terminal;
 
 use std::process::ExitCode;

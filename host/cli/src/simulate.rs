@@ -1,0 +1,79 @@
+//! `simulate`: how a configuration would treat a workload.
+
+use std::{fs, path::Path, path::PathBuf};
+
+use creel_model::{Doing, Result, config::Config, refusal};
+use creel_scheduler::simulate::{QueueReport, simulate};
+
+use crate::terminal::{self, row};
+
+pub const EXAMPLE: &str = "\
+Example:
+  creel simulate --config cluster.toml workload.toml
+
+where workload.toml holds:
+  [[nodes]]
+  count = 4
+  cpu = 8
+
+  [[apps]]
+  queue = \"etl\"
+  tasks = 1000
+  duration = \"30s\"";
+
+#[derive(clap::Args)]
+pub struct Simulate {
+    /// A TOML file of nodes, and of the applications that arrive
+    workload: PathBuf,
+    /// The cluster's TOML file [default: every setting's default]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Simulate {
+    pub fn run(self) -> Result<()> {
+        let config = self.config.map(|file| parse_file(&file, Config::parse)).transpose()?;
+        let report =
+            parse_file(&self.workload, |text| simulate(&config.unwrap_or_default(), text))?;
+        if self.json {
+            return terminal::print_json(&report);
+        }
+        let seconds = |seconds: f64| format!("{seconds:.1}s");
+        let percent = |share: f64| format!("{:.0}%", share * 100.0);
+        let row = |queue: &QueueReport| {
+            row![
+                queue.name,
+                queue.applications,
+                queue.tasks,
+                seconds(queue.mean_wait),
+                seconds(queue.p95_wait),
+                seconds(queue.max_wait),
+                percent(queue.mean_share),
+                percent(queue.peak_share),
+                queue.preempted,
+            ]
+        };
+        let headings = [
+            "QUEUE",
+            "APPS",
+            "TASKS",
+            "MEAN WAIT",
+            "P95 WAIT",
+            "MAX WAIT",
+            "MEAN SHARE",
+            "PEAK SHARE",
+            "PREEMPTED",
+        ];
+        terminal::print_table(headings, report.queues.iter().map(row))?;
+        report.problems.iter().for_each(terminal::say);
+        terminal::print(format!("\nThe workload took {}.", seconds(report.seconds)))
+    }
+}
+
+fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let text = fs::read_to_string(path).doing(|| format!("read {}", path.display()))?;
+    parse(&text).map_err(|refusal| refusal!(Invalid, "{}: {refusal}", path.display()))
+}
