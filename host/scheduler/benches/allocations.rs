@@ -1,17 +1,17 @@
 //! Allocations a second on one core, in a cluster that is full and in demand.
 //!
 //! Each round ends some containers chosen at random, tops up their applications' requests and
-//! schedules. Containers that get a notice end in the next round. All of that is timed.
-
-use std::time::{Duration, Instant};
+//! schedules. Containers that get a notice end in the next round. All of that is timed, by
+//! the thread's CPU clock. Arguments name the policies to measure; the default is all three.
 
 use creel_model::units::GIB;
 use creel_model::{
     AppId, ClusterId, ContainerId, Need, NodeOffer, Resource, Result, Time, config::Config,
 };
 use creel_scheduler::{AppSpec, Decision, Kind, Scheduler};
+use rustix::time::{ClockId, clock_gettime};
 
-const ALLOCATIONS: u64 = 2_000_000;
+const ALLOCATIONS: u64 = 500_000;
 /// The scheduler's clock runs as if it made this many allocations a millisecond.
 const PER_MILLISECOND: u64 = 500;
 /// The vcores and gibibytes of the applications' containers.
@@ -105,11 +105,9 @@ impl Bench {
         }
     }
 
-    /// Returns the longest round.
-    fn run(&mut self, allocations: u64, batch: usize) -> Result<Duration> {
-        let (end, mut longest) = (self.allocations + allocations, Duration::ZERO);
+    fn run(&mut self, allocations: u64, batch: usize) -> Result<()> {
+        let end = self.allocations + allocations;
         while self.allocations < end {
-            let start = Instant::now();
             let mut ended = std::mem::take(&mut self.noticed);
             for _ in 0..batch.min(self.running.len()) {
                 ended.push(self.running.swap_remove(self.rng.usize(..self.running.len())));
@@ -119,30 +117,36 @@ impl Bench {
                 self.ask(app)?;
             }
             self.schedule();
-            longest = longest.max(start.elapsed());
         }
-        Ok(longest)
+        Ok(())
     }
+}
+
+fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn measure(policy: &str, setting: &Setting) -> Result<()> {
     let Setting { nodes, queues, apps, batch } = *setting;
     let mut bench = Bench::new(policy, setting)?;
     bench.run(ALLOCATIONS / 4, batch)?;
-    let (before, start) = (bench.allocations, Instant::now());
-    let longest = bench.run(ALLOCATIONS, batch)?;
-    let rate = (bench.allocations - before) as f64 / start.elapsed().as_secs_f64();
+    let (before, start) = (bench.allocations, cpu_seconds());
+    bench.run(ALLOCATIONS, batch)?;
+    let rate = (bench.allocations - before) as f64 / (cpu_seconds() - start);
     let tops = bench.scheduler.queues().into_iter().filter(|queue| queue.name.parent().is_none());
     let full = tops.map(|queue| queue.used.millicores).sum::<u64>() as f64 / (320.0 * nodes as f64);
     println!(
         "{policy:8} {nodes:6} nodes {queues:4} queues {apps:4} apps, {batch:2} a round: \
-         {rate:8.0} allocations/s, {full:5.1}% full, longest round {longest:.1?}"
+         {rate:8.0} allocations/s, {full:5.1}% full"
     );
     Ok(())
 }
 
 fn main() -> Result<()> {
-    for policy in ["fifo", "capacity", "fair"] {
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
+    let all = ["fifo", "capacity", "fair"].map(String::from);
+    for policy in if named.is_empty() { &all[..] } else { &named } {
         for (nodes, batch) in [(10_000, 1), (10_000, 32), (100_000, 32)] {
             measure(policy, &Setting { nodes, queues: 1000, apps: 5000, batch })?;
         }

@@ -147,38 +147,44 @@ impl Line {
         }
     }
 
-    /// The lowest that `probe` finds in the children that want one of `shapes`. It is given a child
-    /// and that child's rank, and never answers with a lower rank.
-    pub fn best<T>(
-        &self,
-        shapes: u64,
-        probe: &impl Fn(usize, Rank) -> Option<(Rank, T)>,
-    ) -> Option<(Rank, T)> {
-        self.best_under(Self::TOP, shapes, Rank::HIGHEST, probe)
+    /// The first child that wants one of `shapes`, and its rank.
+    pub fn first_wanting(&self, shapes: u64) -> Option<(Rank, usize)> {
+        self.best(shapes, Rank::HIGHEST, &|child, rank| Some((rank, child)))
     }
 
-    fn best_under<T>(
+    /// The lowest below `bound` that `probe` finds in the children that want one of `shapes`. It is
+    /// given a child and that child's rank, and never answers with a lower rank.
+    pub fn best(
         &self,
-        position: usize,
         shapes: u64,
-        bound: Rank,
-        probe: &impl Fn(usize, Rank) -> Option<(Rank, T)>,
-    ) -> Option<(Rank, T)> {
-        let entry = self.entries.get(position)?;
-        if entry.shapes & shapes == 0 || entry.first >= bound {
-            return None;
-        }
-        match self.below(position) {
-            Below::Child(child) => probe(child, entry.first).filter(|(rank, _)| *rank < bound),
-            Below::Halves(halves) => {
-                let [likely, other] = self.in_order(halves);
-                let found = self.best_under(likely, shapes, bound, probe);
-                let bound = found.as_ref().map_or(bound, |(rank, _)| *rank);
-                if self.entries[other].first >= bound {
-                    return found;
+        mut bound: Rank,
+        probe: &impl Fn(usize, Rank) -> Option<(Rank, usize)>,
+    ) -> Option<(Rank, usize)> {
+        let matches = |position: usize| self.at(position).shapes & shapes != 0;
+        // Each bit of `forks` is a level of the present path whose other half is still to be seen.
+        let (mut position, mut forks, mut best) =
+            (Some(Self::TOP).filter(|&top| matches(top))?, 0, None);
+        loop {
+            let first = self.entries[position].first;
+            match (first < bound).then(|| self.below(position)) {
+                Some(Below::Halves(halves @ [left, right])) => {
+                    let both = matches(left) & matches(right);
+                    let only = left + usize::from(matches(right));
+                    position = if both { self.in_order(halves)[0] } else { only };
+                    forks = forks << 1 | usize::from(both);
+                    continue;
                 }
-                self.best_under(other, shapes, bound, probe).or(found)
+                Some(Below::Child(child)) => {
+                    best = probe(child, first).filter(|(rank, _)| *rank < bound).or(best);
+                    bound = best.map_or(bound, |(rank, _)| rank);
+                }
+                None => {}
             }
+            if forks == 0 {
+                return best;
+            }
+            let levels = forks.trailing_zeros();
+            (position, forks) = ((position >> levels) ^ 1, (forks >> levels) ^ 1);
         }
     }
 

@@ -268,13 +268,23 @@ impl Tree {
         accept: &impl Fn(usize) -> bool,
     ) -> Option<(Rank, usize)> {
         let member = &self[key];
-        member.line.best(shapes, &|child, rank| {
+        let probe = |child: usize, rank| {
             if member.app.is_some() {
                 return accept(child).then_some((rank, child));
             }
             let (inner, request) = self.next_request(child, shapes, accept)?;
             Some((if self[child].ranking == Ranking::Through { inner } else { rank }, request))
-        })
+        };
+        // The line nearly always names the right child, so only that one is searched at first.
+        let (rank, likely) = member.line.first_wanting(shapes)?;
+        match probe(likely, rank) {
+            Some(found) if found.0 == rank => Some(found),
+            found => {
+                let bound = found.map_or(Rank::HIGHEST, |(rank, _)| rank);
+                let others = |child, rank| if child == likely { None } else { probe(child, rank) };
+                member.line.best(shapes, bound, &others).or(found)
+            }
+        }
     }
 
     /// The application that is first in line, whether or not it can be served.
