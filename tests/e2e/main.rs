@@ -11,3 +11,4 @@ mod run_terminal;
 mod sandbox;
 mod sandbox_files;
 mod sandbox_permits;
+mod scheduling;
