@@ -1,6 +1,6 @@
 //! Compiles the examples and the test guests, and writes a constant for each one's path.
 
-use std::{env, fs, io, path::Path};
+use std::{env, fs, io, path::Path, path::PathBuf, process::Command};
 
 use creel_guest_build::{PREVIEW_1, PREVIEW_2, build, keep};
 
@@ -20,5 +20,17 @@ fn main() -> io::Result<()> {
     export("GUEST_P1", &build("tests/guests", PREVIEW_1), "guest");
     export("GUEST_P2", &build("tests/guests", PREVIEW_2), "guest");
     export("TEST_MASTER", &build("tests/masters", PREVIEW_2), "test-master");
-    fs::write(Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("paths.rs"), constants)
+
+    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
+    constants += &format!("pub const SKEW: &str = {:?};\n", build_skew(&out)?);
+    fs::write(out.join("paths.rs"), constants)
+}
+
+/// The shared library that sets a process's clock wrong.
+fn build_skew(out: &Path) -> io::Result<PathBuf> {
+    let (source, library) = ("../skew/src/lib.rs", out.join("libskew.so"));
+    println!("cargo::rerun-if-changed={source}");
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_default());
+    rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&library);
+    rustc.status()?.success().then_some(library).ok_or_else(|| io::Error::other("rustc failed"))
 }

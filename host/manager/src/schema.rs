@@ -131,6 +131,9 @@ pub struct Verdict {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     pub batches: u64,
+    /// Of all its pages.
+    pub size: u64,
+    /// What its owner's account is charged, which leaves out the pages that are blobs.
     pub bytes: u64,
     /// How many batches it held at the last `creel retry`.
     pub retried_at: u64,

@@ -35,6 +35,7 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
         daemon.cache.remove(&path);
     }
     let make = async |code: File| {
+        tracing::debug!(%app, program = %hash, "compiling");
         let name = clip(program.name, bounds::TITLE_BYTES);
         let _notice = Notice::show(daemon, app, format!("compiling {name} on {}", daemon.name));
         let Code::Blob(blob) = program.code else {

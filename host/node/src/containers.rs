@@ -252,8 +252,9 @@ impl Containers {
     }
 
     fn hold(&mut self, container: Container) {
-        let app = App { user: container.user.clone(), ended_attempts: 0 };
-        self.apps.entry(container.attempt.app).or_insert(app);
+        let new = || App { user: container.user.clone(), ended_attempts: 0 };
+        let app = self.apps.entry(container.attempt.app).or_insert_with(new);
+        app.ended_attempts = app.ended_attempts.max(container.attempt.number.saturating_sub(1));
         self.held.entry(container.id).or_insert(Held { container, completion: None });
     }
 

@@ -9,6 +9,7 @@
 mod cluster;
 mod desk;
 mod process;
+pub mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -38,4 +39,14 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
+}
+
+/// Every file below a folder.
+pub fn files_under(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let below = |entry: std::fs::DirEntry| match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+        true => files_under(&entry.path()),
+        false => vec![entry.path()],
+    };
+    entries.flat_map(below).collect()
 }

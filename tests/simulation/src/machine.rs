@@ -13,6 +13,7 @@ use creel_node::containers::{Containers, Effect};
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
 use crate::{disk::Disk, runner::Runner};
 
+pub const MOST_MACHINES: usize = 4;
 pub const CAPACITY: Resource = Resource { millicores: 2000, memory: 4 * GIB, disk: 8 * GIB };
 pub const ALLOWANCE: Resource = Resource { millicores: 200, memory: GIB, disk: GIB };
 

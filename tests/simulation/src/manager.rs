@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, mem::take, sync::Arc};
 
 use creel_manager::cluster::{Cluster, Effect};
+use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{AppId, ClusterId, Term, Time, token::Secret};
 use creel_store::Change;
 
 use crate::disk::Disk;
-use crate::machine::{key_of, name_of};
+use crate::machine::{MOST_MACHINES, key_of, name_of};
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
 
 /// What waits for a commit.
@@ -34,8 +35,13 @@ impl Manager {
     pub fn start(disk: &Disk, config: &str, term: Term, now: Time) -> Self {
         let (source, seed) = (Arc::new(disk.clone()), Secret([term as u8; 32]));
         let cluster = Cluster::load(source, ClusterId(1), Some(config.into()), term, seed, now);
+        let mut cluster = cluster.unwrap();
+        for machine in 0..MOST_MACHINES {
+            // Refused if an earlier term has done it.
+            cluster.enrol(key_of(machine), &Invitee::Node, Role::Node(name_of(machine))).ok();
+        }
         Self {
-            cluster: cluster.unwrap(),
+            cluster,
             held: Vec::new(),
             acknowledged: Vec::new(),
             commit: None,

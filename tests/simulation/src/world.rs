@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use creel_model::wire::admin::Service;
 use creel_model::{Resource, Term, Time};
 
-use crate::machine::{ALLOWANCE, CAPACITY, Machine, name_of};
+use crate::machine::{ALLOWANCE, CAPACITY, MOST_MACHINES, Machine, name_of};
 use crate::network::{Network, Party};
 use crate::users::{Order, alice};
 use crate::{disk::Disk, manager::Manager};
@@ -39,8 +39,8 @@ impl World {
             world.tick();
         }
         world.heal();
-        while !world.is_at_rest() {
-            assert!(world.network.now < START + STORM + CALM, "the cluster never came to rest");
+        while let Some(unrest) = world.unrest() {
+            assert!(world.network.now < START + STORM + CALM, "long after the faults, {unrest}");
             world.tick();
         }
         world.check_ending();
@@ -55,7 +55,7 @@ impl World {
             "scheduler.policy = '{policy}'\n\
              timing = {{ key-roll = '{key_roll}', container-expiry = '10s' }}"
         );
-        let (machines, orders) = (network.rng.usize(1..5), network.rng.u128(1..7));
+        let (machines, orders) = (network.rng.usize(1..=MOST_MACHINES), network.rng.u128(1..7));
         Self {
             machines: (0..machines).map(|index| Machine::new(index, &disk, &mut network)).collect(),
             orders: (0..orders).map(|key| Order::random(key, &mut network)).collect(),
@@ -155,21 +155,25 @@ impl World {
         }
     }
 
-    /// Every application has ended, and nobody holds or counts anything for one.
-    fn is_at_rest(&self) -> bool {
-        let is_clear = |machine: &Machine| {
-            let daemon = machine.daemon.as_ref();
-            machine.runner.is_empty()
-                && daemon.is_some_and(|d| d.containers.apps().next().is_none())
-        };
+    /// `None` once every application has ended, and nobody holds or counts anything for one.
+    fn unrest(&self) -> Option<&'static str> {
         let cluster = &self.manager.as_ref().unwrap().cluster;
-        self.machines.iter().all(is_clear)
-            && self.orders.iter().all(|order| order.is_done(&self.disk))
-            && cluster
-                .nodes()
-                .iter()
-                .all(|node| node.containers == 0 && node.used == Resource::ZERO)
-            && cluster.queues().iter().all(|q| q.used + q.masters + q.demand == Resource::ZERO)
+        let keeps_apps = |machine: &Machine| {
+            machine.daemon.as_ref().is_none_or(|daemon| daemon.containers.apps().next().is_some())
+        };
+        if !self.orders.iter().all(|order| order.is_done(&self.disk)) {
+            Some("an application has not ended")
+        } else if !self.machines.iter().all(|machine| machine.runner.is_empty()) {
+            Some("a runner holds a container")
+        } else if self.machines.iter().any(keeps_apps) {
+            Some("a node keeps an application's files")
+        } else if cluster.nodes().iter().any(|n| n.containers > 0 || n.used != Resource::ZERO) {
+            Some("the manager counts a container")
+        } else if cluster.queues().iter().any(|q| q.used + q.masters + q.demand != Resource::ZERO) {
+            Some("a queue's accounts are not zero")
+        } else {
+            None
+        }
     }
 
     fn check_ending(&self) {

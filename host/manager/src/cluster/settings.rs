@@ -14,7 +14,7 @@ impl Cluster {
             refuse!(
                 Invalid,
                 "`[storage]` cannot change while the cluster runs\n\
-                 help: stop the manager, copy the blobs to the new place, and start it with this file"
+                 help: restart the sole manager with this file, and it copies the blobs"
             );
         }
         self.scheduler.reconfigure(&config)?;

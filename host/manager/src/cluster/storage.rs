@@ -153,7 +153,7 @@ impl Cluster {
 
     pub(super) fn check_journal_room(&self, app: &AppRecord, page: &Content) -> Result<()> {
         let limit = self.config.limits.journal_bytes;
-        if app.journal.bytes.saturating_add(journal_cost(page)) > limit.0 {
+        if app.journal.size.saturating_add(page.size()) > limit.0 {
             refuse!(
                 Limit,
                 "the journal has reached `limits.journal-bytes`, which is {limit}\n\
@@ -168,6 +168,7 @@ impl Cluster {
         let (journal, cost) = (&mut app.record.journal, journal_cost(&page));
         self.records.put(schema::JOURNALS, &(id.number, journal.batches), &page);
         (journal.batches, journal.bytes) = (journal.batches + 1, journal.bytes + cost);
+        journal.size = journal.size.saturating_add(page.size());
         let (user, queue) = (app.record.user.clone(), app.record.queue.clone());
         self.save_app(id);
         self.usage_of(&user, &queue).stored_bytes += cost;
