@@ -11,6 +11,10 @@ use creel_model::{
 use creel_scheduler::{AppSpec, Decision, Kind, Scheduler};
 use rustix::time::{ClockId, clock_gettime};
 
+/// The allocator of the `creel` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ALLOCATIONS: u64 = 500_000;
 /// The scheduler's clock runs as if it made this many allocations a millisecond.
 const PER_MILLISECOND: u64 = 500;

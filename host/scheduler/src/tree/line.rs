@@ -68,12 +68,21 @@ pub(super) enum Below {
     Halves([usize; 2]),
 }
 
-#[derive(Default)]
 pub(crate) struct Line {
+    /// Copies of the top entry and of a lone slot's child. Most lines have one child, and then
+    /// reading them touches no other memory.
+    summary: Entry,
+    lone: Option<usize>,
     /// A binary heap's layout: the summary of all at [`Line::TOP`], the slots in the second half.
     entries: Vec<Entry>,
     /// Each slot's child.
     children: Slab<usize>,
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self { summary: Entry::EMPTY, lone: None, entries: Vec::new(), children: Slab::new() }
+    }
 }
 
 impl Line {
@@ -88,7 +97,7 @@ impl Line {
     }
 
     pub fn summary(&self) -> Entry {
-        self.at(Self::TOP)
+        self.summary
     }
 
     pub fn entry(&self, slot: usize) -> Entry {
@@ -119,6 +128,7 @@ impl Line {
             }
             self.entries = entries;
         }
+        self.lone = (self.width() == 1).then_some(child);
         slot
     }
 
@@ -133,6 +143,9 @@ impl Line {
             self.entries[position] = entry;
             entry = entry.join(self.entries[position ^ 1]);
             position /= 2;
+        }
+        if position < Self::TOP {
+            self.summary = self.entries[Self::TOP];
         }
     }
 
@@ -149,7 +162,11 @@ impl Line {
 
     /// The first child that wants one of `shapes`, and its rank.
     pub fn first_wanting(&self, shapes: u64) -> Option<(Rank, usize)> {
-        self.best(shapes, Rank::HIGHEST, &|child, rank| Some((rank, child)))
+        match self.lone {
+            _ if self.summary.shapes & shapes == 0 => None,
+            Some(child) => Some((self.summary.first, child)),
+            None => self.best(shapes, Rank::HIGHEST, &|child, rank| Some((rank, child))),
+        }
     }
 
     /// The lowest below `bound` that `probe` finds in the children that want one of `shapes`. It is
