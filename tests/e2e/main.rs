@@ -6,6 +6,8 @@ mod errors;
 mod exits;
 mod harness;
 mod localization;
+mod masters;
+mod masters_misbehaving;
 mod run;
 mod run_job_files;
 mod run_terminal;

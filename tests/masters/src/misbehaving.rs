@@ -20,7 +20,10 @@ pub fn spin() -> ! {
 fn print<T>(what: &str, result: Result<T>) {
     match result {
         Ok(_) => println!("{what}: allowed"),
-        Err(error) => println!("{what}: {:?}: {}", error.kind, error.message.replace('\n', " ")),
+        Err(error) => {
+            let line = format!("{what}: {:?}: {error}", error.kind);
+            println!("{}", line.replace("ErrorKind::", "").replace('\n', " "));
+        }
     }
 }
 
@@ -58,7 +61,14 @@ pub fn flood(mut master: Master, what: &str) -> Result<()> {
             let name = TaskName { id: 0, index: 1, item: String::new() };
             let tasks = vec![Task { name, invocation: Invocation::default() }; 10_000];
             let order = [Order { container, command: Command::Run(tasks) }];
-            (0..1000).try_for_each(|_| cluster.send(&order))
+            // Enough to pass the node's bound for one container, but not the session's for all.
+            (0..50).try_for_each(|_| cluster.send(&order))?;
+            loop {
+                if let [.., Event::Ended(ended)] = &master.events(None)?[..] {
+                    println!("tasks: {:?}", ended.end);
+                    return master.succeed("");
+                }
+            }
         }
         "notes" => (0..1000).try_for_each(|_| cluster.append(&[Entry::Note(noise(1 << 20))])),
         _ => panic!("there is no flood of {what}"),

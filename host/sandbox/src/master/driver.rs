@@ -168,8 +168,14 @@ async fn keep_journal(shared: &Shared) -> Result<Infallible> {
         let entries = shared.update(|state| state.appends.take_page());
         let (tally, packed) = (Tally::of(&entries), codec::pack(&entries));
         drop(entries);
-        let page = persist(|| blob::publish(&manager, app, packed.clone())).await?;
-        shared.update(|state| state.appends.packed(Batch { page, tally }));
+        match persist(|| blob::publish(&manager, app, packed.clone())).await {
+            Ok(page) => shared.update(|state| state.appends.packed(Batch { page, tally })),
+            Err(refusal) => {
+                shared.update(|state| state.lose_journal(&refusal));
+                shared.until(State::is_durable).await?;
+                return Err(refusal);
+            }
+        }
     }
 }
 

@@ -63,6 +63,11 @@ impl Appends {
         self.next = Next::Packed { batch, sent: false };
     }
 
+    /// Drops the page that could not be packed, and all that waited behind it.
+    pub fn abandon(&mut self) {
+        *self = Self { offset: self.offset, ..Self::default() };
+    }
+
     pub fn has_unsent(&self) -> bool {
         matches!(self.next, Next::Packed { sent: false, .. })
     }

@@ -15,6 +15,8 @@ use crate::master::page::{check_item, paginate, weigh};
 
 /// With this much of its commands unacknowledged, the guest's next send waits.
 pub const UNACKNOWLEDGED_BYTES: usize = 16 * MIB as usize;
+/// Added to that for each container, since a node acknowledges small commands only as it reports.
+const SLACK_BYTES: usize = 4096;
 /// Tasks that are queued on nodes and have no outcome yet.
 pub const QUEUED_BYTES: usize = 256 * MIB as usize;
 /// The least that a command or a task counts for.
@@ -146,7 +148,7 @@ impl Leases {
     }
 
     pub fn have_room(&self) -> bool {
-        self.unacknowledged_bytes < UNACKNOWLEDGED_BYTES
+        self.unacknowledged_bytes < UNACKNOWLEDGED_BYTES + SLACK_BYTES * self.all.len()
     }
 
     pub fn send(&mut self, handle: Handle, Parcel { command, bytes }: Parcel) -> Result<()> {

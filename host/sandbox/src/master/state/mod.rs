@@ -18,6 +18,7 @@ use bytes::Bytes;
 use creel_model::token::{MasterClaims, Token};
 use creel_model::wire::lease::{FromLease, Report};
 use creel_model::wire::master::{FromMaster, Resume, Resumed, ToMaster};
+use creel_model::{Cause, Refusal};
 use creel_model::{End, NodeName, Progress, RackName, Result, bounds, clip, refuse, units::Size};
 use rustc_hash::FxHashMap;
 
@@ -336,6 +337,15 @@ impl State {
         self.due.finish = true;
         self.pass_on_progress();
         Ok(())
+    }
+
+    /// A batch cannot be stored, so the application fails, whatever its master has said. The
+    /// master's own finish is still unsent, since it waits for that batch.
+    pub fn lose_journal(&mut self, refusal: &Refusal) {
+        self.appends.abandon();
+        let message = format!("the journal could not be stored: {refusal}");
+        self.finish = Some(Finish { exit_code: Cause::Error.exit_code(), message, durable: false });
+        self.due.finish = true;
     }
 
     pub fn is_durable(&self) -> bool {

@@ -241,7 +241,7 @@ fn commands_out_of_order_or_for_a_strangers_container_are_refused() {
 #[test]
 fn sending_waits_for_the_node_and_queued_tasks_are_bounded() {
     let mut scene = Scene::running();
-    (0..UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
+    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
     assert!(!scene.state.is_ready_to_send());
     let refusal = (0..QUEUED_BYTES / MIB).find_map(|_| {
         scene.deliver();
@@ -257,7 +257,7 @@ fn a_master_that_reads_no_events_is_refused_rather_than_left_waiting() {
     let mut scene = Scene::running();
     let large = Outcome { stdout: Content::Inline(vec![0; MIB].into()), ..Outcome::default() };
     (0..INBOX_BYTES / MIB).for_each(|_| scene.report(Report::Outcomes(vec![(0, large.clone())])));
-    (0..UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
+    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
     assert!(scene.state.is_ready_to_send());
     assert!(scene.send(Command::Close).unwrap_err().message.contains("read the events"));
     assert_eq!(scene.state.take_events().len(), DELIVERY_BYTES / MIB);
