@@ -156,3 +156,14 @@ fn simulate_shows_the_effect_of_a_configuration() {
     desk.write("load.toml", "[[nodes]]\ncuont = 4");
     desk.creel(&["simulate", "load.toml"]).run().exits(125).says("load.toml: line 2");
 }
+
+#[test]
+fn a_nodes_code_cache_may_be_a_relative_path() {
+    let desk = Desk::new();
+    let mut up =
+        desk.creel(&["up", "--dir", "state", "--code-cache", "../.cache/creel/code"]).start();
+    up.wait_for(" ready");
+    desk.guest("run --profile state/admin.toml --disk 1MiB --memory 16MiB", "true").ok();
+    up.signal(Signal::INT);
+    up.finish().exits(0);
+}

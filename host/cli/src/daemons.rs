@@ -123,10 +123,10 @@ pub struct NodeArgs {
     #[arg(long, value_name = "SIZE")]
     min_free_disk: Option<Size>,
     /// A program that is run now and then; while it fails, the node takes no work
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = absolute)]
     health_script: Option<PathBuf>,
     /// Keep compiled code here, and not under `--dir`
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = absolute)]
     code_cache: Option<PathBuf>,
     /// How long tasks run on while this daemon is down
     #[arg(long, value_name = "DURATION", default_value = "10m")]
@@ -283,6 +283,11 @@ pub async fn start_local_node(manager: &Manager, options: creel_node::Options) -
 
 pub fn read_ticket(file: &Path) -> Result<Ticket> {
     fs::read_to_string(file).doing(|| format!("read {}", file.display()))?.parse()
+}
+
+/// For a path that goes to a process with another working folder or a search path.
+fn absolute(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr> {
