@@ -87,7 +87,7 @@ pub struct ManagerArgs {
     /// The cluster's TOML file, in which everything has a default
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Start from a file that `creel admin backup` wrote
+    /// Start from a file that `creel admin backup` wrote, or from a stopped manager's `--dir`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["join", "join_file"])]
     restore: Option<PathBuf>,
 }

@@ -133,7 +133,8 @@ async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials
 }
 
 async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
-    Store::restore(&home.dir().join(STORE), backup)?;
+    let source = if backup.is_dir() { backup.join(STORE) } else { backup.into() };
+    Store::restore(&home.dir().join(STORE), &source)?;
     stored_authority(home).await
 }
 

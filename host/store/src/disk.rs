@@ -144,6 +144,23 @@ pub fn restore(dir: &Path, image: Image) -> Result<()> {
     folder.create(Some((String::new(), image))).map(drop).map_err(|error| explain(dir, error))
 }
 
+/// All that a stopped voter had been sent. It works on a copy under `room`.
+pub fn salvage(survivor: &Path, room: &Path) -> Result<Image> {
+    if !survivor.join(FILE).exists() {
+        refuse!(Invalid, "{} holds no manager's state", survivor.display());
+    }
+    let _stopped = Folder::lock(survivor)?;
+    let copying = || format!("copy the state in {}", survivor.display());
+    let scratch = tempfile::tempdir_in(room).doing(copying)?;
+    fs::copy(survivor.join(FILE), scratch.path().join(FILE)).doing(copying)?;
+    let disk = Disk::open(scratch.path(), None)?;
+    let edit = disk.shared.with(|database| Ok(database.begin_write()?));
+    disk.shared.commit(edit, Durability::None, machine::apply_rest)?;
+    let backup = scratch.path().join("backup");
+    disk.read(machine::capture)?.snapshot.save(&backup)?;
+    Image::load(&backup)
+}
+
 fn explain(dir: &Path, error: redb::Error) -> Refusal {
     use io::ErrorKind::{InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
     const DAMAGED: &str = "restore a backup into an empty `--dir` with `creel manager --restore`, \

@@ -204,10 +204,13 @@ impl Store {
         self.voter.disk.read(machine::capture)?.snapshot.save(path)
     }
 
-    /// Fills a folder that holds no state from a backup. It blocks. The folder then opens as a
-    /// cluster of one new voter, in a term above the backup's.
-    pub fn restore(dir: &Path, backup: &Path) -> Result<()> {
-        let mut image = Image::load(backup)?;
+    /// Fills a folder that holds no state from a backup, or from a stopped voter's folder. It
+    /// blocks. The folder then opens as a cluster of one new voter, in a term above the source's.
+    pub fn restore(dir: &Path, source: &Path) -> Result<()> {
+        let mut image = match source.is_dir() {
+            true => disk::salvage(source, dir.parent().unwrap_or(dir))?,
+            false => Image::load(source)?,
+        };
         image.term += TERMS_SKIPPED_BY_RESTORE;
         disk::restore(dir, image)
     }

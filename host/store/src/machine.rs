@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, io};
 use creel_model::Term;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::{BasicNode, EntryPayload, RaftSnapshotBuilder, type_config::alias::LeaderIdOf};
-use redb::{Durability, ReadTransaction, Table, WriteTransaction};
+use openraft::type_config::alias::LeaderIdOf;
+use openraft::{BasicNode, EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
+use redb::{Durability, ReadTransaction, ReadableTable, Table, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{DATA, Disk, Facts, Fallible, set_fact};
+use crate::disk::{DATA, Disk, Facts, Fallible, LOG, decode, set_fact};
 use crate::raft::{Command, Entry, LogId, Membership, Snapshot, SnapshotMeta, Types, changes};
 use crate::{Change, image::Image, log};
 
@@ -54,6 +55,13 @@ fn apply(edit: &WriteTransaction, entries: Vec<Entry>) -> Fallible<Vec<Term>> {
     }
     set_fact(edit, PROGRESS, &progress)?;
     Ok(terms)
+}
+
+/// Applies the rest of the log, committed or not, for a voter that no other will speak to again.
+pub fn apply_rest(edit: &WriteTransaction) -> Fallible {
+    let (next, log) = (Progress::of(edit)?.applied.next_index(), edit.open_table(LOG)?);
+    let entries = log.range(next..)?.map(|row| decode(row?.1.value()));
+    apply(edit, entries.collect::<Fallible<_>>()?).map(drop)
 }
 
 fn make(data: &mut Table<&[u8], &[u8]>, change: &Change) -> Fallible {

@@ -72,7 +72,10 @@ impl Visit<'_> {
                 host.address
             )
         });
-        self.administer("reload", |cluster| cluster.reload(host::read_config(file?)?)).await
+        self.administer("reload", |cluster| cluster.reload(host::read_config(file?)?)).await?;
+        // The collector may be asleep for longer than the new retention.
+        self.active.garbage.notify_one();
+        Ok(())
     }
 
     pub async fn set_queue_state(
