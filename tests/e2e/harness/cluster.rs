@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fs, ops::Deref};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Creel, Desk, Process, Ran, shared_code_cache};
+use super::{CREEL, Creel, Desk, Process, Ran, shared_code_cache};
 
 /// What a node offers unless its test says otherwise, whatever the machine has.
 const NODE_DEFAULTS: [[&str; 2]; 5] = [
@@ -23,6 +23,8 @@ pub struct Daemon {
     /// What it is started with. A ticket is given at the first start only.
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// What comes before the arguments.
+    pub program: Vec<String>,
     process: Option<Process>,
 }
 
@@ -38,7 +40,13 @@ impl Daemon {
                 args.extend(option.map(String::from));
             }
         }
-        Self { dir, args, env: Vec::new(), process: None }
+        Self { dir, args, env: Vec::new(), program: vec![CREEL.into()], process: None }
+    }
+
+    /// Changes the value of an option that it has, for its next start.
+    pub fn set_option(&mut self, option: &str, value: &str) {
+        let at = self.args.iter().position(|arg| arg == option).unwrap();
+        self.args[at + 1] = value.into();
     }
 
     /// Starts it with some more arguments, and waits until it is ready.
@@ -51,7 +59,7 @@ impl Daemon {
     /// The same without waiting.
     pub fn launch(&mut self, more: &[&str]) {
         assert!(self.process.is_none(), "it is running already");
-        let mut creel = Creel::new(&self.args).args(more);
+        let mut creel = Creel::through(&self.program, &self.args).args(more);
         creel.command.envs(self.env.iter().cloned());
         self.process = Some(creel.start());
     }
@@ -65,7 +73,13 @@ impl Daemon {
     #[track_caller]
     pub fn stop(&mut self, signal: Signal) -> Ran {
         self.process().signal(signal);
-        self.process.take().unwrap().finish()
+        self.ended()
+    }
+
+    /// Waits for its end.
+    #[track_caller]
+    pub fn ended(&mut self) -> Ran {
+        self.process.take().expect("it is running").finish()
     }
 
     /// `kill -9`, which leaves a node's runners alive.
@@ -87,6 +101,11 @@ impl Daemon {
     pub fn address(&mut self) -> String {
         let ready = self.process().stdout();
         ready.split_once(" at ").unwrap().1.split([',', '\n']).next().unwrap().into()
+    }
+
+    /// Where a manager listens, or did when it last ran.
+    pub fn last_address(&self) -> String {
+        fs::read_to_string(self.dir.join("manager.address")).unwrap().trim().into()
     }
 
     /// The runner processes that work in its folder.
@@ -130,15 +149,19 @@ impl Cluster {
     /// In `config`, `{root}` stands for the cluster's temporary folder.
     #[track_caller]
     pub fn with_config(config: &str, nodes: usize) -> Self {
-        let (admin, root) = (Desk::new(), tempfile::tempdir().unwrap());
-        let mut cluster = Self { managers: Vec::new(), nodes: BTreeMap::new(), admin, root };
-        cluster.write_config(config);
+        let mut cluster = Self::unfounded(config);
         cluster.add_manager();
-        fs::create_dir_all(cluster.profile().parent().unwrap()).unwrap();
-        fs::copy(cluster.managers[0].dir.join("admin.toml"), cluster.profile()).unwrap();
         for number in 1..=nodes {
             cluster.add_node(&format!("n{number}"), &[]);
         }
+        cluster
+    }
+
+    /// One with no daemon yet.
+    pub fn unfounded(config: &str) -> Self {
+        let (admin, root) = (Desk::new(), tempfile::tempdir().unwrap());
+        let cluster = Self { managers: Vec::new(), nodes: BTreeMap::new(), admin, root };
+        cluster.write_config(config);
         cluster
     }
 
@@ -155,13 +178,26 @@ impl Cluster {
 
     #[track_caller]
     pub fn add_manager(&mut self) -> &mut Daemon {
+        self.enlist(self.new_manager())
+    }
+
+    /// The next manager, not yet started.
+    pub fn new_manager(&self) -> Daemon {
         let dir = self.root().join(format!("m{}", self.managers.len() + 1));
         let config = self.root().join("creel.toml");
         let args = ["--listen", "127.0.0.1:0", "--config", config.to_str().unwrap()];
-        let mut manager = Daemon::new("manager", dir, &args);
-        match self.managers.is_empty() {
-            true => manager.start(&[]),
-            false => manager.start(&["--join", &self.invite(&["manager"])]),
+        Daemon::new("manager", dir, &args)
+    }
+
+    /// Starts a manager, which founds the cluster if it is the first.
+    #[track_caller]
+    pub fn enlist(&mut self, mut manager: Daemon) -> &mut Daemon {
+        if self.managers.is_empty() {
+            manager.start(&[]);
+            fs::create_dir_all(self.profile().parent().unwrap()).unwrap();
+            fs::copy(manager.dir.join("admin.toml"), self.profile()).unwrap();
+        } else {
+            manager.start(&["--join", &self.invite(&["manager"])]);
         }
         self.managers.push_mut(manager)
     }

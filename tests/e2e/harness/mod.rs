@@ -8,7 +8,9 @@
 
 mod cluster;
 mod desk;
+mod gate;
 mod process;
+mod standing;
 pub mod wire;
 
 use std::time::{Duration, Instant};
@@ -16,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
-pub use self::{cluster::*, desk::*, process::*};
+pub use self::{cluster::*, desk::*, gate::*, process::*, standing::*};
 
 /// Only a hang should take this long, even on a machine under heavy load.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -49,4 +51,13 @@ pub fn files_under(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
         false => vec![entry.path()],
     };
     entries.flat_map(below).collect()
+}
+
+/// Runs a command that changes the network or the mounts, which must be the suite's own.
+#[track_caller]
+pub fn in_namespaces(program: &str, args: &[&str]) {
+    let is_apart = std::env::var_os("CREEL_TEST_NAMESPACES").is_some();
+    assert!(is_apart, "run this test through tests/suites/network");
+    let status = std::process::Command::new(program).args(args).status().unwrap();
+    assert!(status.success(), "{program} {args:?} failed");
 }

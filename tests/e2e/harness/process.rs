@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, wait_until};
 
+pub const CREEL: &str = env!("CARGO_BIN_EXE_creel");
+
 /// A command that has not started yet. Its standard input is empty.
 pub struct Creel {
     pub(super) command: Command,
@@ -18,7 +20,13 @@ pub struct Creel {
 
 impl Creel {
     pub(super) fn new(args: &[impl AsRef<OsStr>]) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_creel"));
+        Self::through(&[CREEL.into()], args)
+    }
+
+    /// `program` is a copy of the binary, or a command that ends with one.
+    pub(super) fn through(program: &[String], args: &[impl AsRef<OsStr>]) -> Self {
+        let mut command = Command::new(&program[0]);
+        command.args(&program[1..]);
         command.args(args).env_remove("CREEL_PROFILE").stdin(Stdio::null()).process_group(0);
         Self { command, stdin: None }
     }

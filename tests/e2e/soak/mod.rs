@@ -1,0 +1,58 @@
+//! Faults at random in a busy cluster, with every result checked. `tests/suites/soak` runs it long.
+
+mod faults;
+mod jobs;
+
+use std::{env, thread, time::Duration};
+
+use self::{faults::Faults, jobs::Jobs};
+use crate::harness::*;
+
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+const CONFIG: &str = "[timing]\nnode-expiry = \"6s\"\nmaster-expiry = \"5m\"\n";
+/// The longest between one fault and the next, in milliseconds.
+const LULL: u64 = 700;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[test]
+fn every_result_is_right_whatever_is_killed_or_paused() {
+    let (count, seed) = (setting("CREEL_SOAK_FAULTS", 20), setting("CREEL_SOAK_SEED", 1));
+    println!("{count} faults from seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut cluster = Cluster::replicated(CONFIG, NODES.len());
+    let (mut jobs, mut faults) = (Jobs::new(&cluster), Faults::new(random.fork()));
+
+    for number in 1..=count {
+        let fault = faults.choose();
+        // A task that is in too many crashes fails by design, so its job is left to finish first.
+        if fault.may_crash_tasks() && jobs.are_at_their_limit() {
+            faults.heal_all(&mut cluster);
+            wait_until("the oldest jobs", || {
+                jobs.check_finished();
+                !jobs.are_at_their_limit()
+            });
+        }
+        jobs.check_finished();
+        jobs.top_up();
+        println!("{number}: {fault:?}, with {} jobs checked", jobs.checked());
+        if fault.may_crash_tasks() {
+            jobs.count_crash();
+        }
+        faults.inflict(fault, &mut cluster);
+        thread::sleep(Duration::from_millis(random.u64(..LULL)));
+        faults.heal_some(&mut cluster);
+    }
+
+    faults.heal_all(&mut cluster);
+    cluster.wait_for_managers(3);
+    jobs.finish();
+    for name in NODES {
+        wait_until("idle nodes", || cluster.wait_for_node(name, "running")["containers"] == 0);
+    }
+    let daemons = cluster.managers.iter_mut().chain(cluster.nodes.values_mut());
+    daemons.for_each(|daemon| faults::end(daemon, Signal::KILL));
+    println!("{} jobs were right through {count} faults", jobs.checked());
+}

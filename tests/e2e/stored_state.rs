@@ -1,0 +1,183 @@
+//! What a manager keeps: backups, formats and full disks.
+
+use std::{fs, path::Path, process::Command};
+
+use crate::harness::*;
+
+/// Replaces the manager with one in a new folder, at a new address, restored from `backup`.
+#[track_caller]
+fn restore(cluster: &mut Cluster, backup: &str) {
+    cluster.managers[0].power_off();
+    let mut restored = cluster.new_manager();
+    restored.set_option("--listen", "127.0.0.2:0");
+    restored.start(&["--restore", cluster.path(backup).to_str().unwrap()]);
+    fs::copy(restored.dir.join("admin.toml"), cluster.profile()).unwrap();
+    cluster.managers.push(restored);
+}
+
+#[test]
+fn a_restored_manager_has_the_backups_applications_users_and_nodes() {
+    let mut cluster = Cluster::with_config(SHARED_FOLDER, 1);
+    let alice = cluster.user("alice", &[]);
+    let finished = alice.guest("submit", "print 100000").ok().word();
+    alice.creel(&["wait", &finished]).ok();
+    cluster.node("n1").stop(Signal::INT);
+    let waiting = alice.guest("submit --array 1-3", "echo {}").ok().word();
+    let said = cluster.creel(&["admin", "backup", "saved"]).ok();
+    assert!(said.out().contains("Blobs are not included"));
+    let later = alice.guest("submit", "true").ok().word();
+
+    restore(&mut cluster, "saved");
+    let [old, new] = [0, 1].map(|at| cluster.managers[at].last_address());
+    let profile = fs::read_to_string(alice.profile()).unwrap();
+    fs::write(alice.profile(), profile.replace(&old, &new)).unwrap();
+    assert_eq!(alice.creel(&["fetch", &finished]).ok().stdout.len(), 100_000);
+    alice.creel(&["status", &later]).run().exits(125);
+    let ticket = cluster.invite(&["node"]);
+    cluster.node("n1").start(&["--join", &ticket]);
+    alice.creel(&["wait", &waiting]).ok();
+    assert_eq!(alice.creel(&["fetch", &waiting]).ok().out(), numbered(3));
+}
+
+#[test]
+fn the_last_survivor_of_three_managers_is_restored_from_its_folder() {
+    let gate = Gate::closed();
+    let mut cluster = Cluster::replicated(&gate.config(), 1);
+    let run = gate.guest(&cluster, "run", "wait then echo done").start();
+    gate.wait_for(1);
+    // With one standby gone, whatever is acknowledged has reached both of the others.
+    cluster.managers[2].kill();
+    let mut last = String::new();
+    wait_until("a submission", || {
+        last = cluster.guest("submit", "echo last").run().out().trim().into();
+        !last.is_empty()
+    });
+    cluster.managers[0].kill();
+
+    let (mut restored, survivor) = (cluster.new_manager(), &mut cluster.managers[1]);
+    let folder = survivor.dir.display().to_string();
+    let source = ["--restore", &folder];
+    restored.launch(&source);
+    restored.ended().exits(125).says("another manager is using");
+    survivor.kill();
+    restored.set_option("--listen", &survivor.last_address());
+    restored.start(&source);
+
+    gate.open();
+    assert_eq!((run.finish().exits(0).out(), gate.arrivals()), ("done\n", 1));
+    cluster.creel(&["wait", &last]).ok();
+    cluster.wait_for_managers(1);
+}
+
+#[test]
+fn a_manager_restored_without_its_blobs_takes_them_anew() {
+    let mut cluster = Cluster::start(1);
+    cluster.write("input", "i".repeat(100_000));
+    let id = cluster.guest("submit --input input", "print 100000").ok().word();
+    cluster.creel(&["wait", &id]).ok();
+    cluster.creel(&["admin", "backup", "saved"]).ok();
+    cluster.node("n1").stop(Signal::INT);
+
+    restore(&mut cluster, "saved");
+    cluster.creel(&["fetch", &id]).run().exits(125).says("is not in the store");
+    cluster.add_node("n2", &[]);
+    assert_eq!(cluster.guest("run --input input", "cat input").ok().stdout.len(), 100_000);
+}
+
+#[test]
+fn a_backup_that_is_newer_or_damaged_is_refused_and_spoils_nothing() {
+    let mut cluster = Cluster::start(0);
+    cluster.creel(&["admin", "backup", "saved"]).ok();
+    let saved = fs::read(cluster.path("saved")).unwrap();
+    let mut newer = saved.clone();
+    newer["creel state\n".len()..][..4].copy_from_slice(&7_u32.to_be_bytes());
+    let wrong: [(&[u8], _); 3] = [
+        (&newer, "has format version 7"),
+        (&saved[..saved.len() - 1], "damaged or cut short"),
+        (b"notes", "is not a backup"),
+    ];
+    let dir = cluster.new_manager().dir.clone();
+    let attempt = |dir: &Path, file| {
+        cluster.creel(&["manager", "--dir", dir.to_str().unwrap(), "--restore", file]).run()
+    };
+    for (bytes, cause) in wrong {
+        cluster.write("wrong", bytes);
+        attempt(&dir, "wrong").exits(125).says(cause);
+    }
+    restore(&mut cluster, "saved");
+    cluster.managers[1].stop(Signal::TERM);
+    let again = ["manager", "--dir", dir.to_str().unwrap(), "--restore", "saved"];
+    cluster.creel(&again).run().exits(125).says("holds a manager already");
+}
+
+/// A small file system of its own at a new folder.
+struct SmallDisk<'a>(&'a Path);
+
+impl<'a> SmallDisk<'a> {
+    fn mount(at: &'a Path) -> Self {
+        fs::create_dir(at).unwrap();
+        in_namespaces("mount", &["-t", "tmpfs", "-o", "size=32m", "small", at.to_str().unwrap()]);
+        Self(at)
+    }
+
+    fn fill(&self) {
+        let mut filler = fs::File::create(self.0.join("filler")).unwrap();
+        std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
+    }
+
+    fn free(&self) {
+        fs::remove_file(self.0.join("filler")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk<'_> {
+    fn drop(&mut self) {
+        Command::new("umount").arg("--lazy").arg(self.0).status().ok();
+    }
+}
+
+#[test]
+#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
+fn in_namespaces_a_full_disk_is_named_and_harms_nothing_acknowledged() {
+    let mut cluster = Cluster::unfounded("");
+    let manager = cluster.new_manager();
+    let dir = manager.dir.clone();
+    let disk = SmallDisk::mount(&dir);
+    cluster.enlist(manager);
+    let mut acknowledged = vec![cluster.guest("submit", "echo kept").ok().word()];
+
+    disk.fill();
+    cluster.write("large", vec![2; 5 << 20]);
+    cluster.guest("submit --input large", "true").run().exits(125).says("its disk has room");
+    let padded = format!("echo kept then true {}", "p".repeat(30_000));
+    wait_until("the state to outgrow its file", || {
+        let mut submit = cluster.guest("submit", &padded).start();
+        let mut has_stopped = || cluster.managers[0].process().has_ended();
+        wait_until("an answer", || submit.has_ended() || has_stopped());
+        acknowledged.extend(submit.stdout().split_whitespace().map(String::from));
+        has_stopped()
+    });
+    cluster.managers[0].ended().exits(125).says("is on a full disk");
+
+    disk.free();
+    cluster.managers[0].start(&[]);
+    cluster.add_node("n1", &[]);
+    for id in acknowledged {
+        cluster.creel(&["wait", &id]).ok();
+        assert_eq!(cluster.creel(&["fetch", &id]).ok().out(), "kept\n");
+    }
+}
+
+#[test]
+#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
+fn in_namespaces_a_node_with_a_full_disk_waits_for_room() {
+    let mut cluster = Cluster::start(0);
+    let dir = cluster.root().join("n1");
+    let disk = SmallDisk::mount(&dir);
+    cluster.add_node("n1", &["--disk", "2GiB"]);
+    disk.fill();
+    cluster.wait_for_node("n1", "unhealthy");
+    let run = cluster.guest("run", "echo room").start();
+    disk.free();
+    assert_eq!(run.finish().exits(0).out(), "room\n");
+}
