@@ -3,7 +3,8 @@
 //! The daemon speaks to the cluster with the node's key, so each call is checked to be on behalf
 //! of one of that runner's own applications.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::time::Duration;
 
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
@@ -109,6 +110,9 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
 
 impl Tenant {
     pub fn check_owns(&self, app: AppId) -> Result<()> {
+        if !self.has_attached.load(Relaxed) {
+            refuse!(Unavailable, "{}'s runner has not attached yet", self.user);
+        }
         if self.daemon.state.lock().containers.user_of(app) != Some(&self.user) {
             refuse!(Denied, "{app} is not one of {}'s applications on this node", self.user);
         }

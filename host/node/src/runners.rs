@@ -5,7 +5,7 @@ use std::{
     os::fd::AsRawFd,
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -45,6 +45,8 @@ pub struct Tenant {
     /// Held while compiling, so that one user takes one of the node's compilers at most.
     pub compiling: Mutex<()>,
     pub attachments: mpsc::Sender<(Attach, Stream)>,
+    /// Until then, the daemon may not know which applications are the runner's.
+    pub has_attached: AtomicBool,
 }
 
 /// Takes over the runners that outlived the last daemon, and returns once each has said what it
@@ -146,8 +148,9 @@ impl Supervisor {
         };
         let (attachments, mut attached) = mpsc::channel(1);
         let (daemon, user) = (self.daemon.clone(), self.user.clone());
-        let tenant = Tenant { daemon, user, process, compiling: Mutex::new(()), attachments };
-        let tenant = Arc::new(tenant);
+        let (compiling, has_attached) = Default::default();
+        let tenant =
+            Arc::new(Tenant { daemon, user, process, compiling, attachments, has_attached });
 
         let control = async {
             let Ok(Some((attach, stream))) = tokio::time::timeout(PATIENCE, attached.recv()).await
@@ -156,6 +159,7 @@ impl Supervisor {
             };
             let held = attach.containers.into_iter().chain(attach.completed);
             self.daemon.step(|state, _| state.containers.attached(&self.user, held));
+            tenant.has_attached.store(true, Relaxed);
             drop(attaching);
             self.control(stream, first).await
         };
