@@ -129,9 +129,11 @@ impl Jobs {
         }
     }
 
-    pub fn check_finished(&mut self) {
+    /// Says whether there is room for another job.
+    pub fn check_finished(&mut self) -> bool {
         let finished = self.running.extract_if(.., |job| job.run.has_ended());
         self.checked.extend(finished.filter_map(|job| job.check(&self.users)));
+        self.running.len() < AT_ONCE
     }
 
     pub fn count_crash(&mut self) {

@@ -12,6 +12,7 @@ const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const CONFIG: &str = "[timing]\nnode-expiry = \"6s\"\nmaster-expiry = \"5m\"\n";
 /// The longest between one fault and the next, in milliseconds.
 const LULL: u64 = 700;
+const REST_EVERY: u64 = 8;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().expect(name))
@@ -28,12 +29,11 @@ fn every_result_is_right_whatever_is_killed_or_paused() {
     for number in 1..=count {
         let fault = faults.choose();
         // A task that is in too many crashes fails by design, so its job is left to finish first.
-        if fault.may_crash_tasks() && jobs.are_at_their_limit() {
+        // And on a slow machine, faults without a rest would leave little work for them to harm.
+        let must_rest = |jobs: &Jobs| fault.may_crash_tasks() && jobs.are_at_their_limit();
+        if must_rest(&jobs) || number % REST_EVERY == 0 {
             faults.heal_all(&mut cluster);
-            wait_until("the oldest jobs", || {
-                jobs.check_finished();
-                !jobs.are_at_their_limit()
-            });
+            wait_until("jobs to finish", || jobs.check_finished() && !must_rest(&jobs));
         }
         jobs.check_finished();
         jobs.top_up();
