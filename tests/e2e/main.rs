@@ -23,3 +23,6 @@ mod soak;
 mod stored_state;
 mod tenancy;
 mod tokens;
+mod web_access;
+mod web_client;
+mod web_jobs;

@@ -8,6 +8,7 @@ use creel_model::{Result, units::Span};
 use crate::{
     admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, terminal,
 };
+use crate::{top, web};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,6 +57,10 @@ pub enum Other {
     Apps(apps::Command),
     #[command(flatten)]
     Overview(overview::Command),
+    /// Watch the cluster, its queues and its live applications
+    Top(top::Top),
+    /// Print a link that signs you in to the web UI, once
+    Ui,
     #[command(flatten)]
     Daemon(Box<daemons::Command>),
     /// Join a cluster as a user: make a key here, and write the profile
@@ -94,6 +99,8 @@ impl Other {
             Self::Results(command) => block_on(command.run(profile)),
             Self::Apps(command) => block_on(command.run(profile)),
             Self::Overview(command) => block_on(command.run(profile)),
+            Self::Top(top) => block_on(profile.with(async |client| top.run(client).await)),
+            Self::Ui => block_on(profile.with(web::print_link)),
             Self::Daemon(command) => command.run(),
             Self::Login(login) => block_on(login.run(profile)),
             Self::Admin(command) => {

@@ -11,7 +11,7 @@ use creel_net::Ticket;
 use creel_node::Node;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use crate::{signals::Stops, terminal};
+use crate::{signals::Stops, terminal, web::HttpArgs};
 
 const BUILT_IN_MASTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/creel-master.wasm"));
 /// Unless `CREEL_LOG` is set. The store's library warns of every missed heartbeat.
@@ -73,6 +73,8 @@ pub struct Common {
     /// How to write the log on standard error; CREEL_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    http: HttpArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -152,18 +154,24 @@ impl Command {
     async fn start(self) -> Result<Daemons> {
         match self {
             Self::Manager { common, manager } => {
+                let http = common.http.bind(&common.dir).await?;
                 let manager = manager.start(&common).await?;
-                announce(format!("manager ready at {}", manager.address()));
-                Ok(Daemons { manager: Some(manager), node: None })
+                let web = http.serve_manager(&manager, None)?;
+                announce(format!("manager ready at {}, {}", manager.address(), web_ui(&web)));
+                Ok(Daemons { manager: Some(manager), node: None, web: Some(web) })
             }
             Self::Node { common, node } => {
                 let advertise = common.advertise.as_deref().map(socket_address).transpose()?;
+                let http = common.http.bind_if_asked(&common.dir).await?;
                 let (join, listen) = (common.ticket()?, common.listen);
                 let options =
                     creel_node::Options { join, listen, advertise, ..node.options(common.dir) };
                 let node = Node::start(options).await?;
-                announce(format!("node {} ready, with {}", node.name(), node.offer().capacity));
-                Ok(Daemons { manager: None, node: Some(node) })
+                let web = http.map(|http| http.serve_node(&node)).transpose()?;
+                let metrics = web.as_ref().map(|web| format!("; metrics at {}/metrics", web.url()));
+                let (capacity, metrics) = (node.offer().capacity, terminal::or_blank(metrics));
+                announce(format!("node {} ready, with {capacity}{metrics}", node.name()));
+                Ok(Daemons { manager: None, node: Some(node), web })
             }
             Self::Up { common, manager, node } => {
                 if common.ticket()?.is_some() {
@@ -173,16 +181,19 @@ impl Command {
                          help: run `creel node --join` or `creel manager --join`"
                     );
                 }
+                let http = common.http.bind(&common.dir).await?;
                 let manager = manager.start(&common).await?;
                 let node =
                     start_local_node(&manager, node.options(common.dir.join("node"))).await?;
+                let web = http.serve_manager(&manager, Some(&node))?;
                 announce(format!(
-                    "cluster ready at {}, with {}; to use it, set CREEL_PROFILE={}",
+                    "cluster ready at {}, {}, with {}; to use it, set CREEL_PROFILE={}",
                     manager.address(),
+                    web_ui(&web),
                     node.offer().capacity,
                     common.dir.join("admin.toml").display()
                 ));
-                Ok(Daemons { manager: Some(manager), node: Some(node) })
+                Ok(Daemons { manager: Some(manager), node: Some(node), web: Some(web) })
             }
         }
     }
@@ -193,9 +204,14 @@ fn announce(line: String) {
     terminal::print(line).ok();
 }
 
+fn web_ui(web: &creel_web::Server) -> String {
+    format!("web UI at {} (`creel ui` signs in)", web.url())
+}
+
 struct Daemons {
     manager: Option<Manager>,
     node: Option<Node>,
+    web: Option<creel_web::Server>,
 }
 
 impl Daemons {
@@ -207,6 +223,7 @@ impl Daemons {
             Some(refusal) = rejected => (true, Err(refusal)),
             Some(refusal) = broken => (false, Err(refusal)),
         };
+        drop(self.web);
         let stop = async {
             if let Some(node) = self.node {
                 node.stop(end_tasks).await;
@@ -290,7 +307,7 @@ fn absolute(text: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(text)
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr> {
+pub fn socket_address(text: &str) -> Result<SocketAddr> {
     let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok();
     found.and_then(|found| found.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| {
         creel_model::refusal!(

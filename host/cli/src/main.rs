@@ -16,6 +16,8 @@ mod run;
 mod signals;
 mod simulate;
 mod terminal;
+mod top;
+mod web;
 
 use std::process::ExitCode;
 

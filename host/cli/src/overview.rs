@@ -36,7 +36,10 @@ impl Command {
             }
             Self::Queues { json } => {
                 let queues = profile.with(async |client| client.call(ListQueues).await).await?;
-                if json { terminal::print_json(&queues) } else { print_queues(&queues) }
+                match json {
+                    true => terminal::print_json(&queues),
+                    false => terminal::print(queue_table(&queues)),
+                }
             }
         }
     }
@@ -77,7 +80,7 @@ fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
     terminal::print_table(headings, nodes.iter().map(row))
 }
 
-fn print_queues(queues: &[QueueStatus]) -> Result<()> {
+pub fn queue_table(queues: &[QueueStatus]) -> String {
     let amount = |resource: Resource| match resource {
         Resource::ZERO => "-".into(),
         _ => format!("{} vcores, {}", Vcores(resource.millicores), Size(resource.memory)),
@@ -96,5 +99,5 @@ fn print_queues(queues: &[QueueStatus]) -> Result<()> {
         ]
     };
     let headings = ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS"];
-    terminal::print_table(headings, queues.iter().map(row))
+    terminal::table(headings, queues.iter().map(row))
 }

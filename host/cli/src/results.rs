@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use creel_client::{Destination, Show, Wants};
 use creel_model::wire::user::{GetJob, GetStatus, WhoAmI};
-use creel_model::{AppId, AppState, JobKind, Result, refuse};
+use creel_model::{AppId, AppState, Result, refuse};
 
 use crate::{attend::Attendance, cluster::Profile, terminal};
 
@@ -96,16 +96,6 @@ impl Fetch {
 impl Logs {
     async fn run(self, Attendance { client, mut console, .. }: Attendance<'_>) -> Result<()> {
         let Self { id: app, task, step, follow } = self;
-        let job = client.call(GetJob(app)).await?;
-        let task = task.or(step.as_ref().map(|_| 1));
-        match task.filter(|index| (job.kind, *index) != (JobKind::Program, 1)) {
-            Some(index) => {
-                client.task_log(app, (step.as_deref(), index), follow, &mut console).await
-            }
-            None => {
-                let wants = Wants { follow, stdout: Show::Live, stderr: Show::Live, files: None };
-                client.collect(app, &job, wants, &mut console).await.map(drop)
-            }
-        }
+        client.log(app, (step.as_deref(), task), follow, &mut console).await
     }
 }

@@ -67,11 +67,18 @@ fn lines(text: impl Display) -> String {
     Vec::from_iter(text.to_string().trim_end().lines().map(inert)).join("\n")
 }
 
-/// Prints columns under their headings, leaving out any column that is empty in every row.
 pub fn print_table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
+    print(table(headings, rows))
+}
+
+/// Columns under their headings, leaving out any column that is empty in every row.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let rows = Vec::from_iter(rows);
     let used = |column: &usize| rows.is_empty() || rows.iter().any(|row| !row[*column].is_empty());
     let columns = Vec::from_iter((0..N).filter(used));
@@ -81,7 +88,7 @@ pub fn print_table<const N: usize>(
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    print(table.trim_fmt())
+    table.trim_fmt()
 }
 
 /// An array of the values' texts: one row of a table.

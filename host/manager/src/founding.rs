@@ -80,6 +80,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         authority,
         endpoint,
         lanes: Lanes::new(),
+        reception: Default::default(),
         active: watch::Sender::new(None),
         failure: watch::Sender::new(None),
         revoked: broadcast::Sender::new(64),

@@ -15,7 +15,7 @@ use creel_store::Store;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{active::Active, lanes::Lanes, schema};
+use crate::{active::Active, lanes::Lanes, schema, serve::Reception};
 
 pub struct Host {
     pub home: Home,
@@ -30,6 +30,7 @@ pub struct Host {
     pub endpoint: Endpoint,
     pub store: Store,
     pub lanes: Lanes,
+    pub reception: Reception,
     pub active: watch::Sender<Option<Arc<Active>>>,
     pub failure: watch::Sender<Option<Refusal>>,
     /// Members whose connections are to be closed.

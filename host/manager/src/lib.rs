@@ -28,7 +28,7 @@ use creel_model::{ClusterId, NodeName, Refusal, Result, refusal};
 use creel_net::{Credentials, Home, Member, Ticket};
 
 use self::host::Host;
-pub use self::serve::Front;
+pub use self::serve::{Census, Front};
 
 #[derive(Clone, Default)]
 pub struct Options {

@@ -94,6 +94,8 @@ pub struct AppRecord {
     pub tasks: u64,
     pub tracking: String,
     pub journal: Journal,
+    #[serde(default)]
+    pub usage: Usage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

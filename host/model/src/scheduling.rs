@@ -208,6 +208,8 @@ pub struct QueueStatus {
     pub masters: Resource,
     /// What is asked for and not yet granted.
     pub demand: Resource,
+    /// How many containers are asked for and not yet granted, those of masters included.
+    pub waiting_containers: u64,
     pub running_apps: u64,
     /// Applications that have not had a container yet.
     pub waiting_apps: u64,

@@ -43,6 +43,8 @@ pub struct AppStatus {
     /// What its containers hold now.
     pub held: Resource,
     pub containers: u64,
+    /// What they have held. While it runs, this may be a minute old.
+    pub usage: Usage,
     /// The master's tracking text.
     pub tracking: String,
     /// Something slow that a node is doing for it, such as compiling.

@@ -213,7 +213,7 @@ async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
 fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>) {
     view.claims.remove(&address);
     let trouble = match news {
-        Ok((connection, Standing { active: Some(term), managers })) if term >= view.term => {
+        Ok((connection, Standing { active: Some(term), managers, .. })) if term >= view.term => {
             if std::mem::replace(&mut view.term, term) < term {
                 // Calls that wait on a deposed manager fail now, and are made again.
                 let deposed = std::mem::take(&mut view.claims);

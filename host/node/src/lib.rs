@@ -9,6 +9,7 @@ pub mod containers;
 pub mod cpu;
 mod daemon;
 mod gateway;
+mod gauge;
 mod health;
 mod layout;
 mod link;
@@ -24,6 +25,7 @@ use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
 use creel_net::{Credentials, Endpoint, Home, Managers, Member};
 use tokio::sync::watch;
 
+pub use self::gauge::{Gauge, Reading};
 pub use self::options::Options;
 use self::{daemon::Daemon, link::LinkState};
 

@@ -38,6 +38,7 @@ impl Scheduler {
             self.queues.keys().map(|name| (name.clone(), self.bare_status(name))).collect();
         for (_, app) in &self.apps {
             let requests = app.requests.values().map(|&key| &self.requests[key]);
+            let containers = requests.clone().map(|r| r.outstanding).fold(0, u64::saturating_add);
             let demand: Resource = (requests.filter(|r| Pool::of(r.kind) == Pool::Ordinary))
                 .map(|r| {
                     r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding))
@@ -46,6 +47,7 @@ impl Scheduler {
             for name in lineage(&app.spec.queue) {
                 rows.entry(name).and_modify(|row| {
                     row.demand += demand;
+                    row.waiting_containers = row.waiting_containers.saturating_add(containers);
                     row.masters += self.tree[app.members[Pool::Masters]].used;
                 });
             }
@@ -68,6 +70,7 @@ impl Scheduler {
             used: self.tree[queue.member].used,
             masters: Resource::ZERO,
             demand: Resource::ZERO,
+            waiting_containers: 0,
             running_apps: queue.count(&[Stage::Started]),
             waiting_apps: queue.count(Stage::WAITING),
         }

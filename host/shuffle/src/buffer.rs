@@ -83,7 +83,9 @@ impl Buffer {
             let first = u128::from_le_bytes(*rest.first_chunk().expect("the text is padded"));
             at += match first_zero(first) {
                 HEAD => self.add_long(rest),
-                length => self.add_short((first & !(u128::MAX << (8 * length))).swap_bytes(), length + 1),
+                length => {
+                    self.add_short((first & !(u128::MAX << (8 * length))).swap_bytes(), length + 1)
+                }
             };
         }
         if self.entries.len() > self.cache.len() && 4 * self.cache.len() <= self.most_sets {
@@ -124,7 +126,8 @@ impl Buffer {
     }
 
     fn set_for(&self, low: u64, high: u64) -> usize {
-        let product = u128::from(low ^ 0x243f_6a88_85a3_08d3) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
+        let product =
+            u128::from(low ^ 0x243f_6a88_85a3_08d3) * u128::from(high ^ 0x9e37_79b9_7f4a_7c15);
         let mixed = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xf135_7aea_2e62_a9c5);
         (mixed >> 40) as usize & (self.cache.len() - 1)
     }
@@ -197,7 +200,9 @@ async fn sort_lines(entries: &mut [Entry], arena: &[u8], account: &dyn Account) 
         if is_whole(first) {
             unite(members);
         } else if tied > 1 {
-            members.iter_mut().for_each(|entry| entry.head = head(&entry.long(arena)[depth + HEAD..]));
+            members
+                .iter_mut()
+                .for_each(|entry| entry.head = head(&entry.long(arena)[depth + HEAD..]));
             sort_by_key(members, |entry| entry.head, account).await;
             open.push((group, depth + HEAD));
         }

@@ -59,7 +59,8 @@ impl Run {
     fn one(storage: Storage, partition: u32, label: u64) -> Result<Self> {
         let partitions = partition..partition.saturating_add(1);
         let run = Self { storage, partitions, label: Some(label), size: 0, longest_line: 0 };
-        let ([count], Segment { start, size, longest_line, .. }) = (run.numbers(0)?, run.segment(0)?);
+        let ([count], Segment { start, size, longest_line, .. }) =
+            (run.numbers(0)?, run.segment(0)?);
         let length = run.file().metadata()?.len();
         let is_inside = start >= index_bytes(1) && start.saturating_add(size) <= length;
         if u64::from(partition) >= count || !is_inside || longest_line > size {

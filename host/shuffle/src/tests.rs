@@ -80,7 +80,8 @@ fn awkward_text(seed: u64, count: usize) -> Vec<u8> {
 
 #[test]
 fn lines_come_out_in_order_with_each_key_in_one_partition_whatever_the_memory() {
-    for (memory, maps, count) in [(64 * MIB, 1, 200_000), (MIB / 4, 3, 30_000), (MIB / 8, 300, 50)] {
+    for (memory, maps, count) in [(64 * MIB, 1, 200_000), (MIB / 4, 3, 30_000), (MIB / 8, 300, 50)]
+    {
         let bench = Bench::new(memory, 1 << 30);
         let texts = Vec::from_iter((0..maps).map(|seed| awkward_text(seed, count)));
         let sort = |text: &Vec<u8>| bench.sort(text, Partitioner::by_hash(3)).unwrap();
@@ -142,7 +143,8 @@ fn spilling_stops_at_the_quota() {
 #[test]
 fn damage_to_any_byte_of_a_run_is_noticed_or_harmless() {
     let bench = Bench::new(MIB, 1 << 30);
-    let runs = [0, 1].map(|seed| bench.sort(&awkward_text(seed, 9), Partitioner::by_hash(1)).unwrap());
+    let runs =
+        [0, 1].map(|seed| bench.sort(&awkward_text(seed, 9), Partitioner::by_hash(1)).unwrap());
     let (intact, scratch) = (bench.merge(&runs, 0).unwrap(), runs[1].scratch().unwrap());
     for (offset, byte) in (0..).zip(fs::read(scratch.path()).unwrap()) {
         scratch.file().write_all_at(&[byte ^ 0x01], offset).unwrap();

@@ -27,7 +27,7 @@ impl Request {
         Ok(request)
     }
 
-    fn parse(text: &str, base: &Path, overrides: Options) -> Result<Self> {
+    pub(super) fn parse(text: &str, base: &Path, overrides: Options) -> Result<Self> {
         let mut file: Options = config::read_toml(text)?;
         if !file.after.is_empty() {
             return Err(config::refuse_key(
@@ -43,7 +43,7 @@ impl Request {
         for step in &mut steps {
             step.options = overrides.clone().over(&std::mem::take(&mut step.options).over(&file));
         }
-        Ok(Self { base: base.into(), application: overrides.over(&file), steps })
+        Ok(Self { base: base.into(), application: overrides.over(&file), steps, confined: false })
     }
 }
 

@@ -2,6 +2,7 @@
 //! network, and every mistake that can be found without a cluster is found here.
 
 mod claims;
+mod confine;
 mod items;
 mod job_file;
 mod options;
@@ -19,7 +20,7 @@ use creel_model::{TaskName, Template, bounds, codec, refusal, refuse};
 use creel_net::blob::Origin;
 
 use self::recipe::{Recipe, Sides, default_place};
-use self::{claims::Claims, items::Item, stage::Pager, stage::Stage};
+use self::{claims::Claims, confine::Confinement, items::Item, stage::Pager, stage::Stage};
 pub use self::{items::Numbers, options::Options, options::Variable};
 use crate::placeholder::{Colsep, Syntax, Values};
 
@@ -33,6 +34,7 @@ pub struct Request {
     pub base: PathBuf,
     application: Options,
     steps: Vec<StepRequest>,
+    confined: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +48,7 @@ impl Request {
     /// One program, array or master.
     pub fn new(options: Options) -> Self {
         let step = StepRequest { options: options.clone(), ..StepRequest::default() };
-        Self { base: PathBuf::new(), application: options, steps: vec![step] }
+        Self { base: PathBuf::new(), application: options, steps: vec![step], confined: false }
     }
 }
 
@@ -66,8 +68,8 @@ pub struct Plan {
 impl Plan {
     /// Reads the request's files and expands its arrays. This blocks.
     pub fn new(request: &Request, stdin: Stdin) -> Result<Self> {
-        let mut planner =
-            Planner { request, stdin, stage: Stage::default(), kind: JobKind::Program, next_id: 0 };
+        let stage = Stage::new(request.confined.then(|| Confinement::new(&request.base)));
+        let mut planner = Planner { request, stdin, stage, kind: JobKind::Program, next_id: 0 };
         let steps = request.steps.iter().map(|step| {
             planner.step(step).map_err(|mut refusal| {
                 if !step.name.is_empty() {

@@ -6,7 +6,7 @@ use creel_model::{Blob, Code, Doing, Program, Result, Visibility, refusal, refus
 use creel_net::blob::Origin;
 use wasmparser::{Chunk, Parser, Payload};
 
-use super::stage::{self, Stage};
+use super::stage::Stage;
 
 const MASTER_INTERFACE: &str = "creel:cluster/master";
 
@@ -14,7 +14,7 @@ const MASTER_INTERFACE: &str = "creel:cluster/master";
 pub fn stage(path: &Path, visibility: Visibility, stage: &mut Stage) -> Result<(Program, bool)> {
     let shown = path.display();
     let reading = || format!("read {shown}");
-    let (mut file, metadata) = stage::open(path)?;
+    let (mut file, metadata) = stage.open(path)?;
     let mut bytes = Vec::new();
     (&mut file).take(8).read_to_end(&mut bytes).doing(reading)?;
     if !Parser::is_core_wasm(&bytes) && !Parser::is_component(&bytes) {

@@ -13,6 +13,8 @@ use creel_model::{
 use creel_net::blob::Origin;
 use serde::Serialize;
 
+use super::confine::Confinement;
+
 /// Blobs with no file of their own wait in memory up to this total, and then in a temporary file.
 const MEMORY_BYTES: usize = 4 << 20;
 
@@ -24,11 +26,21 @@ pub struct Stage {
     hashed: HashMap<PathBuf, Blob>,
     in_memory: usize,
     overflow: Option<Arc<fs::File>>,
+    confinement: Option<Confinement>,
 }
 
 impl Stage {
+    pub fn new(confinement: Option<Confinement>) -> Self {
+        Self { confinement, ..Self::default() }
+    }
+
+    pub fn open(&self, path: &Path) -> Result<(fs::File, fs::Metadata)> {
+        self.confinement.iter().try_for_each(|confinement| confinement.admit(path))?;
+        open(path)
+    }
+
     pub fn source(&mut self, path: &Path) -> Result<Source> {
-        let (file, metadata) = open(path)?;
+        let (file, metadata) = self.open(path)?;
         if metadata.is_dir() {
             return self.folder(path).map(Source::Folder);
         }
@@ -36,7 +48,7 @@ impl Stage {
     }
 
     pub fn file(&mut self, path: &Path) -> Result<Content> {
-        let (file, metadata) = open(path)?;
+        let (file, metadata) = self.open(path)?;
         self.opened(path, file, &metadata)
     }
 
@@ -145,7 +157,7 @@ impl Stage {
     }
 }
 
-pub fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
+fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
     let opened = fs::File::open(path).and_then(|file| file.metadata().map(|about| (file, about)));
     opened.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => refusal!(
@@ -183,6 +195,10 @@ impl<T: Serialize> Pager<T> {
         self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
         self.open.push(element);
         if self.encoded.len() >= PAGE_TARGET_BYTES {
+            stage
+                .confinement
+                .iter_mut()
+                .try_for_each(|limits| limits.charge(self.encoded.len()))?;
             self.pages.push(Content::Blob(stage.blob(codec::pack(&self.open))?));
             self.open.clear();
             self.encoded.clear();

@@ -22,6 +22,39 @@ pub struct Parcel<'a> {
     pub exclusive: Option<(usize, &'a TaskName)>,
 }
 
+/// Gives `each` the files among `outputs` that were declared, and the folders, with no content.
+pub async fn walk(
+    client: &Client,
+    app: AppId,
+    outputs: &[File],
+    declared: &[TaskPath],
+    mut each: impl AsyncFnMut(&TaskPath, Option<&Content>) -> Result<()>,
+) -> Result<()> {
+    let mut offer = async |path: &TaskPath, content: Option<&Content>| {
+        let is_declared = declared.iter().any(|wanted| wanted.contains(path));
+        if is_declared { each(path, content).await } else { Ok(()) }
+    };
+    for File { path, source, .. } in outputs {
+        let pages = match source {
+            Source::File(content) => {
+                offer(path, Some(content)).await?;
+                continue;
+            }
+            Source::Folder(pages) => pages,
+        };
+        if !declared.iter().any(|wanted| wanted.contains(path) || path.contains(wanted)) {
+            continue;
+        }
+        offer(path, None).await?;
+        for page in pages {
+            for entry in codec::unpack::<FolderEntry>(&client.read(app, page).await?)? {
+                offer(&path.join(&entry.path), entry.content.as_ref()).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
 pub struct Courier<'a> {
     client: &'a Client,
     app: AppId,
@@ -38,27 +71,12 @@ impl<'a> Courier<'a> {
     }
 
     pub async fn deliver(&mut self, parcel: Parcel<'_>) -> Result<()> {
-        for File { path, source, .. } in parcel.outputs {
-            let pages = match source {
-                Source::File(content) => {
-                    self.entry(&parcel, path, Some(content)).await;
-                    continue;
-                }
-                Source::Folder(pages) => pages,
-            };
-            if !parcel.declared.iter().any(|wanted| wanted.contains(path) || path.contains(wanted))
-            {
-                continue;
-            }
-            self.entry(&parcel, path, None).await;
-            for page in pages {
-                let page = self.client.read(self.app, page).await?;
-                for entry in codec::unpack::<FolderEntry>(&page)? {
-                    self.entry(&parcel, &path.join(&entry.path), entry.content.as_ref()).await;
-                }
-            }
-        }
-        Ok(())
+        let (client, app) = (self.client, self.app);
+        let write = async |path: &TaskPath, content: Option<&Content>| {
+            self.entry(&parcel, path, content).await;
+            Ok(())
+        };
+        walk(client, app, parcel.outputs, parcel.declared, write).await
     }
 
     /// Writes a standard stream to the file that the job names for it.
@@ -69,9 +87,6 @@ impl<'a> Courier<'a> {
     }
 
     async fn entry(&mut self, parcel: &Parcel<'_>, path: &TaskPath, content: Option<&Content>) {
-        if !parcel.declared.iter().any(|wanted| wanted.contains(path)) {
-            return;
-        }
         let path = parcel.under.join(path);
         let written = match content {
             None => self.destination.create_folder(&path),

@@ -7,13 +7,14 @@ mod destination;
 mod feed;
 mod live;
 mod order;
+mod pieces;
 mod printer;
 mod tasks;
 
 use creel_model::{AppStatus, Content, Outcome, Result};
 
 pub(crate) use self::destination::PathKey;
-pub use self::{collect::*, destination::Destination, feed::News, tasks::*};
+pub use self::{collect::*, destination::Destination, feed::News, pieces::ResultPage, tasks::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {

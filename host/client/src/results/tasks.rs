@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::courier::{Courier, Parcel};
-use super::{Channel, Destination, News, Observer, catalog::Catalog, live::Live};
+use super::{Channel, Destination, News, Observer, Show, Wants, catalog::Catalog, live::Live};
 use crate::Client;
 
 /// The manager counts running tasks but does not know which they are, so their nodes are asked
@@ -48,6 +48,8 @@ pub struct TaskRow {
     pub cause: Option<Cause>,
     pub message: Option<String>,
     pub node: Option<NodeName>,
+    /// In milliseconds since the Unix epoch, by its node's clock.
+    pub started: Option<u64>,
     pub seconds: Option<f64>,
     pub fuel: Option<u64>,
     pub peak_memory: Option<u64>,
@@ -58,7 +60,10 @@ impl TaskRow {
         Self { step, index: name.index, item: name.item, ..Self::default() }
     }
 
-    fn finished(step: String, TaskResult { name, attempts, node, outcome }: TaskResult) -> Self {
+    pub(super) fn finished(
+        step: String,
+        TaskResult { name, attempts, node, outcome }: TaskResult,
+    ) -> Self {
         Self {
             state: if outcome.failure.is_some() { TaskState::Failed } else { TaskState::Succeeded },
             attempts,
@@ -66,6 +71,7 @@ impl TaskRow {
             cause: outcome.failure.as_ref().map(|failure| failure.cause),
             message: outcome.failure.map(|failure| failure.message),
             node: Some(node),
+            started: Some(outcome.started).filter(|started| *started > 0),
             seconds: Some(outcome.micros as f64 / 1e6),
             fuel: Some(outcome.fuel),
             peak_memory: Some(outcome.peak_memory),
@@ -75,12 +81,12 @@ impl TaskRow {
 }
 
 /// A plain program is its application's one task.
-fn only_task() -> TaskName {
+pub(super) fn only_task() -> TaskName {
     TaskName { id: 0, index: 1, item: String::new() }
 }
 
 impl Catalog<'_> {
-    fn step_name(&self, id: u64) -> String {
+    pub(super) fn step_name(&self, id: u64) -> String {
         self.locate(id).map(|(step, _)| self.job.steps[step].name.clone()).unwrap_or_default()
     }
 
@@ -192,8 +198,26 @@ impl Client {
         }
     }
 
-    /// Shows both streams of one task of an application that has a master.
-    pub async fn task_log(
+    /// Shows both streams of an application, or of the one task that a step and an index name.
+    pub async fn log(
+        &self,
+        app: AppId,
+        (step, index): (Option<&str>, Option<u64>),
+        follow: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let job = self.call(GetJob(app)).await?;
+        match index.or(step.map(|_| 1)).filter(|index| (job.kind, *index) != (JobKind::Program, 1))
+        {
+            Some(index) => self.task_log(app, (step, index), follow, observer).await,
+            None => {
+                let wants = Wants { follow, stdout: Show::Live, stderr: Show::Live, files: None };
+                self.collect(app, &job, wants, observer).await.map(drop)
+            }
+        }
+    }
+
+    async fn task_log(
         &self,
         app: AppId,
         (step, index): (Option<&str>, u64),

@@ -60,8 +60,10 @@ impl Cluster {
             },
             tracking: String::new(),
             journal: Journal::default(),
+            usage: Default::default(),
         };
         self.root(&record, &blobs)?;
+        self.totals.submitted += 1;
         self.change_account(&user.name, |account| account.apps += 1)?;
         self.records.put(schema::LAST_APP, &(), &number);
         self.records.put(schema::SUBMISSIONS, &submission, &number);

@@ -179,6 +179,8 @@ impl Cluster {
     }
 
     fn settle_app(&mut self, id: AppId) {
+        self.count_ending(id);
+        self.charge_app(id);
         let Some(App { record, job, nodes, .. }) = self.apps.remove(&id) else { return };
         self.scheduler.remove_app(id);
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {

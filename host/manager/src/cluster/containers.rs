@@ -36,6 +36,7 @@ impl Cluster {
         match decision {
             Decision::Grant { request, lease } => {
                 let id = lease.container;
+                self.totals.containers_granted += 1;
                 match lease.kind {
                     Kind::Task => self.grant(request, lease),
                     _ => self.happen(lease.app, Event::Placed(id, lease.node)),

@@ -248,6 +248,7 @@ impl Cluster {
         }
         self.check_journal_room(record, &batch.page)?;
         self.apps.entry(id).and_modify(|app| app.record.journal.tally.add(batch.tally));
+        self.totals.count_tasks(batch.tally);
         self.append(id, batch.page);
         Ok(length + 1)
     }

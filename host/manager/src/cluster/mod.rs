@@ -15,6 +15,7 @@ mod members;
 mod nodes;
 mod settings;
 mod storage;
+mod totals;
 mod usage;
 mod views;
 
@@ -31,7 +32,9 @@ use creel_net::Member;
 use creel_scheduler::Scheduler;
 use rustc_hash::FxHashMap;
 
-pub use self::{members::Credential, storage::blob_cost, usage::hour_of, views::Right};
+pub use self::{
+    members::Credential, storage::blob_cost, totals::Totals, usage::hour_of, views::Right,
+};
 use crate::schema::{self, Settings, TicketRecord};
 use crate::table::{Records, Source};
 
@@ -91,6 +94,7 @@ pub struct Cluster {
     pins: FxHashMap<(UserName, Hash), storage::Pin>,
     /// Use that has not been written yet.
     usage: BTreeMap<(UserName, QueueName), Usage>,
+    totals: Totals,
     timers: BTreeSet<(Time, Timer)>,
     pub records: Records,
     pub outbox: Outbox,
@@ -131,6 +135,7 @@ impl Cluster {
             unstarted: BTreeMap::new(),
             pins: FxHashMap::default(),
             usage: BTreeMap::new(),
+            totals: Totals::default(),
             timers: BTreeSet::new(),
             records,
             outbox: Outbox::default(),

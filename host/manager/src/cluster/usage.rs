@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use creel_model::{QueueName, Time, Usage, UserName};
+use creel_model::{AppId, QueueName, Time, Usage, UserName};
 
 use super::{Cluster, Timer, containers::Held};
 use crate::schema;
@@ -33,6 +33,17 @@ impl Cluster {
             Usage { vcore_seconds, memory_seconds, fuel, ..Usage::default() }
         };
         self.usage_of(&held.container.user, &held.queue).add(used);
+        self.apps.entry(held.container.attempt.app).and_modify(|app| app.record.usage.add(used));
+    }
+
+    /// Brings an application's own use up to now, since its last containers may outlive its record.
+    pub(super) fn charge_app(&mut self, app: AppId) {
+        let mut containers = std::mem::take(&mut self.containers);
+        for id in self.apps.get(&app).map(|app| app.containers.clone()).unwrap_or_default() {
+            containers.entry(id).and_modify(|held| self.charge(held, 0));
+        }
+        self.containers = containers;
+        self.save_app(app);
     }
 
     pub(super) fn check_usage(&mut self) {

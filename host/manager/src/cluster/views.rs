@@ -88,6 +88,7 @@ impl Cluster {
             tasks: count_tasks(record, state, running),
             held: held.ordinary + held.masters,
             containers: held.containers,
+            usage: record.usage,
             tracking: record.tracking.clone(),
             activity: live.and_then(|app| Some(app.activity.as_ref()?.1.clone())),
             submitted: record.submitted,

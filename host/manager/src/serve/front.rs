@@ -1,39 +1,163 @@
 //! The way in for users who come over HTTP with a delegation token. Their calls take the same
-//! route, lane and checks as those that come over QUIC.
+//! route, lane and checks as those that come over QUIC. It knows nothing of HTTP itself.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use creel_model::{Result, User, token::Secret, wire::Standing};
-use creel_net::{Dial, Stream};
+use creel_model::config::PolicyName;
+use creel_model::wire::{Follow, Link, Standing};
+use creel_model::{ClusterId, Hash, NodeStatus, QueueStatus, Resource, Result, User};
+use creel_model::{NodeState, refusal, refuse, token::Secret};
+use creel_net::{Dial, Member, Pool, Stream};
+use parking_lot::Mutex;
 
-use super::{Caller, Origin, members};
-use crate::{cluster::Credential, host::Host};
+use super::{Caller, Origin, Visit, members};
+use crate::cluster::{Credential, Totals};
+use crate::{host::Host, schema};
+
+/// How long a standby waits for its peers to say which is active.
+const PEER_PATIENCE: Duration = Duration::from_secs(3);
+/// How far a standby's copy of the store is expected to trail the active manager's.
+const REPLICA_LAG: Duration = Duration::from_secs(1);
+
+/// What the manager keeps for its web server.
+#[derive(Default)]
+pub struct Reception {
+    pub url: OnceLock<String>,
+    /// By the hash of a link's code: the token that it is traded for, and when it was made. Each
+    /// entry counts against its user's tokens, which bounds them.
+    links: Mutex<HashMap<Hash, (Secret, Instant)>>,
+}
+
+/// The whole cluster at one moment, as any user may see it.
+pub struct Census {
+    pub policy: PolicyName,
+    pub nodes: Vec<NodeStatus>,
+    pub queues: Vec<QueueStatus>,
+    pub totals: Totals,
+}
+
+impl Census {
+    /// What the nodes that take work offer.
+    pub fn capacity(&self) -> Resource {
+        self.nodes_in(NodeState::Running).map(|node| node.offer.capacity).sum()
+    }
+
+    pub fn nodes_in(&self, state: NodeState) -> impl Iterator<Item = &NodeStatus> {
+        self.nodes.iter().filter(move |node| node.state == state)
+    }
+
+    pub fn containers(&self) -> u64 {
+        self.nodes.iter().map(|node| node.containers).sum()
+    }
+
+    /// Adds up something that each queue counts for those below it too.
+    pub fn sum<T: std::iter::Sum>(&self, part: impl Fn(&QueueStatus) -> T) -> T {
+        self.queues.iter().filter(|queue| !queue.name.as_str().contains('/')).map(part).sum()
+    }
+}
 
 #[derive(Clone)]
-pub struct Front(Arc<Host>);
+pub struct Front {
+    host: Arc<Host>,
+    peers: Arc<Pool>,
+}
 
 impl Front {
     pub(crate) fn new(host: Arc<Host>) -> Self {
-        Self(host)
+        Self { peers: Arc::new(Pool::new(host.endpoint.clone())), host }
     }
 
     pub fn standing(&self) -> Standing {
-        members::standing(&self.0)
+        members::standing(&self.host)
+    }
+
+    pub fn cluster(&self) -> Result<ClusterId> {
+        let foundation = schema::FOUNDATION.get(&self.host.store, &())?;
+        let unknown = || refusal!(Unavailable, "this manager has not caught up with the others");
+        foundation.map(|foundation| foundation.id).ok_or_else(unknown)
+    }
+
+    /// Tells users and the other managers where this one serves HTTP.
+    pub fn publish(&self, url: String) {
+        self.host.reception.url.get_or_init(|| url);
+    }
+
+    /// Where the active manager serves HTTP.
+    pub async fn active_url(&self) -> Result<String> {
+        let others = self.host.voters().into_iter().filter(|voter| *voter != self.host.address);
+        let asks = Vec::from_iter(others.map(|voter| Box::pin(self.url_if_active(voter))));
+        if !asks.is_empty()
+            && let Ok(Ok((url, _))) =
+                tokio::time::timeout(PEER_PATIENCE, futures::future::select_ok(asks)).await
+        {
+            return Ok(url);
+        }
+        refuse!(Unavailable, "no manager is active now\nhelp: try again in a moment")
+    }
+
+    async fn url_if_active(&self, voter: String) -> Result<String> {
+        let mut stream = self.peers.dial(&voter, Member::Manager).await?;
+        let Standing { active, web, .. } = stream.call(Follow).await?;
+        active.and(web).ok_or_else(|| refusal!(Unavailable, "{voter} is not active"))
+    }
+
+    /// Fails on a standby.
+    pub fn census(&self) -> Result<Census> {
+        Ok(self.host.active()?.with(|cluster| Census {
+            policy: cluster.config().scheduler.policy,
+            nodes: cluster.nodes(),
+            queues: cluster.queues(),
+            totals: cluster.totals(),
+        }))
     }
 
     /// Whom a delegation token stands for, and a way to make calls as them. Each call checks the
-    /// token again.
+    /// token again. Fails on a standby.
     pub fn sign_in(&self, token: Secret) -> Result<(User, Arc<dyn Dial>)> {
         let credential = Credential::Delegation(token);
-        let user = self.0.active()?.with(|cluster| cluster.authenticate(&credential))?;
+        let user = self.host.active()?.with(|cluster| cluster.authenticate(&credential))?;
         let caller = Caller {
-            host: self.0.clone(),
+            host: self.host.clone(),
             origin: Origin::Bearer(token),
-            share: Some(self.0.lanes.share(Some(&user.name))),
+            share: Some(self.host.lanes.share(Some(&user.name))),
             is_administrator: user.administrator.into(),
         };
         Ok((user, Arc::new(InProcess(Arc::new(caller)))))
+    }
+
+    /// Whether a token is live in this manager's copy of the store: all that a standby can tell.
+    pub async fn recognises(&self, token: Secret) -> Result<bool> {
+        let (store, hash) = (&self.host.store, Hash::of(&token.0));
+        if schema::DELEGATIONS.get(store, &hash)?.is_none() {
+            tokio::time::sleep(REPLICA_LAG).await;
+        }
+        let Some(name) = schema::DELEGATIONS.get(store, &hash)? else { return Ok(false) };
+        let tokens = schema::USERS.get(store, &name)?.unwrap_or_default().delegations;
+        Ok(tokens.iter().any(|token| token.hash == hash && token.expires > creel_net::now()))
+    }
+
+    /// Spends a [`Link`]'s code, and returns its token.
+    pub fn redeem(&self, code: Secret) -> Option<Secret> {
+        let (token, made) = self.host.reception.links.lock().remove(&Hash::of(&code.0))?;
+        (made.elapsed() < Link::LIFE).then_some(token)
+    }
+}
+
+impl Visit<'_> {
+    /// The link holds a code and not the token, so that it is worthless once it has been opened.
+    pub async fn create_link(&self) -> Result<Link> {
+        let Reception { url, links } = &self.caller.host.reception;
+        let web = url.get().cloned();
+        let web = web.ok_or_else(|| refusal!(Unavailable, "this manager serves no web UI"))?;
+        let token = self.create_token(Link::SESSION).await?.secret;
+        let code = Secret(creel_net::random());
+        let mut links = links.lock();
+        links.retain(|_, (_, made)| made.elapsed() < Link::LIFE);
+        links.insert(Hash::of(&code.0), (token, Instant::now()));
+        Ok(Link { web, code })
     }
 }
 

@@ -11,7 +11,8 @@ use super::Visit;
 use crate::{host::Host, storage};
 
 pub fn standing(host: &Host) -> Standing {
-    Standing { active: host.active().ok().map(|active| active.term), managers: host.voters() }
+    let active = host.active().ok().map(|active| active.term);
+    Standing { active, managers: host.voters(), web: host.reception.url.get().cloned() }
 }
 
 pub async fn follow(host: &Host, Stream { reader, writer }: &mut Stream) -> Result<()> {

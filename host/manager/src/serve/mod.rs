@@ -20,7 +20,7 @@ use creel_model::wire::ManagerCall;
 use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, units::KIB};
 use creel_net::{Connection, Member, Stream};
 
-pub use self::front::Front;
+pub use self::front::{Census, Front, Reception};
 use crate::cluster::{Cluster, Credential};
 use crate::{active::Active, host::Host, lanes::Share};
 

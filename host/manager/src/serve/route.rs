@@ -38,6 +38,7 @@ impl Visit<'_> {
             ListQueues(_) => reply(stream, self.as_user(|c, _| Ok(c.queues()))).await,
             WhoAmI(_) => reply(stream, self.as_user(|_, user| Ok(user.clone()))).await,
             CreateToken(create) => reply(stream, self.create_token(create.life)).await,
+            CreateLink(_) => reply(stream, self.create_link()).await,
             RenewToken(token) => reply(stream, self.renew_token(token.0)).await,
             CancelToken(token) => reply(stream, self.cancel_token(token.0)).await,
 

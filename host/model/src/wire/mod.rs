@@ -12,7 +12,7 @@ pub mod node;
 pub mod runner;
 pub mod user;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -81,6 +81,7 @@ calls! {
         CreateToken -> Delegation,
         RenewToken -> Time,
         CancelToken -> (),
+        CreateLink -> Link,
 
         Upload -> Vec<u32>,
         Download -> (),
@@ -160,6 +161,26 @@ pub struct Standing {
     /// The term in which this manager is the active one, if it is.
     pub active: Option<Term>,
     pub managers: Vec<String>,
+    /// The URL of this manager's web UI and REST API, if it serves them.
+    pub web: Option<String>,
+}
+
+/// Asks for a way to sign in to the web UI as the caller.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateLink;
+
+/// A code that the web UI at `web` trades, once, for a delegation token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub web: String,
+    pub code: Secret,
+}
+
+impl Link {
+    /// How long the code can be traded.
+    pub const LIFE: Duration = Duration::from_secs(5 * 60);
+    /// How long the token lasts.
+    pub const SESSION: Duration = Duration::from_secs(12 * 60 * 60);
 }
 
 /// Gives the rest of the stream to the replicated store. Between managers only.

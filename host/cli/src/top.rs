@@ -1,0 +1,150 @@
+//! `creel top`: the cluster, its queues and its live applications on one screen.
+
+use std::io::{self, IsTerminal, Read};
+use std::{thread, time::Duration};
+
+use creel_client::Client;
+use creel_model::units::{Size, Span, Vcores};
+use creel_model::wire::user::{ListApps, ListNodes, ListQueues};
+use creel_model::{AppState, AppStatus, Doing, NodeState, NodeStatus, QueueStatus, Resource};
+use creel_model::{Result, TaskCounts};
+use crossterm::terminal::{self as screen, Clear, ClearType};
+use crossterm::{cursor, queue};
+use tokio::sync::oneshot;
+
+use crate::terminal::{self, inert, row};
+use crate::{overview, signals::Stops};
+
+const PERIOD: Duration = Duration::from_secs(1);
+const METER_WIDTH: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Top {
+    /// Print it once and return, as it does when not on a terminal
+    #[arg(long)]
+    once: bool,
+}
+
+impl Top {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        if self.once || !io::stdout().is_terminal() {
+            return terminal::print(frame(client, ListApps::PAGE).await?);
+        }
+        let mut stops = Stops::listen()?;
+        let screen = Screen::open().doing(|| "take over the terminal")?;
+        let refresh = async {
+            loop {
+                let rows = screen::size().map_or(0, |(_, rows)| rows.into());
+                let rows = if rows == 0 { 24 } else { rows };
+                let text = match frame(client, rows).await {
+                    Err(away) if away.is_transient() => inert(away),
+                    text => text?,
+                };
+                screen.draw(&text, rows).doing(|| "draw on the terminal")?;
+                tokio::time::sleep(PERIOD).await;
+            }
+        };
+        tokio::select! {
+            failure = refresh => failure,
+            Ok(()) = quit_key() => Ok(()),
+            _ = stops.next() => Ok(()),
+        }
+    }
+}
+
+/// The terminal's alternate screen. Dropping it puts everything back.
+struct Screen;
+
+impl Screen {
+    fn open() -> io::Result<Self> {
+        screen::enable_raw_mode()?;
+        let opened = Self;
+        queue!(io::stdout(), screen::EnterAlternateScreen, screen::DisableLineWrap, cursor::Hide)?;
+        Ok(opened)
+    }
+
+    fn draw(&self, text: &str, rows: usize) -> io::Result<()> {
+        let mut out = Vec::new();
+        for (line, row) in text.lines().take(rows - 1).chain(["q quits"]).zip(0..) {
+            queue!(out, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+            out.extend(line.as_bytes());
+        }
+        queue!(out, Clear(ClearType::FromCursorDown))?;
+        terminal::write_out(&out).map_err(io::Error::other)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let (wrap, leave) = (screen::EnableLineWrap, screen::LeaveAlternateScreen);
+        crossterm::execute!(io::stdout(), cursor::Show, wrap, leave).ok();
+        screen::disable_raw_mode().ok();
+    }
+}
+
+/// In raw mode, Ctrl-C arrives as a byte.
+fn quit_key() -> oneshot::Receiver<()> {
+    let (pressed, key) = oneshot::channel();
+    thread::spawn(|| {
+        let mut keys = io::stdin().lock().bytes().map_while(Result::ok);
+        keys.any(|key| matches!(key, b'q' | b'Q' | b'\x03')).then(|| pressed.send(()))
+    });
+    key
+}
+
+/// With at most `rows` applications, and a third as many queues.
+async fn frame(client: &Client, rows: usize) -> Result<String> {
+    let states = vec![AppState::Accepted, AppState::Running];
+    let live = client.list(ListApps { states, limit: Some(rows), ..ListApps::default() });
+    let (nodes, mut queues, apps) =
+        tokio::try_join!(client.call(ListNodes), client.call(ListQueues), live)?;
+    let summary = summary(&nodes, &queues);
+    if queues.len() > rows / 3 {
+        queues.retain(|queue| queue.running_apps + queue.waiting_apps > 0);
+        queues.truncate(rows / 3);
+    }
+    Ok(format!("{summary}\n\n{}\n\n{}\n", overview::queue_table(&queues), app_table(&apps)))
+}
+
+fn summary(nodes: &[NodeStatus], queues: &[QueueStatus]) -> String {
+    let running = || nodes.iter().filter(|node| node.state == NodeState::Running);
+    let all: Resource = running().map(|node| node.offer.capacity).sum();
+    let used: Resource = running().map(|node| node.used).sum();
+    let top_level = || queues.iter().filter(|queue| queue.name.parent().is_none());
+    format!(
+        "nodes   {} of {} running\n\
+         apps    {} running, {} waiting, in {} containers\n\
+         vcores  {} {} of {}\n\
+         memory  {} {} of {}",
+        running().count(),
+        nodes.len(),
+        top_level().map(|queue| queue.running_apps).sum::<u64>(),
+        top_level().map(|queue| queue.waiting_apps).sum::<u64>(),
+        nodes.iter().map(|node| node.containers).sum::<u64>(),
+        meter(used.millicores, all.millicores),
+        Vcores(used.millicores),
+        Vcores(all.millicores),
+        meter(used.memory, all.memory),
+        Size(used.memory),
+        Size(all.memory),
+    )
+}
+
+fn meter(part: u64, whole: u64) -> String {
+    let filled = (part as f64 / whole.max(1) as f64 * METER_WIDTH as f64).ceil() as usize;
+    format!("[{:<METER_WIDTH$}]", "|".repeat(filled.min(METER_WIDTH)))
+}
+
+fn app_table(apps: &[AppStatus]) -> String {
+    let now = creel_net::now();
+    let row = |app: &AppStatus| {
+        let TaskCounts { total, succeeded, failed, .. } = app.tasks;
+        let age = Span(Duration::from_secs((now - app.submitted).as_secs()));
+        let (name, done) =
+            (creel_model::clip(app.name.clone(), 24), succeeded.saturating_add(failed));
+        let (tasks, vcores) = (format!("{done}/{total}"), Vcores(app.held.millicores));
+        row![app.id, name, app.user, app.queue, app.state, tasks, failed, vcores, age]
+    };
+    let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "FAILED", "VCORES", "AGE"];
+    terminal::table(headings, apps.iter().map(row))
+}

@@ -1,0 +1,41 @@
+//! How the node stands, for whatever monitors it. Nothing here names a user or an application.
+
+use std::sync::Arc;
+
+use creel_model::{Resource, Vitals};
+
+use crate::{Node, daemon::Daemon};
+
+#[derive(Clone)]
+pub struct Gauge(Arc<Daemon>);
+
+pub struct Reading {
+    /// Whether it has a session with the active manager.
+    pub registered: bool,
+    pub vitals: Vitals,
+    pub capacity: Resource,
+    /// Held by containers other than masters.
+    pub used: Resource,
+    pub containers: usize,
+}
+
+impl Node {
+    pub fn gauge(&self) -> Gauge {
+        Gauge(self.daemon.clone())
+    }
+}
+
+impl Gauge {
+    pub fn read(&self) -> Reading {
+        let cache = self.0.cache.vitals();
+        let state = self.0.state.lock();
+        let ordinary = state.containers.running().filter(|container| !container.master);
+        Reading {
+            registered: state.manager.is_some(),
+            vitals: Vitals { unhealthy: state.unhealthy.clone(), ..cache },
+            capacity: self.0.offer.capacity,
+            used: ordinary.map(|container| container.resource).sum(),
+            containers: state.containers.running().count(),
+        }
+    }
+}

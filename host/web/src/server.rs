@@ -1,0 +1,177 @@
+//! The socket and its connections: plain on loopback, and TLS anywhere else. It knows no route.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::{fs, time::Duration};
+
+use axum::{Router, http::Uri};
+use creel_model::{Doing, Result, refusal, refuse};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::{task::JoinSet, time::timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{guard, tls};
+
+/// Further connections wait in the kernel's backlog.
+const CONNECTIONS: usize = 1024;
+/// How long a handshake, a request's head or the next piece of its body may take to arrive.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+const ADDRESS_FILE: &str = "http.address";
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The daemon's folder.
+    pub dir: PathBuf,
+    /// The default is loopback. Port 0 means the port that it had last, or else any that is free.
+    pub address: Option<SocketAddr>,
+    /// Where browsers reach it, if that is through a proxy or by another name.
+    pub url: Option<String>,
+    /// PEM files of a certificate chain and its key. Without them, it signs its own.
+    pub certificate: Option<(PathBuf, PathBuf)>,
+}
+
+/// A bound socket. Making it first lets a bad option fail before the daemon has joined anything.
+pub struct Listener {
+    options: Options,
+    socket: TcpListener,
+    bound: SocketAddr,
+    given: Option<TlsAcceptor>,
+}
+
+/// Stops serving when it is dropped.
+pub struct Server {
+    url: String,
+    tasks: JoinSet<()>,
+}
+
+impl Listener {
+    pub async fn bind(options: Options) -> Result<Self> {
+        options.url.as_deref().map(check_url).transpose()?;
+        let files = options.certificate.as_ref();
+        let given = files.map(|(chain, key)| tls::from_files(chain, key)).transpose()?;
+        let address = options.address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+        let socket = match last_port(&options.dir).filter(|_| address.port() == 0) {
+            Some(port) => TcpListener::bind((address.ip(), port)).await.ok(),
+            None => None,
+        };
+        let socket = match socket {
+            Some(socket) => socket,
+            None => TcpListener::bind(address).await.map_err(|error| {
+                refusal!(
+                    Failed,
+                    "could not serve HTTP on {address}: {error}\n\
+                     help: give `--http` a free port on one of this machine's addresses"
+                )
+            })?,
+        };
+        let bound = socket.local_addr().doing(|| "read the socket's address")?;
+        Ok(Self { options, socket, bound, given })
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.options.dir
+    }
+
+    fn is_secure(&self) -> bool {
+        self.given.is_some() || !self.bound.ip().is_loopback()
+    }
+
+    /// `advertised` is the host by which others know the daemon.
+    pub(crate) fn url(&self, advertised: &str) -> String {
+        let (ip, port) = (self.bound.ip(), self.bound.port());
+        let host = if ip.is_unspecified() { advertised.into() } else { host_of(ip) };
+        match &self.options.url {
+            Some(url) => url.trim_end_matches('/').into(),
+            None if self.is_secure() => format!("https://{host}:{port}"),
+            None => format!("http://{host}:{port}"),
+        }
+    }
+
+    pub(crate) fn serve(self, routes: Router, url: String) -> Result<Server> {
+        let file = self.dir().join(ADDRESS_FILE);
+        fs::write(&file, format!("{}\n", self.bound))
+            .doing(|| format!("write {}", file.display()))?;
+        let host = check_url(&url)?;
+        let tls = match &self.given {
+            None if self.is_secure() => Some(tls::self_signed(self.dir(), &host)?),
+            given => given.clone(),
+        };
+        // Over TLS, the certificate keeps a browser from being sent here under another name.
+        let routes = guard::around(routes, tls.is_none().then_some(host));
+        let mut server = Server { url, tasks: JoinSet::new() };
+        server.spawn(accept(self.socket, tls, routes));
+        Ok(server)
+    }
+}
+
+impl Server {
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub(crate) fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+}
+
+fn last_port(dir: &Path) -> Option<u16> {
+    let last: SocketAddr = fs::read_to_string(dir.join(ADDRESS_FILE)).ok()?.trim().parse().ok()?;
+    Some(last.port())
+}
+
+/// An address as a URL writes it.
+pub(crate) fn host_of(ip: IpAddr) -> String {
+    if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }
+}
+
+/// Returns the URL's host.
+fn check_url(url: &str) -> Result<String> {
+    if let Ok(uri) = url.parse::<Uri>()
+        && let Some(host) = uri.host()
+        && uri.path_and_query().is_none_or(|rest| rest == "/")
+        && (uri.scheme_str() == Some("https")
+            || uri.scheme_str() == Some("http") && guard::is_loopback(host))
+    {
+        return Ok(host.into());
+    }
+    refuse!(
+        Invalid,
+        "{url:?} is not an https URL with no path\n\
+         help: give `--http-url` something like https://creel.example:8443"
+    )
+}
+
+async fn accept(mut socket: TcpListener, tls: Option<TlsAcceptor>, routes: Router) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            (stream, _) = axum::serve::Listener::accept(&mut socket),
+                if connections.len() < CONNECTIONS =>
+            {
+                connections.spawn(connect(stream, tls.clone(), routes.clone()));
+            }
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
+    stream.set_nodelay(true).ok();
+    let Some(tls) = tls else { return answer(stream, routes).await };
+    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+        answer(stream, routes).await;
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    if let Err(error) = served.await {
+        tracing::debug!("an HTTP connection ended: {error}");
+    }
+}

@@ -1,0 +1,78 @@
+// A chart of values over time. Pointing at it reads off the values at that moment.
+
+import { h, svg, update } from "./dom.js";
+import { moment } from "./format.js";
+import { card, key } from "./widgets.js";
+
+/** The least time that a chart spans, so that a young cluster's is not all edge. */
+const LEAST_SPAN_MS = 60_000;
+
+/** @typedef {{ label: string, tone: string, filled?: boolean, values: number[] }} Series */
+
+export class Chart {
+  #legend = h("div", "row");
+  #plot = h("div", "plot");
+  /** How far across the pointer is, from 0 to 1. @type {number | undefined} */
+  #pointer;
+  /** @type {number[]} */
+  #times = [];
+  /** @type {Series[]} */
+  #series = [];
+
+  /** @param {string} title @param {(value: number) => string} format */
+  constructor(title, format) {
+    this.title = title;
+    this.format = format;
+    this.element = card(title, [this.#legend], this.#plot);
+    this.#plot.onpointermove = ({ clientX }) => {
+      const { left, width } = this.#plot.getBoundingClientRect();
+      this.#point((clientX - left) / width);
+    };
+    this.#plot.onpointerleave = () => this.#point(undefined);
+  }
+
+  /** @param {number[]} times At least one. @param {Series[]} series */
+  show(times, series) {
+    [this.#times, this.#series] = [times, series];
+    this.#draw();
+  }
+
+  /** @param {number | undefined} across */
+  #point(across) {
+    this.#pointer = across;
+    if (this.#times.length > 0) this.#draw();
+  }
+
+  #draw() {
+    const [times, series, pointer] = [this.#times, this.#series, this.#pointer];
+    const end = times[times.length - 1];
+    const start = Math.min(times[0], end - LEAST_SPAN_MS);
+    const ceiling = Math.max(1, ...series.flatMap(({ values }) => values));
+    const xs = times.map((time) => (100 * (time - start)) / (end - start));
+    const found = xs.findIndex((x) => x >= 100 * (pointer ?? 1));
+    const at = found < 0 ? xs.length - 1 : found;
+
+    const paths = series.flatMap(({ tone, filled, values }) => {
+      const points = values.map(
+        (value, i) => `${xs[i].toFixed(2)} ${(100 - (100 * value) / ceiling).toFixed(1)}`,
+      );
+      const line = `M${points.join("L")}`;
+      const area = filled && svg("path", { class: `area ${tone}`, d: `${line}V100H${xs[0]}Z` });
+      return [area, svg("path", { class: tone, d: line })];
+    });
+    const cursor = pointer === undefined ? "" : `M${xs[at]} 0V100`;
+    const grid = svg("path", { class: "grid", d: `M0 0H100M0 50H100M0 100H100${cursor}` });
+    const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };
+    update(
+      this.#plot,
+      h("span", "ceiling", this.format(ceiling)),
+      svg("svg", { ...frame, "aria-label": `${this.title} over time` }, grid, ...paths),
+      h("div", "axis", h("span", {}, moment(start)), h("span", {}, moment(times[at]))),
+    );
+    const named = series.filter(({ label }) => label).reverse();
+    update(
+      this.#legend,
+      ...named.map(({ label, tone, values }) => key(tone, `${this.format(values[at])} ${label}`)),
+    );
+  }
+}

@@ -1,0 +1,49 @@
+// Numbers, sizes and times as people read them.
+
+const plain = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @param {number} value */
+export const count = (value) => plain.format(value);
+
+/** @param {number} value */
+export const compact = (value) => brief.format(value).replace("B", "G");
+
+/** @param {number} millicores */
+export const vcores = (millicores) => plain.format(millicores / 1000);
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(5, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const value = bytes / 1024 ** power;
+  const unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power];
+  return `${Number(value.toFixed(value < 100 ? 1 : 0))} ${unit}`;
+}
+
+/** @param {Resource} amount */
+export function resource({ millicores, memory }) {
+  if (millicores + memory === 0) return "–";
+  return `${vcores(millicores)} vcore${millicores === 1000 ? "" : "s"}, ${size(memory)}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 999) return `${Number(Math.max(0, ms).toPrecision(3))} ms`;
+  if (ms < 10_000) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.floor(ms / 1000);
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (minutes === 0) return `${seconds} s`;
+  if (hours === 0) return `${minutes} min ${seconds % 60} s`;
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
+}
+
+/** The time, with the date unless that is today's. @param {number} at */
+export function moment(at) {
+  const date = new Date(at);
+  const time = date.toLocaleTimeString([], { hourCycle: "h23" });
+  if (date.toDateString() === new Date().toDateString()) return time;
+  return `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${time}`;
+}
+
+/** @param {TaskName} task */
+export const taskName = ({ step, index }) => (step ? `${step} ${index}` : `${index}`);

@@ -1,0 +1,147 @@
+// One application: how it stands and why, its attempts, its tasks and its log.
+
+import { describe, get, poll, request } from "../api.js";
+import { h, update } from "../dom.js";
+import { compact, count, duration, moment, resource, taskName } from "../format.js";
+import { Log } from "../log.js";
+import { Tasks } from "../tasks.js";
+import { badge, card, facts, key, link, notice, progress, table } from "../widgets.js";
+import { elapsed } from "./apps.js";
+
+/** Finding which tasks run means listing them all and asking the nodes. */
+const RUNNING = { mostTasks: 2000, shown: 40, periodMs: 4000 };
+
+/** @param {string} path @param {App} app */
+function confirmKill(path, app) {
+  const problem = h("p", "failed");
+  const kill = () =>
+    request(`${path}/kill`, { method: "POST" }).then(
+      () => dialog.close(),
+      (error) => update(problem, describe(error)),
+    );
+  const cancel = h("button", { class: "push", onclick: () => dialog.close() }, "Cancel");
+  const dialog = h(
+    "dialog",
+    { "aria-label": `Kill ${app.id}`, onclose: () => dialog.remove() },
+    h("h2", {}, `Kill ${app.id}?`),
+    h("p", "muted", "Its running tasks end now. The results of those that have finished are kept."),
+    problem,
+    h("div", "row", cancel, h("button", { class: "danger", onclick: kill }, "Kill it")),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/** @param {string} path @param {App} app */
+function heading(path, app) {
+  const kill = h("button", { class: "danger push", onclick: () => confirmKill(path, app) }, "Kill");
+  return [
+    h("h1", {}, app.name),
+    badge(app.state),
+    h("span", "mono muted", app.id),
+    !app.ending && kill,
+  ];
+}
+
+/** @param {AppDetail} app */
+function notices({ reasons, activity, ending, state }) {
+  return [
+    reasons.length > 0 && notice("waiting", "Why it waits", reasons.join("\n")),
+    activity && notice("running", "Busy", activity),
+    ending?.message && notice(state, `Exit code ${ending.exit_code}`, ending.message),
+  ];
+}
+
+/** @param {App} app @param {Child[]} running */
+function progressCard({ tasks, tracking, held, containers, fuel }, running) {
+  const states = /** @type {const} */ (["succeeded", "failed", "running", "waiting"]);
+  const legend = states.map((state) =>
+    key(state === "waiting" ? "muted" : state, `${count(tasks[state])} ${state}`),
+  );
+  const done = `${count(tasks.succeeded + tasks.failed)} of ${count(tasks.total)} tasks`;
+  return card(
+    "Progress",
+    [h("span", "muted", done)],
+    h("div", "stack pad", progress(tasks), h("div", "row", ...legend)),
+    facts({
+      "Master says": tracking,
+      Holds:
+        containers > 0 &&
+        `${resource(held)} in ${count(containers)} container${containers > 1 ? "s" : ""}`,
+      "Running now": running.length > 0 && h("div", "row", ...running),
+      Fuel: compact(fuel),
+    }),
+  );
+}
+
+/** @param {App} app */
+function aboutCard(app) {
+  const about = facts({
+    User: app.user,
+    Queue: `${app.queue}, at priority ${app.priority}`,
+    Kind: app.kind,
+    Submitted: moment(app.submitted),
+    Elapsed:
+      elapsed(app) +
+      (app.started ? `, of which it waited ${duration(app.started - app.submitted)}` : ""),
+    "Kept until": app.ending && moment(app.ending.expires),
+  });
+  return card("About", [], about);
+}
+
+/** @param {Attempt[]} attempts */
+function attemptsCard(attempts) {
+  const body = table(
+    [
+      ["#", (attempt) => attempt.number],
+      ["Node", (attempt) => link("nodes", attempt.node)],
+      ["Started", (attempt) => moment(attempt.started)],
+      ["Outcome", (attempt) => (attempt.ended ? attempt.message : badge("running")), "prose"],
+    ],
+    attempts.toReversed(),
+    "None has started.",
+  );
+  return card("Attempts", [], body);
+}
+
+/** @type {Page} */
+export function appPage(signal, id) {
+  const path = `apps/${id}`;
+  const [head, notes, summary] = [h("div", "row"), h("div", "stack"), h("div", "columns")];
+  const log = new Log(path, signal);
+  const tasks = new Tasks(path, signal, (task) => log.open(task));
+  /** @type {AppDetail | undefined} */
+  let known;
+  /** @type {Task[]} */
+  let running = [];
+  /** @param {Task} task */
+  const opener = (task) =>
+    h("button", { class: "link", onclick: () => log.open(task) }, taskName(task));
+
+  poll(signal, async () => {
+    /** @type {AppDetail} */
+    const app = await get(path, signal);
+    if (known?.ending && known.ending.at !== app.ending?.at) {
+      tasks.forget();
+      log.restart();
+    }
+    const isFirst = !known;
+    known = app;
+    if (isFirst) poll(signal, findRunning, RUNNING.periodMs);
+    update(head, ...heading(path, app));
+    update(notes, ...notices(app));
+    const openers = app.tasks.running > 0 ? running.map(opener) : [];
+    update(summary, progressCard(app, openers), aboutCard(app), attemptsCard(app.history));
+    await tasks.refresh();
+  });
+
+  async function findRunning() {
+    const isWorthIt =
+      known?.kind === "tasks" && known.tasks.running > 0 && known.tasks.total <= RUNNING.mostTasks;
+    /** @type {Task[]} */
+    const all = isWorthIt ? await get(`${path}/tasks`, signal) : [];
+    running = all.filter(({ state }) => state === "running").slice(0, RUNNING.shown);
+  }
+
+  return [head, notes, summary, ...tasks.elements, log.element];
+}

@@ -1,0 +1,126 @@
+// What the API returns. Times are milliseconds since the Unix epoch, and sizes are bytes.
+
+type Child = Node | string | number | false | null | undefined;
+
+/** Builds a page. `signal` aborts when the user leaves it. */
+type Page = (signal: AbortSignal, name: string, query: URLSearchParams) => Node[];
+
+interface Resource {
+  millicores: number;
+  memory: number;
+  disk: number;
+}
+
+interface Sample {
+  at: number;
+  capacity: Resource;
+  used: Resource;
+  demand: Resource;
+  tasks_succeeded: number;
+  tasks_failed: number;
+}
+
+interface Queue {
+  name: string;
+  stopped: boolean;
+  weight: number;
+  guarantee: Resource;
+  limit: Resource;
+  used: Resource;
+  demand: Resource;
+  share: number;
+  running_apps: number;
+  waiting_apps: number;
+}
+
+interface Overview {
+  now: Sample;
+  history: Sample[];
+  nodes: Record<string, number>;
+  containers: number;
+  running_apps: number;
+  waiting_apps: number;
+  queues: Queue[];
+}
+
+interface App {
+  id: string;
+  name: string;
+  user: string;
+  queue: string;
+  kind: string;
+  priority: number;
+  state: string;
+  node: string | null;
+  fuel: number;
+  tasks: { total: number; waiting: number; running: number; succeeded: number; failed: number };
+  held: Resource;
+  containers: number;
+  tracking: string;
+  activity: string | null;
+  submitted: number;
+  started: number | null;
+  ending: { exit_code: number; message: string; at: number; expires: number } | null;
+}
+
+interface Attempt {
+  number: number;
+  node: string;
+  started: number;
+  ended: number | null;
+  message: string;
+}
+
+interface AppDetail extends App {
+  reasons: string[];
+  history: Attempt[];
+}
+
+interface TaskName {
+  step?: string;
+  index: number;
+}
+
+interface Task extends TaskName {
+  item: string;
+  state: string;
+  attempts: number;
+  exit_code: number;
+  cause: string | null;
+  message: string | null;
+  node: string;
+  started: number | null;
+  seconds: number;
+  peak_memory: number;
+}
+
+interface ClusterNode {
+  name: string;
+  state: string;
+  offer: {
+    rack: string;
+    labels: string[];
+    address: string;
+    capacity: Resource;
+    allowance: Resource;
+  };
+  vitals: {
+    unhealthy: string | null;
+    cache_bytes: number;
+    cache_files: number;
+    cache_hits: number;
+    fetches: number;
+    compilations: number;
+  };
+  used: Resource;
+  containers: number;
+  heard: number;
+}
+
+interface Container {
+  id: string;
+  app: string;
+  user: string;
+  resource: Resource;
+  master: boolean;
+}
