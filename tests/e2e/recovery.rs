@@ -195,6 +195,15 @@ fn a_new_master_starts_on_another_node_and_skips_finished_work() {
 }
 
 #[test]
+fn a_master_that_is_lost_after_finishing_runs_again_for_its_output() {
+    let mut cluster = Cluster::start(1);
+    let mut run = cluster.creel(&["run", TEST_MASTER, "linger"]).start();
+    run.wait_for("finished");
+    kill_process(cluster.node("n1").runners()[0], Signal::KILL).unwrap();
+    assert_eq!(run.finish().exits(0).out(), "attempt 2\n");
+}
+
+#[test]
 fn results_and_logs_outlast_their_node_until_they_expire() {
     let mut cluster = Cluster::start(1);
     let id = cluster.guest("submit --array 1-2", "warn e{} then print 100000").ok().word();

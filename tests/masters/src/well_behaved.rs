@@ -77,3 +77,15 @@ pub fn keep(master: Master) -> Result<()> {
     println!("{} {}", hash.join("."), blob.size);
     master.succeed("")
 }
+
+/// Prints its attempt's number and finishes. The first attempt then never exits.
+pub fn linger(master: Master) -> Result<()> {
+    let attempt = master.registration().attempt;
+    println!("attempt {attempt}");
+    master.succeed("")?;
+    if attempt == 1 {
+        eprintln!("finished");
+        crate::misbehaving::sleep();
+    }
+    Ok(())
+}

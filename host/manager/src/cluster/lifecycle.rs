@@ -160,7 +160,13 @@ impl AppRecord {
             let state = if succeeded { AppState::Succeeded } else { AppState::Failed };
             Some(verdict(state, Finish { exit_code, message }, context))
         };
-        if let Some(Finish { exit_code, message }) = attempt.finish.clone() {
+        // A user's master is not done until its output is in, which may go down with its node.
+        let is_cut_short = context.job.kind == JobKind::Master
+            && (end.is_crash() || end == End::Revoked)
+            && !attempt.hung;
+        if let Some(Finish { exit_code, message }) =
+            attempt.finish.clone().filter(|_| !is_cut_short)
+        {
             return conclude(exit_code, message, exit_code == 0);
         }
         let Some(failure) = &outcome.failure else {
