@@ -1,5 +1,6 @@
 //! The built-in masters, in one component. They are ordinary masters, and use only the SDK.
 
+mod mapreduce;
 mod outputs;
 mod steps;
 #[cfg(test)]
@@ -17,6 +18,14 @@ fn main() -> Result<()> {
 fn run(mut master: Master) -> Result<()> {
     let complaint = match master.registration().job.kind {
         JobKind::Tasks => steps::run(&mut master),
+        JobKind::MapReduce => {
+            let began = std::time::Instant::now();
+            match mapreduce::run(&mut master, move || began.elapsed()) {
+                Ok(counters) => return master.succeed(counters),
+                Err(error) if error.task.is_some() => Ok(Some(error.message)),
+                Err(error) => Err(error),
+            }
+        }
         JobKind::Master => return master.finish(COULD_NOT, "this job has a master of its own"),
     };
     match complaint {

@@ -104,7 +104,7 @@ impl dyn Cluster {
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Invocation {
     fn default() -> Self {
-        Self { args: vec![], env: vec![], inputs: vec![], outputs: vec![], stdin: None }
+        Self { args: vec![], env: vec![], inputs: vec![], outputs: vec![], stdin: None, feed: None }
     }
 }
 
@@ -121,6 +121,7 @@ impl Default for Outcome {
             micros: 0,
             fuel: 0,
             peak_memory: 0,
+            flow: None,
         }
     }
 }
@@ -139,6 +140,17 @@ impl Content {
         match self {
             Self::Inline(bytes) => bytes.len(),
             Self::Blob(blob) => blob.hash.len(),
+        }
+    }
+}
+
+impl Feed {
+    /// Roughly the bytes that it takes up in the master's memory.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Split(split) => split.content.weight(),
+            Self::Object(object) => object.url.len(),
+            Self::Merge(merge) => merge.outputs.iter().map(|(_, ids)| size_of_val(&ids[..])).sum(),
         }
     }
 }

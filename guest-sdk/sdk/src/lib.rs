@@ -10,28 +10,32 @@
 //! - A [pool](Master::pool) runs tasks that are pushed as the master thinks of them.
 //! - [`Cluster`] is `wit/` itself: ask, send, events and the journal.
 //!
-//! [`fake::Fake`] stands in for the cluster in a master's unit tests.
+//! [`fake::Fake`] stands in for the cluster in a master's unit tests, and [`mapreduce`] helps to
+//! write mappers and reducers.
 
 mod cluster;
 mod error;
 pub mod fake;
 mod fan_out;
 mod inputs;
+pub mod mapreduce;
 mod master;
 mod pool;
 mod replay;
 mod task;
 #[cfg(test)]
 mod tests;
+mod tries;
 
 pub use self::{
     cluster::{Cluster, api},
     error::{Error, Result},
     fan_out::{FanOut, Output},
     master::{Master, PoolId},
-    pool::Plan,
+    pool::{Nodes, Plan},
     replay::{Replay, TaskSet},
     task::Task,
+    tries::Tries,
 };
 
 /// The bytes in so many mebibytes.

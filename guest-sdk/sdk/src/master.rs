@@ -9,8 +9,6 @@ use crate::{
 
 /// What the tasks in all pools may take up in the master's memory.
 const POOLED_BYTES: usize = 32 << 20;
-/// With nothing running and no event for this long, avoided nodes are tried again.
-const PARDON_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId(u64);
@@ -175,8 +173,8 @@ impl Master {
         if !self.pools.values().any(Pool::has_news)
             && self.pools.values().any(|pool| !pool.is_idle())
         {
-            let stalled = self.progress.running == 0 && self.nodes.avoids_any();
-            if !self.listen(stalled.then_some(PARDON_AFTER))? {
+            let patience = self.nodes.patience().filter(|_| self.progress.running == 0);
+            if !self.listen(patience)? {
                 self.nodes.pardon();
             }
             self.answer_calls()?;

@@ -3,6 +3,7 @@
 //! A blob is kept at `v1/CLUSTER/OWNER/HASH`, so clusters that are given the same place never see
 //! each other's. This crate does not know who may read a blob, nor which are still wanted.
 
+mod objects;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
+pub use self::objects::{list_objects, read_object};
 use self::place::Place;
 
 /// The size of the pieces that a blob is read in.

@@ -105,12 +105,12 @@ impl Place {
 }
 
 /// A client that has been told everything, and so looks nothing up from the machine or its cloud.
-fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
+pub fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
     let key = |name| {
         env(name).filter(|key| !key.is_empty()).ok_or_else(|| {
             refusal!(
                 Invalid,
-                "the blob store is in S3, but {name} is not set\n\
+                "S3 is needed, but {name} is not set\n\
                  help: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for the manager"
             )
         })
@@ -142,7 +142,7 @@ fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
         }
         None if storage.region.is_none() => refuse!(
             Invalid,
-            "the blob store is in S3, but the configuration does not say where\n\
+            "S3 is needed, but the configuration does not say where\n\
              help: under `[storage]`, set `region` for Amazon S3 or `endpoint` for another server"
         ),
         None => {}

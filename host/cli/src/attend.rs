@@ -95,7 +95,7 @@ impl<'a> Attendance<'a> {
 fn is_resumable(status: &AppStatus) -> bool {
     let began =
         status.state == AppState::Killed || status.tasks.succeeded + status.tasks.failed > 0;
-    status.kind == JobKind::Tasks && status.state != AppState::Succeeded && began
+    status.kind.is_built_in() && status.state != AppState::Succeeded && began
 }
 
 async fn hung_up(mut signal: watch::Receiver<i32>) {

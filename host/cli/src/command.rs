@@ -37,6 +37,9 @@ pub enum Command {
     /// Start the same on a cluster, print its id and return
     #[command(after_help = run::SUBMIT_EXAMPLES)]
     Submit(Box<run::JobArgs>),
+    /// Map lines of input, sort them by key, and reduce them
+    #[command(after_help = crate::mapreduce::EXAMPLES)]
+    Mapreduce(Box<crate::mapreduce::Args>),
     /// Wait for an application to end, and exit as `run` would
     Wait(run::Wait),
     /// Run the failed and unfinished items of an application again, and wait for them

@@ -109,7 +109,7 @@ impl Observer for Console {
 
     fn status(&mut self, status: &AppStatus) {
         let earlier = std::mem::replace(&mut self.attempt, status.attempts);
-        if status.kind != JobKind::Tasks && (1..status.attempts).contains(&earlier) {
+        if !status.kind.is_built_in() && (1..status.attempts).contains(&earlier) {
             self.voice().say(format!("starting again, as attempt {}", status.attempts));
         }
         let tasks = status.tasks;

@@ -10,6 +10,7 @@ mod command;
 mod console;
 mod daemons;
 mod embedded;
+mod mapreduce;
 mod overview;
 mod results;
 mod run;
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
         }
         Command::Run(job) => job.run(&profile),
         Command::Submit(job) => job.submit(&profile),
+        Command::Mapreduce(job) => job.run(&profile),
         Command::Wait(wait) => block_on(wait.run(&profile)),
         Command::Retry(retry) => block_on(retry.run(&profile)),
         Command::Other(other) => other.run(&profile).map(|()| 0),

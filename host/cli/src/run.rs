@@ -58,25 +58,7 @@ impl JobArgs {
             stderr: Show::Live,
             files: Some(Destination::open(&request.base, true)?),
         };
-        block_on(async {
-            let mut stops = Stops::listen()?;
-            let cluster = match profile.file() {
-                None => Cluster::embedded(Embedded::create().await?).await?,
-                Some(_) => tokio::select! {
-                    cluster = profile.connect() => cluster?,
-                    signal = stops.next() => return Ok(signals::exit_code(signal)),
-                },
-            };
-            let work = async |cluster: &Cluster| {
-                let attendance = Attendance::new(cluster);
-                let app = tokio::select! {
-                    app = start(&attendance.client, &plan) => app?,
-                    signal = stops.next() => return Ok(signals::exit_code(signal)),
-                };
-                attendance.attend(app, &plan.job, wants, Some(stops)).await
-            };
-            cluster.until_done(work).await
-        })
+        see_through(profile, wants, async |_| Ok(plan))
     }
 
     pub fn submit(self, profile: &Profile) -> Result<u8> {
@@ -115,6 +97,37 @@ impl JobArgs {
         }
         Ok(Some((request, plan)))
     }
+}
+
+/// Runs the job that `plan` makes, on the profile's cluster or an embedded one.
+pub fn see_through(
+    profile: &Profile,
+    wants: Wants,
+    plan: impl AsyncFnOnce(&Client) -> Result<Plan>,
+) -> Result<u8> {
+    block_on(async {
+        let mut stops = Stops::listen()?;
+        let cluster = match profile.file() {
+            None => Cluster::embedded(Embedded::create().await?).await?,
+            Some(_) => tokio::select! {
+                cluster = profile.connect() => cluster?,
+                signal = stops.next() => return Ok(signals::exit_code(signal)),
+            },
+        };
+        let work = async |cluster: &Cluster| {
+            let attendance = Attendance::new(cluster);
+            let started = async {
+                let plan = plan(&attendance.client).await?;
+                start(&attendance.client, &plan).await.map(|app| (app, plan))
+            };
+            let (app, plan) = tokio::select! {
+            started = started => started?,
+                                signal = stops.next() => return Ok(signals::exit_code(signal)),
+                            };
+            attendance.attend(app, &plan.job, wants, Some(stops)).await
+        };
+        cluster.until_done(work).await
+    })
 }
 
 async fn start(client: &Client, plan: &Plan) -> Result<AppId> {
@@ -158,7 +171,9 @@ fn describe(plan: &Plan) -> Result<()> {
             JobKind::Master => {
                 format!("{name} is a master; its tasks default to {}", step.resource)
             }
-            JobKind::Tasks => format!("{name}: {} tasks, each with {}", step.tasks, step.resource),
+            JobKind::Tasks | JobKind::MapReduce => {
+                format!("{name}: {} tasks, each with {}", step.tasks, step.resource)
+            }
         });
         if step.pages.is_empty() {
             terminal::print(line(&Task::default()))?;

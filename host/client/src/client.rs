@@ -77,7 +77,8 @@ impl Client {
     /// Starts one application for an [uploaded](Self::upload) plan, however often the call has to
     /// be repeated.
     pub async fn submit(&self, plan: &Plan) -> Result<AppId> {
-        let blobs = plan.blobs().iter().map(|(blob, _)| blob.hash).collect();
+        let blobs = plan.blobs().iter().map(|(blob, _)| blob.hash);
+        let blobs = blobs.chain(plan.stored.iter().copied()).collect();
         let key = u128::from_le_bytes(creel_net::random());
         self.call(Submit { key, job: plan.job.clone(), blobs }).await
     }

@@ -8,5 +8,6 @@ mod client;
 mod placeholder;
 mod plan;
 mod results;
+mod splits;
 
-pub use self::{client::*, plan::*, results::*};
+pub use self::{client::*, plan::*, results::*, splits::Inputs};

@@ -37,6 +37,7 @@ pub struct Active {
     pub deleting: RwLock<()>,
     /// The bytes that each user has on their way to the blob store.
     pub uploading: Mutex<HashMap<UserName, u64>>,
+    pub holders: Mutex<crate::serve::Holders>,
     /// The `creel call`s that wait for an answer.
     pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
     revoked: broadcast::Sender<Member>,
@@ -97,6 +98,7 @@ impl Active {
             garbage: Notify::new(),
             deleting: RwLock::new(()),
             uploading: Mutex::default(),
+            holders: Mutex::default(),
             calls: Mutex::default(),
             revoked: host.revoked.clone(),
             over: host.stopping.child_token(),

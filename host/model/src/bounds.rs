@@ -28,6 +28,12 @@ pub const STEPS_PER_JOB: usize = 1000;
 pub const TASKS_PER_JOB: u64 = 10_000_000;
 /// Blobs submitted with one job.
 pub const BLOBS_PER_JOB: usize = 200_000;
+/// The maps of one MapReduce, and the objects in one listing of S3.
+pub const SPLITS: usize = 50_000;
+/// The partitions of a kept output, and so the reducers of a MapReduce.
+pub const PARTITIONS: u32 = 10_000;
+/// The keys that one task samples.
+pub const SAMPLED_KEYS: u32 = 10_000;
 /// Entries in one ACL, label list, locality list or blacklist.
 pub const LIST_ENTRIES: usize = 1000;
 /// A master's requests that are not yet met in full.

@@ -11,6 +11,7 @@ impl Template {
             timeout: None,
             ok_exit: vec![0],
             allow_net: Vec::new(),
+            shuffle: None,
         }
     }
 }

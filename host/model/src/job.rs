@@ -38,6 +38,16 @@ pub enum JobKind {
     Master,
     /// The built-in master runs each step's tasks: an array if there is one step, else a workflow.
     Tasks,
+    /// The built-in master runs a step of maps, and then one of reduces if there is one. The last
+    /// step's [`Delivery::stdout`] is the folder for the parts.
+    MapReduce,
+}
+
+impl JobKind {
+    /// Whether its steps list their tasks, which the built-in master runs.
+    pub fn is_built_in(self) -> bool {
+        matches!(self, Self::Tasks | Self::MapReduce)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +110,7 @@ impl Job {
             timeout: None,
             ok_exit: vec![0],
             allow_net: Vec::new(),
+            shuffle: None,
         };
         match self.kind {
             JobKind::Program => own.clone(),
@@ -107,7 +118,7 @@ impl Job {
                 allow_net: own.allow_net.clone(),
                 ..master(own.program.clone(), own.invocation.clone())
             },
-            JobKind::Tasks => {
+            JobKind::Tasks | JobKind::MapReduce => {
                 let name = "creel-master".into();
                 let program = Program { name, code: Code::BuiltIn, visibility: Visibility::Public };
                 master(program, Invocation::default())

@@ -17,6 +17,7 @@ mod name;
 mod refusal;
 mod resource;
 mod scheduling;
+mod shuffle;
 mod status;
 mod task;
 mod text;
@@ -27,7 +28,7 @@ pub mod wire;
 
 pub use self::{
     acl::*, container::*, file::*, id::*, job::*, name::*, refusal::*, resource::*, scheduling::*,
-    status::*, task::*, text::*, time::*,
+    shuffle::*, status::*, task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

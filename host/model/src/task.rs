@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Content, File, TaskPath, Visibility, is_default};
+use crate::{Blob, Content, Feed, File, Flow, Shuffle, TaskPath, Visibility, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Program {
@@ -20,6 +20,8 @@ pub enum Code {
     Blob(Blob),
     /// The component inside the node's own binary that holds the built-in masters.
     BuiltIn,
+    /// No program: standard input is copied to standard output.
+    PassThrough,
 }
 
 /// What a program is started with. A task's own is added to its template's: arguments are
@@ -38,6 +40,9 @@ pub struct Invocation {
     pub outputs: Vec<TaskPath>,
     #[serde(skip_serializing_if = "is_default")]
     pub stdin: Option<Content>,
+    /// Takes the place of `stdin`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub feed: Option<Box<Feed>>,
 }
 
 /// What the tasks of one step share. Memory, disk and vcores are their container's.
@@ -51,6 +56,8 @@ pub struct Template {
     pub ok_exit: Vec<u8>,
     /// `HOST:PORT` addresses that the tasks may connect to, if their [`Permit`] has them too.
     pub allow_net: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shuffle: Option<Box<Shuffle>>,
 }
 
 /// What an application's queue and submitter let its tasks do, whatever its master asks for.
@@ -101,6 +108,8 @@ pub struct Outcome {
     pub micros: u64,
     pub fuel: u64,
     pub peak_memory: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub flow: Option<Box<Flow>>,
 }
 
 impl Outcome {
@@ -137,6 +146,8 @@ pub enum Cause {
     MissingOutput,
     /// No task of this template can start: not a WASI program, or an import that is not here.
     Unrunnable,
+    /// A kept output that it merges is gone, damaged or out of reach.
+    Lost,
     /// Creel could not set it up or collect its results.
     Error,
 }
@@ -147,7 +158,7 @@ impl Cause {
         match self {
             Self::Exit => 1,
             Self::Timeout => 124,
-            Self::MissingOutput | Self::Unrunnable | Self::Error => 125,
+            Self::MissingOutput | Self::Unrunnable | Self::Lost | Self::Error => 125,
             Self::Trap => 134,
             Self::Memory | Self::Disk | Self::Killed | Self::Crashes => 137,
             Self::Fuel => 152,

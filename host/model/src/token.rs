@@ -81,6 +81,16 @@ pub struct ClientClaims {
     pub attempt: u32,
 }
 
+/// Lets a node read what one other node keeps for an application.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FetchClaims {
+    pub app: AppId,
+}
+
+impl Claims for FetchClaims {
+    const KIND: &str = "fetch";
+}
+
 impl Claims for MasterClaims {
     const KIND: &str = "master";
 }

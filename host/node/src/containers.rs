@@ -204,7 +204,7 @@ impl Containers {
         Ok(())
     }
 
-    fn verify<C: Claims>(&self, token: &Token<C>, holder: Hash, now: Time) -> Result<C> {
+    pub fn verify<C: Claims>(&self, token: &Token<C>, holder: Hash, now: Time) -> Result<C> {
         let keys = self.terms.as_ref().map_or(&[][..], |terms| &terms.keys);
         if keys.iter().all(|key| key.generation < token.generation) {
             refuse!(Unavailable, "node {} does not have the token's key yet", self.name);

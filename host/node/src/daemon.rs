@@ -55,6 +55,7 @@ pub struct State {
     pub tails: HashMap<u64, oneshot::Sender<Stream>>,
     /// The blobs that the manager has said each application may read.
     pub authorized: HashMap<AppId, HashSet<Hash>>,
+    pub kept: crate::shuffle::Ledger,
     pub unhealthy: Option<String>,
 }
 
@@ -97,6 +98,7 @@ impl Daemon {
             sessions: HashMap::new(),
             tails: HashMap::new(),
             authorized: HashMap::new(),
+            kept: crate::shuffle::Ledger::open(&layout),
             unhealthy: None,
         };
         Ok(Arc::new(Self {
@@ -149,6 +151,7 @@ impl Daemon {
                 }
                 Effect::EndApp(app) => {
                     state.authorized.remove(&app);
+                    state.kept.end(app, &self.layout);
                     self.cache.remove_app(app);
                 }
             }

@@ -12,7 +12,7 @@ use creel_model::{AppId, Result, refuse};
 use creel_net::{Dial, Member, Reader, Stream};
 use tokio::net::UnixListener;
 
-use crate::{compile, localize, runners::Tenant, sessions};
+use crate::{compile, localize, runners::Tenant, sessions, shuffle};
 
 /// After failing to accept, which is for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -36,6 +36,15 @@ async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
         DaemonCall::TailAnswer(answer) => return answer_tail(&tenant, *answer, stream).await,
         DaemonCall::Tunnel(to) => {
             if let Err(refusal) = tunnel(&tenant, *to, &mut stream).await {
+                stream.writer.refuse(refusal).await;
+            }
+            return;
+        }
+        DaemonCall::Kept(kept) => {
+            return drop(stream.writer.send(&shuffle::keep(&tenant, *kept)).await);
+        }
+        DaemonCall::Gather(wanted) => {
+            if let Err(refusal) = shuffle::gather(&tenant, *wanted, &mut stream).await {
                 stream.writer.refuse(refusal).await;
             }
             return;
@@ -81,6 +90,7 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 // Its token is its authority.
                 ManagerCall::Resume(_) => {}
                 ManagerCall::Download(download) => tenant.check_owns(download.app)?,
+                ManagerCall::ReadObject(read) => tenant.check_owns(read.app)?,
                 ManagerCall::Watch(watch) => tenant.check_owns(watch.app)?,
                 ManagerCall::Upload(upload) if let Some(app) = upload.app => {
                     tenant.check_owns(app)?;

@@ -3,6 +3,7 @@
 //! ```text
 //! users/NAME/         all that the user's runner may write
 //!   files/            the user's cached blobs
+//!   kept/             the outputs that the user's applications keep here
 //! public/             cached blobs that every user may have a copy of
 //! runners/NAME.lock   held while the user's runner lives; NAME.log is its standard error
 //! code/public/        compiled programs, which runners may only read

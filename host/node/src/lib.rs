@@ -18,6 +18,7 @@ mod options;
 mod process;
 mod runners;
 mod sessions;
+mod shuffle;
 
 use std::{net::SocketAddr, sync::Arc};
 

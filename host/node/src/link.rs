@@ -53,13 +53,16 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
         offer: daemon.offer.clone(),
         vitals,
         containers: state.containers.register(),
-        apps: state.containers.apps().chain(daemon.cache.apps()).collect(),
+        apps: state.containers.apps().chain(daemon.cache.apps()).chain(state.kept.apps()).collect(),
+        kept: state.kept.apps(),
     });
     let registered = stream.call(register).await?;
 
     let (sender, mut outbox) = mpsc::unbounded_channel();
     daemon.step(|state, now| {
         state.manager = Some(sender);
+        // An output may have been kept while the manager was answering.
+        state.kept.apps().into_iter().for_each(|app| state.tell_manager(FromNode::Kept(app, 0)));
         state.containers.registered(registered, now);
     });
     daemon.new_terms.notify_waiters();

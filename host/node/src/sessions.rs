@@ -1,4 +1,4 @@
-//! What other daemons ask of this one: masters' sessions, and the manager's log readers.
+//! What other daemons ask of this one: masters' sessions, kept outputs, and the manager's log readers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::containers::named_in;
 use crate::daemon::{Daemon, State};
+use crate::shuffle;
 
 /// How long a token may wait for the manager's word that makes it good, and a reader for a runner.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +34,9 @@ pub async fn serve(daemon: Arc<Daemon>, connection: Connection) {
                 Ok(NodeCall::OpenSession(open)) => session(&shared, *open, key, &mut stream).await,
                 Ok(NodeCall::Tail(read)) if is_manager => tail(&shared, *read, &mut stream).await,
                 Ok(NodeCall::Tail(_)) => Err(refusal!(Denied, "logs are read through the manager")),
+                Ok(NodeCall::Fetch(fetch)) => {
+                    shuffle::serve(&shared, *fetch, key, &mut stream).await
+                }
                 Err(refusal) => Err(refusal),
             };
             if let Err(refusal) = served {
@@ -100,7 +104,7 @@ async fn obey(
 }
 
 /// A token can get here before the manager's word that makes it good, so wait a little for that.
-async fn patiently<T>(
+pub async fn patiently<T>(
     daemon: &Arc<Daemon>,
     check: impl Fn(&mut State, Time) -> Result<T>,
 ) -> Result<T> {

@@ -45,7 +45,7 @@ impl Quota {
         self.charge_up_to(self.limit.saturating_add(grace), bytes)
     }
 
-    fn charge(&self, bytes: u64) -> io::Result<()> {
+    pub fn charge(&self, bytes: u64) -> io::Result<()> {
         self.charge_up_to(self.limit, bytes)
     }
 
@@ -58,7 +58,7 @@ impl Quota {
         Ok(())
     }
 
-    fn refund(&self, bytes: u64) {
+    pub fn refund(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Relaxed);
     }
 }

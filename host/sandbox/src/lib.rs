@@ -5,7 +5,7 @@
 //!
 //! A task passes from `runner` (the control loop) to a `container`, which takes turns on the `cpu`.
 //! The container has its `programs` loaded and a `workdir` laid out, and runs the `guest` under a
-//! `disk` ledger. Its `logs` and outputs leave as a `shipment`.
+//! `disk` ledger. Its `logs` and outputs leave as a `shipment`, or go through the `shuffle`.
 
 mod app;
 mod bounds;
@@ -22,6 +22,7 @@ pub mod master;
 mod programs;
 mod runner;
 mod shipment;
+mod shuffle;
 mod throttle;
 mod workdir;
 

@@ -5,10 +5,10 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io::ErrorKind, thread};
 
-use super::{Creel, Desk, wait_until};
+use super::{Creel, Desk, eventually, wait_until};
 
 pub struct Gate {
-    address: SocketAddr,
+    pub address: SocketAddr,
     line: Arc<Mutex<Line>>,
 }
 
@@ -82,6 +82,12 @@ impl Gate {
         let mut line = self.line();
         line.passes = line.passes.saturating_add(count);
         line.advance();
+    }
+
+    /// Waits for a task, and holds it up until the result is dropped, whatever the gate does.
+    #[track_caller]
+    pub fn detain(&self) -> TcpStream {
+        eventually("a task at the gate", || self.line().waiting.pop_front())
     }
 
     pub fn open(&self) {

@@ -52,6 +52,7 @@ impl FakeNode {
 
     pub async fn register(&self, running: &[&Launch]) -> Result<NodeSession> {
         let register = Register {
+            kept: Vec::new(),
             offer: self.offer.clone(),
             vitals: Vitals::default(),
             containers: running.iter().map(|launch| launch.container.clone()).collect(),

@@ -80,6 +80,7 @@ impl Machine {
         match &mut self.daemon {
             Some(Daemon { link: link @ None, containers, .. }) => {
                 let register = Frame::Register(Register {
+                    kept: Vec::new(),
                     offer: offer(self.index),
                     vitals: Vitals::default(),
                     apps: containers.apps().collect(),

@@ -36,6 +36,8 @@ pub struct Run<'a> {
     pub name: &'a TaskName,
     pub args: Vec<String>,
     pub inputs: Vec<File>,
+    pub feed: Option<&'a Feed>,
+    pub shuffle: Option<&'a Shuffle>,
 }
 
 /// Something that happens at a set time. Those about a container pick the oldest.

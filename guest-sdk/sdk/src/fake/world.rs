@@ -164,7 +164,9 @@ impl World {
         let args = [template.invocation.args, invocation.args].concat();
         let inputs = [template.invocation.inputs, invocation.inputs].concat();
         let (program, node) = (&template.program.name, &lease.node);
-        match (self.program)(&Run { program, node, name: &name, args, inputs }) {
+        let feed = invocation.feed.as_ref().or(template.invocation.feed.as_ref());
+        let shuffle = template.shuffle.as_ref();
+        match (self.program)(&Run { program, node, name: &name, args, inputs, feed, shuffle }) {
             Ok(outcome) => {
                 let ends = now + Duration::from_micros(outcome.micros);
                 lease.running = Some((ends, name.id, outcome));
@@ -198,6 +200,7 @@ fn default_job() -> Job {
         timeout: None,
         ok_exit: vec![0],
         allow_net: Vec::new(),
+        shuffle: None,
     };
     let step = Step {
         name: String::new(),

@@ -7,12 +7,10 @@ mod pace;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub use self::nodes::Nodes;
-use self::{nodes::STRIKES, pace::Pace};
-use crate::{Error, TaskSet, api::*};
+pub use self::nodes::{Nodes, STRIKES};
+use self::pace::Pace;
+use crate::{Error, TaskSet, Tries, api::*};
 
-/// A task that was running in this many crashes fails.
-const CRASHES: u32 = 5;
 /// How many tasks a pool likes to have waiting, beside two for each container.
 const LOOKAHEAD: usize = 4096;
 
@@ -64,12 +62,7 @@ pub struct Pool {
 /// A task without a result.
 struct Pending {
     task: Task,
-    failures: u32,
-    /// Runs that came to nothing through no fault of its own, and the kinds among them that
-    /// cannot go on for ever.
-    losses: u32,
-    crashes: u32,
-    errors: u32,
+    tries: Tries,
 }
 
 /// A container of the pool's.
@@ -120,7 +113,7 @@ impl Pool {
         }
         let bytes = weigh(&task);
         self.bytes += bytes;
-        self.waiting.push_back(Pending { task, failures: 0, losses: 0, crashes: 0, errors: 0 });
+        self.waiting.push_back(Pending { task, tries: Tries::default() });
         bytes
     }
 
@@ -208,30 +201,13 @@ impl Pool {
         let at = slot.queue.iter().position(|pending| pending.task.name.id == id);
         let Some(mut pending) = at.and_then(|at| slot.queue.remove(at)) else { return };
         let node = slot.node.clone();
-        match outcome.failure {
-            Some(Failure { cause: Cause::Error, .. }) => nodes.blame(&node),
-            _ => {
-                nodes.praise(&node);
-                self.pace.observe(outcome.micros);
-            }
+        if outcome.failure.as_ref().is_none_or(|failure| failure.cause != Cause::Error) {
+            self.pace.observe(outcome.micros);
         }
-        match &outcome.failure {
-            Some(Failure { cause: Cause::Unrunnable, message }) => {
-                self.fail(Error::new(ErrorKind::Invalid, message));
-            }
-            // One more try than it takes for its node to be avoided.
-            Some(Failure { cause: Cause::Error, .. })
-                if nodes.are_several() && pending.errors < STRIKES =>
-            {
-                pending.errors += 1;
-                pending.losses += 1;
-                self.waiting.push_front(pending);
-            }
-            Some(_) if pending.failures < self.plan.retries => {
-                pending.failures += 1;
-                self.waiting.push_front(pending);
-            }
-            _ => self.conclude(pending, node, outcome),
+        match pending.tries.ran(&outcome, self.plan.retries, &node, nodes) {
+            Ok(true) => self.waiting.push_front(pending),
+            Ok(false) => self.conclude(pending, node, outcome),
+            Err(fault) => self.fail(fault),
         }
     }
 
@@ -249,18 +225,13 @@ impl Pool {
     fn ended(&mut self, container: Container, end: End, nodes: &mut Nodes) {
         let Some(Slot { node, mut queue, .. }) = self.slots.remove(&container) else { return };
         let Some(mut running) = queue.pop_front() else { return };
-        if matches!(end, End::NodeLost | End::Crashed) {
-            running.crashes += 1;
-            nodes.blame(&node);
+        if end.is_crash() {
             self.pace.suspect(queue.len() + 1);
         }
         self.requeue(queue);
-        if running.crashes == CRASHES {
-            let message = format!("it was running in {CRASHES} crashes, the last on {node}");
-            self.conclude(running, node, Outcome::failed(137, Cause::Crashes, message));
-        } else {
-            running.losses += u32::from(!matches!(end, End::Expired));
-            self.waiting.push_front(running);
+        match running.tries.ended(end, &node, nodes) {
+            Some(outcome) => self.conclude(running, node, outcome),
+            None => self.waiting.push_front(running),
         }
     }
 
@@ -271,7 +242,7 @@ impl Pool {
 
     fn conclude(&mut self, pending: Pending, node: String, outcome: Outcome) {
         self.bytes -= weigh(&pending.task);
-        let (failed, attempts) = (outcome.failure.is_some(), 1 + pending.failures + pending.losses);
+        let (failed, attempts) = (outcome.failure.is_some(), pending.tries.attempts());
         self.results.push(TaskResult { name: pending.task.name, attempts, node, outcome });
         self.failed += u64::from(failed);
         if failed && self.plan.max_fails.is_some_and(|most| self.failed >= most) {
@@ -290,7 +261,7 @@ impl Pool {
 /// Roughly what a task takes up in memory.
 fn weigh(Task { name, invocation }: &Task) -> usize {
     const EACH: usize = 64;
-    let Invocation { args, env, inputs, outputs, stdin } = invocation;
+    let Invocation { args, env, inputs, outputs, stdin, feed } = invocation;
     let texts = args.iter().chain(outputs).chain(env.iter().flat_map(|(key, value)| [key, value]));
     let file = |file: &File| match &file.source {
         Source::File(content) => EACH + file.path.len() + content.weight(),
@@ -300,5 +271,6 @@ fn weigh(Task { name, invocation }: &Task) -> usize {
         + name.item.len()
         + texts.map(|text| EACH + text.len()).sum::<usize>()
         + inputs.iter().map(file).sum::<usize>()
+        + feed.as_ref().map_or(0, Feed::weight)
         + stdin.as_ref().map_or(0, Content::weight)
 }

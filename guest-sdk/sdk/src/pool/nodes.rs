@@ -1,6 +1,7 @@
 //! Which nodes a master has found to be faulty.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::{Cluster, Result};
 
@@ -8,7 +9,9 @@ use crate::{Cluster, Result};
 pub const STRIKES: u32 = 3;
 /// The most names that a blacklist may have.
 const BLACKLIST_NAMES: usize = 1000;
+const PARDON_AFTER: Duration = Duration::from_secs(10);
 
+/// Keeps a master away from the nodes on which its tasks keep failing.
 #[derive(Default)]
 pub struct Nodes {
     /// Every node that has granted a container, and its strikes.
@@ -20,6 +23,15 @@ pub struct Nodes {
 impl Nodes {
     pub fn meet(&mut self, node: &str) {
         self.strikes.entry(node.into()).or_default();
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = &str> {
+        self.strikes.keys().map(String::as_str)
+    }
+
+    /// How long a master with nothing running should wait for an event before it pardons.
+    pub fn patience(&self) -> Option<Duration> {
+        (!self.avoided.is_empty()).then_some(PARDON_AFTER)
     }
 
     pub fn are_several(&self) -> bool {
@@ -42,10 +54,6 @@ impl Nodes {
 
     pub fn avoids(&self, node: &str) -> bool {
         self.avoided.contains(node)
-    }
-
-    pub fn avoids_any(&self) -> bool {
-        !self.avoided.is_empty()
     }
 
     /// Starts afresh: the other nodes may have gone.

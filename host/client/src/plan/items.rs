@@ -123,7 +123,7 @@ impl Iterator for Lines<'_> {
 }
 
 /// The files that match, sorted. As in a shell, `*` passes over hidden files.
-fn files(pattern: &str, base: &Path) -> Result<Vec<String>> {
+pub fn files(pattern: &str, base: &Path) -> Result<Vec<String>> {
     let rooted = Path::new(&glob::Pattern::escape(utf8(base)?)).join(pattern);
     let rooted = utf8(&rooted)?;
     let bad =

@@ -5,6 +5,7 @@ mod claims;
 mod confine;
 mod items;
 mod job_file;
+mod mapreduce;
 mod options;
 mod program;
 mod recipe;
@@ -16,12 +17,15 @@ use creel_model::units::{GIB, MIB};
 use creel_model::{
     Acl, Blob, Content, Delivery, Doing, Job, JobKind, Resource, Result, Step, Task,
 };
-use creel_model::{TaskName, Template, bounds, codec, refusal, refuse};
+use creel_model::{Code, Program, TaskName, Template, bounds, codec, refusal, refuse};
 use creel_net::blob::Origin;
 
 use self::recipe::{Recipe, Sides, default_place};
 use self::{claims::Claims, confine::Confinement, items::Item, stage::Pager, stage::Stage};
-pub use self::{items::Numbers, options::Options, options::Variable};
+pub use self::{
+    items::Numbers, mapreduce::Draft, mapreduce::MapReduce, options::Options, options::Variable,
+};
+pub(crate) use self::{items::files as matching_files, stage::open};
 use crate::placeholder::{Colsep, Syntax, Values};
 
 const DEFAULT_RESOURCE: Resource = Resource { millicores: 1000, memory: 512 * MIB, disk: GIB };
@@ -63,13 +67,20 @@ pub struct Stdin<'a> {
 pub struct Plan {
     pub job: Job,
     blobs: Vec<(Blob, Origin)>,
+    /// Its other blobs, which were uploaded as it was made.
+    pub(crate) stored: Vec<creel_model::Hash>,
 }
 
 impl Plan {
     /// Reads the request's files and expands its arrays. This blocks.
     pub fn new(request: &Request, stdin: Stdin) -> Result<Self> {
+        Self::of_kind(JobKind::Program, request, stdin)
+    }
+
+    /// A plain program turns out to be of another kind if it is an array, a workflow or a master.
+    fn of_kind(kind: JobKind, request: &Request, stdin: Stdin) -> Result<Self> {
         let stage = Stage::new(request.confined.then(|| Confinement::new(&request.base)));
-        let mut planner = Planner { request, stdin, stage, kind: JobKind::Program, next_id: 0 };
+        let mut planner = Planner { request, stdin, stage, kind, next_id: 0 };
         let steps = request.steps.iter().map(|step| {
             planner.step(step).map_err(|mut refusal| {
                 if !step.name.is_empty() {
@@ -93,7 +104,7 @@ impl Plan {
             master_memory: options.master_memory.map_or(DEFAULT_MASTER_MEMORY, |size| size.0),
             steps,
         };
-        Ok(Self { job, blobs: planner.stage.blobs })
+        Ok(Self { job, blobs: planner.stage.blobs, stored: Vec::new() })
     }
 
     /// The size of its blobs, whether or not the cluster has them already.
@@ -139,7 +150,7 @@ impl Planner<'_, '_> {
             (_, None) => Syntax::Items,
             (_, Some(_)) => Syntax::Columns,
         };
-        if syntax != Syntax::Plain || !step.name.is_empty() {
+        if self.kind == JobKind::Program && (syntax != Syntax::Plain || !step.name.is_empty()) {
             self.kind = JobKind::Tasks;
         }
         let (shared, own) = Recipe::split(options, &self.request.base, syntax);
@@ -169,23 +180,33 @@ impl Planner<'_, '_> {
         })
     }
 
-    fn template(&mut self, options: &Options, shared: &Recipe) -> Result<Template> {
+    fn program(&mut self, options: &Options) -> Result<Program> {
         let Some(path) = &options.program else {
+            if self.kind == JobKind::MapReduce {
+                let (name, visibility) =
+                    ("pass-through".into(), options.visibility.unwrap_or_default());
+                return Ok(Program { name, code: Code::PassThrough, visibility });
+            }
             refuse!(Invalid, "the job has no program\nhelp: add `program = \"FILE.wasm\"`");
         };
         let (path, visibility) = (self.request.base.join(path), options.visibility);
         let (program, master) =
             program::stage(&path, visibility.unwrap_or_default(), &mut self.stage)?;
         match self.kind {
-            JobKind::Tasks if master => refuse!(
+            JobKind::Tasks | JobKind::MapReduce if master => refuse!(
                 Invalid,
-                "{} is a master, so it cannot be a task of an array or a workflow\n\
+                "{} is a master, so it cannot be a task of an array, a workflow or a MapReduce\n\
                  help: run it on its own",
                 program.name
             ),
             _ if master => self.kind = JobKind::Master,
             _ => {}
         }
+        Ok(program)
+    }
+
+    fn template(&mut self, options: &Options, shared: &Recipe) -> Result<Template> {
+        let program = self.program(options)?;
         let mut invocation = shared.fill(Sides::NONE, &mut self.stage)?;
         let unasked = self.kind == JobKind::Program && self.stdin.piped;
         if options.stdin.as_ref().map_or(unasked, |file| file == "-") {
@@ -198,6 +219,7 @@ impl Planner<'_, '_> {
             timeout: options.timeout.map(|span| span.0),
             ok_exit: if options.ok_exit.is_empty() { vec![0] } else { options.ok_exit.clone() },
             allow_net: options.allow_net.clone(),
+            shuffle: None,
         })
     }
 

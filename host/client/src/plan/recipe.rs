@@ -117,6 +117,7 @@ impl<'a> Recipe<'a> {
             outputs: self.outputs.iter().map(|path| output(&fill(path)?)).collect::<Result<_>>()?,
             inputs: self.inputs(sides, stage)?,
             stdin: stdin.map(|file| stage.file(&self.base.join(file))).transpose()?,
+            feed: None,
         })
     }
 

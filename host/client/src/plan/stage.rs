@@ -157,7 +157,7 @@ impl Stage {
     }
 }
 
-fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
+pub fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
     let opened = fs::File::open(path).and_then(|file| file.metadata().map(|about| (file, about)));
     opened.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => refusal!(

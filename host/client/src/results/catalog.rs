@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use creel_model::{AppId, Content, Job, JobKind, Result, Task, TaskPath, codec};
+use creel_model::{AppId, Content, Job, Result, Task, TaskPath, codec};
 
 use crate::Client;
 
@@ -40,7 +40,7 @@ impl<'a> Catalog<'a> {
 
     /// A task's step, and its position there from 1. `None` for an id that the job does not have.
     pub fn locate(&self, id: u64) -> Option<(usize, u64)> {
-        if self.job.kind != JobKind::Tasks {
+        if !self.job.kind.is_built_in() {
             return Some((0, id.saturating_add(1)));
         }
         let step = self.step_ends.partition_point(|end| *end <= id);

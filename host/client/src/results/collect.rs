@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 
 use super::courier::{Courier, Parcel};
 use super::printer::{Printer, Printout};
-use super::{Channel, Destination, News, Observer, catalog::Catalog, live::Live};
+use super::{Channel, Destination, News, Observer, catalog::Catalog, live::Live, parts::Parts};
 use crate::Client;
 use crate::placeholder::{Colsep, Pattern, Syntax, Values};
 
@@ -129,6 +129,7 @@ struct Collector<'a> {
     /// By step.
     routes: Vec<Routes>,
     courier: Option<Courier<'a>>,
+    parts: Parts,
     printer: Printer<'a>,
     live: Live<'a>,
     last_attempt: Option<(u32, Outcome)>,
@@ -138,8 +139,9 @@ struct Collector<'a> {
 impl<'a> Collector<'a> {
     fn new(catalog: Catalog<'a>, wants: Wants, observer: &'a mut dyn Observer) -> Result<Self> {
         let Catalog { client, app, job, .. } = catalog;
-        let built_in = job.kind == JobKind::Tasks;
-        let routes = job.steps.iter().map(|step| Routes::new(step, &wants, built_in));
+        let built_in = job.kind.is_built_in();
+        let routes =
+            job.steps.iter().map(|step| Routes::new(step, &wants, job.kind == JobKind::Tasks));
         let routes = routes.collect::<Result<Vec<_>>>()?;
         let live = if built_in { [false; 2] } else { routes[0].shown(Show::Live) };
         Ok(Self {
@@ -148,6 +150,7 @@ impl<'a> Collector<'a> {
             follow: wants.follow,
             routes,
             courier: wants.files.map(|files| Courier::new(client, app, files)),
+            parts: Parts::default(),
             printer: Printer::new(client, app),
             live: Live::new(client, app, live),
             last_attempt: None,
@@ -179,7 +182,7 @@ impl<'a> Collector<'a> {
     async fn task(&mut self, TaskResult { name, mut outcome, .. }: TaskResult) -> Result<()> {
         let Some((step, position)) = self.catalog.locate(name.id) else { return Ok(()) };
         let job = self.catalog.job;
-        let built_in = job.kind == JobKind::Tasks;
+        let built_in = job.kind.is_built_in();
         if let Some(courier) = &mut self.courier
             && outcome.failure.is_none()
             && !outcome.outputs.is_empty()
@@ -189,7 +192,10 @@ impl<'a> Collector<'a> {
             let exclusive = built_in.then_some((step, &name));
             courier.deliver(Parcel { outputs, declared, under, exclusive }).await?;
         }
-        if built_in {
+        if job.kind == JobKind::MapReduce {
+            self.parts.take(job, (step, position), &mut outcome);
+            self.print(step, &name, &mut outcome).await?;
+        } else if built_in {
             self.streams_to_files(step, &name.item, position, &outcome).await?;
             self.print(step, &name, &mut outcome).await?;
         }
@@ -253,9 +259,13 @@ impl<'a> Collector<'a> {
         }
         let last = self.last_attempt.take().filter(|_| status.state.has_ended());
         if let Some((number, outcome)) = &last
-            && self.catalog.job.kind != JobKind::Tasks
+            && !self.catalog.job.kind.is_built_in()
         {
             self.first_container(*number, outcome, status.state == AppState::Succeeded).await?;
+        }
+        if let Some(courier) = self.courier.as_mut().filter(|_| status.state == AppState::Succeeded)
+        {
+            self.parts.deliver(self.catalog.job, courier).await;
         }
         self.observer.flush()?;
         Ok(Summary {

@@ -7,14 +7,15 @@ mod destination;
 mod feed;
 mod live;
 mod order;
+mod parts;
 mod pieces;
 mod printer;
 mod tasks;
 
 use creel_model::{AppStatus, Content, Outcome, Result};
 
-pub(crate) use self::destination::PathKey;
 pub use self::{collect::*, destination::Destination, feed::News, pieces::ResultPage, tasks::*};
+pub(crate) use self::{destination::PathKey, parts::part_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {

@@ -162,7 +162,7 @@ impl Client {
                 let row = TaskRow::waiting(String::new(), only_task());
                 rows.insert(0, TaskRow { state, attempts, node, ..row });
             }
-            JobKind::Tasks if !failed_only => {
+            JobKind::Tasks | JobKind::MapReduce if !failed_only => {
                 for id in 0..job.steps.iter().map(|step| step.tasks).sum() {
                     if let std::collections::btree_map::Entry::Vacant(row) = rows.entry(id) {
                         let Some(task) = catalog.task(id).await? else { break };
@@ -226,7 +226,9 @@ impl Client {
     ) -> Result<()> {
         let job = self.call(GetJob(app)).await?;
         let id = match job.kind {
-            JobKind::Tasks => Some(Catalog::new(self, app, &job).find(step, index).await?),
+            JobKind::Tasks | JobKind::MapReduce => {
+                Some(Catalog::new(self, app, &job).find(step, index).await?)
+            }
             JobKind::Master => None,
             JobKind::Program => return Err(no_task(app, index)),
         };

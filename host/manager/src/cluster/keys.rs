@@ -97,7 +97,7 @@ impl Cluster {
         }
     }
 
-    fn signing_key(&self) -> &SigningKey {
+    pub(super) fn signing_key(&self) -> &SigningKey {
         &self.keys.records.last().expect("loading makes the first key").key
     }
 

@@ -14,6 +14,7 @@ mod masters;
 mod members;
 mod nodes;
 mod settings;
+mod shuffle;
 mod storage;
 mod totals;
 mod usage;

@@ -24,6 +24,8 @@ pub struct Node {
     pub containers: BTreeSet<ContainerId>,
     /// The live applications that have had a container on it.
     pub apps: BTreeSet<AppId>,
+    /// Those of them for which it keeps outputs.
+    pub keeps: BTreeSet<AppId>,
     /// Containers that it holds and should not. It gets no work until they are over.
     strays: BTreeSet<ContainerId>,
     /// While it is expected: what masters say they hold on it.
@@ -51,6 +53,7 @@ impl Node {
             check_at: now,
             containers: BTreeSet::new(),
             apps: BTreeSet::new(),
+            keeps: BTreeSet::new(),
             strays: BTreeSet::new(),
             claims: BTreeMap::new(),
         }
@@ -82,7 +85,7 @@ impl Cluster {
         name: &NodeName,
         key: Hash,
         session: SessionId,
-        Register { offer, vitals, containers, apps }: Register,
+        Register { offer, vitals, containers, apps, kept }: Register,
     ) -> Registered {
         self.registrations += 1;
         let registration = Registration { term: self.term, serial: self.registrations };
@@ -104,6 +107,7 @@ impl Cluster {
 
         self.reconcile(name, containers, was == Link::Expected);
         apps.into_iter().for_each(|app| self.note_app_on(name, app));
+        kept.into_iter().for_each(|app| self.note_kept(name, app, 0));
         self.renew_access_to(name);
         self.check_node(name);
         self.review_node(name);
@@ -170,7 +174,12 @@ impl Cluster {
     }
 
     pub(super) fn forget_app_on(&mut self, name: &NodeName, app: AppId) {
-        self.nodes.entry(name.clone()).and_modify(|node| _ = node.apps.remove(&app));
+        if let Some(node) = self.nodes.get_mut(name) {
+            node.apps.remove(&app);
+            if node.keeps.remove(&app) {
+                self.close_if_unfit(name);
+            }
+        }
         if let Some(session) = self.node_session(name) {
             self.outbox.once_saved.push(Effect::Node(session, ToNode::EndApp(app)));
         }
@@ -215,6 +224,7 @@ impl Cluster {
                     self.outbox.changed.insert(id);
                 }
             }
+            FromNode::Kept(app, bytes) => self.note_kept(name, app, bytes),
             FromNode::Leaving => self.lose_node(name, End::Revoked),
         }
     }
@@ -249,6 +259,7 @@ impl Cluster {
         if let Link::Connected(session, _) = std::mem::replace(&mut node.link, Link::Lost) {
             self.outbox.now.push(Effect::Close(session));
         }
+        node.keeps.clear();
         node.record.lost = Some(node.heard);
         self.records.put(schema::NODES, name, &node.record);
         let (held, claimed) = (node.containers.clone(), std::mem::take(&mut node.claims));
@@ -283,7 +294,8 @@ impl Cluster {
     }
 
     pub(super) fn state_of(&self, name: &NodeName, node: &Node) -> NodeState {
-        let is_idle = node.containers.is_empty() && node.link != Link::Expected;
+        let is_idle =
+            node.containers.is_empty() && node.keeps.is_empty() && node.link != Link::Expected;
         match self.service_of(name, node) {
             Service::Draining if !is_idle => NodeState::Draining,
             Service::Draining | Service::Excluded => NodeState::Decommissioned,

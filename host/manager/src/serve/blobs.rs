@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
-use creel_net::{Stream, blob::Incoming};
-use futures::{StreamExt, TryStreamExt, stream};
+use creel_net::{Member, Stream, blob::Incoming};
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncWriteExt;
 
 use super::Visit;
@@ -61,19 +62,27 @@ impl Visit<'_> {
         Download { app, blob }: Download,
         stream: &mut Stream,
     ) -> Result<()> {
-        let mut chunks = self.active.blobs.get(&self.readable(app, blob).await?, blob).await?;
-        stream.writer.reply(()).await?;
-        // From here a failure only cuts the stream short, which the reader notices.
-        while let Some(chunk) = chunks.next().await {
-            let Ok(chunk) = chunk.inspect_err(|refusal| tracing::error!("{refusal}")) else {
-                break;
-            };
-            if stream.writer.raw().write_all(&chunk).await.is_err() {
-                break;
-            }
+        let owner = self.readable(app, blob).await?;
+        if let Ok(Member::Node(node)) = self.caller.member() {
+            self.active.holders.lock().note(&owner, blob.hash, node);
         }
-        Ok(())
+        pour(self.active.blobs.get(&owner, blob).await?, stream).await
     }
+}
+
+/// Replies, and sends the bytes unframed.
+pub async fn pour(mut chunks: BoxStream<'_, Result<Bytes>>, stream: &mut Stream) -> Result<()> {
+    stream.writer.reply(()).await?;
+    // From here a failure only cuts the stream short, which the reader notices.
+    while let Some(chunk) = chunks.next().await {
+        let Ok(chunk) = chunk.inspect_err(|refusal| tracing::error!("{refusal}")) else {
+            break;
+        };
+        if stream.writer.raw().write_all(&chunk).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// What an upload in progress holds, and gives back if it comes to nothing.

@@ -7,6 +7,7 @@ mod front;
 mod members;
 mod route;
 mod sessions;
+mod shuffle;
 
 use std::{
     sync::{
@@ -21,6 +22,7 @@ use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, 
 use creel_net::{Connection, Member, Stream};
 
 pub use self::front::{Census, Front, Reception};
+pub use self::shuffle::Holders;
 use crate::cluster::{Cluster, Credential};
 use crate::{active::Active, host::Host, lanes::Share};
 

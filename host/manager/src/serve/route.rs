@@ -45,6 +45,10 @@ impl Visit<'_> {
             Upload(upload) => self.upload(*upload, stream).await,
             Download(download) => self.download(*download, stream).await,
             Authorize(ask) => reply(stream, self.readable(ask.app, ask.blob).map_ok(drop)).await,
+            Locate(blobs) => reply(stream, self.locate(*blobs)).await,
+            ListObjects(list) => reply(stream, self.list_objects(*list)).await,
+            ReadObject(read) => self.read_object(*read, stream).await,
+            AskToFetch(ask) => reply(stream, self.fetch_access(*ask)).await,
 
             Invite(invite) => reply(stream, self.invite(*invite)).await,
             Revoke(whom) => reply(stream, self.revoke(*whom)).await,

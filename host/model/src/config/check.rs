@@ -90,6 +90,15 @@ fn check_queue(queue: &QueueConfig) -> Result<(), Fault> {
     }
     at_most(("default-fuel", queue.default_fuel), ("max-fuel", queue.max_fuel))?;
     at_most(("default-timeout", queue.default_timeout), ("max-timeout", queue.max_timeout))?;
+    let is_prefix = |url: &str| {
+        url.strip_prefix("s3://").is_some_and(|rest| rest.starts_with(char::is_alphanumeric))
+    };
+    if let Some(bad) = queue.allow_s3.iter().flatten().find(|url| !is_prefix(url)) {
+        return Err((
+            "allow-s3",
+            format!("{bad:?} is not s3://BUCKET/PREFIX, like s3://logs/2026"),
+        ));
+    }
     match queue.allow_net.iter().flatten().find(|address| !is_address(address)) {
         Some(bad) => Err(("allow-net", format!("{bad:?} is not HOST:PORT, like db.example:5432"))),
         None => Ok(()),

@@ -82,6 +82,8 @@ pub struct QueueConfig {
     pub max_timeout: Option<Span>,
     /// The `HOST:PORT` addresses that tasks may ask to connect to.
     pub allow_net: Option<Vec<String>>,
+    /// The `s3://BUCKET/PREFIX` folders that a MapReduce may read, with the manager's keys.
+    pub allow_s3: Option<Vec<String>>,
 }
 
 impl QueueConfig {
@@ -96,6 +98,7 @@ impl QueueConfig {
             default_timeout: self.default_timeout.or(parent.default_timeout),
             max_timeout: self.max_timeout.or(parent.max_timeout),
             allow_net: self.allow_net.or_else(|| parent.allow_net.clone()),
+            allow_s3: self.allow_s3.or_else(|| parent.allow_s3.clone()),
             ..self
         }
     }

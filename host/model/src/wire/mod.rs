@@ -10,6 +10,7 @@ pub mod lease;
 pub mod master;
 pub mod node;
 pub mod runner;
+pub mod shuffle;
 pub mod user;
 
 use std::{net::SocketAddr, time::Duration};
@@ -17,10 +18,10 @@ use std::{net::SocketAddr, time::Duration};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, user::*};
+use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, shuffle::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppStatus, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
-use crate::{NodeStatus, QueueStatus, Term, Time, UsageRow, User};
+use crate::{NodeStatus, Object, QueueStatus, Term, Time, UsageRow, User};
 
 /// A request, with the enum that carries it and the type of its answer.
 pub trait Call: Into<Self::Envelope> + Send {
@@ -86,6 +87,10 @@ calls! {
         Upload -> Vec<u32>,
         Download -> (),
         Authorize -> (),
+        Locate -> Vec<Vec<NodeName>>,
+        ListObjects -> Vec<Object>,
+        ReadObject -> (),
+        AskToFetch -> FetchAccess,
 
         Invite -> Invitation,
         Revoke -> (),
@@ -109,6 +114,7 @@ calls! {
     NodeCall {
         OpenSession -> (),
         Tail -> (),
+        Fetch -> (),
     }
 }
 
@@ -120,6 +126,8 @@ calls! {
         Compile -> std::path::PathBuf,
         Tunnel -> (),
         TailAnswer -> (),
+        Kept -> (),
+        Gather -> (),
     }
 }
 

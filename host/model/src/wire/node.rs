@@ -19,6 +19,8 @@ pub struct Register {
     pub containers: Vec<Container>,
     /// Applications for which it keeps files.
     pub apps: Vec<AppId>,
+    /// Those of them for which it keeps outputs.
+    pub kept: Vec<AppId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +48,8 @@ pub enum FromNode {
     Completed(Completion),
     /// The node has begun something slow for an application, or with `None` has finished it.
     Activity(AppId, Option<String>),
+    /// The node keeps one more output for an application, of this many bytes.
+    Kept(AppId, u64),
     /// The node is ending its containers and shutting down. The manager closes the session.
     Leaving,
 }

@@ -4,6 +4,7 @@
 //! acknowledgements.
 
 mod mailbox;
+mod piped;
 mod verdict;
 
 use std::{sync::Arc, time::Instant};
@@ -13,7 +14,7 @@ use creel_model::{Refusal, RefusalKind, Result, TaskPath, Visibility};
 use tokio::sync::SemaphorePermit;
 
 pub use self::mailbox::{Mailbox, Queued};
-use self::verdict::Terms;
+use self::{piped::Pipes, verdict::Terms};
 use crate::app::{App, Recipe};
 use crate::disk::{Changes, Ledger};
 use crate::engine::Linked;
@@ -34,6 +35,7 @@ struct Order<'a> {
     recipe: &'a Recipe,
     own: &'a Invocation,
     logs: &'a Arc<Logs>,
+    pipes: Option<&'a Pipes>,
 }
 
 /// A task that is ready to start.
@@ -64,9 +66,13 @@ impl Worker {
             };
             let logs = Logs::new(self.container.resource.disk);
             self.mailbox.begin(task.name.id, logs.clone());
-            let order = Order { recipe: &recipe, own: &task.invocation, logs: &logs };
+            let order = Order { recipe: &recipe, own: &task.invocation, logs: &logs, pipes: None };
 
-            let mut over = self.execute(&order, workdir.take(), None).await;
+            let mut over = match order.is_piped() {
+                true => Box::pin(self.execute_piped(&order, workdir.take())).await,
+                false => self.execute(&order, workdir.take(), None).await,
+            };
+            logs.end();
             fuel = fuel.saturating_add(over.outcome.fuel);
             if over.stopped.is_none()
                 && self.mailbox.unless_stopped(self.gather(&order, &mut over)).await.is_ok()
@@ -91,8 +97,10 @@ impl Worker {
         logs: Arc<Logs>,
         session: Option<Session>,
     ) -> Completion {
-        let order = Order { recipe: &recipe, own: &Invocation::default(), logs: &logs };
+        let order =
+            Order { recipe: &recipe, own: &Invocation::default(), logs: &logs, pipes: None };
         let mut over = self.execute(&order, None, session.as_ref()).await;
+        logs.end();
         if let Some(session) = session.filter(|_| over.stopped.is_none()) {
             over.stopped = self.mailbox.unless_stopped(session.close()).await.err();
         }
@@ -114,13 +122,11 @@ impl Worker {
         workdir: Option<Workdir>,
         session: Option<&Session>,
     ) -> Aftermath {
-        let over = match self.mailbox.unless_stopped(self.set_up(order, workdir)).await {
+        match self.mailbox.unless_stopped(self.set_up(order, workdir)).await {
             Ok(Ok(setup)) => self.run(order, setup, session).await,
             Ok(Err(outcome)) => Aftermath::unstarted(*outcome, None),
             Err(end) => Aftermath::unstarted(verdict::stopped(end), Some(end)),
-        };
-        order.logs.end();
-        over
+        }
     }
 
     async fn set_up<'a>(
@@ -160,7 +166,7 @@ impl Worker {
         let plan = order.recipe.plan(&self.app).await?;
         let workdir = workdir.map_or_else(|| self.app.take_workdir(plan), Ok)?;
         let workdir = workdir.arrange(&self.app, plan, order.layers(), ledger).await?;
-        let stdin = match order.layers().iter().rev().find_map(|layer| layer.stdin.as_ref()) {
+        let stdin = match order.stdin() {
             None => None,
             Some(Content::Inline(bytes)) => Some(Reader::of_bytes(bytes.clone())),
             Some(Content::Blob(blob)) => Some(Reader::of_file(
@@ -182,17 +188,18 @@ impl Worker {
             args: order.args(),
             env: order.env(),
             stdin,
+            pipes: order.pipes.map(Pipes::ends),
             logs: order.logs,
             workdir: &workdir,
             ledger,
             network: Network::between(&terms.template.allow_net, &self.permit.allow_net),
             master: session.map(Session::guest),
-            memory: self.container.resource.memory,
+            memory: terms.memory(),
             fuel: terms.fuel(),
             timeout: terms.timeout(),
         };
         let (started, clock) = (creel_net::now().0, Instant::now());
-        let run = guest::run(program, grant, self.mailbox.stopped()).await;
+        let run = guest::run(program, grant, self.interrupted(order)).await;
         drop(slot);
 
         let outcome = Outcome {
@@ -205,6 +212,11 @@ impl Worker {
         let stopped = if let Ending::Stopped(end) = run.ending { Some(end) } else { None };
         let changes = run.ledger.changes(matches!(run.ending, Ending::Exit(_)));
         Aftermath { outcome, stopped, files: Some((workdir, changes)) }
+    }
+
+    async fn interrupted(&self, order: &Order<'_>) -> End {
+        let Some(pipes) = order.pipes else { return self.mailbox.stopped().await };
+        pipes.broken.run_until_cancelled(self.mailbox.stopped()).await.unwrap_or(End::Killed)
     }
 
     /// Adds what the task printed and wrote to its outcome, once all of that is stored.
@@ -246,7 +258,8 @@ impl Worker {
     }
 
     fn terms<'a>(&'a self, order: &Order<'a>) -> Terms<'a> {
-        Terms { container: &self.container, template: &order.recipe.template, permit: &self.permit }
+        let (template, is_piped) = (&order.recipe.template, order.pipes.is_some());
+        Terms { container: &self.container, template, permit: &self.permit, is_piped }
     }
 }
 
@@ -255,6 +268,10 @@ const LOGS_LOST: &str = "what it printed could not be stored, and ";
 impl Order<'_> {
     fn layers(&self) -> [&Invocation; 2] {
         [&self.recipe.template.invocation, self.own]
+    }
+
+    fn stdin(&self) -> Option<&Content> {
+        self.layers().into_iter().rev().find_map(|layer| layer.stdin.as_ref())
     }
 
     fn args(&self) -> Vec<&str> {

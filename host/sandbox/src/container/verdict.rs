@@ -15,9 +15,15 @@ pub struct Terms<'a> {
     pub container: &'a Container,
     pub template: &'a Template,
     pub permit: &'a Permit,
+    /// Whether its program shares the container with the shuffle.
+    pub is_piped: bool,
 }
 
 impl Terms<'_> {
+    pub fn memory(&self) -> u64 {
+        self.container.resource.memory / if self.is_piped { 2 } else { 1 }
+    }
+
     pub fn fuel(&self) -> Option<u64> {
         self.tighter(self.template.fuel, self.permit.max_fuel)
     }
@@ -36,11 +42,7 @@ impl Terms<'_> {
         let cut = logs.cut();
         match &run.ending {
             Ending::Stopped(end) => stopped(*end),
-            Ending::Timeout => {
-                let limit = Span(self.timeout().unwrap_or_default());
-                let help = raise("--timeout", self.timeout() == self.permit.max_timeout);
-                failed(Cause::Timeout, format!("it timed out after {limit}\n{help}"))
-            }
+            Ending::Timeout => self.timed_out(),
             Ending::OutOfFuel => {
                 let limit = Fuel(self.fuel().unwrap_or(u64::MAX));
                 let help = raise("--fuel", self.fuel() == self.permit.max_fuel);
@@ -65,15 +67,28 @@ impl Terms<'_> {
         }
     }
 
+    pub fn timed_out(&self) -> Outcome {
+        let limit = Span(self.timeout().unwrap_or_default());
+        let help = raise("--timeout", self.timeout() == self.permit.max_timeout);
+        failed(Cause::Timeout, format!("it timed out after {limit}\n{help}"))
+    }
+
     fn out_of_memory(&self) -> Outcome {
-        let limit = Size(self.container.resource.memory);
+        let (limit, half) =
+            (Size(self.memory()), if self.is_piped { ", half of its container's" } else { "" });
         let help = raise(if self.container.master { "--master-memory" } else { "--memory" }, false);
-        failed(Cause::Memory, format!("it needed more memory than its limit of {limit}\n{help}"))
+        failed(
+            Cause::Memory,
+            format!("it needed more memory than its limit of {limit}{half}\n{help}"),
+        )
     }
 
     pub fn out_of_disk(&self) -> Outcome {
         let (limit, help) = (Size(self.container.resource.disk), raise("--disk", false));
-        let counted = "which counts files, standard output and standard error";
+        let counted = match self.is_piped {
+            true => "which counts files, what it prints, and the lines that it sorts or fetches",
+            false => "which counts files, standard output and standard error",
+        };
         failed(
             Cause::Disk,
             format!("it needed more disk than its limit of {limit}, {counted}\n{help}"),

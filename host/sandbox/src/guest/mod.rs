@@ -20,7 +20,7 @@ use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView, p1::WasiP1Ctx};
 use self::{memory::MemoryLimit, streams::Printer};
 pub use self::{network::Network, p1::module_linker, p2::component_linker, streams::Reader};
 use crate::logs::{Logs, Which};
-use crate::{bounds, disk::Ledger, engine::Linked, master, workdir::Workdir};
+use crate::{bounds, disk::Ledger, engine::Linked, master, shuffle::Pipe, workdir::Workdir};
 
 /// The function that runs a preview-1 module.
 pub const START: &str = "_start";
@@ -32,6 +32,8 @@ pub struct Grant<'a> {
     pub args: Vec<&'a str>,
     pub env: Vec<(&'a str, &'a str)>,
     pub stdin: Option<Reader>,
+    /// Standard input and output, in place of `stdin` and the log.
+    pub pipes: Option<[Pipe; 2]>,
     pub logs: &'a Arc<Logs>,
     pub workdir: &'a Workdir,
     pub ledger: Ledger,
@@ -93,6 +95,9 @@ impl State {
         if let Some(stdin) = grant.stdin {
             builder.stdin(stdin);
         }
+        if let Some([stdin, stdout]) = grant.pipes {
+            builder.stdin(stdin).stdout(stdout);
+        }
         if let Some(network) = &grant.network {
             network.allow(&mut builder);
         }
@@ -116,14 +121,6 @@ pub async fn run(program: &Linked, grant: Grant<'_>, stopped: impl Future<Output
     let fuelled = store.set_fuel(fuel).and(store.fuel_async_yield_interval(Some(YIELD_FUEL)));
     fuelled.expect("the engine counts fuel");
 
-    // The timer is only registered if the guest yields, which a short task never does.
-    let deadline = timeout.and_then(|timeout| tokio::time::Instant::now().checked_add(timeout));
-    let expired = async {
-        match deadline {
-            Some(deadline) => tokio::time::sleep_until(deadline).await,
-            None => std::future::pending().await,
-        }
-    };
     let ending = tokio::select! {
         biased;
         end = stopped => Ending::Stopped(end),
@@ -131,13 +128,25 @@ pub async fn run(program: &Linked, grant: Grant<'_>, stopped: impl Future<Output
             let result = result.unwrap_or_else(|_| Err(format_err!("a call to the host failed")));
             result.map_or_else(Ending::from, Ending::Exit)
         }
-        () = expired => Ending::Timeout,
+        () = expiry(timeout) => Ending::Timeout,
     };
 
     let fuel = fuel - store.get_fuel().expect("the engine counts fuel");
     let State { mut ledger, limit, .. } = store.into_data();
     ledger.open.clear();
     Run { ending, fuel, peak_memory: limit.used, refused_memory: limit.refused, ledger }
+}
+
+/// Completes once `timeout` has passed from now. The timer is only registered when this is polled,
+/// which for a short task it never is.
+pub fn expiry(timeout: Option<Duration>) -> impl Future<Output = ()> {
+    let deadline = timeout.and_then(|timeout| tokio::time::Instant::now().checked_add(timeout));
+    async move {
+        match deadline {
+            Some(deadline) => tokio::time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 async fn start(

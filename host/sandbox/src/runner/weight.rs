@@ -24,10 +24,16 @@ fn file(file: &File) -> usize {
         }
 }
 
-fn invocation(Invocation { args, env, inputs, outputs, stdin }: &Invocation) -> usize {
+/// For what few tasks have.
+fn encoded(value: &Option<impl serde::Serialize>) -> usize {
+    value.as_ref().map_or(0, |value| PART + creel_model::codec::encode(value).len())
+}
+
+fn invocation(Invocation { args, env, inputs, outputs, stdin, feed }: &Invocation) -> usize {
     let texts = args.iter().chain(env.iter().flat_map(|(name, value)| [name, value]));
     let texts = texts.map(String::as_str).chain(outputs.iter().map(|path| path.as_str()));
-    texts.map(text).chain(inputs.iter().map(file)).chain(stdin.iter().map(content)).sum()
+    texts.map(text).chain(inputs.iter().map(file)).chain(stdin.iter().map(content)).sum::<usize>()
+        + encoded(feed)
 }
 
 pub fn task(task: &Task) -> usize {
@@ -36,7 +42,11 @@ pub fn task(task: &Task) -> usize {
 
 pub fn template(template: &Template) -> usize {
     let texts = template.allow_net.iter().chain([&template.program.name]).map(|name| text(name));
-    RECORD + template.ok_exit.len() + texts.sum::<usize>() + invocation(&template.invocation)
+    RECORD
+        + template.ok_exit.len()
+        + texts.sum::<usize>()
+        + invocation(&template.invocation)
+        + encoded(&template.shuffle)
 }
 
 pub fn command(command: &Command) -> usize {
@@ -47,9 +57,14 @@ pub fn command(command: &Command) -> usize {
     }
 }
 
-pub fn outcome(Outcome { failure, stdout, stderr, outputs, .. }: &Outcome) -> usize {
+pub fn outcome(Outcome { failure, stdout, stderr, outputs, flow, .. }: &Outcome) -> usize {
     let message = failure.as_ref().map_or(0, |failure| failure.message.len());
-    RECORD + message + content(stdout) + content(stderr) + outputs.iter().map(file).sum::<usize>()
+    RECORD
+        + message
+        + content(stdout)
+        + content(stderr)
+        + outputs.iter().map(file).sum::<usize>()
+        + encoded(flow)
 }
 
 pub fn report(report: &Report) -> usize {

@@ -30,6 +30,7 @@ fn template() -> Command {
         fuel: None,
         timeout: None,
         ok_exit: vec![0],
+        shuffle: None,
         allow_net: Vec::new(),
     }))
 }

@@ -68,6 +68,7 @@ impl From<model::Job> for Job {
         let kind = match job.kind {
             model::JobKind::Program | model::JobKind::Master => JobKind::Master,
             model::JobKind::Tasks => JobKind::Tasks,
+            model::JobKind::MapReduce => JobKind::MapReduce,
         };
         Self {
             name: job.name,

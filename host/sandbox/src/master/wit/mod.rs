@@ -5,6 +5,7 @@ mod containers;
 mod contents;
 mod journal;
 mod master;
+mod shuffle;
 mod types;
 
 use std::{

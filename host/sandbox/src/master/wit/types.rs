@@ -43,7 +43,7 @@ macro_rules! mirror {
 
 mirror!(Visibility: Public, Private, Application);
 mirror!(Cause:
-    Exit, Timeout, Trap, Memory, Disk, Fuel, Killed, Crashes, MissingOutput, Unrunnable, Error);
+    Exit, Timeout, Trap, Memory, Disk, Fuel, Killed, Crashes, MissingOutput, Unrunnable, Lost, Error);
 
 impl From<Refusal> for Error {
     fn from(Refusal { kind, message }: Refusal) -> Self {
@@ -124,32 +124,43 @@ impl TryFrom<File> for model::File {
 }
 
 impl From<model::Invocation> for Invocation {
-    fn from(model::Invocation { args, env, inputs, outputs, stdin }: model::Invocation) -> Self {
+    fn from(invocation: model::Invocation) -> Self {
+        let model::Invocation { args, env, inputs, outputs, stdin, feed } = invocation;
+        let feed = feed.map(|feed| (*feed).into());
         let outputs = outputs.iter().map(|path| path.as_str().into()).collect();
-        Self { args, env, inputs: show_all(inputs), outputs, stdin: stdin.map(Into::into) }
+        Self { args, env, inputs: show_all(inputs), outputs, stdin: stdin.map(Into::into), feed }
     }
 }
 
 impl TryFrom<Invocation> for model::Invocation {
     type Error = Refusal;
 
-    fn try_from(Invocation { args, env, inputs, outputs, stdin }: Invocation) -> Result<Self> {
+    fn try_from(
+        Invocation { args, env, inputs, outputs, stdin, feed }: Invocation,
+    ) -> Result<Self> {
         let outputs = outputs.iter().map(|path| path.parse()).collect::<Result<_>>()?;
         let stdin = stdin.map(TryInto::try_into).transpose()?;
-        Ok(Self { args, env, inputs: check_all(inputs)?, outputs, stdin })
+        let feed = feed.map(TryInto::try_into).transpose()?.map(Box::new);
+        Ok(Self { args, env, inputs: check_all(inputs)?, outputs, stdin, feed })
+    }
+}
+
+impl From<model::Program> for Program {
+    fn from(model::Program { name, code, visibility }: model::Program) -> Self {
+        let code = match code {
+            model::Code::Blob(blob) => model::Content::Blob(blob),
+            // Only a first container runs the built-in master, so no step names it.
+            model::Code::PassThrough | model::Code::BuiltIn => model::Content::default(),
+        };
+        Self { name, code: code.into(), visibility: visibility.into() }
     }
 }
 
 impl From<model::Template> for Template {
     fn from(template: model::Template) -> Self {
-        let model::Program { name, code, visibility } = template.program;
-        let code = match code {
-            model::Code::Blob(blob) => model::Content::Blob(blob),
-            // Only a first container runs it, so no step names it.
-            model::Code::BuiltIn => model::Content::default(),
-        };
         Self {
-            program: Program { name, code: code.into(), visibility: visibility.into() },
+            program: template.program.into(),
+            shuffle: template.shuffle.map(|shuffle| (*shuffle).into()),
             invocation: template.invocation.into(),
             fuel: template.fuel,
             timeout: template.timeout.map(nanoseconds),
@@ -160,12 +171,23 @@ impl From<model::Template> for Template {
 }
 
 impl Guest {
-    /// Checks a template, and stores its program if that is inline.
+    /// Checks a program, and stores it if it is inline.
+    pub(super) async fn check_program(&mut self, program: Program) -> Result<model::Program> {
+        let code = match model::Content::try_from(program.code)? {
+            content if content.size() == 0 => model::Code::PassThrough,
+            content => model::Code::Blob(self.store_program(content).await?),
+        };
+        Ok(model::Program { name: program.name, code, visibility: program.visibility.into() })
+    }
+
     pub(super) async fn check_template(&mut self, template: Template) -> Result<model::Template> {
-        let Program { name, code, visibility } = template.program;
-        let code = model::Code::Blob(self.store_program(code.try_into()?).await?);
+        let shuffle = match template.shuffle {
+            Some(shuffle) => Some(Box::new(self.check_shuffle(shuffle).await?)),
+            None => None,
+        };
         Ok(model::Template {
-            program: model::Program { name, code, visibility: visibility.into() },
+            program: self.check_program(template.program).await?,
+            shuffle,
             invocation: template.invocation.try_into()?,
             fuel: template.fuel,
             timeout: template.timeout.map(Duration::from_nanos),
@@ -214,6 +236,7 @@ impl From<model::Outcome> for Outcome {
             micros: outcome.micros,
             fuel: outcome.fuel,
             peak_memory: outcome.peak_memory,
+            flow: outcome.flow.map(|flow| (*flow).into()),
         }
     }
 }
@@ -236,6 +259,7 @@ impl TryFrom<Outcome> for model::Outcome {
             micros: outcome.micros,
             fuel: outcome.fuel,
             peak_memory: outcome.peak_memory,
+            flow: outcome.flow.map(|flow| Box::new(flow.into())),
         })
     }
 }

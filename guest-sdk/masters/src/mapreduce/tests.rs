@@ -1,0 +1,123 @@
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use creel_sdk::api::*;
+use creel_sdk::fake::{Fake, Incident, Run, prints};
+use creel_sdk::{Master, Result};
+
+const MAPS: u64 = 4;
+
+/// Every run so far, as its task's id and its node.
+type Runs = Rc<RefCell<Vec<(u64, String)>>>;
+
+/// A job of four maps and two reduces. Each run keeps an output that is named after its place in
+/// [`Runs`], and then `change` has its way with the outcome, given how often the task has run.
+fn job(mut change: impl FnMut(&Run, usize, &mut Outcome) + 'static) -> (Fake, Runs) {
+    let runs = Runs::default();
+    let seen = runs.clone();
+    let fake = Fake::new(move |run| {
+        let (mut seen, nothing) = (seen.borrow_mut(), Volume { lines: 0, bytes: 0 });
+        let kept = Some((seen.len() as u64, 10)).filter(|_| run.name.id < MAPS);
+        seen.push((run.name.id, run.node.into()));
+        let flow = Flow { read: nothing, printed: nothing, kept, lost: Vec::new() };
+        let stderr = Content::Inline(b"reporter:counter:runs,counted,1\r\n".into());
+        let mut outcome = Outcome { flow: Some(flow), stderr, ..prints("") };
+        change(run, seen.iter().filter(|(id, _)| *id == run.name.id).count(), &mut outcome);
+        Ok(outcome)
+    });
+    let task = |id| Task {
+        name: TaskName { id, index: id, item: String::new() },
+        invocation: Invocation::default(),
+    };
+    let pages = [0..MAPS, MAPS..MAPS + 2].map(|ids| fake.page(ids.map(task).collect()));
+    fake.edit_job(|job| {
+        job.steps = pages.map(|page| Step { pages: vec![page], ..job.steps[0].clone() }).into()
+    });
+    (fake, runs)
+}
+
+fn attempt(fake: &Fake) -> Result<String> {
+    let clock = fake.clone();
+    super::run(&mut Master::register_with(fake.clone())?, move || clock.record().elapsed)
+}
+
+fn ids(runs: &Runs) -> Vec<u64> {
+    runs.borrow().iter().map(|(id, _)| *id).collect()
+}
+
+fn lose(outcome: &mut Outcome, lost: Vec<KeptId>) {
+    outcome.failure = Some(Failure { cause: Cause::Lost, message: "lost".into() });
+    outcome.flow.as_mut().unwrap().lost = lost;
+}
+
+fn merged(run: &Run) -> Vec<KeptId> {
+    let Some(Feed::Merge(merge)) = run.feed else { return Vec::new() };
+    merge.outputs.iter().flat_map(|(_, ids)| ids.clone()).collect()
+}
+
+#[test]
+fn a_straggler_gets_a_twin_and_only_one_of_them_counts() {
+    let (fake, runs) = job(|run, nth, outcome| match run.name.id {
+        1 if nth == 1 => outcome.micros = 3_600_000_000,
+        MAPS.. => assert_eq!(merged(run), [0, 4, 2, 3]),
+        _ => {}
+    });
+    let counters = attempt(&fake).unwrap();
+    assert_eq!(ids(&runs), [0, 1, 2, 3, 1, 4, 5]);
+    assert!(counters.contains("twins: 1") && counters.contains("runs counted: 6"), "{counters}");
+    assert!(fake.record().elapsed < Duration::from_secs(3));
+    assert_eq!((fake.results().len(), fake.record().held), (6, 0));
+}
+
+#[test]
+fn a_lost_output_is_made_again_and_a_new_master_knows_where_it_is() {
+    let (fake, runs) = job(|run, _, outcome| {
+        if merged(run).contains(&2) {
+            lose(outcome, vec![2]);
+        }
+    });
+    fake.at(Duration::from_micros(4500), Incident::MasterDies);
+    attempt(&fake).unwrap_err();
+    let counters = attempt(&fake).unwrap();
+    assert_eq!(ids(&runs), [0, 1, 2, 3, 4, 5, 2, 4, 5, 4, 5]);
+    assert!(counters.contains("run again: 1") && counters.contains("map tasks: 4"), "{counters}");
+    assert_eq!(fake.results().len(), 6);
+}
+
+#[test]
+fn an_output_that_is_always_lost_fails_the_job() {
+    let (fake, _) = job(|run, _, outcome| {
+        if let Some(first) = merged(run).first() {
+            lose(outcome, vec![*first]);
+        }
+    });
+    assert_eq!(
+        attempt(&fake).unwrap_err().task.unwrap().outcome.failure.unwrap().cause,
+        Cause::Lost
+    );
+}
+
+#[test]
+fn the_finished_maps_of_a_lost_node_run_again_before_any_reduce() {
+    let (fake, runs) = job(|_, _, _| ());
+    fake.at(Duration::from_micros(1500), Incident::End(End::NodeLost));
+    attempt(&fake).unwrap();
+    assert_eq!(ids(&runs), [0, 1, 2, 3, 2, 0, 1, 4, 5]);
+}
+
+#[test]
+fn boundaries_are_sampled_once_and_divide_the_keys_evenly() {
+    let (fake, runs) = job(|run, _, outcome| match run.shuffle {
+        Some(Shuffle::Sample(_)) => {
+            outcome.stdout = Content::Inline(format!("{0}a\n{0}b\n", run.name.id).into());
+            outcome.flow.as_mut().unwrap().printed.lines = 100;
+        }
+        Some(Shuffle::Keep(keep)) => assert_eq!(keep.boundaries, Some(vec![b"2a".into()])),
+        None => {}
+    });
+    let keep = Keep { partitions: 2, boundaries: Some(Vec::new()), combiner: None };
+    fake.edit_job(|job| job.steps[0].template.shuffle = Some(Shuffle::Keep(keep)));
+    fake.at(Duration::from_micros(3500), Incident::MasterDies);
+    attempt(&fake).unwrap_err();
+    attempt(&fake).unwrap();
+    assert_eq!(ids(&runs), [0, 1, 2, 3, 0, 1, 2, 3, 2, 3, 4, 5]);
+}

@@ -1,0 +1,83 @@
+//! Lines on their way from inputs, through mappers, to reducers.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Content, NodeName, Program, Visibility};
+
+/// Where a task's lines come from, in place of a plain standard input.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Feed {
+    Split(Split),
+    /// The lines that start in this range of the object's bytes. An object that [`is_gzip`] is
+    /// read whole.
+    Object(Object, Range<u64>),
+    /// One partition of these kept outputs, merged.
+    Merge {
+        partition: u32,
+        outputs: Vec<(NodeName, Vec<KeptId>)>,
+    },
+}
+
+/// Whole lines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Split {
+    pub content: Content,
+    pub visibility: Visibility,
+    /// Those that are likely to have a copy.
+    pub nodes: Vec<NodeName>,
+}
+
+/// One version of an object in S3.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Object {
+    /// `s3://BUCKET/KEY`, with nothing escaped.
+    pub url: String,
+    pub size: u64,
+    pub etag: Option<String>,
+}
+
+/// Whether an input with this name is decompressed.
+pub fn is_gzip(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gz"))
+}
+
+/// What becomes of a task's standard output, in place of being its outcome's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Shuffle {
+    Keep(Keep),
+    /// The outcome's standard output is at most this many of its keys, evenly spaced.
+    Sample(u32),
+}
+
+/// The lines are partitioned and sorted, and stay on the node until the application ends.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Keep {
+    pub partitions: u32,
+    /// A key's partition is how many of these are not above it. With `None` it is a hash.
+    pub boundaries: Option<Vec<Bytes>>,
+    /// With its arguments. It reads the sorted lines, and what it prints is kept in their place.
+    pub combiner: Option<(Program, Vec<String>)>,
+}
+
+/// Names a kept output among those of its application. It is chosen at random.
+pub type KeptId = u64;
+
+/// What passed through a task that has a [`Feed`] or a [`Shuffle`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flow {
+    pub read: Volume,
+    pub printed: Volume,
+    /// With its size.
+    pub kept: Option<(KeptId, u64)>,
+    /// Some of the outputs that could not be merged, if the task failed for that.
+    pub lost: Vec<KeptId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    pub lines: u64,
+    pub bytes: u64,
+}

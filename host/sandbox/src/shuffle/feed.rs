@@ -1,0 +1,54 @@
+//! Fills a task's standard input.
+
+use std::io::Read;
+
+use creel_model::{Content, Feed, Visibility};
+use creel_shuffle::{Pile, Room};
+
+use super::{Flowed, Pipe, gather::gather, object};
+use crate::app::App;
+
+/// How much of a file is read at a time.
+pub(super) const CHUNK: usize = 128 << 10;
+
+pub async fn feed(app: &App, feed: &Feed, room: Room, pipe: &Pipe) -> Flowed {
+    match feed {
+        Feed::Split(split) => feed_content(app, &split.content, split.visibility, pipe).await?,
+        Feed::Object(object, range) => object::feed(app, object, range, pipe).await?,
+        Feed::Merge { partition, outputs } => {
+            feed_merged(gather(app, *partition, outputs, room).await?, pipe).await?;
+        }
+    }
+    pipe.end_line().await;
+    Ok(())
+}
+
+pub async fn feed_content(
+    app: &App,
+    content: &Content,
+    visibility: Visibility,
+    pipe: &Pipe,
+) -> Flowed {
+    match content {
+        Content::Inline(bytes) => pipe.send(bytes.clone()).await,
+        Content::Blob(blob) => {
+            let file = app.open(*blob, visibility).await?;
+            loop {
+                let mut chunk = Vec::with_capacity(CHUNK);
+                if (&file).take(CHUNK as u64).read_to_end(&mut chunk)? == 0 {
+                    break;
+                }
+                pipe.send(chunk).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn feed_merged(pile: Pile, pipe: &Pipe) -> Flowed {
+    let mut merge = pile.into_lines().await?;
+    while let Some(chunk) = merge.next_chunk()? {
+        pipe.send(chunk).await;
+    }
+    Ok(())
+}

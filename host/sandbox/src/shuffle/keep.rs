@@ -1,0 +1,55 @@
+//! Empties a task's standard output: into its log, a sample, or a kept output.
+
+use std::fs;
+
+use creel_model::wire::shuffle::{KEPT, Kept, kept_path};
+use creel_model::{Keep, KeptId};
+use creel_shuffle::{Partitioner, Room, Run, Sampler, Sorter};
+use tempfile::TempPath;
+
+use super::{Flowed, Pipe};
+use crate::app::App;
+use crate::logs::{Logs, Which};
+
+pub async fn print(pipe: &Pipe, logs: &Logs) -> Flowed {
+    while let Some(bytes) = pipe.receive().await {
+        logs.write(Which::Stdout, &bytes)?;
+    }
+    Ok(())
+}
+
+pub async fn sample(pipe: &Pipe, keys: u32, logs: &Logs) -> Flowed {
+    let mut sampler = Sampler::new(keys as usize);
+    while let Some(bytes) = pipe.receive().await {
+        sampler.push(&bytes);
+    }
+    Ok(logs.write(Which::Stdout, &sampler.finish())?)
+}
+
+pub fn partitioner(keep: &Keep) -> Partitioner {
+    match &keep.boundaries {
+        Some(boundaries) => Partitioner::by_range(keep.partitions, boundaries),
+        None => Partitioner::by_hash(keep.partitions),
+    }
+}
+
+pub async fn sort(pipe: &Pipe, partitioner: Partitioner, room: Room) -> Flowed<Run> {
+    let mut sorter = Sorter::new(room, partitioner);
+    while let Some(bytes) = pipe.receive().await {
+        sorter.push(&bytes).await?;
+    }
+    Ok(sorter.finish().await?)
+}
+
+/// Hands a sorter's run over to the node. Returns its name there, and its size.
+pub async fn keep(app: &App, run: &Run) -> Flowed<(KeptId, u64)> {
+    let scratch = run.scratch().expect("a sorter writes a scratch file");
+    let (id, size) = (fastrand::u64(..), scratch.size());
+    fs::create_dir_all(KEPT)?;
+    // Until the daemon answers for it, it goes if the task does.
+    let path = TempPath::try_from_path(kept_path(app.id, id))?;
+    fs::hard_link(scratch.path(), &path)?;
+    app.daemon.ask(Kept { app: app.id, id, size }).await?;
+    path.keep().map_err(std::io::Error::from)?;
+    Ok((id, size))
+}
