@@ -8,14 +8,14 @@ use std::ptr::{null, null_mut};
 use crate::harness::*;
 
 /// A command whose three streams are a terminal.
-struct OnTerminal {
-    process: Process,
-    screen: File,
+pub struct OnTerminal {
+    pub process: Process,
+    pub screen: File,
     shown: String,
 }
 
 impl OnTerminal {
-    fn start(command: Creel) -> Self {
+    pub fn start(command: Creel) -> Self {
         let (mut screen, mut device) = (0, 0);
         // SAFETY: the name, settings and size may be null, and on success both descriptors are new.
         let [screen, device] = unsafe {
@@ -31,7 +31,7 @@ impl OnTerminal {
     }
 
     #[track_caller]
-    fn wait_for(&mut self, text: &str) {
+    pub fn wait_for(&mut self, text: &str) {
         wait_until(text, || {
             let mut bytes = Vec::new();
             self.screen.read_to_end(&mut bytes).ok();

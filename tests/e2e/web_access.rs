@@ -1,11 +1,11 @@
 //! Who gets in over HTTP, where it is served, and what it tells those who do not.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use serde_json::json;
 
 use crate::harness::*;
-use crate::web_client::Http;
+use crate::{run_terminal::OnTerminal, web_client::Http};
 
 #[test]
 fn rest_needs_a_live_token_and_applies_the_acls() {
@@ -174,4 +174,16 @@ fn top_shows_live_applications_as_text() {
         assert!(top.out().contains(part), "{}", top.out());
     }
     assert!(!top.out().contains('\u{1b}'));
+}
+
+#[test]
+fn top_keeps_up_on_a_terminal_and_gives_it_back() {
+    let cluster = Cluster::start(0);
+    let mut top = OnTerminal::start(cluster.creel(&["top"]));
+    top.wait_for("q quits");
+    top.wait_for(&cluster.submit(&[GUEST_P2, "true"]));
+    top.screen.write_all(b"q").unwrap();
+    let leave_alternate_screen = "\u{1b}[?1049l";
+    top.wait_for(leave_alternate_screen);
+    top.process.finish().exits(0);
 }

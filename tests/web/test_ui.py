@@ -110,6 +110,20 @@ def test_an_application_is_followed_and_killed_by_keyboard(page: Page, cluster: 
     assert cluster.state(app) == "killed"
 
 
+def test_a_page_carries_on_after_the_manager_restarts(page: Page, cluster: Cluster) -> None:
+    url = cluster.add_manager()
+    app = cluster.submit("", "echo at last")
+    sign_in(page, cluster)
+    page.goto(f"{url}/#/apps/{app}")
+    expect(card(page, "Log")).to_contain_text("Following")
+    cluster.stop()
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    cluster.add_manager()
+    cluster.add_node("n1")
+    expect(page.locator(".log")).to_have_text("at last\n")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
 def test_names_logs_and_tracking_text_stay_text(page: Page, cluster: Cluster) -> None:
     url = cluster.add_manager()
     cluster.add_node("n1")
@@ -133,7 +147,7 @@ def test_the_pages_of_a_busy_cluster(page: Page, cluster: Cluster) -> None:
         cluster.add_node(f"n{number}", "--rack", f"r{number % 2 + 1}", "--label", "ssd", cpu=8)
     for user in ("ana", "ben"):
         cluster.add_user(user)
-    naps = (f"{0.3 + number * 7 % 23 / 9:.1f}" for number in range(900))
+    naps = (f"{0.3 + number * 7 % 23 / 9:.1f}" for number in range(5000))
     (cluster.root / "naps").write_text("\n".join(naps))
     cluster.run("wait", cluster.submit("--name smoke-test --queue research", "true"))
     script = "echo sample {#} then allocate 1 then sleep {}"
@@ -170,9 +184,6 @@ def test_the_pages_of_a_busy_cluster(page: Page, cluster: Cluster) -> None:
     expect(card(page, "Containers")).to_contain_text("app-")
     expect(card(page, "Cache")).to_contain_text("Compilations")
     photograph(page, "node")
-
-    cluster.daemons[0].terminate()
-    expect(page.get_by_role("alert")).to_contain_text("not answering")
 
 
 def test_100_000_tasks_and_10_000_applications_make_small_pages(

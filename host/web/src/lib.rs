@@ -50,7 +50,7 @@ impl Listener {
             started: creel_net::now(),
             slots: Slots::default(),
             history: History::default(),
-            uploads: Uploads::open(&self.dir().join("uploads"))?,
+            uploads: Uploads::open(&self.dir().join("http-uploads"))?,
         });
         let routes = Router::new()
             .nest("/api/v1", api::routes())

@@ -5,7 +5,7 @@ import { moment } from "./format.js";
 import { card, key } from "./widgets.js";
 
 /** The least time that a chart spans, so that a young cluster's is not all edge. */
-const LEAST_SPAN_MS = 60_000;
+const LEAST_SPAN_MS = 30_000;
 
 /** @typedef {{ label: string, tone: string, filled?: boolean, values: number[] }} Series */
 

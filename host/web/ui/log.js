@@ -1,6 +1,6 @@
 // What an application or one of its tasks prints, as it prints it.
 
-import { describe, request } from "./api.js";
+import { describe, Refusal, request } from "./api.js";
 import { h, update } from "./dom.js";
 import { taskName } from "./format.js";
 import { card } from "./widgets.js";
@@ -9,6 +9,7 @@ import { card } from "./widgets.js";
 const SHOWN = 100_000;
 /** Characters that are read of one log, so that a flood cannot occupy the tab. */
 const READ = 20_000_000;
+const RETRY_MS = 5000;
 
 export class Log {
   #text = h("pre", { class: "log", tabindex: 0 });
@@ -19,6 +20,7 @@ export class Log {
     "aria-label": "Task whose log to show",
   });
   #reading = new AbortController();
+  #frame = 0;
   /** @type {TaskName | undefined} */
   #task;
 
@@ -40,6 +42,7 @@ export class Log {
   /** @param {TaskName} [task] */
   open(task) {
     this.#task = task;
+    update(this.#text);
     this.#field.value = task ? taskName(task) : "";
     this.restart();
     this.element.scrollIntoView({ block: "nearest" });
@@ -50,9 +53,11 @@ export class Log {
     this.#reading = new AbortController();
     if (document.hidden) return;
     const signal = AbortSignal.any([this.signal, this.#reading.signal]);
-    update(this.#text);
-    update(this.#note, "Following");
-    const note = await this.#read(signal).catch(describe);
+    const note = await this.#read(signal).catch((error) => {
+      const mayMend = !(error instanceof Refusal) || error.status === 503;
+      if (mayMend) setTimeout(() => signal.aborted || this.restart(), RETRY_MS);
+      return describe(error);
+    });
     if (!signal.aborted) update(this.#note, note);
   }
 
@@ -62,6 +67,8 @@ export class Log {
     if (this.#task) query.set("task", `${this.#task.index}`);
     if (this.#task?.step) query.set("step", this.#task.step);
     const { body } = await request(`${this.app}/log?${query}`, { signal });
+    update(this.#text);
+    update(this.#note, "Following");
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
     let [text, total] = ["", 0];
     while (total < READ) {
@@ -73,8 +80,6 @@ export class Log {
     await reader?.cancel();
     return "Too long to follow here; `creel logs` has it all";
   }
-
-  #frame = 0;
 
   /** Lays out at most once a frame. @param {string} text @param {AbortSignal} signal */
   #show(text, signal) {

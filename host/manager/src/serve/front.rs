@@ -26,9 +26,24 @@ const REPLICA_LAG: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Reception {
     pub url: OnceLock<String>,
-    /// By the hash of a link's code: the token that it is traded for, and when it was made. Each
-    /// entry counts against its user's tokens, which bounds them.
+    /// By the hash of a link's code: the token that it is traded for, and until when. Each entry
+    /// counts against its user's tokens, which bounds them.
     links: Mutex<HashMap<Hash, (Secret, Instant)>>,
+}
+
+impl Reception {
+    /// Returns a code for `token`. The link holds that, so it is worthless once it has been opened.
+    fn hold(&self, token: Secret, now: Instant) -> Secret {
+        let (code, mut links) = (Secret(creel_net::random()), self.links.lock());
+        links.retain(|_, (_, expires)| now < *expires);
+        links.insert(Hash::of(&code.0), (token, now + Link::LIFE));
+        code
+    }
+
+    fn redeem(&self, code: Secret, now: Instant) -> Option<Secret> {
+        let (token, expires) = self.links.lock().remove(&Hash::of(&code.0))?;
+        (now < expires).then_some(token)
+    }
 }
 
 /// The whole cluster at one moment, as any user may see it.
@@ -141,23 +156,17 @@ impl Front {
 
     /// Spends a [`Link`]'s code, and returns its token.
     pub fn redeem(&self, code: Secret) -> Option<Secret> {
-        let (token, made) = self.host.reception.links.lock().remove(&Hash::of(&code.0))?;
-        (made.elapsed() < Link::LIFE).then_some(token)
+        self.host.reception.redeem(code, Instant::now())
     }
 }
 
 impl Visit<'_> {
-    /// The link holds a code and not the token, so that it is worthless once it has been opened.
     pub async fn create_link(&self) -> Result<Link> {
-        let Reception { url, links } = &self.caller.host.reception;
-        let web = url.get().cloned();
+        let reception = &self.caller.host.reception;
+        let web = reception.url.get().cloned();
         let web = web.ok_or_else(|| refusal!(Unavailable, "this manager serves no web UI"))?;
         let token = self.create_token(Link::SESSION).await?.secret;
-        let code = Secret(creel_net::random());
-        let mut links = links.lock();
-        links.retain(|_, (_, made)| made.elapsed() < Link::LIFE);
-        links.insert(Hash::of(&code.0), (token, Instant::now()));
-        Ok(Link { web, code })
+        Ok(Link { web, code: reception.hold(token, Instant::now()) })
     }
 }
 
@@ -170,5 +179,18 @@ impl Dial for InProcess {
         let (near, far) = Stream::pair();
         self.0.host.spawn(self.0.clone().answer(far));
         Ok(near)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_expires() {
+        let (reception, token, now) = (Reception::default(), Secret([7; 32]), Instant::now());
+        let [prompt, late] = [(); 2].map(|()| reception.hold(token, now));
+        assert_eq!(reception.redeem(prompt, now + Link::LIFE / 2), Some(token));
+        assert_eq!(reception.redeem(late, now + Link::LIFE), None);
     }
 }

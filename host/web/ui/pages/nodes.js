@@ -117,7 +117,7 @@ export function nodePage(signal, name) {
   poll(signal, async () => {
     /** @type {{ status: ClusterNode, containers: Container[] }} */
     const { status: node, containers } = await get(`nodes/${name}`, signal);
-    const held = tile("Containers", count(node.containers), "with masters");
+    const held = tile("Containers", count(node.containers), "masters included");
     update(
       page,
       h("div", "row", h("h1", {}, node.name), state(node)),
