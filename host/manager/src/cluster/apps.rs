@@ -194,12 +194,12 @@ impl Cluster {
         let Phase::Settled(verdict) = &record.phase else { return };
         self.records.delete(schema::LIVE, &id.number);
         self.records.put(schema::EXPIRY, &(verdict.ending.expires, id.number), &());
-        let (AppRecord { user, queue, name, .. }, tally) = (&record, record.journal.tally);
+        let (AppRecord { user, queue, name, .. }, tasks) = (&record, self.status(&record).tasks);
         tracing::info!(
             target: "summary",
             app = %id, ?name, %user, %queue, state = %verdict.state,
             exit_code = verdict.ending.exit_code, attempts = record.attempt_id().number,
-            succeeded = tally.succeeded, failed = tally.failed, fuel = tally.fuel,
+            succeeded = tasks.succeeded, failed = tasks.failed, fuel = record.journal.tally.fuel,
             seconds = (verdict.ending.at - record.opened).as_secs_f64(),
             "an application ended"
         );

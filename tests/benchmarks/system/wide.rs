@@ -1,0 +1,77 @@
+//! The commands at ten times the usual size and more.
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+
+use crate::{harness::*, latency, measure::*};
+
+fn time_commands(desk: &Desk, commands: &[&[&str]]) {
+    for command in commands {
+        let words = command.iter().map(|word| if word.starts_with("app-") { "ID" } else { word });
+        let what = format!("`creel {}`", Vec::from_iter(words).join(" "));
+        report(&what, format!("{:.1?}", time(desk.creel(command)).0));
+    }
+}
+
+/// Memory must not grow with the tasks still to run.
+pub fn million() {
+    for tasks in [100_000, 1_000_000] {
+        let mut cluster = warm_cluster();
+        let start = Instant::now();
+        let mut run = cluster.guest(&format!("run --array 1-{tasks}"), "true").start();
+        let runner = cluster.node("n1").runners()[0];
+        let pids = [run.pid(), cluster.managers[0].process().pid(), cluster.node("n1").process().pid(), runner];
+        let mut peaks = [0.0_f64; 4];
+        while !run.has_ended() {
+            peaks = std::array::from_fn(|at| peaks[at].max(mebibytes(pids[at], "status", "RssAnon:")));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        run.finish().exits(0);
+        let [client, manager, node, runner] = peaks;
+        let memory = format!("client {client:.0}, manager {manager:.0}, node {node:.0}, runner {runner:.0} MiB");
+        report(&format!("{tasks} tasks"), format!("{:.2?}; {memory}", start.elapsed()));
+        if tasks == 1_000_000 {
+            let id = &cluster.newest_app();
+            let logs = ["logs", id, "--task", "999999"];
+            time_commands(&cluster, &[&["status", id], &["tasks", id], &["tasks", id, "--failed"], &logs]);
+            time_commands(&cluster, &[&["fetch", id], &["rm", id]]);
+        }
+    }
+}
+
+pub fn retained() {
+    const APPS: usize = 10_000;
+    let cluster = warm_cluster();
+    let start = Instant::now();
+    block_on(async {
+        let (client, plan) = latency::ready(&cluster).await;
+        let each = |_| latency::submit_and_wait(&client, &plan);
+        futures::stream::iter(0..APPS).for_each_concurrent(64, each).await;
+    });
+    let rate = APPS as f64 / start.elapsed().as_secs_f64();
+    report("10,000 applications, 64 at a time", format!("{rate:.0}/s"));
+    let id = &cluster.newest_app();
+    time_commands(&cluster, &[&["ls"], &["ls", "--json"], &["status", id], &["queues"], &["admin", "usage"]]);
+    let stranger = cluster.user("stranger", &[]);
+    report("`creel ls` by a user who may see none", format!("{:.1?}", time(stranger.creel(&["ls"])).0));
+}
+
+pub fn folder() {
+    let cluster = warm_cluster();
+    (0..50_000).for_each(|n| cluster.write(&format!("in/{}/{n}", n / 500), format!("{n:>2000}")));
+    let (time, ran) = time(cluster.guest("run --input in", "cat in/99/49999"));
+    assert_eq!(ran.word(), "49999");
+    report("an input folder of 50,000 files", format!("{time:.2?}"));
+}
+
+pub fn users() {
+    let cluster = warm_cluster();
+    let users = Vec::from_iter((0..50).map(|n| cluster.user(&format!("u{n}"), &[])));
+    let start = Instant::now();
+    let run = |user: &Desk| user.guest("run --visibility public --array 1-1000", "echo {}").start();
+    for run in Vec::from_iter(users.iter().map(run)) {
+        assert_eq!(run.finish().exits(0).out().lines().count(), 1000);
+    }
+    report("50 users at once, with 1,000 tasks each", format!("{:.2?}", start.elapsed()));
+}
