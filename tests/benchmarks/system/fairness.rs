@@ -17,12 +17,20 @@ pub fn shares() {
         [("a", 0.1), ("a", 0.1), ("a", 0.3), ("b", 0.2), ("b", 0.5), ("c", 0.8)];
     let cores = std::thread::available_parallelism().unwrap().get();
     let mut cluster = Cluster::start(0);
-    cluster.add_node("n1", &["--cpu", &(cores + 1).to_string(), "--memory", "64GiB", "--disk", "1TiB"]);
+    cluster.add_node(
+        "n1",
+        &["--cpu", &(cores + 1).to_string(), "--memory", "64GiB", "--disk", "1TiB"],
+    );
     let users = ["a", "b", "c"].map(|name| (name, cluster.user(name, &[])));
     users.iter().for_each(|(_, desk)| drop(desk.guest("run", "true").ok()));
     let submit = |(user, cpu): (&str, f64)| {
         let (_, desk) = users.iter().find(|(name, _)| *name == user).unwrap();
-        (desk.guest(&format!("submit --cpu {cpu} --timeout 20s"), "sleep 1 then spin").ok().word(), cpu)
+        (
+            desk.guest(&format!("submit --cpu {cpu} --timeout 20s"), "sleep 1 then spin")
+                .ok()
+                .word(),
+            cpu,
+        )
     };
     let apps = Vec::from_iter(SPINNERS.repeat(cores.div_ceil(2)).into_iter().map(submit));
 
@@ -31,14 +39,19 @@ pub fn shares() {
     let start = Instant::now();
     cluster.creel(&["kill", &victim]).ok();
     cluster.creel(&["wait", &victim]).run().exits(137);
-    report("`creel kill`, then `wait`, of a spinner among them", format!("{:.0?}", start.elapsed()));
+    report(
+        "`creel kill`, then `wait`, of a spinner among them",
+        format!("{:.0?}", start.elapsed()),
+    );
     let mut beats = block_on(heartbeats(&cluster, 100));
     report("a heartbeat's round trip meanwhile", format!("{:.2?}", percentile(&mut beats, 50)));
 
     let fuel = |id: &str| cluster.status_when(id, |app| app["state"] == "failed")["fuel"].as_f64();
     let burnt = Vec::from_iter(apps.iter().map(|(id, cpu)| (fuel(id).unwrap(), cpu)));
-    let mean = burnt.iter().map(|(fuel, _)| fuel).sum::<f64>() / burnt.iter().map(|(_, cpu)| *cpu).sum::<f64>();
-    let errors = burnt.iter().map(|(fuel, cpu)| format!("{:+.1}%", (fuel / *cpu / mean - 1.0) * 100.0));
+    let mean = burnt.iter().map(|(fuel, _)| fuel).sum::<f64>()
+        / burnt.iter().map(|(_, cpu)| *cpu).sum::<f64>();
+    let errors =
+        burnt.iter().map(|(fuel, cpu)| format!("{:+.1}%", (fuel / *cpu / mean - 1.0) * 100.0));
     report("each spinner's share against its vcores", Vec::from_iter(errors).join(" "));
 }
 
@@ -83,9 +96,11 @@ pub fn flood() {
     let idle = measure();
 
     static ANSWERED: AtomicU64 = AtomicU64::new(0);
-    let flood = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let flood =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     for (user, app) in users.iter().zip(apps) {
-        let (manager, app) = (flood.block_on(async { connect(&user.profile()) }), app.parse().unwrap());
+        let (manager, app) =
+            (flood.block_on(async { connect(&user.profile()) }), app.parse().unwrap());
         for manager in std::iter::repeat_n(manager, 256) {
             flood.spawn(async move {
                 let manager = &manager as &dyn Dial;

@@ -27,7 +27,10 @@ pub fn against_wasmtime() {
             });
             let plain = median_of(ROUNDS, || plain(guest, &args).unwrap());
             let ratio = ours.div_duration_f64(plain);
-            report(&format!("{what}, preview {preview}"), format!("{ours:.0?}, {ratio:.2} of {plain:.0?}"));
+            report(
+                &format!("{what}, preview {preview}"),
+                format!("{ours:.0?}, {ratio:.2} of {plain:.0?}"),
+            );
         }
     }
 }
@@ -37,16 +40,19 @@ fn plain(guest: &str, args: &[&str]) -> wasmtime::Result<Duration> {
     let (engine, folder) = (Engine::new(Config::new().consume_fuel(true))?, tempfile::tempdir()?);
     let mut wasi = WasiCtxBuilder::new();
     wasi.arg("guest").args(args).allow_blocking_current_thread(true);
-    let mut store = Store::new(&engine, wasi.preopened_dir(&folder, "/", FsPerms::ReadWrite)?.build_p1());
+    let mut store =
+        Store::new(&engine, wasi.preopened_dir(&folder, "/", FsPerms::ReadWrite)?.build_p1());
     store.set_fuel(u64::MAX)?;
     if guest == GUEST_P1 {
-        let (module, mut linker) = (Module::from_file(&engine, guest)?, wasmtime::Linker::new(&engine));
+        let (module, mut linker) =
+            (Module::from_file(&engine, guest)?, wasmtime::Linker::new(&engine));
         p1::add_to_linker_sync(&mut linker, |wasi| wasi)?;
         let (start, instance) = (Instant::now(), linker.instantiate(&mut store, &module)?);
         instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(&mut store, ())?;
         return Ok(start.elapsed());
     }
-    let (program, mut linker) = (component::Component::from_file(&engine, guest)?, component::Linker::new(&engine));
+    let (program, mut linker) =
+        (component::Component::from_file(&engine, guest)?, component::Linker::new(&engine));
     p2::add_to_linker_sync(&mut linker)?;
     let start = Instant::now();
     let command = p2::bindings::sync::Command::instantiate(&mut store, &program, &linker)?;

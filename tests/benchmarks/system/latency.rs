@@ -29,7 +29,9 @@ pub async fn submit_and_wait(client: &Client, plan: &Plan) {
     let news: Vec<_> = news.try_collect().await.unwrap();
     let [.., News::Entries(entries), News::Status(status)] = &news[..] else { panic!("no result") };
     assert_eq!(status.state, AppState::Succeeded);
-    assert!(matches!(&entries[..], [Entry::Attempt { outcome, .. }] if outcome.stdout.size() == 14));
+    assert!(
+        matches!(&entries[..], [Entry::Attempt { outcome, .. }] if outcome.stdout.size() == 14)
+    );
 }
 
 pub fn warm() {

@@ -38,7 +38,8 @@ pub fn mebibytes(pid: Pid, file: &str, field: &str) -> f64 {
 /// The CPU time of a process's live threads.
 pub fn cpu_time(pid: Pid) -> Duration {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    let stats =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     stats.map(|stat| Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())).sum()
 }
 

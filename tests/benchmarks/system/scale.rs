@@ -103,7 +103,8 @@ async fn play_master(host: Arc<FakeNode>, launch: Launch, outboxes: Outboxes) {
     while let Ok(message) = master.stream.reader.receive().await {
         if let ToMaster::Granted(grant) = message {
             GRANTS.fetch_add(1, Relaxed);
-            let (node, done) = (&outboxes[&grant.node], Completion::bare(grant.container, End::Finished));
+            let (node, done) =
+                (&outboxes[&grant.node], Completion::bare(grant.container, End::Finished));
             node.send(FromNode::Started(grant.container)).ok();
             node.send(FromNode::Completed(done)).ok();
         }

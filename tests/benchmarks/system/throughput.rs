@@ -59,7 +59,8 @@ pub fn files() {
     let native = rate(&|out| {
         let script = format!("mkdir {out} && ls in | xargs -P2 -I@ cp in/@ {out}/@");
         let start = Instant::now();
-        let status = Command::new("sh").args(["-c", &script]).current_dir(cluster.path("")).status();
+        let status =
+            Command::new("sh").args(["-c", &script]).current_dir(cluster.path("")).status();
         assert!(status.unwrap().success());
         start.elapsed()
     });

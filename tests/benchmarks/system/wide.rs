@@ -21,20 +21,31 @@ pub fn million() {
         let start = Instant::now();
         let mut run = cluster.guest(&format!("run --array 1-{tasks}"), "true").start();
         let runner = cluster.node("n1").runners()[0];
-        let pids = [run.pid(), cluster.managers[0].process().pid(), cluster.node("n1").process().pid(), runner];
+        let pids = [
+            run.pid(),
+            cluster.managers[0].process().pid(),
+            cluster.node("n1").process().pid(),
+            runner,
+        ];
         let mut peaks = [0.0_f64; 4];
         while !run.has_ended() {
-            peaks = std::array::from_fn(|at| peaks[at].max(mebibytes(pids[at], "status", "RssAnon:")));
+            peaks =
+                std::array::from_fn(|at| peaks[at].max(mebibytes(pids[at], "status", "RssAnon:")));
             std::thread::sleep(Duration::from_millis(20));
         }
         run.finish().exits(0);
         let [client, manager, node, runner] = peaks;
-        let memory = format!("client {client:.0}, manager {manager:.0}, node {node:.0}, runner {runner:.0} MiB");
+        let memory = format!(
+            "client {client:.0}, manager {manager:.0}, node {node:.0}, runner {runner:.0} MiB"
+        );
         report(&format!("{tasks} tasks"), format!("{:.2?}; {memory}", start.elapsed()));
         if tasks == 1_000_000 {
             let id = &cluster.newest_app();
             let logs = ["logs", id, "--task", "999999"];
-            time_commands(&cluster, &[&["status", id], &["tasks", id], &["tasks", id, "--failed"], &logs]);
+            time_commands(
+                &cluster,
+                &[&["status", id], &["tasks", id], &["tasks", id, "--failed"], &logs],
+            );
             time_commands(&cluster, &[&["fetch", id], &["rm", id]]);
         }
     }
@@ -52,9 +63,15 @@ pub fn retained() {
     let rate = APPS as f64 / start.elapsed().as_secs_f64();
     report("10,000 applications, 64 at a time", format!("{rate:.0}/s"));
     let id = &cluster.newest_app();
-    time_commands(&cluster, &[&["ls"], &["ls", "--json"], &["status", id], &["queues"], &["admin", "usage"]]);
+    time_commands(
+        &cluster,
+        &[&["ls"], &["ls", "--json"], &["status", id], &["queues"], &["admin", "usage"]],
+    );
     let stranger = cluster.user("stranger", &[]);
-    report("`creel ls` by a user who may see none", format!("{:.1?}", time(stranger.creel(&["ls"])).0));
+    report(
+        "`creel ls` by a user who may see none",
+        format!("{:.1?}", time(stranger.creel(&["ls"])).0),
+    );
 }
 
 pub fn folder() {
