@@ -13,6 +13,7 @@ fn cluster(config: &str) -> (Cluster, Desk) {
 #[track_caller]
 fn assert_others_are_served(cluster: &Cluster) {
     assert_eq!(cluster.creel(&["run", "--array", "0-1", PRIMES]).ok().out(), "1229\n1033\n");
+    cluster.assert_daemons_are_small();
 }
 
 /// Checks the start of each line that a master printed about its refusals.

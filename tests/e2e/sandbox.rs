@@ -51,6 +51,7 @@ fn misbehaving_tasks_fail_alone_while_a_neighbour_gets_right_answers() {
             let honest = run(&neighbour, "--array 1-200", guest, "write a {} then cat a then echo");
             assert_eq!(honest.ok().out(), answers, "beside {script}");
             misdeed.finish().exits(code).says(cause);
+            cluster.assert_daemons_are_small();
         }
     }
     assert_eq!(rogue.json(&["status", &spinner])["attempts"], 1, "the rogue's runner survived");

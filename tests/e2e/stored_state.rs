@@ -181,3 +181,15 @@ fn in_namespaces_a_node_with_a_full_disk_waits_for_room() {
     disk.free();
     assert_eq!(run.finish().exits(0).out(), "room\n");
 }
+
+#[test]
+#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
+fn in_namespaces_an_input_cannot_put_a_node_out_of_service() {
+    let mut cluster = Cluster::start(0);
+    let dir = cluster.root().join("n1");
+    let _disk = SmallDisk::mount(&dir);
+    cluster.add_node("n1", &["--disk", "2GiB", "--min-free-disk", "16MiB"]);
+    cluster.write("big", vec![1; 20 << 20]);
+    cluster.guest("run --input big", "true").run().exits(125).says("has room for");
+    cluster.guest("run", "true").ok();
+}

@@ -94,6 +94,8 @@ pub struct AppRecord {
     pub tasks: u64,
     pub tracking: String,
     pub journal: Journal,
+    /// What its owner's account is charged for its job and journal, apart from their blobs.
+    pub bytes: u64,
     #[serde(default)]
     pub usage: Usage,
 }
@@ -135,8 +137,6 @@ pub struct Journal {
     pub batches: u64,
     /// Of all its pages.
     pub size: u64,
-    /// What its owner's account is charged, which leaves out the pages that are blobs.
-    pub bytes: u64,
     /// How many batches it held at the last `creel retry`.
     pub retried_at: u64,
     pub tally: Tally,
@@ -152,7 +152,7 @@ pub struct BlobRecord {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Account {
     pub apps: u64,
-    /// Blobs and journals.
+    /// Blobs, jobs and journals.
     pub bytes: u64,
 }
 

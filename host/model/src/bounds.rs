@@ -24,6 +24,8 @@ pub const PAGE_TARGET_BYTES: usize = MIB as usize;
 pub const PAGE_BYTES: usize = 16 * MIB as usize;
 /// An encoded job. Its tasks and its folders' listings are in pages, which do not count.
 pub const JOB_BYTES: usize = 4 * MIB as usize;
+/// The same for all of one user's jobs that have not ended.
+pub const UNFINISHED_JOB_BYTES: u64 = 512 * MIB;
 pub const STEPS_PER_JOB: usize = 1000;
 pub const TASKS_PER_JOB: u64 = 10_000_000;
 /// Blobs submitted with one job.

@@ -3,7 +3,7 @@
 use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use creel_model::units::{MIB, Size, Span};
-use creel_model::{bounds, clip};
+use creel_model::{Refusal, bounds, clip, refuse};
 use tokio::sync::Notify;
 
 use crate::{daemon::Daemon, link, options};
@@ -42,10 +42,29 @@ async fn watch(daemon: Arc<Daemon>, checked: Arc<Notify>) {
     }
 }
 
+/// The free disk, and the least that is healthy.
+fn disk(daemon: &Daemon) -> Result<(u64, u64), Refusal> {
+    let free = options::machine(&daemon.layout.dir)?.disk;
+    Ok((free, daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK)))
+}
+
+/// Inputs count against no task's `--disk`, so one user's could put the node out of service.
+pub fn check_room(daemon: &Daemon, bytes: u64) -> Result<(), Refusal> {
+    let (free, least) = disk(daemon)?;
+    if bytes > free.saturating_sub(least) {
+        refuse!(
+            Limit,
+            "node {} has room for {} more, and an input has {}\nhelp: give it smaller inputs",
+            daemon.name,
+            Size(free.saturating_sub(least)),
+            Size(bytes)
+        );
+    }
+    Ok(())
+}
+
 fn check_disk(daemon: &Daemon) -> Result<(), String> {
-    let dir = &daemon.layout.dir;
-    let free = options::machine(dir).map_err(|refusal| refusal.message)?.disk;
-    let least = daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK);
+    let (dir, (free, least)) = (&daemon.layout.dir, disk(daemon).map_err(|why| why.message)?);
     if free < least {
         let (free, least) = (Size(free), Size(least));
         return Err(format!("its disk has {free} free, below the threshold of {least}"));

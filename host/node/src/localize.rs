@@ -6,7 +6,7 @@ use creel_model::wire::{blob::Authorize, runner::Localize};
 use creel_model::{AppId, Blob, Content, Doing, Result, Visibility};
 use creel_net::Dial;
 
-use crate::{daemon::Daemon, layout::Scope, runners::Tenant};
+use crate::{daemon::Daemon, health, layout::Scope, runners::Tenant};
 
 /// Returns the user's own copy of a blob. Even a public one is copied, so that two users never
 /// share an inode.
@@ -22,6 +22,7 @@ pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     let copy = async |mut file: File| {
         let copying = || "copy a public file";
         let mut shared = File::open(fetch(daemon, scope, blob).await?).doing(copying)?;
+        health::check_room(daemon, blob.size)?;
         let copied = tokio::task::spawn_blocking(move || std::io::copy(&mut shared, &mut file));
         copied.await.doing(copying)?.map(drop).doing(copying)
     };
@@ -46,6 +47,7 @@ pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
 pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<PathBuf> {
     let path = daemon.layout.blob(scope, blob.hash);
     let download = async |file: File| {
+        health::check_room(daemon, blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);
         tracing::debug!(app = %scope.app, blob = %blob.hash, size = blob.size, "fetching");
         let (content, mut file) = (Content::Blob(blob), tokio::fs::File::from_std(file));

@@ -28,13 +28,6 @@ pub fn median_of(rounds: usize, round: impl FnMut() -> Duration) -> Duration {
     percentile(&mut Vec::from_iter(std::iter::repeat_with(round).take(rounds)), 50)
 }
 
-/// A figure in KiB from one of a process's files under `/proc`, in MiB.
-pub fn mebibytes(pid: Pid, file: &str, field: &str) -> f64 {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let figure = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    figure.map_or(0.0, |kibibytes| kibibytes.parse::<f64>().unwrap() / 1024.0)
-}
-
 /// The CPU time of a process's live threads.
 pub fn cpu_time(pid: Pid) -> Duration {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();

@@ -229,6 +229,23 @@ impl Cluster {
         desk.creel(&["login", &self.invite(&[&["user", name], args].concat())]).ok();
         desk
     }
+
+    /// An idle daemon has some megabytes of its own, and a tenant must not be able to add many.
+    #[track_caller]
+    pub fn assert_daemons_are_small(&self) {
+        let daemons = self.managers.iter().chain(self.nodes.values());
+        for process in daemons.filter_map(|daemon| daemon.process.as_ref()) {
+            let memory = mebibytes(process.pid(), "status", "RssAnon:");
+            assert!((1.0..100.0).contains(&memory), "a daemon has {memory} MiB");
+        }
+    }
+}
+
+/// A figure in KiB from one of a process's files under `/proc`, in MiB.
+pub fn mebibytes(pid: Pid, file: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let figure = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    figure.map_or(0.0, |kibibytes| kibibytes.parse::<f64>().unwrap() / 1024.0)
 }
 
 impl Deref for Cluster {

@@ -16,6 +16,20 @@ use crate::schema::{self, AppRecord, Journal, Phase};
 /// One page of WebAssembly memory.
 const LEAST_MEMORY: u64 = 64 * KIB;
 
+/// What naming one blob counts against its owner's stored bytes.
+const ROOT_BYTES: u64 = 64;
+
+/// A user's applications that have not settled, which are in the manager's memory.
+#[derive(Clone, Copy, Default)]
+pub struct Unfinished {
+    pub apps: u64,
+    pub bytes: u64,
+}
+
+pub fn weight(job: &Job) -> u64 {
+    codec::encode(job).len() as u64
+}
+
 impl Cluster {
     pub fn submit(&mut self, user: &User, Submit { key, mut job, blobs }: Submit) -> Result<AppId> {
         let submission = (user.name.clone(), key);
@@ -23,6 +37,8 @@ impl Cluster {
             return Ok(AppId { cluster: self.id, number });
         }
         check_shape(&job, &blobs)?;
+        let bytes = weight(&job) + ROOT_BYTES * blobs.len() as u64;
+        self.check_room(&user.name, bytes)?;
         let queue = self.admit(user, &mut job)?;
         let (retained, limit) =
             (self.account(&user.name)?.apps, self.config.limits.retained_applications);
@@ -60,11 +76,14 @@ impl Cluster {
             },
             tracking: String::new(),
             journal: Journal::default(),
+            bytes,
             usage: Default::default(),
         };
         self.root(&record, &blobs)?;
         self.totals.submitted += 1;
-        self.change_account(&user.name, |account| account.apps += 1)?;
+        self.change_account(&user.name, |account| {
+            (account.apps, account.bytes) = (account.apps + 1, account.bytes + bytes);
+        })?;
         self.records.put(schema::LAST_APP, &(), &number);
         self.records.put(schema::SUBMISSIONS, &submission, &number);
         self.open_app(record, job);
@@ -104,7 +123,17 @@ impl Cluster {
 
     /// Finds the job's queue, checks the job against it, and fills in the queue's defaults.
     fn admit(&self, user: &User, job: &mut Job) -> Result<QueueName> {
-        let active = self.active_apps.get(&user.name).copied().unwrap_or(0);
+        let Unfinished { apps: active, bytes } =
+            self.unfinished.get(&user.name).copied().unwrap_or_default();
+        if bytes >= bounds::UNFINISHED_JOB_BYTES {
+            refuse!(
+                Limit,
+                "{}'s unfinished jobs come to the limit of {}\n\
+                 help: wait for some to end, or make many jobs one array",
+                user.name,
+                Size(bounds::UNFINISHED_JOB_BYTES)
+            );
+        }
         let limit = self.config.limits.active_applications;
         if active >= limit {
             refuse!(

@@ -12,7 +12,7 @@ use creel_model::{NodeName, Outcome, Permit, Refusal, Result, User, codec, refus
 use creel_scheduler::{AppSpec, Kind};
 
 use super::lifecycle::{Consequence, Context, Event};
-use super::{Cluster, Effect, Right, Timer, masters::Master};
+use super::{Cluster, Effect, Right, Timer, admission::weight, masters::Master};
 use crate::schema::{self, AppRecord, Finish, Phase};
 
 /// The first container's request. A master's requests are dropped before it is made.
@@ -62,7 +62,8 @@ impl Cluster {
     pub(super) fn make_live(&mut self, record: AppRecord, job: Job) {
         let id = record.id;
         let AppRecord { user, queue, priority, .. } = record.clone();
-        *self.active_apps.entry(user.clone()).or_default() += 1;
+        let all = self.unfinished.entry(user.clone()).or_default();
+        (all.apps, all.bytes) = (all.apps + 1, all.bytes + weight(&job));
         self.scheduler.add_app(id, AppSpec { user, queue, priority, require: job.require.clone() });
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
             self.set_timer(record.opened + limit, Timer::Deadline(id));
@@ -186,7 +187,8 @@ impl Cluster {
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
             self.timers.remove(&(record.opened + limit, Timer::Deadline(id)));
         }
-        self.active_apps.entry(record.user.clone()).and_modify(|count| *count -= 1);
+        let all = self.unfinished.entry(record.user.clone()).or_default();
+        (all.apps, all.bytes) = (all.apps - 1, all.bytes - weight(&job));
         for name in &nodes {
             self.forget_app_on(name, id);
         }
@@ -282,7 +284,7 @@ impl Cluster {
     fn erase(&mut self, record: &AppRecord) -> Result<()> {
         self.change_account(&record.user, |account| {
             account.apps = account.apps.saturating_sub(1);
-            account.bytes = account.bytes.saturating_sub(record.journal.bytes);
+            account.bytes = account.bytes.saturating_sub(record.bytes);
         })?;
         let (number, records) = (record.id.number, &mut self.records);
         if let Some(verdict) = record.verdict() {

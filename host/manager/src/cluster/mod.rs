@@ -86,7 +86,7 @@ pub struct Cluster {
     tickets: BTreeMap<Hash, TicketRecord>,
     /// Only those that have not settled. The rest are read from the records.
     apps: FxHashMap<AppId, apps::App>,
-    active_apps: FxHashMap<UserName, u64>,
+    unfinished: FxHashMap<UserName, admission::Unfinished>,
     nodes: BTreeMap<NodeName, nodes::Node>,
     registrations: u64,
     containers: FxHashMap<ContainerId, containers::Held>,
@@ -129,7 +129,7 @@ impl Cluster {
             keys: keys::Keys::default(),
             tickets: schema::TICKETS.all(records.durable())?.into_iter().collect(),
             apps: FxHashMap::default(),
-            active_apps: FxHashMap::default(),
+            unfinished: FxHashMap::default(),
             nodes: BTreeMap::new(),
             registrations: 0,
             containers: FxHashMap::default(),

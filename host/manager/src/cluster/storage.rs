@@ -167,8 +167,9 @@ impl Cluster {
         let Some(app) = self.apps.get_mut(&id) else { return };
         let (journal, cost) = (&mut app.record.journal, journal_cost(&page));
         self.records.put(schema::JOURNALS, &(id.number, journal.batches), &page);
-        (journal.batches, journal.bytes) = (journal.batches + 1, journal.bytes + cost);
+        journal.batches += 1;
         journal.size = journal.size.saturating_add(page.size());
+        app.record.bytes += cost;
         let (user, queue) = (app.record.user.clone(), app.record.queue.clone());
         self.save_app(id);
         self.usage_of(&user, &queue).stored_bytes += cost;

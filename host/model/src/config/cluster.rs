@@ -74,7 +74,7 @@ pub struct Storage {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Limits {
-    /// Blobs and journals, for each user.
+    /// Blobs, jobs and journals, for each user.
     pub stored_bytes: Size,
     /// Applications that have not ended, for each user.
     pub active_applications: u64,
