@@ -16,7 +16,9 @@ fn report_time(what: &str, figure: &str, time: Duration) {
 
 /// A client with `hello.wasm` uploaded, and the job that runs it.
 pub async fn ready(desk: &Desk) -> (Client, Plan) {
-    let request = Request::new(Options { program: Some(HELLO.into()), ..Options::default() });
+    let mut options = Options::default();
+    options.program = Some(HELLO.into());
+    let request = Request::new(options);
     let plan = Plan::new(&request, Stdin { source: &mut std::io::empty(), piped: false }).unwrap();
     let client = Client::new(Arc::new(wire::connect(&desk.profile())));
     client.upload(&plan, &|_| ()).await.unwrap();
