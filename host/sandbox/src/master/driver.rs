@@ -14,13 +14,16 @@ use creel_net::{Dial, Reader, Stream, blob};
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{task::JoinSet, time::sleep, time::timeout};
 
 use super::{shared::Shared, state::State};
 use crate::daemon::persist;
 
 /// The pause before a broken stream is dialled again.
 const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+/// After each batch, entries gather this long unless they fill a page or the guest waits for them.
+/// Otherwise a steady trickle of results would cost the manager a commit for each.
+const JOURNAL_PAUSE: Duration = Duration::from_millis(10);
 /// The least time between two reports of progress.
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
@@ -176,6 +179,7 @@ async fn keep_journal(shared: &Shared) -> Result<Infallible> {
                 return Err(refusal);
             }
         }
+        timeout(JOURNAL_PAUSE, shared.until(|state| state.appends.are_urgent())).await.ok();
     }
 }
 

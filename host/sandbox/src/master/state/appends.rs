@@ -17,6 +17,8 @@ pub struct Appends {
     /// How many batches the journal durably holds.
     offset: u64,
     next: Next,
+    /// The guest is waiting for what has been added so far.
+    awaited: bool,
 }
 
 /// The batch that is to have `offset`.
@@ -41,6 +43,14 @@ impl Appends {
         self.waiting.extend(pages);
     }
 
+    pub fn hurry(&mut self) {
+        self.awaited = !self.waiting.is_empty();
+    }
+
+    pub fn are_urgent(&self) -> bool {
+        self.awaited || self.bytes >= bounds::PAGE_TARGET_BYTES
+    }
+
     pub fn has_page(&self) -> bool {
         matches!(self.next, Next::None) && !self.waiting.is_empty()
     }
@@ -55,6 +65,7 @@ impl Appends {
             bytes += page.bytes;
         }
         self.bytes -= bytes;
+        self.awaited &= !self.waiting.is_empty();
         self.next = Next::Packing;
         entries
     }

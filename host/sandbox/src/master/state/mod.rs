@@ -335,6 +335,7 @@ impl State {
         let message = clip(message, bounds::MESSAGE_BYTES);
         self.finish = Some(Finish { exit_code, message, durable: false });
         self.due.finish = true;
+        self.appends.hurry();
         self.pass_on_progress();
         Ok(())
     }

@@ -17,7 +17,9 @@ impl Host for Option<Guest> {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        Visit::begin(self)?.shared.until(|state| state.appends.are_durable()).await
+        let guest = Visit::begin(self)?;
+        guest.shared.update(|state| state.appends.hurry());
+        guest.shared.until(|state| state.appends.are_durable()).await
     }
 
     async fn read(&mut self, offset: u64) -> Result<Vec<Entry>> {
