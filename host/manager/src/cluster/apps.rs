@@ -95,7 +95,7 @@ impl Cluster {
                 Consequence::Launch => self.launch(id),
                 Consequence::Stop(container) => self.stop_container(container, End::Killed),
                 Consequence::EndAttempt => self.end_attempt(id),
-                Consequence::Record(node, outcome) => self.record_attempt(id, node, outcome),
+                Consequence::Record(node, outcome) => self.record_attempt(id, node, *outcome),
                 Consequence::Requeue => self.request_first_container(id),
                 Consequence::Settle => self.settle_app(id),
             }

@@ -30,7 +30,7 @@ pub enum Consequence {
     /// Take back all that the current attempt holds.
     EndAttempt,
     /// Append the current attempt's result to the journal.
-    Record(NodeName, Outcome),
+    Record(NodeName, Box<Outcome>),
     /// Ask for another first container.
     Requeue,
     Settle,
@@ -91,7 +91,7 @@ impl AppRecord {
             (Running(attempt), Over(end, outcome)) => {
                 let outcome = self.close_attempt(&attempt, end, outcome, context);
                 let judged = self.judge(&attempt, end, &outcome, context);
-                let record = Record(attempt.node, outcome);
+                let record = Record(attempt.node, Box::new(outcome));
                 match judged {
                     Some(verdict) => (Settled(verdict), vec![EndAttempt, record, Settle]),
                     None => (Waiting, vec![EndAttempt, record, Requeue]),
@@ -99,7 +99,7 @@ impl AppRecord {
             }
             (Stopping(attempt, verdict), Over(end, outcome)) => {
                 let outcome = self.close_attempt(&attempt, end, outcome, context);
-                (Settled(verdict), vec![Record(attempt.node, outcome), Settle])
+                (Settled(verdict), vec![Record(attempt.node, Box::new(outcome)), Settle])
             }
             // Late or repeated news. With no `_` arm, a new phase or event must be decided here.
             (Waiting, Finished(_) | Hung | Over(..))
