@@ -114,13 +114,23 @@ fn what_cannot_be_run_is_refused_with_its_reason() {
     for (fields, reason) in [
         (r#"(import "env" "launch" (func)) (func (export "_start"))"#, "env::launch"),
         (r#"(func (export "add"))"#, "_start"),
-        (r#"(memory 1 1 shared) (func (export "_start"))"#, "not valid WebAssembly"),
+        (r#"(memory 1 1 shared) (func (export "_start"))"#, "has a shared memory"),
     ] {
         run(&desk, "", module(&desk, fields), "").run().exits(125).says(reason);
     }
     let component = r#"(component (import "acme:gpu/kernels" (instance (export "f" (func)))))"#;
     desk.write("odd.wasm", wat::parse_str(component).unwrap());
     run(&desk, "", "odd.wasm", "").run().exits(125).says("acme:gpu/kernels");
+}
+
+#[test]
+fn atomic_instructions_work_on_a_memory_that_is_not_shared() {
+    let desk = Desk::new();
+    let fields = r#"(memory 1) (func (export "_start")
+        (drop (i32.atomic.rmw.add (i32.const 0) (i32.const 7)))
+        (drop (memory.atomic.notify (i32.const 0) (i32.const 1)))
+        (if (i32.ne (i32.atomic.load (i32.const 0)) (i32.const 7)) (then unreachable)))"#;
+    run(&desk, "", module(&desk, fields), "").ok();
 }
 
 #[test]

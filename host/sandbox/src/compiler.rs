@@ -8,6 +8,7 @@ use std::{
 use creel_model::{Doing, RefusalKind, Result, clip, refusal, refuse};
 use creel_model::{bounds::MESSAGE_BYTES, units::Size, wire::runner::UNRUNNABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wasmparser::{Parser, Payload};
 use wasmtime::{Module, component::Component};
 
 use crate::{bounds, confine, engine::Machine};
@@ -48,6 +49,9 @@ fn compile(program: &[u8]) -> Result<Vec<u8>> {
     if !program.starts_with(MAGIC) {
         refuse!(Invalid, "the program is not a WebAssembly file\n{HELP}");
     }
+    if has_shared_memory(program) {
+        refuse!(Invalid, "the program has a shared memory, and tasks have no threads\n{HELP}");
+    }
     let unfit = |what: &str, error: wasmtime::Error| {
         let why = clip(format!("{error:#}"), MESSAGE_BYTES / 2);
         refusal!(Invalid, "the program {what}: {why}\n{HELP}")
@@ -66,4 +70,12 @@ fn compile(program: &[u8]) -> Result<Vec<u8>> {
         module.serialize()
     };
     code.map_err(|error| refusal!(Failed, "could not save the compiled program: {error:#}"))
+}
+
+/// Wasmtime would refuse one only when a task starts.
+fn has_shared_memory(program: &[u8]) -> bool {
+    Parser::new(0).parse_all(program).map_while(Result::ok).any(|payload| match payload {
+        Payload::MemorySection(memories) => memories.into_iter().flatten().any(|it| it.shared),
+        _ => false,
+    })
 }

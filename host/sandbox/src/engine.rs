@@ -40,6 +40,8 @@ fn config() -> Config {
         .wasm_gc(true)
         .wasm_function_references(true)
         .wasm_exceptions(true)
+        // For the atomic instructions, which C++ programs have even when they start no thread.
+        .wasm_threads(true)
         .shared_memory(false)
         .max_wasm_stack(bounds::STACK_BYTES)
         .async_stack_size(bounds::STACK_BYTES + HOST_STACK_BYTES)
