@@ -22,6 +22,7 @@ mod sandbox;
 mod sandbox_files;
 mod sandbox_permits;
 mod scheduling;
+mod services;
 mod soak;
 mod stored_state;
 mod tenancy;

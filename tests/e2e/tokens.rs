@@ -62,7 +62,7 @@ async fn start(session: &mut Stream, grant: &Grant, command: Command) -> Result<
             {
                 return Ok(());
             }
-            FromLease::Packet(_) => {}
+            FromLease::Packet(_) | FromLease::Started(..) => {}
         }
     }
 }

@@ -17,6 +17,8 @@ fn main() -> io::Result<()> {
         let name = source.file_stem().unwrap_or_default().to_string_lossy();
         export(&name.to_uppercase().replace('-', "_"), &examples, &name);
     }
+    export("VISITS", &build("examples/service", PREVIEW_2), "visits");
+    export("FAULTY", &build("tests/service", PREVIEW_2), "faulty");
     export("GUEST_P1", &build("tests/guests", PREVIEW_1), "guest");
     export("GUEST_P2", &build("tests/guests", PREVIEW_2), "guest");
     export("TEST_MASTER", &build("tests/masters", PREVIEW_2), "test-master");

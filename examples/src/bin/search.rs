@@ -58,7 +58,7 @@ fn main() -> Result<()> {
                 Event::Refused(refusal) => return master.finish(125, refusal.error.message),
                 Event::Call(call) => cluster.answer(call.id, format!("at {next}").as_bytes())?,
                 // Each container ends after its one task anyway.
-                Event::Notice(_) | Event::Returned(_) => {}
+                Event::Notice(_) | Event::Returned(_) | Event::Started(_) => {}
             }
         }
         let more = if found == u64::MAX { width - running.len() as u64 } else { lost.len() as u64 };

@@ -16,7 +16,7 @@ pub mod api {
         journal::{Entry, TaskResult},
         master::{
             Call, End, Ended, Event, Grant, Job, JobKind, Notice, Outcomes, Progress, Refusal,
-            Registration, Returned, Step,
+            Registration, Returned, Started, Step,
         },
         types::*,
     };

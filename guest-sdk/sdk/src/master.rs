@@ -14,6 +14,7 @@ const POOLED_BYTES: usize = 32 << 20;
 pub struct PoolId(u64);
 
 type CallHandler = Box<dyn FnMut(&Call) -> Vec<u8>>;
+type StartHandler = Box<dyn FnMut(&api::Started)>;
 
 pub struct Master {
     cluster: Rc<dyn Cluster>,
@@ -27,6 +28,7 @@ pub struct Master {
     unread: Vec<Event>,
     progress: Progress,
     on_call: Option<CallHandler>,
+    on_start: Option<StartHandler>,
     pub(crate) fan_outs: u64,
     /// The journal's batches that hold each fan-out's results, once they have been looked for.
     pub(crate) past_fan_outs: Option<BTreeMap<u64, Range<u64>>>,
@@ -51,6 +53,7 @@ impl Master {
             unread: Vec::new(),
             progress: Progress { total: 0, running: 0, tracking: String::new() },
             on_call: None,
+            on_start: None,
             fan_outs: 0,
             past_fan_outs: None,
         })
@@ -101,6 +104,11 @@ impl Master {
     /// Answers `creel call` during turns and fan-outs. By default the answer is the progress.
     pub fn on_call(&mut self, answer: impl FnMut(&Call) -> Vec<u8> + 'static) {
         self.on_call = Some(Box::new(answer));
+    }
+
+    /// Hears what a node's auxiliary services say of each container that starts, pooled or not.
+    pub fn on_start(&mut self, hear: impl FnMut(&api::Started) + 'static) {
+        self.on_start = Some(Box::new(hear));
     }
 
     /// The progress that each turn reports, after counting the running tasks.
@@ -195,6 +203,9 @@ impl Master {
         let events = self.cluster.events(timeout.map(crate::nanoseconds))?;
         let any = !events.is_empty();
         for event in events {
+            if let (Event::Started(started), Some(hear)) = (&event, &mut self.on_start) {
+                hear(started);
+            }
             match self.pools.values_mut().find(|pool| pool.owns(&event)) {
                 Some(pool) => pool.handle(event, &mut self.nodes),
                 None => self.unread.push(event),

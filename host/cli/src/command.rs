@@ -94,6 +94,7 @@ pub enum Internal {
         orphan_limit: Span,
     },
     Compile,
+    Service,
 }
 
 impl Other {

@@ -6,6 +6,7 @@ use std::{fs, net::SocketAddr, path::Path, path::PathBuf};
 use clap::{Args, Subcommand, ValueEnum};
 use creel_manager::Manager;
 use creel_model::units::{Size, Span, Vcores};
+use creel_model::wire::service::Service;
 use creel_model::{Doing, Label, NodeName, RackName, Result};
 use creel_net::Ticket;
 use creel_node::Node;
@@ -127,6 +128,9 @@ pub struct NodeArgs {
     /// A program that is run now and then; while it fails, the node takes no work
     #[arg(long, value_name = "FILE", value_parser = absolute)]
     health_script: Option<PathBuf>,
+    /// An auxiliary service; limits may follow, as in `visits=visits.wasm,memory=64MiB,wait=1s`
+    #[arg(long, value_name = "NAME=FILE")]
+    service: Vec<Service>,
     /// Keep compiled code here, and not under `--dir`
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     code_cache: Option<PathBuf>,
@@ -279,6 +283,7 @@ impl NodeArgs {
             cache_size: bytes(self.cache_size),
             min_free_disk: bytes(self.min_free_disk),
             health_script: self.health_script,
+            services: self.service,
             code_cache: self.code_cache,
             orphan_limit: self.orphan_limit.0,
             ..node_defaults()

@@ -51,6 +51,10 @@ fn main() -> ExitCode {
             rustix::thread::set_name(c"creel-compile").ok();
             return creel_sandbox::run_compiler();
         }
+        Command::Internal(Internal::Service) => {
+            rustix::thread::set_name(c"creel-service").ok();
+            return creel_sandbox::run_service();
+        }
         Command::Run(job) => job.run(&profile),
         Command::Submit(job) => job.submit(&profile),
         Command::Mapreduce(job) => job.run(&profile),

@@ -73,6 +73,10 @@ impl Containers {
         self.held.values().filter(|held| held.completion.is_none()).map(|held| &held.container)
     }
 
+    pub fn get(&self, id: ContainerId) -> Option<&Container> {
+        self.held.get(&id).map(|held| &held.container)
+    }
+
     pub fn apps(&self) -> impl Iterator<Item = AppId> {
         self.apps.keys().copied()
     }

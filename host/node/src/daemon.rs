@@ -16,6 +16,7 @@ use tokio::sync::{Notify, Semaphore, mpsc::UnboundedSender, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::containers::{Containers, Effect};
+use crate::services::Services;
 use crate::{Options, cache::Cache, layout::Layout, options, runners, runners::Runner};
 
 const DEFAULT_CACHE: u64 = 10 * GIB;
@@ -56,6 +57,8 @@ pub struct State {
     /// The blobs that the manager has said each application may read.
     pub authorized: HashMap<AppId, HashSet<Hash>>,
     pub kept: crate::shuffle::Ledger,
+    /// `None` if the operator has added none.
+    pub services: Option<Services>,
     pub unhealthy: Option<String>,
 }
 
@@ -99,6 +102,7 @@ impl Daemon {
             tails: HashMap::new(),
             authorized: HashMap::new(),
             kept: crate::shuffle::Ledger::open(&layout),
+            services: None,
             unhealthy: None,
         };
         Ok(Arc::new(Self {
@@ -140,6 +144,9 @@ impl Daemon {
         let mut state = self.state.lock();
         let result = change(&mut state, self.now());
         for effect in std::mem::take(&mut state.containers.effects) {
+            if let State { services: Some(services), containers, .. } = &mut *state {
+                services.observe(&effect, containers);
+            }
             match effect {
                 Effect::Manager(message) => state.tell_manager(message),
                 Effect::Runner(user, message) => {

@@ -6,6 +6,7 @@
 //!   kept/             the outputs that the user's applications keep here
 //! public/             cached blobs that every user may have a copy of
 //! runners/NAME.lock   held while the user's runner lives; NAME.log is its standard error
+//! services/NAME/      an auxiliary service's private folder
 //! code/public/        compiled programs, which runners may only read
 //! code/users/NAME/
 //! ```
@@ -14,7 +15,7 @@
 
 use std::path::{Path, PathBuf};
 
-use creel_model::{AppId, Hash, UserName, Visibility};
+use creel_model::{AppId, Hash, ServiceName, UserName, Visibility};
 
 pub struct Layout {
     pub dir: PathBuf,
@@ -41,6 +42,10 @@ impl Scope<'_> {
 impl Layout {
     pub fn user(&self, user: &UserName) -> PathBuf {
         self.dir.join("users").join(user.as_str())
+    }
+
+    pub fn service(&self, name: &ServiceName) -> PathBuf {
+        self.dir.join("services").join(name.as_str())
     }
 
     pub fn runners(&self) -> PathBuf {

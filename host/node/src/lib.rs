@@ -17,6 +17,7 @@ mod localize;
 mod options;
 mod process;
 mod runners;
+mod services;
 mod sessions;
 mod shuffle;
 
@@ -50,6 +51,7 @@ impl Node {
         let daemon = Daemon::new(home.dir(), options, offer, &credentials, endpoint, managers)?;
 
         runners::adopt(&daemon).await?;
+        services::start(&daemon).await?;
         let (report, mut link) = watch::channel(LinkState::Starting);
         daemon.spawn(sessions::listen(daemon.clone()));
         health::start(&daemon).await;

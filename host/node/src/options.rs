@@ -7,6 +7,7 @@ use std::{
 };
 
 use creel_model::units::{GIB, MIB, Size, Vcores};
+use creel_model::wire::service::Service;
 use creel_model::{Doing, Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
 use creel_net::Ticket;
 
@@ -34,6 +35,7 @@ pub struct Options {
     /// With less free disk than this, the node is unhealthy.
     pub min_free_disk: Option<u64>,
     pub health_script: Option<PathBuf>,
+    pub services: Vec<Service>,
     /// Where compiled code is kept, if not under `dir`. Several nodes may share it.
     pub code_cache: Option<PathBuf>,
     /// Differs between any two compilers whose code does.

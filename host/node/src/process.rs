@@ -24,7 +24,7 @@ pub struct Process {
 
 /// A command for `creel internal JOB`, run from the executable of the process `of`. It is given
 /// nothing of the daemon's environment, and Ctrl-C at the daemon's terminal does not reach it.
-fn internal(of: &str, job: &str) -> Command {
+pub fn internal(of: &str, job: &str) -> Command {
     let mut command = Command::new(format!("/proc/{of}/exe"));
     command.arg0("creel").args(["internal", job]).env_clear().process_group(0);
     command

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::containers::named_in;
 use crate::daemon::{Daemon, State};
-use crate::shuffle;
+use crate::{services::Gate, shuffle};
 
 /// How long a token may wait for the manager's word that makes it good, and a reader for a runner.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -83,24 +83,35 @@ async fn obey(
     reader: &mut Reader,
     answers: &mpsc::WeakUnboundedSender<FromLease>,
 ) -> Result<()> {
-    while let Some(message) = reader.next().await? {
-        match message {
-            ToLease::Packet(packet) => {
-                let packet = ToRunner::Packet(claims.attempt, packet);
-                daemon.state.lock().tell_runner(&claims.user, packet);
+    let answer = |frame| drop(answers.upgrade().map(|answers| answers.send(frame)));
+    let pass_on = |packet| {
+        daemon.state.lock().tell_runner(&claims.user, ToRunner::Packet(claims.attempt, packet));
+    };
+    let mut gate = Gate::default();
+    loop {
+        let message = tokio::select! {
+            biased;
+            Some((container, metadata, held)) = gate.opened() => {
+                answer(FromLease::Started(container, metadata));
+                held.into_iter().for_each(pass_on);
+                continue;
             }
-            ToLease::Start(token) => {
+            message = reader.next() => message?,
+        };
+        match message {
+            Some(ToLease::Packet(packet)) => gate.pass(packet).into_iter().for_each(pass_on),
+            Some(ToLease::Start(token)) => {
                 let start =
                     |state: &mut State, now| state.containers.start(claims, &token, holder, now);
-                if let Err(refusal) = patiently(daemon, start).await
-                    && let Some(answers) = answers.upgrade()
-                {
-                    answers.send(FromLease::Refused(named_in(&token)?, refusal)).ok();
+                if let Err(refusal) = patiently(daemon, start).await {
+                    answer(FromLease::Refused(named_in(&token)?, refusal));
+                } else if let Some(services) = &daemon.state.lock().services {
+                    gate.close(named_in(&token)?, services);
                 }
             }
+            None => return Ok(()),
         }
     }
-    Ok(())
 }
 
 /// A token can get here before the manager's word that makes it good, so wait a little for that.

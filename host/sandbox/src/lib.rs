@@ -26,5 +26,6 @@ mod shuffle;
 mod throttle;
 mod workdir;
 
+pub use self::guest::service::run_service;
 pub use self::runner::{RunnerOptions, run_runner};
 pub use self::{compiler::run_compiler, daemon::Daemon, engine::code_version};

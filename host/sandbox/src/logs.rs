@@ -65,6 +65,14 @@ impl Logs {
         written
     }
 
+    /// Takes both streams out of logs that are too small to have spilled, and makes room for more.
+    pub fn take_recent(&self) -> Vec<u8> {
+        let logs = std::mem::take(&mut self.state.lock().logs);
+        let taken = logs.map(|log| log.recent).concat();
+        self.quota.refund(taken.len() as u64);
+        taken
+    }
+
     pub fn cut(&self) -> Option<String> {
         self.state.lock().cut.clone()
     }

@@ -30,6 +30,7 @@ fn run(master: Master, name: &str, args: &[&str]) -> Result<()> {
         ("pipe", [bytes]) => well_behaved::pipe(master, bytes.parse()?),
         ("linger", []) => well_behaved::linger(master),
         ("keep", []) => well_behaved::keep(master),
+        ("listen", []) => well_behaved::listen(master),
 
         ("quit", []) => Ok(()),
         ("sleep", []) => misbehaving::sleep(),

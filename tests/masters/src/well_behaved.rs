@@ -89,3 +89,18 @@ pub fn linger(master: Master) -> Result<()> {
     }
     Ok(())
 }
+
+/// Runs two tasks, each in a new container, and prints the metadata that comes with each.
+pub fn listen(mut master: Master) -> Result<()> {
+    master.on_start(|started| {
+        for (service, bytes) in &started.metadata {
+            println!("{service}={}", String::from_utf8_lossy(bytes));
+        }
+    });
+    for _ in 0..2 {
+        for output in master.fan_out([task("print").arg("ran")]) {
+            print!("{}", output?.text()?);
+        }
+    }
+    master.succeed("listened")
+}

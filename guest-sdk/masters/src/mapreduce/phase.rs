@@ -118,7 +118,7 @@ impl Phase {
                     return Err(Error::new(error.kind, error.message));
                 }
                 // A container ends with its one task anyway.
-                Event::Notice(_) | Event::Returned(_) | Event::Call(_) => {}
+                Event::Started(_) | Event::Notice(_) | Event::Returned(_) | Event::Call(_) => {}
             }
         }
         Ok(())

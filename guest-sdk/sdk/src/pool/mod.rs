@@ -164,6 +164,7 @@ impl Pool {
                 self.request == Some(*request)
             }
             Event::Outcomes(Outcomes { container, .. })
+            | Event::Started(Started { container, .. })
             | Event::Returned(Returned { container, .. })
             | Event::Notice(Notice { container, .. })
             | Event::Ended(Ended { container, .. }) => self.slots.contains_key(container),
@@ -188,7 +189,7 @@ impl Pool {
             Event::Returned(Returned { container, tasks }) => self.returned(container, &tasks),
             Event::Notice(notice) => self.slot(notice.container).noticed = true,
             Event::Ended(Ended { container, end }) => self.ended(container, end, nodes),
-            Event::Call(_) => {}
+            Event::Started(_) | Event::Call(_) => {}
         }
     }
 

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::service::Metadata;
 use crate::token::{ContainerClaims, NodeClaims, Token};
 use crate::{ContainerId, End, Outcome, Refusal, Task, Template};
 
@@ -27,6 +28,8 @@ pub enum ToLease {
 pub enum FromLease {
     /// The token for this container was no good. The master should release it.
     Refused(ContainerId, Refusal),
+    /// From a node that has auxiliary services, in answer to each `Start`.
+    Started(ContainerId, Metadata),
     Packet(Packet<Report>),
 }
 

@@ -10,6 +10,7 @@ pub mod lease;
 pub mod master;
 pub mod node;
 pub mod runner;
+pub mod service;
 pub mod shuffle;
 pub mod user;
 

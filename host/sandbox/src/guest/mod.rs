@@ -8,13 +8,14 @@ mod network;
 mod p1;
 mod p2;
 mod p2_files;
+pub mod service;
 mod streams;
 
 use std::{fs::File, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use creel_model::End;
 use futures::FutureExt;
-use wasmtime::{Memory, Store, Trap, format_err};
+use wasmtime::{Engine, Memory, Store, Trap, format_err};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView, p1::WasiP1Ctx};
 
 use self::{memory::MemoryLimit, streams::Printer};
@@ -110,16 +111,22 @@ impl State {
     }
 }
 
-/// Runs a program until it ends, passes a limit, or `stopped` completes.
-pub async fn run(program: &Linked, grant: Grant<'_>, stopped: impl Future<Output = End>) -> Run {
-    let (fuel, timeout, root) =
-        (grant.fuel.unwrap_or(u64::MAX), grant.timeout, &grant.workdir.root);
-    let mut store = Store::new(program.engine(), State::new(grant));
+fn new_store(engine: &Engine, grant: Grant<'_>) -> Store<State> {
+    let fuel = grant.fuel.unwrap_or(u64::MAX);
+    let mut store = Store::new(engine, State::new(grant));
     store.limiter(|state| &mut state.limit);
     store.set_hostcall_fuel(bounds::HOST_CALL_BYTES);
     store.set_max_component_handles(bounds::HANDLES);
     let fuelled = store.set_fuel(fuel).and(store.fuel_async_yield_interval(Some(YIELD_FUEL)));
     fuelled.expect("the engine counts fuel");
+    store
+}
+
+/// Runs a program until it ends, passes a limit, or `stopped` completes.
+pub async fn run(program: &Linked, grant: Grant<'_>, stopped: impl Future<Output = End>) -> Run {
+    let (fuel, timeout, root) =
+        (grant.fuel.unwrap_or(u64::MAX), grant.timeout, &grant.workdir.root);
+    let mut store = new_store(program.engine(), grant);
 
     let ending = tokio::select! {
         biased;

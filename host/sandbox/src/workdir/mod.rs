@@ -50,12 +50,17 @@ impl Workdir {
     pub fn create() -> Result<Self> {
         let path = Path::new(WORK).join(format!("{:016x}", fastrand::u64(..)));
         fs::create_dir(&path).doing(|| "make a working directory")?;
-        let (preopen, root) = preopen(&path).map_err(|error| {
-            fs::remove_dir(&path).ok();
-            refusal!(Failed, "could not open a working directory: {error}")
-        })?;
+        let mut workdir = Self::lasting(&path).inspect_err(|_| drop(fs::remove_dir(&path)))?;
+        workdir.path = Some(path);
+        Ok(workdir)
+    }
+
+    /// A folder that is there already, and that stays when this is dropped.
+    pub fn lasting(path: &Path) -> Result<Self> {
+        let (preopen, root) = preopen(path)
+            .map_err(|error| refusal!(Failed, "could not open a working directory: {error}"))?;
         let (base, addition, links) = Default::default();
-        Ok(Self { path: Some(path), root, preopen, base, addition, links })
+        Ok(Self { path: None, root, preopen, base, addition, links })
     }
 
     pub fn follows(&self, base: &Arc<Plan>) -> bool {

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
+use creel_model::wire::service::Metadata;
 use creel_model::{End, NodeName, Outcome, RackName, Refusal, RequestId, UserName, units::MIB};
 use rustc_hash::FxHashSet;
 
@@ -18,6 +19,7 @@ const OVERHEAD: usize = 256;
 pub enum Event {
     Granted { request: RequestId, container: Handle, node: NodeName, rack: Option<RackName> },
     Refused(RequestId, Refusal),
+    Started(Handle, Metadata),
     Outcomes(Handle, Vec<(u64, Outcome)>),
     Returned(Handle, Vec<u64>),
     Notice(Handle, Option<Duration>),
@@ -29,6 +31,7 @@ impl Event {
     fn weight(&self) -> usize {
         let data = match self {
             Self::Outcomes(_, outcomes) => weigh(outcomes) + OVERHEAD * outcomes.len(),
+            Self::Started(_, metadata) => weigh(metadata),
             Self::Returned(_, ids) => size_of_val(&ids[..]),
             Self::Call { message, .. } => message.len(),
             Self::Granted { .. } | Self::Refused(..) | Self::Notice(..) | Self::Ended(..) => 0,

@@ -69,6 +69,7 @@ struct Lease {
     phase: Phase,
     /// Kept until the node shows that it has started the container.
     token: Option<Token<ContainerClaims>>,
+    has_metadata: bool,
     channel: Channel<Command>,
     /// The size of each unacknowledged command.
     unacknowledged: VecDeque<usize>,
@@ -94,6 +95,7 @@ impl Leases {
             node: grant.node,
             phase: Phase::Granted,
             token: Some(grant.token),
+            has_metadata: false,
             channel: Channel::new(grant.container),
             unacknowledged: VecDeque::new(),
             queued_tasks: 0,
@@ -119,6 +121,13 @@ impl Leases {
     /// A node may speak only of its own containers.
     pub fn handle_on(&self, node: &NodeName, id: ContainerId) -> Option<Handle> {
         self.handle(id).filter(|handle| self.all[handle].node == *node)
+    }
+
+    /// Returns the container's handle, the first time that its node says so.
+    pub fn hear_started(&mut self, node: &NodeName, id: ContainerId) -> Option<Handle> {
+        let handle = self.handle(id)?;
+        let lease = self.all.get_mut(&handle).filter(|lease| lease.is_started_on(node))?;
+        (!std::mem::replace(&mut lease.has_metadata, true)).then_some(handle)
     }
 
     pub fn check_handle(&self, handle: Handle) -> Result<()> {

@@ -206,6 +206,11 @@ impl State {
                     self.inbox.push(Event::Ended(handle, End::Revoked));
                 }
             }
+            FromLease::Started(container, metadata) => {
+                if let Some(handle) = self.leases.hear_started(node, container) {
+                    self.inbox.push(Event::Started(handle, metadata));
+                }
+            }
             FromLease::Packet(packet) => match self.leases.receive(node, packet) {
                 Some((handle, Report::Outcomes(all))) => {
                     self.inbox.push(Event::Outcomes(handle, all))

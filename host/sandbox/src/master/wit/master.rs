@@ -108,6 +108,10 @@ impl From<state::Event> for Event {
             state::Event::Refused(request, refusal) => {
                 Self::Refused(Refusal { request, error: refusal.into() })
             }
+            state::Event::Started(container, said) => {
+                let said = said.into_iter().map(|(name, bytes)| (name.to_string(), bytes.into()));
+                Self::Started(Started { container, metadata: said.collect() })
+            }
             state::Event::Outcomes(container, outcomes) => {
                 let tasks = outcomes.into_iter().map(|(id, outcome)| (id, outcome.into()));
                 Self::Outcomes(Outcomes { container, tasks: tasks.collect() })
