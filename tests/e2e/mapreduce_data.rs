@@ -1,7 +1,6 @@
 //! `creel mapreduce` on real data, and on more of it than fits in memory.
 
-use std::io::{BufRead, BufReader, BufWriter, Write};
-use std::{fs, hash::BuildHasher, hash::RandomState, process::Command, time::Duration};
+use std::{fs, process::Command, time::Duration};
 
 use rustix::process::Pid;
 
@@ -57,19 +56,25 @@ fn peak_memory(pid: Pid) -> u64 {
     kibibytes.map_or(0, |text| text.trim().parse::<u64>().unwrap() / 1024)
 }
 
+/// Runs a pipeline in the desk's folder, and returns what it printed.
+fn shell(desk: &Desk, script: &str) -> Vec<u8> {
+    let mut bash = Command::new("bash");
+    let ran = bash
+        .args(["-o", "pipefail", "-c", script])
+        .env("LC_ALL", "C")
+        .current_dir(desk.path(""))
+        .output()
+        .unwrap();
+    assert!(ran.status.success(), "{script}: {}", String::from_utf8_lossy(&ran.stderr));
+    ran.stdout
+}
+
 #[test]
-#[ignore = "needs 30 GB of disk: run tests/suites/data"]
+#[ignore = "needs 25 GB of disk: run tests/suites/data"]
 fn four_gigabytes_are_sorted_in_small_containers() {
-    const LINES: u64 = 40_000_000;
-    let (mut cluster, hasher) = (Cluster::start(2), RandomState::new());
-    let mut input = BufWriter::new(fs::File::create(cluster.path("in")).unwrap());
-    let mut digest = 0;
-    for number in 0..LINES {
-        let line = format!("{:016x}\t{number:082}", hasher.hash_one(number));
-        digest ^= hasher.hash_one(line.as_bytes());
-        writeln!(input, "{line}").unwrap();
-    }
-    input.flush().unwrap();
+    let mut cluster = Cluster::start(2);
+    // Forty million different lines of 101 bytes.
+    shell(&cluster, "head -c 3000000000 /dev/urandom | base64 --wrap 100 >in");
 
     let options = "--input in --output out --total-order --memory 256MiB --reducers 10";
     let (mut run, mut client, mut runners) = (mapreduce(&cluster, options).start(), 0, 0);
@@ -90,14 +95,7 @@ fn four_gigabytes_are_sorted_in_small_containers() {
     // A runner holds two containers, and perhaps the master.
     assert!(daemons.iter().all(|peak| *peak < 256) && runners < 2 * 256 + 128 && client < 512);
 
-    let (mut last, mut count) = (Vec::new(), 0);
-    for name in cluster.list("out") {
-        let part = fs::File::open(cluster.path("out").join(name)).unwrap();
-        for line in BufReader::new(part).split(b'\n').map(Result::unwrap) {
-            assert!(last <= line);
-            digest ^= hasher.hash_one(&line[..]);
-            (last, count) = (line, count + 1);
-        }
-    }
-    assert_eq!((count, digest), (LINES, 0));
+    shell(&cluster, "cat out/* | sort --check --unique");
+    assert_eq!(shell(&cluster, "cat out/* | wc -lc"), shell(&cluster, "cat in | wc -lc"));
+    assert!(shell(&cluster, "grep -h ^Q out/*") == shell(&cluster, "grep ^Q in | sort"));
 }

@@ -14,6 +14,7 @@ mod pile;
 mod run;
 mod sample;
 mod scratch;
+mod sort;
 mod sorter;
 #[cfg(test)]
 mod tests;

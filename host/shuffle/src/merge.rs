@@ -1,6 +1,7 @@
 //! Reads one partition of a few runs as one sorted sequence.
 
-use std::{cmp::Ordering, collections::BinaryHeap, ops::Range, sync::Arc};
+use std::collections::{BinaryHeap, binary_heap::PeekMut};
+use std::{cmp::Ordering, ops::Range, sync::Arc};
 
 use crate::order::{HEAD, is_whole, unrank};
 use crate::run::{PREFIX_BYTES, Run, RunWriter, Segment, take_number};
@@ -96,6 +97,7 @@ impl Ord for Contender {
 }
 
 impl PartialOrd for Contender {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -159,7 +161,7 @@ impl Merge {
         let Some(mut least) = self.heap.peek_mut() else { return Ok(()) };
         match least.cursor.advance()? {
             Some(head) => least.head = head,
-            None => drop(std::collections::binary_heap::PeekMut::pop(least)),
+            None => drop(PeekMut::pop(least)),
         }
         Ok(())
     }

@@ -8,17 +8,20 @@ const TAB: u8 = 1;
 /// How many of a line's bytes are compared as one number.
 pub const HEAD: usize = size_of::<u128>();
 
+#[inline]
 pub fn rank(byte: u8) -> u8 {
     let low = if byte < b'\t' { byte + 2 } else { b'\n'.wrapping_sub(byte) };
     if byte > b'\n' { byte } else { low }
 }
 
+#[inline]
 pub fn unrank(byte: u8) -> u8 {
     let low = if byte > TAB { byte - 2 } else { b'\n' - byte };
     if byte > b'\n' { byte } else { low }
 }
 
 /// The start of a line, as a number that sorts as the line does.
+#[inline]
 pub fn head(line: &[u8]) -> u128 {
     let padded = || line.iter().fold(0, |head, byte| head << 8 | u128::from(*byte));
     match line.first_chunk() {
@@ -57,6 +60,9 @@ impl Partitioner {
 
     /// `line` is ranked, and has its newline.
     pub(crate) fn of(&self, line: &[u8]) -> u32 {
+        if self.partitions == 1 {
+            return 0;
+        }
         let key = &line[..memchr::memchr2(NEWLINE, TAB, line).unwrap_or(line.len())];
         match &self.boundaries {
             Some(all) => (all.partition_point(|it| it[..] <= *key) as u32).min(self.partitions - 1),

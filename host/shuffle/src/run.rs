@@ -150,6 +150,7 @@ impl RunWriter {
     }
 
     /// Closes the partitions before this one.
+    #[inline]
     pub fn skip_to(&mut self, partition: u32) -> Result<()> {
         while self.closed.len() < partition as usize {
             self.flush()?;

@@ -29,24 +29,34 @@ impl Sorter {
 
     /// Takes the next bytes, which may begin and end anywhere in a line.
     pub async fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        let (limit, capacity) = (self.room.longest_line(), self.room.memory.min(MOST_BUFFERED));
         for piece in bytes.chunks(PIECE) {
-            let held = self.pending.len();
-            if held + memchr::memchr(b'\n', piece).unwrap_or(piece.len()) >= limit {
-                return Err(Error::LongLine { limit });
-            }
-            if self.buffer.as_ref().is_some_and(|buffer| buffer.bytes() + 2 * held > capacity) {
+            let used = |buffer: &Buffer| buffer.bytes() + 2 * self.pending.len();
+            if self.buffer.as_ref().is_some_and(|buffer| used(buffer) > self.capacity()) {
                 self.spill().await?;
             }
-            self.pending.extend(piece.iter().copied().map(rank));
-            if let Some(last) = memchr::memrchr(b'\n', piece) {
-                let (end, length) = (held + last + 1, self.pending.len());
-                self.pending.extend([NEWLINE; HEAD]);
-                self.buffer.get_or_insert_with(|| Buffer::new(capacity)).add(&self.pending, end);
-                self.pending.truncate(length);
-                self.pending.drain(..end);
-                self.pending.shrink_to(4 * PIECE);
-            }
+            self.add(piece)?;
+        }
+        Ok(())
+    }
+
+    fn capacity(&self) -> usize {
+        self.room.memory.min(MOST_BUFFERED)
+    }
+
+    fn add(&mut self, piece: &[u8]) -> Result<()> {
+        let (held, limit, capacity) =
+            (self.pending.len(), self.room.longest_line(), self.capacity());
+        if held + memchr::memchr(b'\n', piece).unwrap_or(piece.len()) >= limit {
+            return Err(Error::LongLine { limit });
+        }
+        self.pending.extend(piece.iter().copied().map(rank));
+        if let Some(last) = memchr::memrchr(b'\n', piece) {
+            let (end, length) = (held + last + 1, self.pending.len());
+            self.pending.extend([NEWLINE; HEAD]);
+            self.buffer.get_or_insert_with(|| Buffer::new(capacity)).add(&self.pending, end);
+            self.pending.truncate(length);
+            self.pending.drain(..end);
+            self.pending.shrink_to(4 * PIECE);
         }
         Ok(())
     }

@@ -1,0 +1,105 @@
+//! Sorts a buffer's entries a few milliseconds at a time: by partition, each partition by its heads,
+//! each group that ties by its next bytes, and so on. Of equal lines, the first takes the counts.
+
+use std::ops::Range;
+
+use crate::buffer::Entry;
+use crate::order::{HEAD, head, is_whole};
+
+/// How many entries are gone through between two pauses.
+pub const STRIDE: usize = 1 << 15;
+
+#[derive(Clone, Copy)]
+enum Key {
+    Partition,
+    /// The heads hold the lines' bytes from this offset.
+    Head(usize),
+}
+
+enum Step {
+    Order(Range<usize>, Key),
+    /// Looks for ties in a range that is in order.
+    Refine(Range<usize>, Key),
+}
+
+pub struct Sort<'a> {
+    entries: &'a mut [Entry],
+    arena: &'a [u8],
+    /// The last is next.
+    steps: Vec<Step>,
+}
+
+impl<'a> Sort<'a> {
+    pub fn new(entries: &'a mut [Entry], arena: &'a [u8]) -> Self {
+        let mut sort = Self { entries, arena, steps: Vec::new() };
+        sort.plan(0..sort.entries.len(), Key::Partition);
+        sort
+    }
+
+    /// Returns whether there is more to do.
+    pub fn advance(&mut self) -> bool {
+        let mut work = 0;
+        while work < STRIDE
+            && let Some(step) = self.steps.pop()
+        {
+            work += match step {
+                Step::Order(range, key @ Key::Partition) => self.order(range, key, |it| it.bin),
+                Step::Order(range, key) => self.order(range, key, |it| it.head),
+                Step::Refine(range, key) => self.refine(range, key),
+            };
+        }
+        !self.steps.is_empty()
+    }
+
+    fn plan(&mut self, range: Range<usize>, key: Key) {
+        if range.len() > 1 {
+            self.steps.extend([Step::Refine(range.clone(), key), Step::Order(range, key)]);
+        }
+    }
+
+    /// A long range is only halved. Like [`Self::refine`], it returns how many entries it saw.
+    fn order<K: Ord>(&mut self, range: Range<usize>, key: Key, of: impl Fn(&Entry) -> K) -> usize {
+        let (entries, middle) = (&mut self.entries[range.clone()], range.start + range.len() / 2);
+        if entries.len() <= STRIDE {
+            entries.sort_unstable_by_key(of);
+        } else if !entries.is_sorted_by_key(&of) {
+            entries.select_nth_unstable_by_key(middle - range.start, of);
+            self.steps
+                .extend([middle..range.end, range.start..middle].map(|it| Step::Order(it, key)));
+        }
+        range.len()
+    }
+
+    /// Deals with the first group of the range.
+    fn refine(&mut self, range: Range<usize>, key: Key) -> usize {
+        let entries = &mut self.entries[range.clone()];
+        let first = entries[0];
+        let tied = match key {
+            Key::Partition => entries.partition_point(|entry| entry.bin == first.bin),
+            Key::Head(_) => entries.iter().take_while(|entry| entry.head == first.head).count(),
+        };
+        let (members, end) = (&mut entries[..tied], range.start + tied);
+        self.steps.extend((end < range.end).then_some(Step::Refine(end..range.end, key)));
+        match key {
+            _ if tied == 1 => {}
+            Key::Partition => self.plan(range.start..end, Key::Head(0)),
+            Key::Head(_) if is_whole(first.head) => unite(members),
+            Key::Head(offset) => {
+                for entry in members {
+                    entry.head = head(&entry.long(self.arena)[offset + HEAD..]);
+                }
+                self.plan(range.start..end, Key::Head(offset + HEAD));
+            }
+        }
+        tied
+    }
+}
+
+fn unite(equal: &mut [Entry]) {
+    let Some((first, others)) = equal.split_first_mut() else { return };
+    for other in others {
+        if let Some(sum) = first.count.checked_add(other.count) {
+            (first.count, other.count) = (sum, 0);
+        }
+    }
+}
