@@ -28,6 +28,8 @@ struct Setting {
     apps: u64,
     /// Completions for each call of `schedule`.
     batch: usize,
+    /// Applications of one more user, each of which tries to wait for 10,000 different sizes.
+    hoarders: u64,
 }
 
 fn size((cores, memory): (u64, u64)) -> Resource {
@@ -87,8 +89,23 @@ impl Bench {
             bench.scheduler.add_app(app, spec);
             bench.ask(app)?;
         }
+        (0..setting.hoarders).try_for_each(|number| bench.hoard(setting.apps + number))?;
         bench.schedule();
         Ok(bench)
+    }
+
+    /// The requests name a node that never comes. Most of them are refused.
+    fn hoard(&mut self, number: u64) -> Result<()> {
+        let (app, queue) = (AppId { cluster: ClusterId(1), number }, queue_name(0).parse()?);
+        let spec = AppSpec { user: "hoarder".parse()?, queue, priority: 0, require: Vec::new() };
+        self.scheduler.add_app(app, spec);
+        let mut need = Need { resource: size(SIZES[0]), ..Need::default() };
+        (need.locality.nodes, need.locality.strict) = (vec!["absent".parse()?], true);
+        for request in 0..10_000 {
+            need.resource.memory += 1;
+            self.scheduler.ask(app, request, &need, 1, Kind::Task).ok();
+        }
+        Ok(())
     }
 
     fn ask(&mut self, app: AppId) -> Result<()> {
@@ -132,7 +149,7 @@ fn cpu_seconds() -> f64 {
 }
 
 fn measure(policy: &str, setting: &Setting) -> Result<()> {
-    let Setting { nodes, queues, apps, batch } = *setting;
+    let Setting { nodes, queues, apps, batch, hoarders } = *setting;
     let mut bench = Bench::new(policy, setting)?;
     bench.run(ALLOCATIONS / 4, batch)?;
     let (before, start) = (bench.allocations, cpu_seconds());
@@ -141,7 +158,7 @@ fn measure(policy: &str, setting: &Setting) -> Result<()> {
     let tops = bench.scheduler.queues().into_iter().filter(|queue| queue.name.parent().is_none());
     let full = tops.map(|queue| queue.used.millicores).sum::<u64>() as f64 / (320.0 * nodes as f64);
     println!(
-        "{policy:8} {nodes:6} nodes {queues:4} queues {apps:4} apps, {batch:2} a round: \
+        "{policy:8} {nodes:6} nodes {queues:4} queues {apps:4} apps {hoarders} hoarders, {batch:2} a round: \
          {rate:8.0} allocations/s, {full:5.1}% full"
     );
     Ok(())
@@ -151,9 +168,11 @@ fn main() -> Result<()> {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
     let all = ["fifo", "capacity", "fair"].map(String::from);
     for policy in if named.is_empty() { &all[..] } else { &named } {
-        for (nodes, batch) in [(10_000, 1), (10_000, 32), (100_000, 32)] {
-            measure(policy, &Setting { nodes, queues: 1000, apps: 5000, batch })?;
+        for (nodes, batch, hoarders) in
+            [(10_000, 1, 0), (10_000, 32, 0), (100_000, 32, 0), (10_000, 32, 5)]
+        {
+            measure(policy, &Setting { nodes, queues: 1000, apps: 5000, batch, hoarders })?;
         }
     }
-    measure("fair", &Setting { nodes: 1, queues: 1, apps: 1, batch: 1 })
+    measure("fair", &Setting { nodes: 1, queues: 1, apps: 1, batch: 1, hoarders: 0 })
 }

@@ -59,7 +59,7 @@ pub enum Decision {
     Notice { app: AppId, container: ContainerId, grace: Option<Duration> },
     /// The grace has passed, and a guarantee still needs the room.
     Kill { app: AppId, container: ContainerId },
-    /// A waiting request turns out never to fit, and is dropped.
+    /// A waiting request turns out never to fit, or to be one kind too many, and is dropped.
     Refuse { app: AppId, request: RequestId, refusal: Refusal },
 }
 

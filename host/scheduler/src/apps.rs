@@ -2,13 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use creel_model::{AppId, ContainerId, Label, NodeName, QueueName, RequestId};
-use rustc_hash::FxHashMap;
+use creel_model::{AppId, ContainerId, Label, NodeName, QueueName};
 
 use crate::catalog::lineage;
 use crate::measure::{Pool, Pools};
 use crate::queues::Queue;
-use crate::requests::RequestKey;
 use crate::tree::MemberKey;
 use crate::{AppSpec, Held, Scheduler};
 
@@ -32,24 +30,25 @@ impl Stage {
     pub const PAST_GATE: &[Self] = &[Self::Cleared, Self::Started];
 }
 
-/// A gated application's place: by priority, then by age.
-pub(crate) type GatePlace = (Reverse<i32>, AppId);
+/// An application's place among others: by priority, then by age.
+pub(crate) type Seniority = (Reverse<i32>, AppId);
 
+/// What a grant or a release reads comes first, so that it is fetched together.
+#[repr(C)]
 pub(crate) struct App {
     pub id: AppId,
-    pub spec: AppSpec,
+    /// Its containers, oldest first, among some that have been released.
+    pub granted: Vec<ContainerId>,
+    pub containers: usize,
     pub stage: Stage,
+    /// It has never held anything but its master.
+    pub newcomer: bool,
+    pub spec: AppSpec,
     pub members: Pools<MemberKey>,
     pub labels: Arc<[Label]>,
     /// Sorted.
     pub blacklist: Arc<[NodeName]>,
     pub avoided: Vec<NodeName>,
-    pub requests: FxHashMap<RequestId, RequestKey>,
-    /// Its containers, oldest first, among some that have been released.
-    pub granted: Vec<ContainerId>,
-    pub containers: usize,
-    /// It has never held anything but its master.
-    pub newcomer: bool,
 }
 
 /// A list in its one canonical form, so that equal lists make equal shapes.
@@ -74,7 +73,6 @@ impl Scheduler {
             labels: sorted(&spec.require),
             blacklist: Arc::default(),
             avoided: Vec::new(),
-            requests: FxHashMap::default(),
             granted: Vec::new(),
             containers: 0,
             newcomer: true,
@@ -156,14 +154,16 @@ impl Scheduler {
                 *count = count.saturating_add_signed(change);
             }
         }
+        let place = (Reverse(spec.priority), id);
         if stage == Stage::Gated {
             let line = self.gated.entry(spec.queue.clone()).or_default();
-            let place = (Reverse(spec.priority), id);
             if change > 0 {
                 line.insert(place);
             } else if line.remove(&place) && line.is_empty() {
                 self.gated.remove(&spec.queue);
             }
+        } else if let Some(queue) = self.queues.get_mut(&spec.queue) {
+            queue.note_app(&mut self.tree, place, change > 0);
         }
         for member in Pool::BOTH.map(|pool| members[pool]) {
             self.tree[member].hidden = stage == Stage::Gated;

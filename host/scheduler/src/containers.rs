@@ -1,20 +1,23 @@
 //! Grants containers, and keeps their accounts on the nodes and in the tree.
 
-use creel_model::{ContainerId, NodeName, NodeOffer, Resource, Time};
+use creel_model::{ContainerId, Need, NodeName, NodeOffer, Resource, Time};
 
 use crate::apps::{AppKey, Stage};
 use crate::cluster::NodeKey;
 use crate::measure::Pool;
-use crate::requests::RequestKey;
+use crate::requests::{Request, RequestKey};
+use crate::tree::MemberKey;
 use crate::{Decision, Held, Kind, Lease, Scheduler};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Container {
-    /// `None` if it was restored after its application had ended.
-    pub app: Option<AppKey>,
+    /// Whom it is charged to. `None` if it was restored after its application had ended.
+    pub member: Option<MemberKey>,
     pub node: NodeKey,
     pub resource: Resource,
     pub kind: Kind,
+    /// Its request's.
+    pub priority: i32,
     pub granted: Time,
 }
 
@@ -56,18 +59,23 @@ impl Scheduler {
     /// Counts a container that a node reports. Add its node first, and its application if it has
     /// not ended. Repeating it changes nothing.
     pub fn restore(&mut self, Lease { container: id, app, node, resource, kind }: Lease) {
-        let node = self.cluster.key(&node).filter(|_| !self.containers.contains_key(&id));
+        let node = self.cluster.key(&node).filter(|_| !self.containers.contains(id));
         if let Some(node) = node {
-            let app = self.app_keys.get(&app).copied();
-            self.occupy(id, Container { app, node, resource, kind, granted: Time(0) });
+            let member = self.app_keys.get(&app).map(|&app| self.apps[app].members[Pool::of(kind)]);
+            self.occupy(
+                id,
+                Container { member, node, resource, kind, priority: 0, granted: Time(0) },
+            );
         }
     }
 
     pub fn release(&mut self, id: ContainerId) {
-        let Some(Container { app, node, resource, kind, .. }) = self.containers.remove(&id) else {
-            return;
-        };
-        let pool = Pool::of(kind);
+        let Some(container) = self.containers.remove(id) else { return };
+        let Container { member, node, resource, kind, .. } = container;
+        let (pool, app) = (Pool::of(kind), self.owner(&container));
+        if let Some(app) = app {
+            self.apps[app].containers -= 1;
+        }
         self.cluster.change(node, |node| {
             node.bins[pool].used -= resource;
             if let Some(index) = node.containers.iter().position(|&known| known == id) {
@@ -75,11 +83,14 @@ impl Scheduler {
             }
         });
         self.note_release(id, node, pool);
-        if let Some(key) = app {
-            self.apps[key].containers -= 1;
-            self.tree.charge(self.apps[key].members[pool], |held| held - resource);
-            self.forget_if_over(key);
+        if let Some((member, app)) = member.zip(app) {
+            self.tree.charge(member, |held| held - resource);
+            self.forget_if_over(app);
         }
+    }
+
+    pub(crate) fn owner(&self, container: &Container) -> Option<AppKey> {
+        self.tree[container.member?].app
     }
 
     fn occupy(&mut self, id: ContainerId, container: Container) {
@@ -91,17 +102,17 @@ impl Scheduler {
             node.containers.push(id);
         });
         self.pending.claims = true;
-        let Some(key) = container.app else { return };
+        let Some((member, key)) = container.member.zip(self.owner(&container)) else { return };
         let app = &mut self.apps[key];
         // Sweeping only when half are gone keeps a release from touching this list.
         if app.granted.len() > 2 * app.containers {
-            app.granted.retain(|id| self.containers.contains_key(id));
+            app.granted.retain(|&id| self.containers.contains(id));
         }
         app.granted.push(id);
         app.containers += 1;
         app.newcomer &= kind == Kind::Master;
-        self.tree[app.members[pool]].fragile = kind != Kind::Task;
-        self.tree.charge(app.members[pool], |held| held + resource);
+        self.tree[member].fragile = kind != Kind::Task;
+        self.tree.charge(member, |held| held + resource);
         if Stage::WAITING.contains(&app.stage) {
             self.set_stage(key, Stage::Started);
         }
@@ -117,10 +128,9 @@ impl Scheduler {
 
     /// Grants, in order, everything that fits.
     pub(crate) fn allocate(&mut self, now: Time, decisions: &mut Vec<Decision>) {
-        for root in Pool::BOTH.map(|pool| self.tree.roots[pool]) {
-            while let Some((_, key)) =
-                self.tree
-                    .next_request(root, self.cluster.shapes.ready(), &|key| self.can_grant(key))
+        for pool in Pool::BOTH {
+            while let Some(key) =
+                self.tree.next_request(pool, self.cluster.shapes.ready(), |key| self.can_grant(key))
             {
                 decisions.push(self.grant_anywhere(key, now));
             }
@@ -137,18 +147,17 @@ impl Scheduler {
     }
 
     pub(crate) fn grant(&mut self, key: RequestKey, node: NodeKey, now: Time) -> Decision {
+        let Request { app, id, kind, member, ref need, .. } = self.requests[key];
+        let Need { resource, priority, .. } = *need;
+        let (container, member) = (self.containers.next_id(), Some(member));
+        let (app, name) = (self.apps[app].id, self.cluster[node].name.clone());
         let request = &mut self.requests[key];
-        let (app, id, resource, kind) =
-            (request.app, request.id, request.need.resource, request.kind);
         request.outstanding -= 1;
         request.claims.note_grant();
         if request.outstanding == 0 {
             self.drop_request(key);
         }
-        self.last_container.0 += 1;
-        let container = self.last_container;
-        self.occupy(container, Container { app: Some(app), node, resource, kind, granted: now });
-        let (app, node) = (self.apps[app].id, self.cluster[node].name.clone());
-        Decision::Grant { request: id, lease: Lease { container, app, node, resource, kind } }
+        self.occupy(container, Container { member, node, resource, kind, priority, granted: now });
+        Decision::Grant { request: id, lease: Lease { container, app, node: name, resource, kind } }
     }
 }

@@ -13,6 +13,7 @@ mod catalog;
 mod cluster;
 mod containers;
 mod fit;
+mod ledger;
 mod measure;
 mod policy;
 mod queues;
@@ -21,25 +22,28 @@ mod requests;
 pub mod simulate;
 mod status;
 mod tree;
+mod variety;
 mod why;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use creel_model::config::{Config, Scheduling};
-use creel_model::{AppId, ContainerId, QueueName, Term, Time};
+use creel_model::{AppId, ContainerId, QueueName, RequestId, Term, Time, UserName};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub use self::api::*;
-use self::apps::{App, AppKey, GatePlace};
+use self::apps::{App, AppKey, Seniority};
 use self::catalog::Catalog;
 use self::cluster::Cluster;
 use self::containers::Container;
+use self::ledger::Ledger;
 use self::queues::{Queue, Users};
 use self::reclaim::Reclaim;
 use self::requests::{Request, RequestKey};
 use self::tree::Tree;
+use self::variety::Variety;
 
 pub struct Scheduler {
     catalog: Catalog,
@@ -56,12 +60,13 @@ pub struct Scheduler {
     apps: Slab<App>,
     app_keys: FxHashMap<AppId, AppKey>,
     /// Applications that wait for a queue to run fewer.
-    gated: BTreeMap<QueueName, BTreeSet<GatePlace>>,
+    gated: BTreeMap<QueueName, BTreeSet<Seniority>>,
     requests: Slab<Request>,
+    request_keys: FxHashMap<(AppId, RequestId), RequestKey>,
+    varieties: FxHashMap<UserName, Variety>,
     /// When each request's locality next widens.
     relaxing: BTreeSet<(Time, RequestKey)>,
-    containers: FxHashMap<ContainerId, Container>,
-    last_container: ContainerId,
+    containers: Ledger<Container>,
     reclaim: Reclaim,
     pending: Pending,
 }
@@ -77,6 +82,8 @@ struct Pending {
     fits: bool,
     /// The claims may be out of date.
     claims: bool,
+    /// Requests that were dropped, of which the caller has not been told.
+    refusals: Vec<Decision>,
 }
 
 impl Scheduler {
@@ -95,9 +102,10 @@ impl Scheduler {
             app_keys: FxHashMap::default(),
             gated: BTreeMap::new(),
             requests: Slab::new(),
+            request_keys: FxHashMap::default(),
+            varieties: FxHashMap::default(),
             relaxing: BTreeSet::new(),
-            containers: FxHashMap::default(),
-            last_container: ContainerId::new(term, 0),
+            containers: Ledger::starting_at(ContainerId::new(term, 1)),
             reclaim: Reclaim::default(),
             pending: Pending::default(),
         };
@@ -108,7 +116,6 @@ impl Scheduler {
     /// Grants all that fits, and sets about making room for the rest. It costs next to nothing
     /// when nothing has changed.
     pub fn schedule(&mut self, now: Time) -> Vec<Decision> {
-        let mut decisions = Vec::new();
         if std::mem::take(&mut self.pending.sizes) {
             self.size_queues();
             self.pending.claims = true;
@@ -117,9 +124,10 @@ impl Scheduler {
             self.open_gates();
         }
         if self.pending.fits && !self.cluster.is_empty() {
-            self.refuse_unfit(&mut decisions);
+            self.refuse_unfit();
         }
         self.relax(now);
+        let mut decisions = std::mem::take(&mut self.pending.refusals);
         self.meet_claims(now, &mut decisions);
         self.allocate(now, &mut decisions);
         self.reclaim(now, &mut decisions);

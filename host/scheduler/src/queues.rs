@@ -1,11 +1,12 @@
 //! Keeps the tree in step with the configuration, the cluster's size and the applications present.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use creel_model::config::{Amount, Config, Order, Percent, QueueConfig};
 use creel_model::{QueueName, Resource, Result, User, UserName, refuse};
 
-use crate::apps::{AppKey, Stage};
+use crate::apps::{AppKey, Seniority, Stage};
 use crate::catalog::{Catalog, lineage};
 use crate::measure::{Pool, narrowest};
 use crate::policy::{self, Standing};
@@ -21,6 +22,8 @@ pub(crate) struct Queue {
     /// Applications here and below, by [`Stage`].
     pub apps: [u64; Stage::COUNT],
     pub users: Users,
+    /// Its own applications that are past the gate, if it does not serve them by seniority.
+    reordered: BTreeSet<Seniority>,
 }
 
 impl Queue {
@@ -31,6 +34,31 @@ impl Queue {
     fn is_drained(&self) -> bool {
         self.apps == [0; Stage::COUNT]
     }
+
+    /// Takes note that an application is now past the gate, or no longer.
+    pub fn note_app(&mut self, tree: &mut Tree, app: Seniority, present: bool) {
+        if self.users.seats.is_none() && self.settings.order != Some(Order::Fair) {
+            return;
+        }
+        match present {
+            true => self.reordered.insert(app),
+            false => self.reordered.remove(&app),
+        };
+        if !matches!(tree[self.member].ranking, Ranking::Share { .. }) {
+            tree[self.member].ranking = self.ranking_in_one_line();
+            tree.refresh(self.member);
+        }
+    }
+
+    /// Where queues do not contend. An order of its own means nothing outside the queue, so such
+    /// a queue stands where its most senior application would.
+    fn ranking_in_one_line(&self) -> Ranking {
+        self.reordered.first().map_or(Ranking::Through, |&senior| by_arrival(senior))
+    }
+}
+
+fn by_arrival((Reverse(priority), id): Seniority) -> Ranking {
+    Ranking::Arrival { tier: Rank::tier_of(priority), number: id.number as u32 }
 }
 
 /// The level of the tree between a parent and its applications, in the users' order of arrival.
@@ -186,8 +214,8 @@ impl Scheduler {
         let (member, settings) = (self.tree.add_under(parent), self.catalog.settings(name));
         let seats = settings.min_user_share.map(|least| (Percent::ALL.0 / least.0.max(1)) as usize);
         let users = Users { seats, ..Users::default() };
-        self.queues
-            .insert(name.clone(), Queue { member, settings, apps: [0; Stage::COUNT], users });
+        let (apps, reordered) = Default::default();
+        self.queues.insert(name.clone(), Queue { member, settings, apps, users, reordered });
         self.pending.sizes = true;
         member
     }
@@ -235,7 +263,7 @@ impl Scheduler {
     pub(crate) fn rank_app(&mut self, key: AppKey) {
         let app = &self.apps[key];
         let tier = Rank::tier_of(app.spec.priority);
-        let arrival = Ranking::Arrival { tier, number: app.id.number as u32 };
+        let arrival = by_arrival((Reverse(app.spec.priority), app.id));
         let order = self.queues[&app.spec.queue].settings.order;
         let ordinary = match order.unwrap_or(policy::named(self.settings.policy).order()) {
             Order::Fifo => arrival,
@@ -259,7 +287,7 @@ impl Scheduler {
             member.guarantee = self.catalog.guarantee(name, total);
             member.ranking = match policy::named(self.settings.policy).weight(&standing) {
                 Some(weight) => Ranking::Share { tier: ORDINARY_TIER, weight },
-                None => Ranking::Through,
+                None => queue.ranking_in_one_line(),
             };
             queue.users.limit = queue.settings.user_limit.map(|most: Amount| most.of(limit));
             (0..queue.users.members.len()).for_each(|at| queue.users.apply(&mut self.tree, at));

@@ -1,11 +1,9 @@
 //! What applications ask for, and how a request's locality relaxes as it waits.
 
-use std::{cmp::Reverse, sync::Arc};
+use creel_model::{AppId, Locality, Need, Refusal, RequestId, Result, Time};
 
-use creel_model::{AppId, Locality, Need, RequestId, Result, Time};
-
-use crate::apps::{AppKey, sorted};
-use crate::cluster::{Places, Shape, ShapeKey};
+use crate::apps::AppKey;
+use crate::cluster::ShapeKey;
 use crate::measure::Pool;
 use crate::reclaim::Claims;
 use crate::tree::{Entry, MemberKey, Rank};
@@ -65,7 +63,8 @@ pub(crate) struct Request {
 const UNSTARTED: Time = Time(0);
 
 impl Scheduler {
-    /// Replaces a request; zero drops it. One that can never fit is refused and dropped.
+    /// Replaces a request; zero drops it. One that can never fit is refused and dropped, and so
+    /// is one too many for its user.
     pub fn ask(
         &mut self,
         app: AppId,
@@ -74,9 +73,8 @@ impl Scheduler {
         outstanding: u64,
         kind: Kind,
     ) -> Result<()> {
-        let Some(app) = self.live_app(app) else { return Ok(()) };
         self.pending.claims = true;
-        if let Some(&key) = self.apps[app].requests.get(&id) {
+        if let Some(&key) = self.request_keys.get(&(app, id)) {
             let request = &mut self.requests[key];
             if outstanding > 0 && request.need == *need && request.kind == kind {
                 request.outstanding = outstanding;
@@ -84,10 +82,11 @@ impl Scheduler {
             }
             self.drop_request(key);
         }
-        if outstanding > 0 {
+        if let Some(app) = self.live_app(app).filter(|_| outstanding > 0) {
             let spec = &self.apps[app].spec;
+            self.check_open_requests(&spec.user)?;
             self.check_fit(&spec.queue, need.resource, kind, &spec.require)?;
-            self.add_request(app, id, need, outstanding, kind);
+            self.add_request(app, id, need, outstanding, kind)?;
         }
         Ok(())
     }
@@ -99,9 +98,11 @@ impl Scheduler {
 
     /// In the order in which they are served.
     pub(crate) fn requests_of(&self, app: AppKey) -> Vec<RequestKey> {
-        let mut keys: Vec<_> = self.apps[app].requests.values().copied().collect();
-        keys.sort_by_key(|&key| (Reverse(self.requests[key].need.priority), self.requests[key].id));
-        keys
+        let members = Pool::BOTH.map(|pool| &self.tree[self.apps[app].members[pool]]);
+        let entries = members.into_iter().flat_map(|member| member.line.entries());
+        let mut waiting: Vec<_> = entries.filter(|entry| entry.wants()).collect();
+        waiting.sort_by_key(|entry| entry.first);
+        waiting.into_iter().map(|entry| entry.child).collect()
     }
 
     fn add_request(
@@ -111,12 +112,10 @@ impl Scheduler {
         need: &Need,
         outstanding: u64,
         kind: Kind,
-    ) {
-        let (member, reach) =
-            (self.apps[app].members[Pool::of(kind)], Reach::at_first(&need.locality));
-        let key = self.requests.vacant_key();
-        let shape = self.cluster.track(self.shape(app, need, kind, reach));
-        self.requests.insert(Request {
+    ) -> Result<()> {
+        let member = self.apps[app].members[Pool::of(kind)];
+        let (shape, reach) = self.take_shape(app, need, kind, Reach::at_first(&need.locality))?;
+        let key = self.requests.insert(Request {
             app,
             id,
             need: need.clone(),
@@ -126,49 +125,45 @@ impl Scheduler {
             member,
             reach,
             claims: Claims::default(),
-            slot: self.tree[member].line.insert(key),
+            slot: self.tree[member].line.insert(),
             relax_at: None,
         });
-        self.apps[app].requests.insert(id, key);
+        self.request_keys.insert((self.apps[app].id, id), key);
         self.set_relax_at(key, Some(UNSTARTED));
         self.publish(key);
         self.pending.fits |= self.cluster.is_empty();
+        Ok(())
     }
 
     pub(crate) fn drop_request(&mut self, key: RequestKey) {
         self.drop_claims_of(key);
         self.set_relax_at(key, None);
         let request = self.requests.remove(key);
-        self.apps[request.app].requests.remove(&request.id);
-        self.cluster.shapes.release(request.shape);
+        self.request_keys.remove(&(self.apps[request.app].id, request.id));
+        self.release_shape(request.app, request.shape);
         self.tree[request.member].line.remove(request.slot);
         self.tree.refresh(request.member);
     }
 
-    fn shape(&self, app: AppKey, need: &Need, kind: Kind, reach: Reach) -> Shape {
-        let (app, locality) = (&self.apps[app], &need.locality);
-        let racks = match reach {
-            Reach::Anywhere => None,
-            Reach::Nodes => Some(Vec::new()),
-            Reach::Named => Some(sorted(&locality.racks)),
-            Reach::Racks => Some(sorted(self.cluster.racks_of(locality))),
-        };
-        Shape {
-            pool: Pool::of(kind),
-            resource: need.resource,
-            labels: if kind == Kind::Master { Arc::default() } else { app.labels.clone() },
-            within: racks.map(|racks| Places { nodes: sorted(&locality.nodes), racks }),
-            blacklist: if kind == Kind::Task { app.blacklist.clone() } else { Arc::default() },
-        }
+    /// Drops a request that was accepted, and says so at the next [`Scheduler::schedule`].
+    fn refuse(&mut self, key: RequestKey, refusal: Refusal) {
+        let Request { app, id: request, .. } = self.requests[key];
+        self.drop_request(key);
+        self.pending.refusals.push(Decision::Refuse { app: self.apps[app].id, request, refusal });
     }
 
     /// Follows a change in where a request may go.
     pub(crate) fn reshape(&mut self, key: RequestKey) {
         self.drop_claims_of(key);
         let Request { app, ref need, kind, reach, shape: old, .. } = self.requests[key];
-        self.requests[key].shape = self.cluster.track(self.shape(app, need, kind, reach));
-        self.cluster.shapes.release(old);
-        self.publish(key);
+        match self.take_shape(app, &need.clone(), kind, reach) {
+            Ok((shape, reach)) => {
+                (self.requests[key].shape, self.requests[key].reach) = (shape, reach);
+                self.release_shape(app, old);
+                self.publish(key);
+            }
+            Err(refusal) => self.refuse(key, refusal),
+        }
     }
 
     fn publish(&mut self, key: RequestKey) {
@@ -178,7 +173,7 @@ impl Scheduler {
         self.tree.least[bit] = self.cluster.shapes.least(bit);
         self.tree[request.member]
             .line
-            .set(request.slot, Entry { first, shapes: 1 << bit, ..Entry::EMPTY });
+            .set(request.slot, Entry { first, shapes: 1 << bit, child: key, ..Entry::EMPTY });
         self.tree.refresh(request.member);
         self.pending.claims = true;
     }
@@ -195,24 +190,24 @@ impl Scheduler {
     /// Starts the delays of new requests, and widens those whose delay is over.
     pub(crate) fn relax(&mut self, now: Time) {
         while let Some(&(time, key)) = self.relaxing.first().filter(|(time, _)| *time <= now) {
-            if let Some(wider) = self.requests[key].reach.next().filter(|_| time != UNSTARTED) {
-                self.requests[key].reach = wider;
-                self.reshape(key);
-            }
+            let wider = self.requests[key].reach.next().filter(|_| time != UNSTARTED);
+            self.requests[key].reach = wider.unwrap_or(self.requests[key].reach);
             // However short the delay, a request is offered its own places once.
             let next = (now + self.settings.locality_delay.0).max(Time(now.0 + 1));
             self.set_relax_at(key, Some(next));
+            if wider.is_some() {
+                self.reshape(key);
+            }
         }
     }
 
     /// Refuses the requests that were made before there was a node, and that no node can meet.
-    pub(crate) fn refuse_unfit(&mut self, decisions: &mut Vec<Decision>) {
+    pub(crate) fn refuse_unfit(&mut self) {
         for key in self.requests.iter().map(|(key, _)| key).collect::<Vec<_>>() {
-            let Request { app, id: request, ref need, kind, .. } = self.requests[key];
-            let (spec, app) = (&self.apps[app].spec, self.apps[app].id);
+            let Request { app, ref need, kind, .. } = self.requests[key];
+            let spec = &self.apps[app].spec;
             if let Err(refusal) = self.check_fit(&spec.queue, need.resource, kind, &spec.require) {
-                self.drop_request(key);
-                decisions.push(Decision::Refuse { app, request, refusal });
+                self.refuse(key, refusal);
             }
         }
         self.pending.fits = false;

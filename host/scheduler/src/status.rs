@@ -36,8 +36,9 @@ impl Scheduler {
     pub fn queues(&self) -> Vec<QueueStatus> {
         let mut rows: BTreeMap<_, _> =
             self.queues.keys().map(|name| (name.clone(), self.bare_status(name))).collect();
-        for (_, app) in &self.apps {
-            let requests = app.requests.values().map(|&key| &self.requests[key]);
+        for (key, app) in &self.apps {
+            let requests = self.requests_of(key);
+            let requests = requests.iter().map(|&key| &self.requests[key]);
             let containers = requests.clone().map(|r| r.outstanding).fold(0, u64::saturating_add);
             let demand: Resource = (requests.filter(|r| Pool::of(r.kind) == Pool::Ordinary))
                 .map(|r| {

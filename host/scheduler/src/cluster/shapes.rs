@@ -11,8 +11,10 @@ use slab::Slab;
 use super::{Node, NodeKey, NodeSet};
 use crate::measure::Pool;
 
-/// Each shape has one bit of a word, which it shares only when there are more shapes than bits.
+/// Each shape has one bit of a word. A common one shares it only when there are too few bits.
 pub(crate) const SHAPE_BITS: usize = u64::BITS as usize;
+/// The bit of all the rare shapes.
+const RARE_BIT: usize = SHAPE_BITS - 1;
 /// Shapes that no request has are kept up to this many, since making one visits every node.
 const IDLE_SHAPES: usize = 16;
 
@@ -27,6 +29,8 @@ pub(crate) struct Places {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
+    /// It is not worth a bit of its own.
+    pub rare: bool,
     pub pool: Pool,
     pub resource: Resource,
     pub labels: Arc<[Label]>,
@@ -119,9 +123,13 @@ impl Shapes {
         self.bits[bit].1
     }
 
+    pub fn key(&self, shape: &Shape) -> Option<ShapeKey> {
+        self.keys.get(shape).copied()
+    }
+
     /// Counts one more request for a shape that is already tracked.
     pub(super) fn share(&mut self, shape: &Shape) -> Option<ShapeKey> {
-        let key = *self.keys.get(shape)?;
+        let key = self.key(shape)?;
         self.idle -= usize::from(self.tracked[key].requests == 0);
         self.tracked[key].requests += 1;
         Some(key)
@@ -133,7 +141,10 @@ impl Shapes {
         shape: Shape,
         nodes: impl Iterator<Item = (NodeKey, &'a Node)>,
     ) -> ShapeKey {
-        let bit = (0..SHAPE_BITS).min_by_key(|&bit| self.bits[bit].0).unwrap_or(0);
+        let bit = (0..RARE_BIT)
+            .filter(|_| !shape.rare)
+            .min_by_key(|&bit| self.bits[bit].0)
+            .unwrap_or(RARE_BIT);
         let (sharers, least) = &mut self.bits[bit];
         *least = if *sharers == 0 { shape.resource } else { least.zip(shape.resource, u64::min) };
         *sharers += 1;
@@ -155,7 +166,7 @@ impl Shapes {
     pub fn release(&mut self, key: ShapeKey) {
         self.tracked[key].requests -= 1;
         self.idle += usize::from(self.tracked[key].requests == 0);
-        if self.idle > IDLE_SHAPES.max(self.tracked.len() / 2) {
+        if self.idle > IDLE_SHAPES {
             self.forget_idle();
         }
     }

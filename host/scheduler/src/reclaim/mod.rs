@@ -92,20 +92,19 @@ impl Scheduler {
     }
 
     pub(crate) fn reclaim(&mut self, now: Time, decisions: &mut Vec<Decision>) {
-        let wanting = |pool| self.tree[self.tree.roots[pool]].line.summary().wants();
-        let contested = self.apps.len() > 1 && Pool::BOTH.into_iter().any(wanting);
-        if !contested && self.reclaim.claims.is_empty() {
+        let wanting = |pool| self.tree[self.tree.roots[pool]].line.wants();
+        if !Pool::BOTH.into_iter().any(wanting) && self.reclaim.claims.is_empty() {
             (self.pending.claims, self.reclaim.due) = (false, None);
         }
         // If the clock was set back, the debt must not last until it catches up.
         let clock = now.0 * STEPS_PER_MILLISECOND;
         self.reclaim.steps = self.reclaim.steps.clamp(clock, clock + 2 * review::STEPS_PER_REVIEW);
         while self.next_review().is_some_and(|time| time <= now) {
-            let before = self.last_container;
+            let before = self.containers.next_id();
             self.reclaim.steps += review::review(self, now, decisions);
             self.meet_claims(now, decisions);
             self.allocate(now, decisions);
-            self.pending.claims = self.last_container != before;
+            self.pending.claims = self.containers.next_id() != before;
         }
     }
 
@@ -133,7 +132,7 @@ impl Scheduler {
     fn can_meet(&self, claim: &Claim) -> bool {
         let Request { member, kind, ref need, .. } = self.requests[claim.request];
         // Until its own containers have left, the room that is there may be another claim's.
-        let cleared = !claim.leaving.iter().any(|id| self.containers.contains_key(id));
+        let cleared = !claim.leaving.iter().any(|&id| self.containers.contains(id));
         let wanted = |claimed| if cleared { need.resource } else { claimed };
         let node = &self.cluster[claim.node];
         let bin = node.bins[Pool::of(kind)];
@@ -144,7 +143,7 @@ impl Scheduler {
 
     fn add_claim(&mut self, claim: Claim) {
         self.keep_back(&claim, |claimed, size| claimed + size);
-        let elsewhere = claim.leaving.iter().filter(|id| self.containers[id].node != claim.node);
+        let elsewhere = claim.leaving.iter().filter(|&&id| self.containers[id].node != claim.node);
         self.reclaim.awaited.extend(elsewhere.map(|&id| (id, claim.node)));
         self.requests[claim.request].claims.nodes.push(claim.node);
         self.reclaim.claims.entry(claim.node).or_default().push(claim);
@@ -171,8 +170,7 @@ impl Scheduler {
             let bin = &mut node.bins[Pool::of(kind)];
             bin.claimed = change(bin.claimed, need.resource);
         });
-        self.tree.along(member, |up| up.claimed = change(up.claimed, need.resource));
-        self.tree.refresh(member);
+        self.tree.update(member, |up| up.claimed = change(up.claimed, need.resource));
     }
 
     pub(crate) fn drop_claims_of(&mut self, request: RequestKey) {

@@ -45,7 +45,7 @@ impl Review<'_> {
             review.node_with_room(want).or_else(|| {
                 let mut tried = FxHashSet::default();
                 review.search(want, None, |review, id| {
-                    let node = review.scheduler.containers[&id].node;
+                    let node = review.scheduler.containers[id].node;
                     (tried.insert(node) && review.clear_node(want, node, Some(id))).then_some(node)
                 })
             })
@@ -120,7 +120,7 @@ impl Review<'_> {
     fn node_with_room(&self, want: Want) -> Option<NodeKey> {
         let scheduler = &self.scheduler;
         let free = scheduler.cluster.shapes[scheduler.requests[want.request].shape].nodes.around(0);
-        let vacated = self.chosen.iter().map(|id| scheduler.containers[id].node);
+        let vacated = self.chosen.iter().map(|&id| scheduler.containers[id].node);
         (vacated.chain(self.surplus.iter().rev().copied()).chain(free.take(1)))
             .find(|&node| self.has_room(want, node))
     }
@@ -134,7 +134,7 @@ impl Review<'_> {
         }
         first.into_iter().for_each(|id| self.take_if_useful(want, node, id));
         if !self.has_room(want, node) {
-            for id in self.cheapest_first(node) {
+            for id in self.cheapest_first(want, node) {
                 self.take_if_useful(want, node, id);
             }
         }
@@ -145,13 +145,15 @@ impl Review<'_> {
         fits
     }
 
-    /// A node's containers: those already told to go, then tasks, each from the youngest.
-    fn cheapest_first(&mut self, node: NodeKey) -> Vec<ContainerId> {
+    /// A node's containers: the claimant's own, those already told to go, then tasks, each from
+    /// the youngest.
+    fn cheapest_first(&mut self, want: Want, node: NodeKey) -> Vec<ContainerId> {
         let scheduler = &self.scheduler;
         let mut ids = scheduler.cluster[node].containers.clone();
         ids.sort_by_cached_key(|&id| {
             let warned = scheduler.reclaim.warnings.contains_key(&id);
-            Reverse((scheduler.is_ending(id), warned, scheduler.answers(id, self.now), id))
+            let own = scheduler.containers[id].member == Some(want.member);
+            Reverse((scheduler.is_ending(id), own, warned, scheduler.answers(id, self.now), id))
         });
         self.steps += 4 * ids.len() as u64;
         ids
@@ -159,14 +161,14 @@ impl Review<'_> {
 
     fn take_if_useful(&mut self, want: Want, node: NodeKey, id: ContainerId) {
         let relief =
-            self.shortfall(want, node).zip(self.scheduler.containers[&id].resource, u64::min);
+            self.shortfall(want, node).zip(self.scheduler.containers[id].resource, u64::min);
         if relief != Resource::ZERO && self.may_take(want, id) {
             self.take(want, id);
         }
     }
 
     fn is_staying(&self, id: ContainerId) -> bool {
-        !self.taken.contains(&id) && self.scheduler.containers.contains_key(&id)
+        !self.taken.contains(&id) && self.scheduler.containers.contains(id)
     }
 
     fn may_take(&self, want: Want, id: ContainerId) -> bool {
@@ -176,9 +178,9 @@ impl Review<'_> {
     fn take(&mut self, want: Want, id: ContainerId) {
         self.taken.insert(id);
         self.chosen.push(id);
-        let container = self.scheduler.containers[&id];
+        let container = self.scheduler.containers[id];
         *self.leaving.entry((container.node, want.pool)).or_default() += container.resource;
-        if let Some(giver) = self.giver(id) {
+        if let Some(giver) = container.member {
             self.scheduler.tree.along(giver, |member| member.load -= container.resource);
         }
     }
@@ -187,9 +189,9 @@ impl Review<'_> {
     fn give_back(&mut self, want: Want, kept: usize) {
         for id in self.chosen.split_off(kept) {
             self.taken.remove(&id);
-            let container = self.scheduler.containers[&id];
+            let container = self.scheduler.containers[id];
             *self.leaving.entry((container.node, want.pool)).or_default() -= container.resource;
-            if let Some(giver) = self.giver(id) {
+            if let Some(giver) = container.member {
                 self.scheduler.tree.along(giver, |member| member.load += container.resource);
             }
         }
@@ -203,8 +205,12 @@ impl Review<'_> {
         within: Option<MemberKey>,
         mut visit: impl FnMut(&mut Self, ContainerId) -> Option<T>,
     ) -> Option<T> {
+        let until = self.steps + STEPS_PER_SEARCH;
+        if want.terms.rule == Rule::Swap {
+            return self.search_app(want, want.member, until, &mut visit);
+        }
         let path = self.scheduler.tree.path(want.member).take_while(|&key| Some(key) != within);
-        let (sides, until) = (path.collect::<Vec<_>>(), self.steps + STEPS_PER_SEARCH);
+        let sides: Vec<_> = path.collect();
         sides.into_iter().rev().find_map(|side| self.search_beside(want, side, until, &mut visit))
     }
 
@@ -231,7 +237,7 @@ impl Review<'_> {
             let too_poor = match want.terms.rule {
                 Rule::Guarantee => sibling && !scheduler.is_past_dead_zone(donor),
                 Rule::Share => contends && !rank.beats(scheduler.rank_without(donor, want.size)),
-                Rule::Turn => false,
+                Rule::Turn | Rule::Swap => false,
             };
             if too_poor {
                 donors.skip();

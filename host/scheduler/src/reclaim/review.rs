@@ -38,6 +38,7 @@ const FRIENDLY: &[Terms] = &[
     terms(Rule::Turn, true),
     terms(Rule::Share, true),
 ];
+const SWAP: Terms = terms(Rule::Swap, false);
 
 pub(super) struct Review<'a> {
     pub scheduler: &'a mut Scheduler,
@@ -57,7 +58,7 @@ pub(super) struct Review<'a> {
     earlier: BTreeMap<RequestKey, Vec<Claim>>,
     /// Applications whose load has been moved.
     moved: FxHashSet<MemberKey>,
-    /// Applications that have a reservation. Each may have one.
+    /// Applications that have a reservation or a swap. Each may have one.
     reserving: Pools<FxHashSet<MemberKey>>,
 }
 
@@ -83,7 +84,7 @@ pub(super) fn review(scheduler: &mut Scheduler, now: Time, decisions: &mut Vec<D
     if review.is_any_guarantee_unmet() {
         review.serve_all(Pool::Ordinary, FORCED, STEPS_PER_REVIEW / 2);
     }
-    review.renew_turns();
+    review.renew_standing();
     review.serve_all(Pool::Ordinary, FRIENDLY, STEPS_PER_REVIEW);
     review.serve_all(Pool::Masters, FRIENDLY, review.steps + STEPS_PER_REVIEW / 10);
     review.restore_loads();
@@ -106,18 +107,23 @@ impl Review<'_> {
         let Scheduler { settings, queues, tree, .. } = &*self.scheduler;
         self.steps += queues.len() as u64;
         let mut members = queues.values().map(|queue| &tree[queue.member]);
-        settings.preemption && members.any(|q| q.is_below_guarantee() && q.line.summary().wants())
+        settings.preemption && members.any(|q| q.is_below_guarantee() && q.line.wants())
     }
 
     /// A turn stands even if the givers have shrunk below the claimant, as they will while a node
     /// drains. Only a guarantee displaces it, or someone ahead in its own queue, or someone who
-    /// has had nothing for longer.
-    fn renew_turns(&mut self) {
+    /// has had nothing for longer. A swap stands too, or the small requests would refill the node.
+    fn renew_standing(&mut self) {
         let mut earlier = std::mem::take(&mut self.earlier);
         earlier.retain(|&request, _| self.scheduler.requests.contains(request));
-        for claim in earlier.values().flatten().filter(|claim| claim.terms.rule == Rule::Turn) {
+        for claim in earlier.values().flatten() {
             let want = self.want(claim.request, claim.terms);
-            if self.may_try(want) && !self.is_outranked(want) {
+            let stands = match claim.terms.rule {
+                Rule::Turn => self.may_try(want) && !self.is_outranked(want),
+                Rule::Swap => self.may_try(want) && self.lacks_size(want),
+                Rule::Guarantee | Rule::Share => false,
+            };
+            if stands {
                 self.renew(want, claim).into_iter().for_each(|claim| self.commit(want, claim));
             }
         }
@@ -139,23 +145,30 @@ impl Review<'_> {
         while let Some(member) = self.scheduler.tree.first_app(pool).filter(|_| self.steps < until)
         {
             self.steps += STEPS_PER_MOVE;
-            let list = lists.entry(member).or_insert_with(|| self.requests_in(member));
-            match list.front() {
-                Some(&request) if self.serve(request, ladder, &mut hopeless) => {}
-                Some(_) => drop(list.pop_front()),
-                None => {
-                    self.set_hidden(member, true);
-                    hidden.push(member);
-                }
+            let list = lists.entry(member).or_insert_with(|| self.requests_in(member, ladder));
+            while let Some(&request) = list.front()
+                && self.steps < until
+                && !self.serve(request, ladder, &mut hopeless)
+            {
+                list.pop_front();
+            }
+            if list.is_empty() {
+                self.set_hidden(member, true);
+                hidden.push(member);
             }
         }
         hidden.into_iter().for_each(|member| self.set_hidden(member, false));
     }
 
-    fn requests_in(&self, member: MemberKey) -> VecDeque<RequestKey> {
+    /// An application forces nothing during a swap, since it would take the freed room itself.
+    fn requests_in(&mut self, member: MemberKey, ladder: &[Terms]) -> VecDeque<RequestKey> {
         let scheduler = &self.scheduler;
         let all = scheduler.tree[member].app.into_iter().flat_map(|app| scheduler.requests_of(app));
-        all.filter(|&key| scheduler.requests[key].member == member).collect()
+        let own: VecDeque<_> =
+            all.filter(|&key| scheduler.requests[key].member == member).collect();
+        self.steps += 2 * own.len() as u64;
+        let mut earlier = own.iter().filter_map(|key| self.earlier.get(key)).flatten();
+        if ladder == FORCED && earlier.any(|c| c.terms == SWAP) { VecDeque::new() } else { own }
     }
 
     fn set_hidden(&mut self, member: MemberKey, hidden: bool) {
@@ -165,6 +178,7 @@ impl Review<'_> {
 
     /// Finds one more container for a request. Where that fails for one application it would for
     /// those behind it, so `hopeless` keeps their parent, the shape and whether they hold nothing.
+    /// A swap is tried once for each shape, and is kept there under the application itself.
     fn serve(
         &mut self,
         key: RequestKey,
@@ -183,15 +197,29 @@ impl Review<'_> {
         }
         let member = &self.scheduler.tree[request.member];
         let case = (member.parent(), request.shape, member.load == Resource::ZERO);
+        let swap = (Some(request.member), request.shape, false);
         // A request that is about to accept more nodes disturbs no one yet.
-        if request.reach.next().is_some() || hopeless.contains(&case) {
+        if request.reach.next().is_some() {
             return false;
         }
-        let claimed = self.claim(key, ladder);
-        if !claimed {
-            hopeless.insert(case);
+        if !hopeless.contains(&case) && self.claim(key, ladder) {
+            return true;
         }
-        claimed
+        hopeless.insert(case);
+        ladder == FRIENDLY
+            && hopeless.insert(swap)
+            && self.lacks_size(self.want(key, SWAP))
+            && self.claim(key, &[SWAP])
+    }
+
+    /// Whether the application has no container that is large enough, and none on its way.
+    fn lacks_size(&mut self, want: Want) -> bool {
+        let Scheduler { apps, requests, containers, .. } = &*self.scheduler;
+        let request = &requests[want.request];
+        let held = apps[request.app].granted.iter().rev().inspect(|_| self.steps += 1);
+        let mut held = held.filter(|&&id| containers.contains(id)).map(|&id| &containers[id]);
+        request.claims.nodes.is_empty()
+            && !held.any(|it| it.member == Some(want.member) && want.size.fits_in(it.resource))
     }
 
     fn claim(&mut self, key: RequestKey, ladder: &[Terms]) -> bool {
@@ -230,24 +258,26 @@ impl Review<'_> {
         let has_right = match want.terms.rule {
             Rule::Guarantee => tree.path(want.member).any(|key| tree[key].is_below_guarantee()),
             Rule::Share => true,
+            Rule::Swap => member.used != Resource::ZERO,
             Rule::Turn => member.used + member.claimed == Resource::ZERO,
         };
-        has_right && (may_reserve || !want.terms.is_reservation())
+        has_right && (may_reserve || !want.terms.is_rationed())
     }
 
     fn commit(&mut self, want: Want, claim: Claim) {
         self.steps += STEPS_PER_MOVE * (1 + claim.leaving.len() as u64);
         for &id in &claim.leaving {
             self.warn(want, id);
-            if let Some(giver) = self.giver(id) {
+            if let Some(giver) = self.scheduler.containers[id].member {
                 self.scheduler.tree.refresh(giver);
                 self.moved.insert(giver);
             }
         }
-        if claim.leaving.iter().any(|id| self.scheduler.containers[id].resource != want.size) {
+        if claim.leaving.iter().any(|&id| self.scheduler.containers[id].resource != want.size) {
             self.surplus.push_back(claim.node);
             self.surplus.drain(..self.surplus.len().saturating_sub(SURPLUS_NODES));
         }
+        self.reserving[want.pool].extend(want.terms.is_rationed().then_some(want.member));
         if want.terms.is_reservation() {
             self.reserve(want, claim.node);
         }
@@ -259,7 +289,6 @@ impl Review<'_> {
     }
 
     fn reserve(&mut self, want: Want, node: NodeKey) {
-        self.reserving[want.pool].insert(want.member);
         let claims = &mut self.scheduler.requests[want.request].claims;
         let patience = PATIENCE.saturating_mul(2_u32.saturating_pow(claims.rounds));
         let running =
@@ -271,8 +300,10 @@ impl Review<'_> {
     /// Tells a container as much as is due by now.
     fn warn(&mut self, want: Want, id: ContainerId) {
         let (scheduler, now) = (&*self.scheduler, self.now);
-        let container = scheduler.containers[&id];
-        let Some(app) = container.app.filter(|_| !scheduler.is_ending(id)) else { return };
+        let container = scheduler.containers[id];
+        let Some(app) = scheduler.owner(&container).filter(|_| !scheduler.is_ending(id)) else {
+            return;
+        };
         let (app, grace) = (scheduler.apps[app].id, scheduler.grace);
         let notice = |grace| Decision::Notice { app, container: id, grace };
         let newcomer = scheduler.apps[scheduler.requests[want.request].app].newcomer;
@@ -295,7 +326,9 @@ impl Review<'_> {
             }
             _ if container.kind != Kind::Task => return,
             (Rule::Turn, _) if !newcomer && now < turn_ends => return self.wake_at(turn_ends),
-            (Rule::Share | Rule::Turn, _) => (Warning::Asked { at: now }, notice(None)),
+            (Rule::Share | Rule::Turn | Rule::Swap, _) => {
+                (Warning::Asked { at: now }, notice(None))
+            }
         };
         self.scheduler.reclaim.warnings.insert(id, warning);
         self.decisions.push(decision);
@@ -311,16 +344,9 @@ impl Review<'_> {
         *due = due.iter().copied().chain((time > self.now).then_some(time)).min();
     }
 
-    /// The member that a container is charged to.
-    pub(super) fn giver(&self, id: ContainerId) -> Option<MemberKey> {
-        let container = &self.scheduler.containers[&id];
-        Some(self.scheduler.apps[container.app?].members[Pool::of(container.kind)])
-    }
-
     fn restore_loads(&mut self) {
         for &key in &self.moved {
-            self.scheduler.tree.along(key, |member| member.load = member.used);
-            self.scheduler.tree.refresh(key);
+            self.scheduler.tree.update(key, |member| member.load = member.used);
         }
     }
 }

@@ -19,6 +19,10 @@ pub(crate) enum Rule {
     /// It holds nothing, and is ahead of the giver in line. The giver first has its turn, unless
     /// the claimant has never run.
     Turn,
+    /// Its application holds only smaller containers, and gives some of them up for one of this
+    /// size. Those of others that are in the way go as under [`Rule::Share`], since their owners
+    /// can take as much back from the small ones that it keeps.
+    Swap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +36,11 @@ impl Terms {
     /// Whether it waits for containers to end in their own time.
     pub fn is_reservation(self) -> bool {
         self.patient && self.rule != Rule::Guarantee
+    }
+
+    /// Whether only a few nodes may be held on these terms, and one by each application.
+    pub fn is_rationed(self) -> bool {
+        self.is_reservation() || self.rule == Rule::Swap
     }
 }
 
@@ -48,7 +57,7 @@ pub(super) struct Want {
 impl Scheduler {
     /// Whether a container is on its way out, whatever is decided now.
     pub(super) fn is_ending(&self, id: ContainerId) -> bool {
-        self.containers[&id].app.is_none_or(|app| self.apps[app].stage == Stage::Ended)
+        self.owner(&self.containers[id]).is_none_or(|app| self.apps[app].stage == Stage::Ended)
             || self.reclaim.warnings.get(&id) == Some(&Warning::Killed)
     }
 
@@ -58,25 +67,29 @@ impl Scheduler {
             Warning::Asked { at } | Warning::Doomed { deadline: at } => at + PATIENCE <= now,
             Warning::Killed => false,
         };
-        self.containers[&id].kind == Kind::Task
+        self.containers[id].kind == Kind::Task
             && !self.reclaim.warnings.get(&id).is_some_and(ignored)
     }
 
     pub(super) fn may_take(&self, want: Want, id: ContainerId, now: Time) -> bool {
-        let container = self.containers[&id];
+        let container = self.containers[id];
         if Pool::of(container.kind) != want.pool {
             return false;
         }
-        let Some(app) = container.app.filter(|_| !self.is_ending(id)) else { return true };
+        let Some(giver) = container.member.filter(|_| !self.is_ending(id)) else { return true };
         // When a container that is large enough ends, the request has it with no reservation.
         let needless = want.terms.is_reservation() && want.size.fits_in(container.resource);
         if !self.answers(id, now) && (!want.terms.patient || needless) {
             return false;
         }
-        let giver = self.apps[app].members[want.pool];
+        if giver == want.member {
+            return want.terms.rule == Rule::Swap
+                && container.resource.fits_in(want.size)
+                && container.priority <= self.requests[want.request].need.priority;
+        }
         self.tree.fork(want.member, giver).is_some_and(|fork| match want.terms.rule {
             Rule::Guarantee => self.may_force(want, giver, &fork, container.resource),
-            Rule::Share | Rule::Turn => self.may_ask(want, &fork, container.resource),
+            Rule::Share | Rule::Turn | Rule::Swap => self.may_ask(want, &fork, container.resource),
         })
     }
 
@@ -109,9 +122,13 @@ impl Scheduler {
         let [claimant, giver] = fork.contenders;
         let behind = match want.terms.rule {
             Rule::Turn => self.tree.published(giver).last,
-            Rule::Share | Rule::Guarantee => self.rank_without(giver, taken),
+            Rule::Share | Rule::Guarantee | Rule::Swap => self.rank_without(giver, taken),
         };
-        respects_guarantee && self.rank_without(claimant, Resource::ZERO).beats(behind)
+        let offered = match want.terms.rule {
+            Rule::Swap => self.tree[want.member].load.zip(want.size, u64::min),
+            Rule::Guarantee | Rule::Share | Rule::Turn => Resource::ZERO,
+        };
+        respects_guarantee && self.rank_without(claimant, offered).beats(behind)
     }
 
     /// A contender's rank once it has given up `taken`.

@@ -1,12 +1,14 @@
 //! Walks the applications that could give way to another, the best served first.
 
-use super::line::{Below, Line};
+use super::line::Position;
 use super::{MemberKey, Rank, Ranking, Tree};
 
 /// A part of one line that is still to be walked.
 struct Branch {
     parent: MemberKey,
-    position: usize,
+    position: Position,
+    /// The highest rank in it that holds something.
+    last: Rank,
     /// Whoever does not rank behind this is passed over.
     floor: Option<Rank>,
 }
@@ -18,31 +20,43 @@ pub(crate) struct Donors {
     branches: Vec<Branch>,
 }
 
+impl Branch {
+    fn whole(tree: &Tree, parent: MemberKey, floor: Option<Rank>) -> Self {
+        Self { parent, position: tree[parent].line.top(), last: Rank::HIGHEST, floor }
+    }
+}
+
 impl Donors {
     pub fn beside(tree: &Tree, side: MemberKey, floor: Option<Rank>) -> Self {
-        let top = tree[side].parent().map(|parent| Branch { parent, position: Line::TOP, floor });
+        let top = tree[side].parent().map(|parent| Branch::whole(tree, parent, floor));
         Self { side, branches: top.into_iter().collect() }
     }
 
     /// Yields each sibling and then, unless [`Donors::skip`] is called, the members below it.
     pub fn next(&mut self, tree: &Tree) -> Option<MemberKey> {
-        while let Some(Branch { parent, position, floor }) = self.branches.pop() {
+        while let Some(Branch { parent, position, floor, .. }) = self.branches.pop() {
             let line = &tree[parent].line;
-            let entry = line.at(position);
-            if !entry.holds() || floor.is_some_and(|floor| !floor.beats(entry.last)) {
-                continue;
-            }
-            match line.below(position) {
-                Below::Child(child) if child == self.side => {}
-                Below::Child(child) => {
+            match line.child(position) {
+                Some(child) if child == self.side => {}
+                Some(child) => {
                     // An application's line is of requests, which hold nothing and end the walk.
                     let floor = floor.filter(|_| tree[child].ranking == Ranking::Through);
-                    self.branches.push(Branch { parent: child, position: Line::TOP, floor });
+                    self.branches.push(Branch::whole(tree, child, floor));
                     return Some(child);
                 }
-                Below::Halves(mut halves) => {
-                    halves.sort_by_key(|&half| line.at(half).last);
-                    self.branches.extend(halves.map(|position| Branch { parent, position, floor }));
+                None => {
+                    let start = self.branches.len();
+                    for (position, entry) in line.below(position) {
+                        if entry.holds() && floor.is_none_or(|floor| floor.beats(entry.last)) {
+                            self.branches.push(Branch {
+                                parent,
+                                position,
+                                last: entry.last,
+                                floor,
+                            });
+                        }
+                    }
+                    self.branches[start..].sort_unstable_by_key(|branch| branch.last);
                 }
             }
         }

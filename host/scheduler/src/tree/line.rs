@@ -1,7 +1,13 @@
 //! A tournament over one parent's children: who is served first, and who holds most. It knows
 //! children only by their keys, and a change to one costs the logarithm of their number.
+//!
+//! Its rounds are wide and the final is stored in the line itself, because waiting for memory costs
+//! far more than comparing neighbours. Most lines have no other round.
 
-use slab::Slab;
+use std::hint::select_unpredictable;
+
+/// How many entries meet in one group.
+const GROUP: usize = 16;
 
 /// A place in line. The lowest is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,10 +46,12 @@ pub(crate) struct Entry {
     pub last: Rank,
     /// The bits of the shapes that are wanted, less those that a limit rules out.
     pub shapes: u64,
+    /// It means nothing in a summary.
+    pub child: usize,
 }
 
 impl Entry {
-    pub const EMPTY: Self = Self { first: Rank::HIGHEST, last: Rank::LOWEST, shapes: 0 };
+    pub const EMPTY: Self = Self { first: Rank::HIGHEST, last: Rank::LOWEST, shapes: 0, child: 0 };
 
     pub fn wants(&self) -> bool {
         self.first != Rank::HIGHEST
@@ -53,160 +61,217 @@ impl Entry {
         self.last != Rank::LOWEST
     }
 
-    fn join(self, other: Self) -> Self {
-        Self {
-            first: self.first.min(other.first),
-            last: self.last.max(other.last),
-            shapes: self.shapes | other.shapes,
-        }
+    fn summary(group: &[Self]) -> Self {
+        group.iter().fold(Self::EMPTY, |all, entry| Self {
+            first: all.first.min(entry.first),
+            last: all.last.max(entry.last),
+            shapes: all.shapes | entry.shapes,
+            ..all
+        })
     }
 }
 
-/// What lies under one position of the tournament.
-pub(super) enum Below {
-    Child(usize),
-    Halves([usize; 2]),
+/// An entry's place in the tournament. The children are in round 0.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    round: usize,
+    index: usize,
 }
 
+/// The fields that every visit reads come first, next to the entries that are most often in use.
+#[repr(C)]
 pub(crate) struct Line {
-    /// Copies of the top entry and of a lone slot's child. Most lines have one child, and then
-    /// reading them touches no other memory.
-    summary: Entry,
-    lone: Option<usize>,
-    /// A binary heap's layout: the summary of all at [`Line::TOP`], the slots in the second half.
-    entries: Vec<Entry>,
-    /// Each slot's child.
-    children: Slab<usize>,
+    /// The slots that no child has.
+    free: Vec<usize>,
+    /// The rounds before the final. Each entry of a later round sums up a group of the one before.
+    heats: Vec<Vec<Entry>>,
+    shapes: u64,
+    wants: bool,
+    finalists: usize,
+    finals: [Entry; GROUP],
 }
 
 impl Default for Line {
     fn default() -> Self {
-        Self { summary: Entry::EMPTY, lone: None, entries: Vec::new(), children: Slab::new() }
+        let (free, heats, finals) = (Vec::new(), Vec::new(), [Entry::EMPTY; GROUP]);
+        Self { free, heats, shapes: 0, wants: false, finalists: 0, finals }
     }
 }
 
-impl Line {
-    pub(super) const TOP: usize = 1;
+fn group(round: &[Entry], number: usize) -> &[Entry] {
+    &round[number * GROUP..round.len().min((number + 1) * GROUP)]
+}
 
-    fn width(&self) -> usize {
-        self.entries.len() / 2
+impl Line {
+    fn round(&self, round: usize) -> &[Entry] {
+        self.heats.get(round).map_or(&self.finals[..self.finalists], Vec::as_slice)
+    }
+
+    /// Each slot's entry.
+    pub fn entries(&self) -> &[Entry] {
+        self.round(0)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.children.is_empty()
+        self.free.len() == self.entries().len()
+    }
+
+    pub fn wants(&self) -> bool {
+        self.wants
+    }
+
+    pub fn shapes(&self) -> u64 {
+        self.shapes
     }
 
     pub fn summary(&self) -> Entry {
-        self.summary
+        Entry::summary(&self.finals[..self.finalists])
     }
 
-    pub fn entry(&self, slot: usize) -> Entry {
-        self.at(self.width() + slot)
+    /// The position above the final.
+    pub(super) fn top(&self) -> Position {
+        Position { round: self.heats.len() + 1, index: 0 }
     }
 
-    pub(super) fn at(&self, position: usize) -> Entry {
-        self.entries.get(position).copied().unwrap_or(Entry::EMPTY)
+    /// `None` for a position that sums up others.
+    pub(super) fn child(&self, Position { round, index }: Position) -> Option<usize> {
+        (round == 0).then(|| self.entries()[index].child)
     }
 
-    /// Only for a position that wants or holds something.
-    pub(super) fn below(&self, position: usize) -> Below {
-        match position.checked_sub(self.width()) {
-            Some(slot) => Below::Child(self.children[slot]),
-            None => Below::Halves([2 * position, 2 * position + 1]),
+    /// The entries that a position sums up.
+    pub(super) fn below(&self, above: Position) -> impl Iterator<Item = (Position, &Entry)> {
+        let (round, start) = (above.round - 1, above.index * GROUP);
+        let entries = group(self.round(round), above.index).iter().enumerate();
+        entries.map(move |(offset, entry)| (Position { round, index: start + offset }, entry))
+    }
+
+    /// Returns a slot for a new child.
+    pub fn insert(&mut self) -> usize {
+        self.free.pop().unwrap_or_else(|| self.grow())
+    }
+
+    fn grow(&mut self) -> usize {
+        let slot = self.entries().len();
+        let mut width = slot + 1;
+        for heat in &mut self.heats {
+            heat.resize(width, Entry::EMPTY);
+            width = width.div_ceil(GROUP);
         }
-    }
-
-    /// Returns the child's slot.
-    pub fn insert(&mut self, child: usize) -> usize {
-        let (slot, old) = (self.children.insert(child), self.width());
-        if slot >= old {
-            let width = (slot + 1).next_power_of_two();
-            let mut entries = vec![Entry::EMPTY; 2 * width];
-            entries[width..width + old].copy_from_slice(&self.entries[old..]);
-            for position in (Self::TOP..width).rev() {
-                entries[position] = entries[2 * position].join(entries[2 * position + 1]);
-            }
-            self.entries = entries;
+        if width > GROUP {
+            let full = std::mem::replace(&mut self.finals, [Entry::EMPTY; GROUP]);
+            self.finals[0] = Entry::summary(&full);
+            self.heats.push(full.into_iter().chain([Entry::EMPTY]).collect());
+            width = 2;
         }
-        self.lone = (self.width() == 1).then_some(child);
+        self.finalists = width;
         slot
     }
 
     pub fn remove(&mut self, slot: usize) {
         self.set(slot, Entry::EMPTY);
-        self.children.remove(slot);
+        self.free.push(slot);
     }
 
-    pub fn set(&mut self, slot: usize, mut entry: Entry) {
-        let mut position = self.width() + slot;
-        while position >= Self::TOP && self.entries[position] != entry {
-            self.entries[position] = entry;
-            entry = entry.join(self.entries[position ^ 1]);
-            position /= 2;
+    pub fn set(&mut self, mut index: usize, mut entry: Entry) {
+        for heat in &mut self.heats {
+            if std::mem::replace(&mut heat[index], entry) == entry {
+                return;
+            }
+            index /= GROUP;
+            entry = Entry::summary(group(heat, index));
         }
-        if position < Self::TOP {
-            self.summary = self.entries[Self::TOP];
+        let old = std::mem::replace(&mut self.finals[index], entry);
+        if (old.shapes, old.wants()) != (entry.shapes, entry.wants()) {
+            let all = self.summary();
+            (self.shapes, self.wants) = (all.shapes, all.wants());
         }
     }
 
     /// The child that is first in line, whether or not it can be served.
     pub fn first(&self) -> Option<usize> {
-        let mut position = Some(Self::TOP).filter(|_| self.summary().wants())?;
-        loop {
-            match self.below(position) {
-                Below::Child(child) => return Some(child),
-                Below::Halves(halves) => position = self.in_order(halves)[0],
-            }
+        let mut position = self.top();
+        while position.round > 0 {
+            (position, _) = self.first_below(position, Rank::HIGHEST, |_, _| true)?;
         }
-    }
-
-    /// The first child that wants one of `shapes`, and its rank.
-    pub fn first_wanting(&self, shapes: u64) -> Option<(Rank, usize)> {
-        match self.lone {
-            _ if self.summary.shapes & shapes == 0 => None,
-            Some(child) => Some((self.summary.first, child)),
-            None => self.best(shapes, Rank::HIGHEST, &|child, rank| Some((rank, child))),
-        }
+        self.child(position)
     }
 
     /// The lowest below `bound` that `probe` finds in the children that want one of `shapes`. It is
-    /// given a child and that child's rank, and never answers with a lower rank.
-    pub fn best(
-        &self,
-        shapes: u64,
-        mut bound: Rank,
-        probe: &impl Fn(usize, Rank) -> Option<(Rank, usize)>,
-    ) -> Option<(Rank, usize)> {
-        let matches = |position: usize| self.at(position).shapes & shapes != 0;
-        // Each bit of `forks` is a level of the present path whose other half is still to be seen.
-        let (mut position, mut forks, mut best) =
-            (Some(Self::TOP).filter(|&top| matches(top))?, 0, None);
-        loop {
-            let first = self.entries[position].first;
-            match (first < bound).then(|| self.below(position)) {
-                Some(Below::Halves(halves @ [left, right])) => {
-                    let both = matches(left) & matches(right);
-                    let only = left + usize::from(matches(right));
-                    position = if both { self.in_order(halves)[0] } else { only };
-                    forks = forks << 1 | usize::from(both);
-                    continue;
-                }
-                Some(Below::Child(child)) => {
-                    best = probe(child, first).filter(|(rank, _)| *rank < bound).or(best);
-                    bound = best.map_or(bound, |(rank, _)| rank);
-                }
-                None => {}
-            }
-            if forks == 0 {
-                return best;
-            }
-            let levels = forks.trailing_zeros();
-            (position, forks) = ((position >> levels) ^ 1, (forks >> levels) ^ 1);
-        }
+    /// given a child, that child's rank and the rank to beat, and answers between the two.
+    pub fn best<P>(&self, shapes: u64, bound: Rank, probe: &P) -> Option<(Rank, usize)>
+    where
+        P: Fn(usize, Rank, Rank) -> Option<(Rank, usize)>,
+    {
+        (self.shapes & shapes != 0).then(|| self.best_below(self.top(), shapes, bound, probe))?
     }
 
-    fn in_order(&self, [left, right]: [usize; 2]) -> [usize; 2] {
-        let swap = usize::from(self.entries[right].first < self.entries[left].first);
-        [left + swap, right - swap]
+    fn best_below<P>(
+        &self,
+        above: Position,
+        shapes: u64,
+        mut bound: Rank,
+        probe: &P,
+    ) -> Option<(Rank, usize)>
+    where
+        P: Fn(usize, Rank, Rank) -> Option<(Rank, usize)>,
+    {
+        let (mut tried, mut best) = ([false; GROUP], None);
+        while let Some((position, rank)) = self.first_below(above, bound, |index, entry| {
+            (entry.shapes & shapes != 0) & !tried[index % GROUP]
+        }) {
+            tried[position.index % GROUP] = true;
+            let found = match self.child(position) {
+                Some(child) => probe(child, rank, bound),
+                None => self.best_below(position, shapes, bound, probe),
+            };
+            match found {
+                Some((lowest, _)) if lowest == rank => return found,
+                Some((lower, _)) => (best, bound) = (found, lower),
+                None => {}
+            }
+        }
+        best
+    }
+
+    /// The first of one group that is `eligible` and ranks below `bound`.
+    fn first_below(
+        &self,
+        above: Position,
+        bound: Rank,
+        eligible: impl Fn(usize, &Entry) -> bool,
+    ) -> Option<(Position, Rank)> {
+        let (mut first, mut lowest) = (0, bound);
+        for (Position { index, .. }, entry) in self.below(above) {
+            let wins = eligible(index, entry) & (entry.first < lowest);
+            first = select_unpredictable(wins, index, first);
+            lowest = select_unpredictable(wins, entry.first, lowest);
+        }
+        (lowest < bound).then_some((Position { round: above.round - 1, index: first }, lowest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_of_several_rounds_agrees_with_a_plain_search() {
+        let (mut line, mut rng) = (Line::default(), fastrand::Rng::with_seed(1));
+        for child in 0..GROUP * GROUP * 3 {
+            let (slot, first) = (line.insert(), Rank::new(rng.u32(..), 0, 0));
+            line.set(slot, Entry { first, shapes: 1 << rng.u8(..8), child, ..Entry::EMPTY });
+            let victim = rng.usize(..line.entries().len());
+            if child % 3 == 0 && line.entries()[victim].wants() {
+                line.remove(victim);
+            }
+            let (shapes, odd) = (rng.u64(..256), |child: usize| child % 2 == 1);
+            let waiting = line.entries().iter().filter(|entry| entry.wants());
+            let place = |entry: &Entry| (entry.first, entry.child);
+            assert_eq!(line.first(), waiting.clone().map(place).min().map(|(_, child)| child));
+            assert_eq!(
+                line.best(shapes, Rank::HIGHEST, &|c, rank, _| odd(c).then_some((rank, c))),
+                waiting.filter(|e| e.shapes & shapes != 0 && odd(e.child)).map(place).min()
+            );
+        }
     }
 }

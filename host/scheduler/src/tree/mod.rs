@@ -30,8 +30,9 @@ pub(crate) enum Ranking {
     Arrival { tier: u32, number: u32 },
 }
 
+/// Its line comes last, so that the entries in use lie next to the other fields.
+#[repr(C)]
 pub(crate) struct Member {
-    pub pool: Pool,
     pub ranking: Ranking,
     pub guarantee: Option<Resource>,
     pub limit: Option<Resource>,
@@ -42,15 +43,16 @@ pub(crate) struct Member {
     pub claimed: Resource,
     /// For an application, its key. The line then holds requests.
     pub app: Option<usize>,
+    pub pool: Pool,
     /// Its wants are not shown to its parent.
     pub hidden: bool,
     /// Losing a container loses work, so among equals the youngest gives way.
     pub fragile: bool,
-    pub line: Line,
     /// The parent, and the slot in its line.
     place: Option<(MemberKey, usize)>,
     /// When it last came, got or gave, so that equals take turns.
     pub served: u64,
+    pub line: Line,
 }
 
 impl Member {
@@ -141,7 +143,7 @@ impl Tree {
     }
 
     pub fn attach(&mut self, key: MemberKey, parent: MemberKey) {
-        let (slot, used) = (self[parent].line.insert(key), self[key].used);
+        let (slot, used) = (self[parent].line.insert(), self[key].used);
         self[key].place = Some((parent, slot));
         self.along(parent, |member| member.used += used);
         self.along(parent, |member| member.load += used);
@@ -167,7 +169,7 @@ impl Tree {
         std::iter::successors(Some(key), |&key| self[key].parent())
     }
 
-    /// Changes a member and its ancestors.
+    /// Changes a member and its ancestors, and leaves their lines as they were.
     pub fn along(&mut self, key: MemberKey, change: impl Fn(&mut Member)) {
         let mut next = Some(key);
         while let Some(key) = next {
@@ -180,17 +182,23 @@ impl Tree {
     pub fn charge(&mut self, key: MemberKey, change: impl Fn(Resource) -> Resource) {
         self.clock += 1;
         let clock = self.clock;
-        self.along(key, |member| {
+        self.update(key, |member| {
             (member.used, member.load) = (change(member.used), change(member.load));
             member.served = clock;
         });
-        self.refresh(key);
     }
 
     /// Brings the lines above a member up to date.
-    pub fn refresh(&mut self, mut key: MemberKey) {
+    pub fn refresh(&mut self, key: MemberKey) {
+        self.update(key, |_| {});
+    }
+
+    /// Changes a member and its ancestors, and shows it in their lines.
+    pub fn update(&mut self, mut key: MemberKey, change: impl Fn(&mut Member)) {
+        change(&mut self[key]);
         while let Some((parent, slot)) = self[key].place {
-            let entry = self.entry(&self[key]);
+            change(&mut self[parent]);
+            let entry = self.entry(key);
             self[parent].line.set(slot, entry);
             key = parent;
         }
@@ -216,20 +224,23 @@ impl Tree {
         Some(Rank::new(tier, load, member.served))
     }
 
-    fn entry(&self, member: &Member) -> Entry {
-        let inner = member.line.summary();
-        let rank = self.rank(member, member.load);
-        let mut entry = Entry::EMPTY;
-        if inner.wants() && !member.hidden {
-            entry.first = rank.unwrap_or(inner.first);
-            entry.shapes = match member.limit {
-                Some(limit) => self.within(inner.shapes, limit - member.used - member.claimed),
-                None => inner.shapes,
-            };
+    fn entry(&self, key: MemberKey) -> Entry {
+        let member = &self[key];
+        let Entry { first, last, .. } = match self.rank(member, member.load) {
+            Some(first) => {
+                let last = if member.fragile { first } else { first.with_reversed_tie() };
+                Entry { first, last, ..Entry::EMPTY }
+            }
+            None => member.line.summary(),
+        };
+        let mut entry = Entry { child: key, ..Entry::EMPTY };
+        if member.line.wants() && !member.hidden {
+            let room = member.limit.map(|limit| limit - member.used - member.claimed);
+            let shapes = member.line.shapes();
+            (entry.first, entry.shapes) = (first, room.map_or(shapes, |r| self.within(shapes, r)));
         }
         if member.load != Resource::ZERO {
-            let giving = |rank: Rank| if member.fragile { rank } else { rank.with_reversed_tie() };
-            entry.last = rank.map_or(inner.last, giving);
+            entry.last = last;
         }
         entry
     }
@@ -247,7 +258,7 @@ impl Tree {
 
     /// What a member's parent last heard of it.
     pub fn published(&self, key: MemberKey) -> Entry {
-        self[key].place.map_or(Entry::EMPTY, |(parent, slot)| self[parent].line.entry(slot))
+        self[key].place.map_or(Entry::EMPTY, |(parent, slot)| self[parent].line.entries()[slot])
     }
 
     /// The nearest member on the path whose limit `usage` would pass.
@@ -260,31 +271,35 @@ impl Tree {
         self.path(key).find(|&key| passed(&self[key]))
     }
 
-    /// The first request under `key` that has one of `shapes` and that `accept` takes.
+    /// The first request in a pool that has one of `shapes` and that `accept` takes.
     pub fn next_request(
+        &self,
+        pool: Pool,
+        shapes: u64,
+        accept: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        let (_, request) = self.search(self.roots[pool], shapes, Rank::HIGHEST, &accept)?;
+        Some(request)
+    }
+
+    /// The same under one member and below `bound`, with the rank that it has in that line.
+    fn search(
         &self,
         key: MemberKey,
         shapes: u64,
+        bound: Rank,
         accept: &impl Fn(usize) -> bool,
     ) -> Option<(Rank, usize)> {
         let member = &self[key];
-        let probe = |child: usize, rank| {
+        member.line.best(shapes, bound, &|child, rank, bound| {
             if member.app.is_some() {
-                return accept(child).then_some((rank, child));
+                accept(child).then_some((rank, child))
+            } else if self[child].ranking == Ranking::Through {
+                self.search(child, shapes, bound, accept)
+            } else {
+                self.search(child, shapes, Rank::HIGHEST, accept).map(|(_, found)| (rank, found))
             }
-            let (inner, request) = self.next_request(child, shapes, accept)?;
-            Some((if self[child].ranking == Ranking::Through { inner } else { rank }, request))
-        };
-        // The line nearly always names the right child, so only that one is searched at first.
-        let (rank, likely) = member.line.first_wanting(shapes)?;
-        match probe(likely, rank) {
-            Some(found) if found.0 == rank => Some(found),
-            found => {
-                let bound = found.map_or(Rank::HIGHEST, |(rank, _)| rank);
-                let others = |child, rank| if child == likely { None } else { probe(child, rank) };
-                member.line.best(shapes, bound, &others).or(found)
-            }
-        }
+        })
     }
 
     /// The application that is first in line, whether or not it can be served.

@@ -1,5 +1,6 @@
 //! The scheduler, stepped by hand in simulated time.
 
+mod bounds;
 mod config;
 mod placement;
 mod preemption;

@@ -1,6 +1,6 @@
 //! Notices, kills and reservations.
 
-use creel_model::AppId;
+use creel_model::{AppId, Need};
 use creel_scheduler::{Decision, Kind};
 
 use crate::scenario::*;
@@ -195,4 +195,45 @@ fn a_master_that_ignores_notices_does_not_shield_the_others() {
     assert!(cluster.noticed.contains(&cluster.containers(polite)[0]));
     cluster.release(cluster.containers(polite));
     assert_eq!(cluster.running([deaf, short]), [3, 1]);
+}
+
+#[test]
+fn an_application_gives_up_its_own_small_containers_for_one_large_one() {
+    let (guaranteed, limited) =
+        ("queues.default.guarantee = '100%'", "queues.default.limit = '50%'");
+    for (config, small) in [("", 4), (guaranteed, 4), (limited, 0)] {
+        let mut cluster = Scenario::with_nodes(config, 2, cores(4));
+        let app = cluster.array("default", ENDLESS, cores(1));
+        cluster.scheduler.ask(app, 1, &need(cores(4)), 2, Kind::Task).unwrap();
+        cluster.step();
+        for _ in 0..4 {
+            cluster.release(vec![*cluster.noticed.first().unwrap()]);
+        }
+        cluster.advance(100 * GRACE);
+        let sizes = Vec::from_iter(cluster.leases.values().map(|lease| lease.resource));
+        assert_eq!(sizes, [vec![cores(1); small], vec![cores(4)]].concat(), "{config}");
+        assert_eq!((cluster.noticed.len(), cluster.kills()), (0, 0));
+    }
+}
+
+#[test]
+fn a_large_request_gets_a_node_that_its_application_shares_with_an_equal() {
+    let mut cluster = Scenario::with_nodes("", 3, cores(4));
+    let apps = [(); 2]
+        .map(|()| cluster.enter(spec("ann", "default"), ENDLESS, &need(cores(1)), Kind::Task));
+    cluster.step();
+    cluster.scheduler.ask(apps[0], 1, &need(cores(4)), 1, Kind::Task).unwrap();
+    cluster.step();
+    (0..3).for_each(|_| cluster.task_boundary());
+    assert_eq!((cluster.running(apps), cluster.noticed.len()), ([3, 6], 0));
+}
+
+#[test]
+fn an_application_keeps_the_containers_of_its_more_urgent_requests() {
+    let mut cluster = Scenario::with_nodes("", 1, cores(4));
+    let app = cluster.array("default", ENDLESS, cores(1));
+    let idle = Need { priority: -1, ..need(cores(4)) };
+    cluster.scheduler.ask(app, 1, &idle, 1, Kind::Task).unwrap();
+    cluster.step();
+    assert!(cluster.noticed.is_empty());
 }

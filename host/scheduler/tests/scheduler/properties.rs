@@ -211,6 +211,22 @@ fn shares_converge_from_any_start_and_then_stay() {
 }
 
 #[test]
+fn an_array_does_not_starve_a_large_request_of_its_own_application() {
+    for_each_seed(|rng| {
+        let mut cluster = Scenario::with_nodes("", rng.usize(1..5), size(8, 16));
+        let app = cluster.array("default", ENDLESS, size(rng.u64(1..4), rng.u64(1..9)));
+        let large = size(rng.u64(4..=8), rng.u64(9..=16));
+        cluster.scheduler.ask(app, 1, &need(large), 1, Kind::Task).unwrap();
+        cluster.step();
+        while let Some(&container) = rng.choice(&cluster.noticed) {
+            cluster.release(vec![container]);
+            assert!(cluster.log.len() < 100, "the exchange never ends");
+        }
+        assert!(cluster.leases.values().any(|lease| lease.resource == large));
+    });
+}
+
+#[test]
 fn a_request_that_fits_is_not_starved_by_endless_arrays() {
     for_each_seed(|rng| {
         let mut cluster = Scenario::with_nodes("", rng.usize(1..5), size(8, 16));

@@ -167,3 +167,21 @@ fn ten_masters_on_four_slots_all_finish() {
         cluster.finish(app);
     }
 }
+
+#[test]
+fn under_fifo_a_queue_with_an_order_of_its_own_keeps_its_place_in_line() {
+    for own in ["min-user-share = '50%'", "order = 'fair'"] {
+        let config = format!("scheduler.policy = 'fifo'\nqueues = {{ a = {{}}, b.{own} }}");
+        let mut cluster = Scenario::with_nodes(&config, 1, cores(4));
+        let apps = [("ann", "a"), ("bob", "b"), ("cy", "b"), ("ann", "a")]
+            .map(|(owner, queue)| hungry(&mut cluster, owner, queue, cores(1)));
+        cluster.step();
+        assert_eq!((cluster.running(apps), cluster.noticed.len()), ([4, 0, 0, 0], 0));
+        cluster.finish(apps[0]);
+        assert_eq!((cluster.running(apps), cluster.noticed.len()), ([0, 2, 2, 0], 0));
+        cluster.scheduler.set_priority(apps[3], 1);
+        cluster.step();
+        cluster.task_boundary();
+        assert_eq!(cluster.running(apps), [0, 0, 0, 4]);
+    }
+}

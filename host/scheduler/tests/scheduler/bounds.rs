@@ -1,0 +1,104 @@
+//! What one tenant can ask for, and the most extreme numbers that it can name.
+
+use creel_model::{AppId, Locality, Need, RefusalKind, Resource, Result};
+use creel_scheduler::{AppSpec, Decision, Kind};
+
+use crate::scenario::*;
+
+/// The common shapes and the rare requests that one user may have.
+const KINDS: u32 = 16 + 256;
+
+/// Each number is a size of its own.
+fn ask_sized(cluster: &mut Scenario, app: AppId, request: u32, number: u32) -> Result<()> {
+    let resource = Resource { memory: number.into(), ..cores(1) };
+    cluster.scheduler.ask(app, request, &need(resource), 1, Kind::Task)
+}
+
+#[test]
+fn a_user_waits_for_a_bounded_number_of_sizes_across_applications() {
+    let mut cluster = Scenario::with_nodes("", 1, size(1, 1));
+    let [first, second, other] = ["eve", "eve", "bob"].map(|u| cluster.add_app(spec(u, "default")));
+    (0..KINDS).for_each(|number| ask_sized(&mut cluster, first, number, number).unwrap());
+    let refusal = ask_sized(&mut cluster, second, 0, KINDS).unwrap_err();
+    assert_eq!(refusal.kind, RefusalKind::Limit);
+    assert_says(refusal, &["eve", "256 requests", "help: use fewer different sizes"]);
+
+    (1..10_000).for_each(|request| ask_sized(&mut cluster, second, request, 0).unwrap());
+    ask_sized(&mut cluster, other, 0, KINDS).unwrap();
+    cluster.finish(first);
+    (1..KINDS).for_each(|number| ask_sized(&mut cluster, second, number, KINDS + number).unwrap());
+}
+
+#[test]
+fn blacklists_count_against_the_same_bound() {
+    let mut cluster = Scenario::new("");
+    for number in 0..=KINDS {
+        let app = cluster.enter(spec("eve", "default"), 1, &need(cores(1)), Kind::Task);
+        cluster.scheduler.set_blacklist(app, &[name(&format!("n{number}"))]);
+        if number == 0 {
+            cluster.enter(spec("eve", "default"), 1, &need(cores(1)), Kind::Task);
+        }
+    }
+    cluster.step();
+    assert!(matches!(cluster.log[..], [Decision::Refuse { .. }, Decision::Refuse { .. }]));
+}
+
+#[test]
+fn preferences_for_places_are_never_refused_and_past_the_bound_are_not_waited_for() {
+    let mut cluster = Scenario::with_nodes("", 1, cores(1000));
+    let app = cluster.add_app(spec("ann", "default"));
+    for request in 0..1000 {
+        let locality =
+            Locality { nodes: vec![name(&format!("x{request}"))], ..Locality::default() };
+        let near = Need { locality, ..need(cores(1)) };
+        cluster.scheduler.ask(app, request, &near, 1, Kind::Task).unwrap();
+    }
+    cluster.step();
+    assert_eq!(cluster.running([app]), [1000 - 128]);
+    cluster.advance(SECOND);
+    assert_eq!(cluster.running([app]), [1000]);
+}
+
+#[test]
+fn the_most_extreme_counts_sizes_and_priorities_are_served_in_order_or_refused() {
+    let vast = Resource { millicores: u64::MAX, memory: u64::MAX, disk: u64::MAX };
+    for policy in ["fifo", "capacity", "fair"] {
+        let mut cluster = Scenario::new(&format!("scheduler.policy = '{policy}'"));
+        let apps = [i32::MIN, i32::MAX].map(|priority| {
+            let app = cluster.add_app(AppSpec { priority, ..spec("eve", "default") });
+            for (request, resource) in [(0, vast), (u32::MAX, cores(1))] {
+                let need = Need { priority, ..need(resource) };
+                cluster.scheduler.ask(app, request, &need, u64::MAX, Kind::Task).unwrap();
+            }
+            app
+        });
+        cluster.step();
+        assert_eq!(cluster.queue("default").unwrap().demand, vast);
+        cluster.add_node("n1", offer(cores(2)));
+        cluster.step();
+        assert!(matches!(cluster.log[..2], [Decision::Refuse { .. }, Decision::Refuse { .. }]));
+        assert_eq!(cluster.running(apps), [0, 2]);
+        assert_says(cluster.why(apps[0]), &["full, 2 of 2 vcores"]);
+        assert!((cluster.queue("default").unwrap().share - 1.0).abs() < 1e-6);
+        cluster.finish(apps[1]);
+        assert_eq!(cluster.running(apps), [2, 0]);
+    }
+}
+
+#[test]
+fn a_crowd_of_requests_is_bounded_and_does_not_keep_notices_from_those_behind_it() {
+    let mut cluster = Scenario::with_nodes("", 1, cores(2));
+    cluster.array("default", ENDLESS, cores(1));
+    let locality = Locality { nodes: vec![name("absent")], racks: Vec::new(), strict: true };
+    let stuck = Need { locality, ..need(cores(1)) };
+    for _ in 0..5 {
+        let app = cluster.add_app(spec("eve", "default"));
+        (0..10_000).for_each(|id| cluster.scheduler.ask(app, id, &stuck, 1, Kind::Task).unwrap());
+    }
+    let late = cluster.add_app(spec("eve", "default"));
+    let refusal = cluster.scheduler.ask(late, 0, &stuck, 1, Kind::Task).unwrap_err();
+    assert_says(refusal, &["eve has 50000 requests waiting", "help:"]);
+    let short = cluster.program("default", cores(1));
+    cluster.task_boundary();
+    assert_eq!(cluster.running([short]), [1]);
+}
