@@ -33,13 +33,12 @@ impl Stage {
 /// An application's place among others: by priority, then by age.
 pub(crate) type Seniority = (Reverse<i32>, AppId);
 
-/// What a grant or a release reads comes first, so that it is fetched together.
+/// What a grant reads comes first, so that it is fetched together.
 #[repr(C)]
 pub(crate) struct App {
     pub id: AppId,
     /// Its containers, oldest first, among some that have been released.
     pub granted: Vec<ContainerId>,
-    pub containers: usize,
     pub stage: Stage,
     /// It has never held anything but its master.
     pub newcomer: bool,
@@ -74,7 +73,6 @@ impl Scheduler {
             blacklist: Arc::default(),
             avoided: Vec::new(),
             granted: Vec::new(),
-            containers: 0,
             newcomer: true,
             spec,
         });
@@ -118,13 +116,17 @@ impl Scheduler {
 
     pub fn held(&self, app: AppId) -> Held {
         self.app_keys.get(&app).map_or_else(Held::default, |&key| {
-            let App { members, containers, .. } = self.apps[key];
+            let members = self.apps[key].members;
             Held {
                 ordinary: self.tree[members[Pool::Ordinary]].used,
                 masters: self.tree[members[Pool::Masters]].used,
-                containers: containers as u64,
+                containers: self.container_count(key) as u64,
             }
         })
+    }
+
+    fn container_count(&self, key: AppKey) -> usize {
+        Pool::BOTH.into_iter().map(|pool| self.tree[self.apps[key].members[pool]].containers).sum()
     }
 
     pub(crate) fn live_app(&self, id: AppId) -> Option<AppKey> {
@@ -132,7 +134,7 @@ impl Scheduler {
     }
 
     pub(crate) fn forget_if_over(&mut self, key: AppKey) {
-        if self.apps[key].stage == Stage::Ended && self.apps[key].containers == 0 {
+        if self.apps[key].stage == Stage::Ended && self.container_count(key) == 0 {
             self.leave_queue(key);
             let app = self.apps.remove(key);
             self.app_keys.remove(&app.id);

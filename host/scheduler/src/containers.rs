@@ -73,9 +73,6 @@ impl Scheduler {
         let Some(container) = self.containers.remove(id) else { return };
         let Container { member, node, resource, kind, .. } = container;
         let (pool, app) = (Pool::of(kind), self.owner(&container));
-        if let Some(app) = app {
-            self.apps[app].containers -= 1;
-        }
         self.cluster.change(node, |node| {
             node.bins[pool].used -= resource;
             if let Some(index) = node.containers.iter().position(|&known| known == id) {
@@ -85,7 +82,10 @@ impl Scheduler {
         self.note_release(id, node, pool);
         if let Some((member, app)) = member.zip(app) {
             self.tree.charge(member, |held| held - resource);
-            self.forget_if_over(app);
+            self.tree[member].containers -= 1;
+            if self.tree[member].containers == 0 {
+                self.forget_if_over(app);
+            }
         }
     }
 
@@ -105,11 +105,11 @@ impl Scheduler {
         let Some((member, key)) = container.member.zip(self.owner(&container)) else { return };
         let app = &mut self.apps[key];
         // Sweeping only when half are gone keeps a release from touching this list.
-        if app.granted.len() > 2 * app.containers {
+        if app.granted.len() > 2 * self.tree[member].containers {
             app.granted.retain(|&id| self.containers.contains(id));
         }
         app.granted.push(id);
-        app.containers += 1;
+        self.tree[member].containers += 1;
         app.newcomer &= kind == Kind::Master;
         self.tree[member].fragile = kind != Kind::Task;
         self.tree.charge(member, |held| held + resource);

@@ -123,8 +123,8 @@ impl Cluster {
         self.potential += node.bins[Pool::Ordinary].size;
         for pool in Pool::BOTH.into_iter().filter(|_| node.closed.is_none()) {
             self.totals[pool] += node.bins[pool].size;
-            self.shapes.update(key, node, pool, None);
         }
+        self.shapes.judge_node(key, node);
     }
 
     pub fn remove(&mut self, key: NodeKey) {

@@ -61,6 +61,8 @@ pub(crate) struct Tracked {
     pub bit: usize,
     /// Exactly the nodes that could take it now.
     pub nodes: NodeSet,
+    /// The nodes that it may go on, room aside.
+    allowed: NodeSet,
     requests: usize,
 }
 
@@ -74,6 +76,12 @@ impl Ready {
     fn count(&mut self, bit: usize, ready: bool) {
         self.shapes[bit] = if ready { self.shapes[bit] + 1 } else { self.shapes[bit] - 1 };
         self.mask = self.mask & !(1 << bit) | u64::from(self.shapes[bit] > 0) << bit;
+    }
+
+    fn judge(&mut self, tracked: &mut Tracked, key: NodeKey, node: &Node) {
+        let allowed = tracked.shape.allows(node);
+        tracked.allowed.set(key, allowed);
+        self.set(tracked, key, allowed && tracked.shape.fits(node.room(tracked.shape.pool)));
     }
 
     fn set(&mut self, tracked: &mut Tracked, node: NodeKey, fits: bool) {
@@ -135,11 +143,11 @@ impl Shapes {
         Some(key)
     }
 
-    /// Tracks a new shape for one request. `nodes` must include all that it allows.
+    /// Tracks a new shape for one request. `candidates` must include all that it allows.
     pub(super) fn insert<'a>(
         &mut self,
         shape: Shape,
-        nodes: impl Iterator<Item = (NodeKey, &'a Node)>,
+        candidates: impl Iterator<Item = (NodeKey, &'a Node)>,
     ) -> ShapeKey {
         let bit = (0..RARE_BIT)
             .filter(|_| !shape.rare)
@@ -148,15 +156,9 @@ impl Shapes {
         let (sharers, least) = &mut self.bits[bit];
         *least = if *sharers == 0 { shape.resource } else { least.zip(shape.resource, u64::min) };
         *sharers += 1;
-        let mut tracked =
-            Tracked { shape: shape.clone(), bit, nodes: NodeSet::default(), requests: 1 };
-        for (key, node) in nodes {
-            self.ready.set(
-                &mut tracked,
-                key,
-                shape.fits(node.room(shape.pool)) && shape.allows(node),
-            );
-        }
+        let (nodes, allowed) = Default::default();
+        let mut tracked = Tracked { shape: shape.clone(), bit, nodes, allowed, requests: 1 };
+        candidates.for_each(|(key, node)| self.ready.judge(&mut tracked, key, node));
         let key = self.tracked.insert(tracked);
         self.keys.insert(shape, key);
         key
@@ -196,11 +198,18 @@ impl Shapes {
     ) {
         let room = node.room(pool);
         for (_, tracked) in &mut self.tracked {
-            let fits = tracked.shape.fits(room);
-            if tracked.shape.pool == pool && fits != tracked.shape.fits(before) {
-                self.ready.set(tracked, key, fits && tracked.shape.allows(node));
+            if tracked.shape.pool == pool && tracked.allowed.contains(key) {
+                let fits = tracked.shape.fits(room);
+                if fits != tracked.shape.fits(before) {
+                    self.ready.set(tracked, key, fits);
+                }
             }
         }
+    }
+
+    /// Takes note of a node that is new, or whose offer or state has changed.
+    pub(super) fn judge_node(&mut self, key: NodeKey, node: &Node) {
+        self.tracked.iter_mut().for_each(|(_, tracked)| self.ready.judge(tracked, key, node));
     }
 
     /// Takes a node out of every set, as if it had no room.

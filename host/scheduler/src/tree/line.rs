@@ -182,8 +182,9 @@ impl Line {
         }
         let old = std::mem::replace(&mut self.finals[index], entry);
         if (old.shapes, old.wants()) != (entry.shapes, entry.wants()) {
-            let all = self.summary();
-            (self.shapes, self.wants) = (all.shapes, all.wants());
+            let finals = self.finals[..self.finalists].iter();
+            self.shapes = finals.clone().fold(0, |all, entry| all | entry.shapes);
+            self.wants = finals.clone().any(Entry::wants);
         }
     }
 

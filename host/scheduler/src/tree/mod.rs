@@ -44,6 +44,8 @@ pub(crate) struct Member {
     /// For an application, its key. The line then holds requests.
     pub app: Option<usize>,
     pub pool: Pool,
+    /// For an application, how many containers make up `used`.
+    pub containers: usize,
     /// Its wants are not shown to its parent.
     pub hidden: bool,
     /// Losing a container loses work, so among equals the youngest gives way.
@@ -128,6 +130,7 @@ impl Tree {
             load: Resource::ZERO,
             claimed: Resource::ZERO,
             app: None,
+            containers: 0,
             hidden: false,
             fragile: false,
             line: Line::default(),
