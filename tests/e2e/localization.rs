@@ -137,3 +137,15 @@ fn the_cache_keeps_to_its_size_by_evicting_the_oldest() {
     wait_until("the eviction", || kept().len() <= 2);
     assert_eq!(kept(), [3, 4]);
 }
+
+#[test]
+fn a_compilation_that_takes_too_long_is_ended_and_holds_up_no_other() {
+    let mut site = Site::new(&[]);
+    let (alice, bob) = (site.user("alice"), site.user("bob"));
+    run(&bob, "private").finish().exits(7);
+    site.cluster.write_config("timing.compile-limit = '1ms'");
+    site.cluster.creel(&["admin", "reload"]).ok();
+    alice.guest("run", "true").run().exits(125).says("took more than 1ms to compile");
+    run(&bob, "private").finish().exits(7);
+    assert_eq!(site.count("compiling", &program()), 1);
+}

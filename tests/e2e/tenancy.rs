@@ -8,7 +8,7 @@ use creel_model::{Blob, RefusalKind};
 use creel_net::{Credentials, Dial};
 use serde_json::Value;
 
-use crate::harness::{wire::connect, *};
+use crate::harness::{wire::connect, wire::in_time, *};
 
 fn blobs_of(cluster: &Cluster, user: &str) -> usize {
     let is_theirs = |file: &&std::path::PathBuf| file.parent().unwrap().ends_with(user);
@@ -77,26 +77,28 @@ fn a_ticket_is_not_spent_on_the_wrong_command_and_expires() {
     desk.creel(&["login", &brief]).run().exits(125).says("expired");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn revoking_a_user_closes_their_connections_and_withdraws_all_that_they_hold() {
-    let cluster = Cluster::start(1);
-    let alice = cluster.user("alice", &[]);
-    let (ticket, token) =
-        (cluster.invite(&["user", "alice"]), alice.creel(&["token", "create"]).ok().word());
-    let mut run = alice.guest("run", "warn up then sleep").start();
-    run.wait_for("up");
-    let managers = connect(&alice.profile());
-    let connection = managers.connection().await.unwrap();
-    (&connection as &dyn Dial).call(WhoAmI).await.unwrap();
+#[test]
+fn revoking_a_user_closes_their_connections_and_withdraws_all_that_they_hold() {
+    in_time(async {
+        let cluster = Cluster::start(1);
+        let alice = cluster.user("alice", &[]);
+        let (ticket, token) =
+            (cluster.invite(&["user", "alice"]), alice.creel(&["token", "create"]).ok().word());
+        let mut run = alice.guest("run", "warn up then sleep").start();
+        run.wait_for("up");
+        let managers = connect(&alice.profile());
+        let connection = managers.connection().await.unwrap();
+        (&connection as &dyn Dial).call(WhoAmI).await.unwrap();
 
-    cluster.creel(&["admin", "revoke", "user", "alice"]).ok();
-    connection.closed().await;
-    run.finish().exits(125).says("revoked");
-    Desk::new().creel(&["login", &ticket]).run().exits(125).says("withdrawn");
-    let again = cluster.user("alice", &[]);
-    again.creel(&["token", "renew", &token]).run().exits(125).says("cancelled");
-    again.creel(&["ls"]).ok();
-    alice.creel(&["ls"]).run().exits(125).says("revoked");
+        cluster.creel(&["admin", "revoke", "user", "alice"]).ok();
+        connection.closed().await;
+        run.finish().exits(125).says("revoked");
+        Desk::new().creel(&["login", &ticket]).run().exits(125).says("withdrawn");
+        let again = cluster.user("alice", &[]);
+        again.creel(&["token", "renew", &token]).run().exits(125).says("cancelled");
+        again.creel(&["ls"]).ok();
+        alice.creel(&["ls"]).run().exits(125).says("revoked");
+    });
 }
 
 #[test]
@@ -164,29 +166,34 @@ fn keys_are_private_and_no_secret_reaches_a_log() {
     assert!(log.contains("DEBUG") && !secrets.iter().any(|secret| log.contains(secret)), "{log}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_file_is_uploaded_once_for_each_user_and_its_hash_grants_nothing() {
-    let cluster = Cluster::start(1);
-    let (alice, bob) = (cluster.user("alice", &[]), cluster.user("bob", &[]));
-    let data = "secret ".repeat(10_000);
-    alice.write("data", &data);
-    alice.guest("run --input data", "true").ok();
-    let hers = alice.newest_app().parse().unwrap();
-    bob.guest("run", "true").ok();
-    let his = bob.newest_app().parse().unwrap();
+#[test]
+fn a_file_is_uploaded_once_for_each_user_and_its_hash_grants_nothing() {
+    in_time(async {
+        let cluster = Cluster::start(1);
+        let (alice, bob) = (cluster.user("alice", &[]), cluster.user("bob", &[]));
+        let data = "secret ".repeat(10_000);
+        alice.write("data", &data);
+        alice.guest("run --input data", "true").ok();
+        let hers = alice.newest_app().parse().unwrap();
+        bob.guest("run", "true").ok();
+        let his = bob.newest_app().parse().unwrap();
 
-    let blob = Blob::of(data.as_bytes());
-    let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
-    let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
-    let offer = Upload { app: None, blobs: vec![blob] };
-    assert_eq!(alice.call(offer.clone()).await, Ok(vec![]));
-    assert_eq!(bob.call(offer).await, Ok(vec![0]));
-    assert_eq!(alice.call(Download { app: hers, blob }).await, Ok(()));
-    assert_eq!(
-        bob.call(Download { app: hers, blob }).await.unwrap_err().kind,
-        RefusalKind::NotFound
-    );
-    assert_eq!(bob.call(Download { app: his, blob }).await.unwrap_err().kind, RefusalKind::Denied);
+        let blob = Blob::of(data.as_bytes());
+        let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
+        let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
+        let offer = Upload { app: None, blobs: vec![blob] };
+        assert_eq!(alice.call(offer.clone()).await, Ok(vec![]));
+        assert_eq!(bob.call(offer).await, Ok(vec![0]));
+        assert_eq!(alice.call(Download { app: hers, blob }).await, Ok(()));
+        assert_eq!(
+            bob.call(Download { app: hers, blob }).await.unwrap_err().kind,
+            RefusalKind::NotFound
+        );
+        assert_eq!(
+            bob.call(Download { app: his, blob }).await.unwrap_err().kind,
+            RefusalKind::Denied
+        );
+    });
 }
 
 #[test]

@@ -76,160 +76,185 @@ fn assert_denied<T>(result: Result<T>, why: &str) {
     assert!(refusal.message.contains(why), "{refusal}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_token_is_worthless_on_another_keys_connection() {
-    let mut stage = Stage::new(PATIENT).await;
-    let (grant, access) = stage.master.container_on("n1").await;
-    let thief = stage.other_node().await;
-    let master_token = &stage.launch.master.as_ref().unwrap().token;
-    assert_denied(thief.resume(master_token).await, "belongs to another key");
-    assert_denied(open(&thief, &access).await, "belongs to another key");
-    start(&mut open(&stage.host, &access).await.unwrap(), &grant, PROBE).await.unwrap();
+#[test]
+fn a_token_is_worthless_on_another_keys_connection() {
+    in_time(async {
+        let mut stage = Stage::new(PATIENT).await;
+        let (grant, access) = stage.master.container_on("n1").await;
+        let thief = stage.other_node().await;
+        let master_token = &stage.launch.master.as_ref().unwrap().token;
+        assert_denied(thief.resume(master_token).await, "belongs to another key");
+        assert_denied(open(&thief, &access).await, "belongs to another key");
+        start(&mut open(&stage.host, &access).await.unwrap(), &grant, PROBE).await.unwrap();
+    });
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_token_for_one_node_is_refused_by_another_and_no_node_can_forge_one() {
-    let mut stage = Stage::new(PATIENT).await;
-    let (for_n1, n1) = stage.master.container_on("n1").await;
-    let (for_n2, n2) = stage.master.container_on("n2").await;
-    let misdirected = NodeAccess { node: n2.node.clone(), ..n1 };
-    assert_denied(open(&stage.host, &misdirected).await, "signature is wrong");
+#[test]
+fn a_token_for_one_node_is_refused_by_another_and_no_node_can_forge_one() {
+    in_time(async {
+        let mut stage = Stage::new(PATIENT).await;
+        let (for_n1, n1) = stage.master.container_on("n1").await;
+        let (for_n2, n2) = stage.master.container_on("n2").await;
+        let misdirected = NodeAccess { node: n2.node.clone(), ..n1 };
+        assert_denied(open(&stage.host, &misdirected).await, "signature is wrong");
 
-    let mut session = open(&stage.host, &n2).await.unwrap();
-    assert_denied(start(&mut session, &for_n1, PROBE).await, "signature is wrong");
-    let Bound::<ContainerClaims> { holder, expires, claims } =
-        codec::decode(&for_n2.token.claims).unwrap();
-    let token = creel_net::token::sign(&stage.link.terms.keys[0], holder, expires, claims);
-    assert_denied(
-        start(&mut session, &Grant { token, ..for_n2 }, PROBE).await,
-        "signature is wrong",
-    );
+        let mut session = open(&stage.host, &n2).await.unwrap();
+        assert_denied(start(&mut session, &for_n1, PROBE).await, "signature is wrong");
+        let Bound::<ContainerClaims> { holder, expires, claims } =
+            codec::decode(&for_n2.token.claims).unwrap();
+        let token = creel_net::token::sign(&stage.link.terms.keys[0], holder, expires, claims);
+        assert_denied(
+            start(&mut session, &Grant { token, ..for_n2 }, PROBE).await,
+            "signature is wrong",
+        );
+    });
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_container_token_with_a_changed_resource_is_refused() {
-    let mut stage = Stage::new(PATIENT).await;
-    let (mut grant, access) = stage.master.container_on("n1").await;
-    let mut bound: Bound<ContainerClaims> = codec::decode(&grant.token.claims).unwrap();
-    bound.claims.container.resource.memory *= 1000;
-    grant.token.claims = codec::encode(&bound).into();
-    let mut session = open(&stage.host, &access).await.unwrap();
-    assert_denied(start(&mut session, &grant, PROBE).await, "signature is wrong");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_container_that_is_never_started_is_taken_back_and_its_token_expires() {
-    let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '200ms'")).await;
-    let (grant, access) = stage.master.container_on("n1").await;
-    let end = stage.master.next(|m| if let ToMaster::Ended(_, end) = m { Some(end) } else { None });
-    assert_eq!(end.await, End::Expired);
-    let mut session = open(&stage.host, &access).await.unwrap();
-    // The node's estimate of the manager's clock may lag by a round trip.
-    while !start(&mut session, &grant, PROBE).await.unwrap_err().message.contains("expired at") {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    assert_eq!(stage.cluster.json(&["nodes"])[1]["containers"], 0);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_container_token_works_once() {
-    let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '1h'")).await;
-    let (grant, access) = stage.master.container_on("n1").await;
-    start(&mut open(&stage.host, &access).await.unwrap(), &grant, Command::Close).await.unwrap();
-    stage.master.next(|message| matches!(message, ToMaster::Ended(..)).then_some(())).await;
-    // Until the manager's acknowledgement reaches the node, a second start is a harmless repeat.
-    let refusal = loop {
+#[test]
+fn a_container_token_with_a_changed_resource_is_refused() {
+    in_time(async {
+        let mut stage = Stage::new(PATIENT).await;
+        let (mut grant, access) = stage.master.container_on("n1").await;
+        let mut bound: Bound<ContainerClaims> = codec::decode(&grant.token.claims).unwrap();
+        bound.claims.container.resource.memory *= 1000;
+        grant.token.claims = codec::encode(&bound).into();
         let mut session = open(&stage.host, &access).await.unwrap();
-        session.writer.send(&ToLease::Start(grant.token.clone())).await.unwrap();
-        let answers = async {
-            loop {
-                if let FromLease::Refused(_, refusal) = session.reader.receive().await.unwrap() {
-                    break refusal;
+        assert_denied(start(&mut session, &grant, PROBE).await, "signature is wrong");
+    });
+}
+
+#[test]
+fn a_container_that_is_never_started_is_taken_back_and_its_token_expires() {
+    in_time(async {
+        let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '200ms'")).await;
+        let (grant, access) = stage.master.container_on("n1").await;
+        let end =
+            stage.master.next(|m| if let ToMaster::Ended(_, end) = m { Some(end) } else { None });
+        assert_eq!(end.await, End::Expired);
+        let mut session = open(&stage.host, &access).await.unwrap();
+        // The node's estimate of the manager's clock may lag by a round trip.
+        while !start(&mut session, &grant, PROBE).await.unwrap_err().message.contains("expired at")
+        {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        assert_eq!(stage.cluster.json(&["nodes"])[1]["containers"], 0);
+    });
+}
+
+#[test]
+fn a_container_token_works_once() {
+    in_time(async {
+        let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '1h'")).await;
+        let (grant, access) = stage.master.container_on("n1").await;
+        start(&mut open(&stage.host, &access).await.unwrap(), &grant, Command::Close)
+            .await
+            .unwrap();
+        stage.master.next(|message| matches!(message, ToMaster::Ended(..)).then_some(())).await;
+        // Until the manager's acknowledgement reaches the node, a second start is a harmless repeat.
+        let refusal = loop {
+            let mut session = open(&stage.host, &access).await.unwrap();
+            session.writer.send(&ToLease::Start(grant.token.clone())).await.unwrap();
+            let answers = async {
+                loop {
+                    if let FromLease::Refused(_, refusal) = session.reader.receive().await.unwrap()
+                    {
+                        break refusal;
+                    }
                 }
+            };
+            assert_eq!(stage.cluster.json(&["nodes"])[1]["containers"], 0);
+            if let Ok(refusal) = tokio::time::timeout(Duration::from_secs(1), answers).await {
+                break refusal;
             }
         };
-        assert_eq!(stage.cluster.json(&["nodes"])[1]["containers"], 0);
-        if let Ok(refusal) = tokio::time::timeout(Duration::from_secs(1), answers).await {
-            break refusal;
+        assert_denied(Err::<(), _>(refusal), "has been used");
+    });
+}
+
+#[test]
+fn an_old_attempts_tokens_are_refused() {
+    in_time(async {
+        let mut stage = Stage::new(PATIENT).await;
+        let (old_grant, old_access) = stage.master.container_on("n1").await;
+        let crashed = Completion::bare(stage.launch.container.id, End::Crashed);
+        stage.link.send(FromNode::Completed(crashed)).await;
+        let second = stage.link.next_launch().await.master.unwrap();
+        assert_denied(
+            stage.host.resume(&stage.launch.master.as_ref().unwrap().token).await,
+            "has ended",
+        );
+
+        let mut master = stage.host.resume(&second.token).await.unwrap();
+        let (grant, access) = master.container_on("n1").await;
+        let mut session = open(&stage.host, &access).await.unwrap();
+        assert_denied(start(&mut session, &old_grant, PROBE).await, "belongs to attempt 1");
+        start(&mut session, &grant, PROBE).await.unwrap();
+        while open(&stage.host, &old_access).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-    };
-    assert_denied(Err::<(), _>(refusal), "has been used");
+        assert_denied(open(&stage.host, &old_access).await, "has ended");
+    });
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_old_attempts_tokens_are_refused() {
-    let mut stage = Stage::new(PATIENT).await;
-    let (old_grant, old_access) = stage.master.container_on("n1").await;
-    let crashed = Completion::bare(stage.launch.container.id, End::Crashed);
-    stage.link.send(FromNode::Completed(crashed)).await;
-    let second = stage.link.next_launch().await.master.unwrap();
-    assert_denied(
-        stage.host.resume(&stage.launch.master.as_ref().unwrap().token).await,
-        "has ended",
-    );
-
-    let mut master = stage.host.resume(&second.token).await.unwrap();
-    let (grant, access) = master.container_on("n1").await;
-    let mut session = open(&stage.host, &access).await.unwrap();
-    assert_denied(start(&mut session, &old_grant, PROBE).await, "belongs to attempt 1");
-    start(&mut session, &grant, PROBE).await.unwrap();
-    while open(&stage.host, &old_access).await.is_ok() {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    assert_denied(open(&stage.host, &old_access).await, "has ended");
+#[test]
+fn an_old_terms_tokens_are_refused() {
+    in_time(async {
+        let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '1h'")).await;
+        let (old_grant, old_access) = stage.master.container_on("n1").await;
+        stage.cluster.managers[0].kill();
+        stage.cluster.managers[0].start(&[]);
+        let _link = loop {
+            if let Ok(link) = stage.host.register(&[&stage.launch]).await {
+                break link;
+            }
+        };
+        let mut master =
+            stage.host.resume(&stage.launch.master.as_ref().unwrap().token).await.unwrap();
+        let (grant, access) = master.container_on("n1").await;
+        let mut session = open(&stage.host, &access).await.unwrap();
+        assert_denied(start(&mut session, &old_grant, PROBE).await, "which is over");
+        start(&mut session, &grant, PROBE).await.unwrap();
+        assert_denied(open(&stage.host, &old_access).await, "which is over");
+    });
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_old_terms_tokens_are_refused() {
-    let mut stage = Stage::new(&format!("{PATIENT}container-expiry = '1h'")).await;
-    let (old_grant, old_access) = stage.master.container_on("n1").await;
-    stage.cluster.managers[0].kill();
-    stage.cluster.managers[0].start(&[]);
-    let _link = loop {
-        if let Ok(link) = stage.host.register(&[&stage.launch]).await {
-            break link;
+#[test]
+fn a_replaced_key_is_honoured_only_for_its_grace() {
+    in_time(async {
+        let timing =
+            "[timing]\nnode-expiry = '4s'\nmaster-expiry = '100ms'\ncontainer-expiry = '1s'";
+        let cluster = Cluster::with_config(timing, 0);
+        let node = FakeNode::join(&cluster.invite(&["node"]), "host", FakeNode::HOST).await;
+        cluster.creel(&["admin", "roll-keys"]).ok();
+        let mut link = node.register(&[]).await.unwrap();
+        while link.terms.keys.len() > 1 {
+            link.send(FromNode::Heartbeat(Default::default())).await;
+            if let Some(ToNode::Terms(terms)) = link.stream.reader.next().await.unwrap() {
+                link.terms = terms;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-    };
-    let mut master = stage.host.resume(&stage.launch.master.as_ref().unwrap().token).await.unwrap();
-    let (grant, access) = master.container_on("n1").await;
-    let mut session = open(&stage.host, &access).await.unwrap();
-    assert_denied(start(&mut session, &old_grant, PROBE).await, "which is over");
-    start(&mut session, &grant, PROBE).await.unwrap();
-    assert_denied(open(&stage.host, &old_access).await, "which is over");
+        assert_eq!(link.terms.keys[0].generation, 2);
+    });
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_replaced_key_is_honoured_only_for_its_grace() {
-    let timing = "[timing]\nnode-expiry = '4s'\nmaster-expiry = '100ms'\ncontainer-expiry = '1s'";
-    let cluster = Cluster::with_config(timing, 0);
-    let node = FakeNode::join(&cluster.invite(&["node"]), "host", FakeNode::HOST).await;
-    cluster.creel(&["admin", "roll-keys"]).ok();
-    let mut link = node.register(&[]).await.unwrap();
-    while link.terms.keys.len() > 1 {
-        link.send(FromNode::Heartbeat(Default::default())).await;
-        if let Some(ToNode::Terms(terms)) = link.stream.reader.next().await.unwrap() {
-            link.terms = terms;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    assert_eq!(link.terms.keys[0].generation, 2);
-}
+#[test]
+fn a_client_token_is_bound_to_its_key_and_roles_do_not_mix() {
+    in_time(async {
+        let cluster = Cluster::start(1);
+        let (alice, bob) = (cluster.user("alice", &[]), cluster.user("bob", &[]));
+        let app = alice.submit(&[TEST_MASTER, "serve"]);
+        alice.status_when(&app, |status| status["state"] == "running");
+        let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
+        let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
+        let token = alice.call(GetMasterToken(app.parse().unwrap())).await.unwrap();
+        assert_denied(bob.call(CallMaster { token, message: "stop".into() }).await, "another key");
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_client_token_is_bound_to_its_key_and_roles_do_not_mix() {
-    let cluster = Cluster::start(1);
-    let (alice, bob) = (cluster.user("alice", &[]), cluster.user("bob", &[]));
-    let app = alice.submit(&[TEST_MASTER, "serve"]);
-    alice.status_when(&app, |status| status["state"] == "running");
-    let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
-    let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
-    let token = alice.call(GetMasterToken(app.parse().unwrap())).await.unwrap();
-    assert_denied(bob.call(CallMaster { token, message: "stop".into() }).await, "another key");
-
-    let node = FakeNode::join(&cluster.invite(&["node"]), "fake", FakeNode::HOST).await;
-    assert_denied((&node.managers as &dyn Dial).call(ListNodes).await, "that is for users");
-    let posing = FakeNode { managers: connect(&cluster.profile()), ..node };
-    assert_denied(posing.register(&[]).await, "that is for nodes");
+        let node = FakeNode::join(&cluster.invite(&["node"]), "fake", FakeNode::HOST).await;
+        assert_denied((&node.managers as &dyn Dial).call(ListNodes).await, "that is for users");
+        let posing = FakeNode { managers: connect(&cluster.profile()), ..node };
+        assert_denied(posing.register(&[]).await, "that is for nodes");
+    });
 }
 
 #[test]

@@ -15,6 +15,12 @@ use creel_net::{Credentials, Dial, Endpoint, Managers, Stream, Ticket};
 
 pub const SMALL: Resource = Resource { millicores: 100, memory: MIB, disk: MIB };
 
+/// Runs a test that waits on the wire, and fails it if it hangs.
+pub fn in_time(test: impl Future<Output = ()>) {
+    let timed = async { tokio::time::timeout(super::DEADLINE, test).await };
+    tokio::runtime::Runtime::new().unwrap().block_on(timed).expect("the test hung");
+}
+
 /// Connects with a user's profile.
 pub fn connect(profile: &Path) -> Managers {
     let credentials = Credentials::load(profile).unwrap();
