@@ -75,11 +75,14 @@ impl Content {
 #[serde(rename_all = "lowercase")]
 pub enum Visibility {
     /// Every user.
+    #[serde(alias = "Public", alias = "PUBLIC")]
     Public,
     /// The owner's applications.
     #[default]
+    #[serde(alias = "Private", alias = "PRIVATE")]
     Private,
     /// One application; the copy is removed when it ends.
+    #[serde(alias = "Application", alias = "APPLICATION")]
     Application,
 }
 

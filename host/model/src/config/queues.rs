@@ -37,8 +37,11 @@ impl Default for Scheduling {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PolicyName {
+    #[serde(alias = "Fifo", alias = "FIFO")]
     Fifo,
+    #[serde(alias = "Capacity", alias = "CAPACITY")]
     Capacity,
+    #[serde(alias = "Fair", alias = "FAIR")]
     Fair,
 }
 
@@ -47,8 +50,10 @@ pub enum PolicyName {
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     /// The oldest first.
+    #[serde(alias = "Fifo", alias = "FIFO")]
     Fifo,
     /// The one that holds least first.
+    #[serde(alias = "Fair", alias = "FAIR")]
     Fair,
 }
 
