@@ -75,7 +75,11 @@ def time_spark(text: Path, runs: int) -> dict[str, list[float]]:
         "spark.ui.showConsoleProgress": "false",
     }
     seconds: dict[str, list[float]] = {}
-    with SparkSession.builder.master(f"local[{CORES}]").config(map=dict(settings)).getOrCreate() as spark:
+    with (
+        SparkSession.builder.master(f"local[{CORES}]")
+        .config(map=dict(settings))
+        .getOrCreate() as spark
+    ):
         lines = spark.read.text(str(text))
         words = lines.select(functions.explode(functions.split("value", " ")).alias("word"))
         counts = words.where("word != ''").groupBy("word").count()
