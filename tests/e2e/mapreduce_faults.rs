@@ -1,8 +1,11 @@
 //! `creel mapreduce` while nodes and masters die, stall and drain.
 
+use creel_model::wire::shuffle::{AskToFetch, Fetch};
+use creel_model::{Hash, NodeName, Resource, Time, token::FetchClaims};
+use creel_net::{Dial, Member, token::sign};
 use rustix::process::kill_process;
 
-use crate::harness::*;
+use crate::harness::{wire::FakeNode, *};
 use crate::mapreduce::{counted, guest_as, mapreduce, parts, prose, sorted};
 
 fn three_nodes(gate: &Gate) -> Cluster {
@@ -139,4 +142,27 @@ fn a_stalled_map_gets_a_twin_and_counts_once() {
     gate.open();
     run.finish().exits(0).says("speculative twins").says("map input: 3000 lines");
     assert!(parts(&cluster, "out") == [sorted(&text)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_does_not_run_the_application_cannot_fetch_its_outputs() {
+    let gate = Gate::closed();
+    let cluster = Cluster::with_config(&gate.config(), 1);
+    cluster.write("in", "private\n");
+    let options = format!("{} --input in --output out", gated(&gate, "reducer"));
+    let (_run, _held) = (mapreduce(&cluster, &options).start(), gate.detain());
+    let app = cluster.newest_app().parse().unwrap();
+    let other = FakeNode::join(&cluster.invite(&["node"]), "other", [Resource::ZERO; 2]).await;
+    let session = other.register(&[]).await.unwrap();
+
+    let (manager, node) = (&other.managers as &dyn Dial, "n1".parse::<NodeName>().unwrap());
+    let refusal = manager.call(AskToFetch { app, node: node.clone() }).await.unwrap_err();
+    assert!(refusal.message.contains("is not running on node other"), "{refusal}");
+
+    let address = cluster.json(&["nodes"])[0]["address"].as_str().unwrap().to_owned();
+    let keeper = other.endpoint.connect(&address, &Member::Node(node)).await.unwrap();
+    let token = sign(&session.terms.keys[0], Hash::of(b""), Time::NEVER, FetchClaims { app });
+    let fetch = Fetch { token, partition: 0, outputs: Vec::new() };
+    let refusal = (&keeper as &dyn Dial).call(fetch).await.unwrap_err();
+    assert!(refusal.message.contains("signature is wrong"), "{refusal}");
 }
