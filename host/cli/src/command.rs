@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use creel_model::{Result, units::Span};
+use creel_model::{Doing, Result, units::Span};
 
 use crate::{
-    admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, terminal,
+    admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, starter,
+    terminal,
 };
 use crate::{top, web};
 
@@ -77,12 +78,18 @@ pub enum Other {
     /// Try a configuration on a workload, in simulated time
     #[command(after_help = simulate::EXAMPLE)]
     Simulate(simulate::Simulate),
+    /// Start a Rust project for a task or a master
+    #[command(after_help = "Example:\n  creel new master sweep")]
+    New(starter::New),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(creel completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    #[command(after_help = "Example:\n  creel man ~/.local/share/man/man1")]
+    Man { dir: PathBuf },
 }
 
-/// The processes that a node starts.
+/// The processes that a node starts, and a check for the manual.
 #[derive(Subcommand)]
 pub enum Internal {
     Runner {
@@ -95,6 +102,11 @@ pub enum Internal {
     },
     Compile,
     Service,
+    /// Parses a command line, and does not carry it out.
+    Parse {
+        #[arg(last = true)]
+        line: Vec<String>,
+    },
 }
 
 impl Other {
@@ -114,6 +126,10 @@ impl Other {
                 block_on(profile.with(async |client| command.run(client).await))
             }
             Self::Simulate(simulate) => simulate.run(),
+            Self::New(new) => new.run(),
+            Self::Man { dir } => std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .doing(|| format!("write to {}", dir.display())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "creel", &mut script);

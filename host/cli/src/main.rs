@@ -16,6 +16,7 @@ mod results;
 mod run;
 mod signals;
 mod simulate;
+mod starter;
 mod terminal;
 mod top;
 mod web;
@@ -54,6 +55,10 @@ fn main() -> ExitCode {
         Command::Internal(Internal::Service) => {
             rustix::thread::set_name(c"creel-service").ok();
             return creel_sandbox::run_service();
+        }
+        Command::Internal(Internal::Parse { line }) => {
+            Cli::parse_from(line);
+            Ok(0)
         }
         Command::Run(job) => job.run(&profile),
         Command::Submit(job) => job.submit(&profile),

@@ -1,0 +1,111 @@
+//! `new`: a Rust project for a task or a master, written from what the binary holds.
+
+use std::{fs, io, path::Path, path::PathBuf};
+
+use clap::{Args, ValueEnum};
+use creel_model::{Doing, Result, refuse};
+
+use crate::terminal;
+
+/// Paths, and the text of each.
+type Files = &'static [(&'static str, &'static str)];
+
+const TASK: Files = &[
+    (".gitignore", "/target\n"),
+    ("Cargo.toml", include_str!("../starters/task/Cargo.toml.in")),
+    ("src/main.rs", include_str!("../starters/task/main.rs")),
+];
+
+const MASTER: Files = &[
+    (".gitignore", "/target\n"),
+    ("Cargo.toml", include_str!("../starters/master/Cargo.toml.in")),
+    ("src/main.rs", include_str!("../starters/master/main.rs")),
+    ("src/bin/task.rs", include_str!("../starters/master/task.rs")),
+    ("vendor/creel/guest-sdk/sdk/Cargo.toml", include_str!("../starters/master/sdk.toml.in")),
+];
+
+/// Laid out as in Creel's repository, since the SDK finds `wit/` by a relative path.
+const SDK: Files = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
+const SDK_FOLDER: &str = "vendor/creel";
+const WORKSPACE: &str = include_str!("../../../Cargo.toml");
+
+/// Names that cargo keeps for its own folders, or that a starter uses for something else.
+const TAKEN: [&str; 6] = ["build", "deps", "examples", "incremental", "creel-sdk", "wit-bindgen"];
+const BUILT: &str = "target/wasm32-wasip2/release";
+
+#[derive(Args)]
+pub struct New {
+    kind: Kind,
+    /// The folder to make; its last part names the program
+    name: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    /// A plain WASI program, to run once or as an array
+    Task,
+    /// A program that starts tasks of its own, with one such task and a copy of the SDK
+    Master,
+}
+
+impl New {
+    pub fn run(self) -> Result<()> {
+        let (name, folder) = (self.program_name()?, self.name.display());
+        if fs::read_dir(&self.name).is_ok_and(|mut entries| entries.next().is_some()) {
+            refuse!(Invalid, "{folder} is not empty\nhelp: choose another name");
+        }
+        self.write(name).doing(|| format!("write the project in {folder}"))?;
+        let run = match self.kind {
+            Kind::Task => format!("--array 1-5 {BUILT}/{name}.wasm"),
+            Kind::Master => format!("--input {BUILT}/task.wasm:task.wasm {BUILT}/{name}.wasm 100"),
+        };
+        terminal::say(format!(
+            "made {folder}; in that folder, run:\n  \
+             rustup target add wasm32-wasip2\n  \
+             cargo build --release --target wasm32-wasip2\n  \
+             creel run {run}"
+        ));
+        Ok(())
+    }
+
+    fn program_name(&self) -> Result<&str> {
+        let name = self.name.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(allowed) {
+            refuse!(
+                Invalid,
+                "{:?} cannot name a Rust program\n\
+                 help: start with a letter, and use only a to z, digits, `-` and `_`",
+                self.name
+            );
+        }
+        if TAKEN.contains(&name) || (self.kind, name) == (Kind::Master, "task") {
+            refuse!(Invalid, "the project needs the name `{name}` itself\nhelp: try `my-{name}`");
+        }
+        Ok(name)
+    }
+
+    fn write(&self, name: &str) -> io::Result<()> {
+        let (templates, sdk) = match self.kind {
+            Kind::Task => (TASK, &[][..]),
+            Kind::Master => (MASTER, SDK),
+        };
+        for (path, template) in templates {
+            write(&self.name.join(path), &fill(template, name))?;
+        }
+        sdk.iter().try_for_each(|(path, text)| write(&self.name.join(SDK_FOLDER).join(path), text))
+    }
+}
+
+fn fill(template: &str, name: &str) -> String {
+    let bindgen = WORKSPACE.lines().find_map(|line| line.strip_prefix("wit-bindgen = "));
+    template
+        .replace("@NAME@", name)
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+        .replace("@WIT_BINDGEN@", bindgen.expect("the workspace depends on wit-bindgen"))
+}
+
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(path, text)
+}
