@@ -4,8 +4,8 @@ use std::{env, fs, io, path::Path};
 
 use creel_guest_build::{PREVIEW_2, build, keep};
 
-/// The SDK and the files that it includes, from the workspace's root.
-const SDK: [&str; 4] = ["guest-sdk/sdk/src", "wit", "examples/src/bin/fan-out.rs", "LICENSE"];
+/// The SDK, its interface and the examples that its documentation includes, from the workspace's root.
+const SDK: [&str; 4] = ["guest-sdk/sdk/src", "wit", "examples/src/bin", "LICENSE"];
 
 fn main() -> io::Result<()> {
     keep(&build("guest-sdk/masters", PREVIEW_2).join("creel-master.wasm"), "creel-master.wasm");
