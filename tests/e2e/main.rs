@@ -15,6 +15,7 @@ mod mapreduce_faults;
 mod masters;
 mod masters_misbehaving;
 mod partition;
+mod programs;
 mod recovery;
 mod run;
 mod run_job_files;
