@@ -6,6 +6,7 @@ mod errors;
 mod exits;
 mod failing_nodes;
 mod failover;
+mod format_1;
 mod harness;
 mod localization;
 mod manual;
