@@ -28,7 +28,7 @@ fn at(url: &str) -> Storage {
 
 fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs> {
     let place = Place::open(storage, Path::new("unused"), &env)?.into();
-    Ok(Blobs { place, scope: Key::default() })
+    Ok(Blobs { place, scope: Key::default(), seen: Arc::default() })
 }
 
 async fn put(blobs: &Blobs, owner: &str, blob: Blob, sent: &[u8]) -> Result<()> {
