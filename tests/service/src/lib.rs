@@ -18,7 +18,9 @@ fn misbehave(name: &str) -> Vec<u8> {
     match name {
         "trap" => panic!("as asked"),
         "exit" => std::process::exit(0),
-        "spin" => (0_u64..).for_each(|round| _ = black_box(round)),
+        "spin" => loop {
+            black_box(name);
+        },
         "hang" => thread::sleep(Duration::MAX),
         "shout" => (0..MIB).for_each(|_| println!("hear me")),
         "hoard" => drop(black_box(vec![1_u8; 32 * MIB])),
