@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use creel_model::token::{Bound, ContainerClaims};
+use creel_model::wire::Follow;
 use creel_model::wire::lease::{Channel, Command, FromLease, OpenSession, Packet, ToLease};
 use creel_model::wire::master::{Grant, NodeAccess, ToMaster};
 use creel_model::wire::node::{FromNode, Launch, ToNode};
@@ -292,4 +293,15 @@ fn nodes_whose_clocks_are_an_hour_off_still_work() {
             cluster.creel(&["logs", &id, "--task", task]).run().out() == "up\n"
         });
     }
+}
+
+#[test]
+fn a_node_may_open_far_more_streams_than_its_connection_starts_with() {
+    in_time(async {
+        let cluster = Cluster::start(0);
+        let node = FakeNode::join(&cluster.invite(&["node"]), "host", FakeNode::HOST).await;
+        let manager = &node.managers as &dyn Dial;
+        let all = futures::future::try_join_all((0..1000).map(|_| manager.open(Follow))).await;
+        assert_eq!(all.unwrap().len(), 1000);
+    });
 }

@@ -22,7 +22,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A stranger has one ticket to present.
 const STRANGER_STREAMS: u32 = 4;
-/// Every master on a node has its streams on that node's connections.
+/// Every master on a node has its streams on that node's connections. Quinn takes memory for each
+/// stream that it allows, so a daemon's connection starts with fewer, and is allowed more as it goes.
+const FIRST_DAEMON_STREAMS: u32 = 64;
 const DAEMON_STREAMS: u32 = 16_384;
 const STREAM_WINDOW: u32 = 4 * MIB as u32;
 const STRANGER_WINDOW: u32 = MIB as u32;
@@ -106,7 +108,7 @@ impl Endpoint {
     async fn handshake(&self, at: SocketAddr, name: &str) -> Result<quinn::Connection> {
         let unavailable = |error: &dyn std::fmt::Display| refusal!(Unavailable, "{error}");
         let mut config = quinn::ClientConfig::new(Arc::new(self.tls.client()));
-        config.transport_config(transport(DAEMON_STREAMS, DAEMON_WINDOW));
+        config.transport_config(transport(FIRST_DAEMON_STREAMS, DAEMON_WINDOW));
         let dialler = self.dialler(at).map_err(|error| unavailable(&error))?;
         let connecting = dialler.connect_with(config, at, name).map_err(|e| unavailable(&e))?;
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await {
@@ -186,7 +188,7 @@ fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .initial_rtt(Duration::from_millis(20))
-        .max_concurrent_bidi_streams(streams.min(bounds::STREAMS_PER_CONNECTION).into())
+        .max_concurrent_bidi_streams(streams.into())
         .max_concurrent_uni_streams(0_u32.into())
         .datagram_receive_buffer_size(None)
         .stream_receive_window(STREAM_WINDOW.into())
@@ -207,6 +209,8 @@ pub struct Peer {
 pub struct Connection {
     quic: quinn::Connection,
     peer: Arc<Peer>,
+    /// Each accepted stream holds a clone.
+    accepted: Arc<Arc<()>>,
 }
 
 impl Connection {
@@ -216,13 +220,13 @@ impl Connection {
             refuse!(Denied, "presented no certificate");
         };
         let peer = Peer { key: Subject::of(leaf)?.key, member: tls.member(leaf, rest) };
-        Ok(Self { quic, peer: Arc::new(peer) })
+        Ok(Self { quic, peer: Arc::new(peer), accepted: Arc::default() })
     }
 
     /// Raises a new connection's limits from a stranger's to its member's.
     fn widen(&self) {
         let (streams, window) = match self.peer.member {
-            Ok(Member::Manager | Member::Node(_)) => (DAEMON_STREAMS, DAEMON_WINDOW),
+            Ok(Member::Manager | Member::Node(_)) => (FIRST_DAEMON_STREAMS, DAEMON_WINDOW),
             Ok(Member::User(_)) => (bounds::STREAMS_PER_CONNECTION, USER_WINDOW),
             Err(_) => return,
         };
@@ -240,7 +244,16 @@ impl Connection {
 
     /// The next stream that the peer opens, or `None` once the connection is closed.
     pub async fn accept(&self) -> Option<Stream> {
-        self.quic.accept_bi().await.ok().map(Stream::from)
+        let (sink, source) = self.quic.accept_bi().await.ok()?;
+        let open = Arc::strong_count(&*self.accepted) as u32;
+        if open * 2 > FIRST_DAEMON_STREAMS
+            && matches!(self.peer.member, Ok(Member::Manager | Member::Node(_)))
+        {
+            self.quic.set_max_concurrent_bi_streams(
+                (open * 2).next_power_of_two().min(DAEMON_STREAMS).into(),
+            );
+        }
+        Some(Stream::from((sink, source)).holding(Arc::clone(&*self.accepted)))
     }
 
     pub fn is_closed(&self) -> bool {

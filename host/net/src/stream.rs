@@ -3,6 +3,7 @@
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -116,11 +117,12 @@ impl AsyncRead for Reader {
 pub struct Writer {
     sink: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     buffer: Vec<u8>,
+    _held: Option<Arc<()>>,
 }
 
 impl Writer {
     pub fn new(sink: impl AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
-        Self { sink: Box::new(sink), buffer: Vec::new() }
+        Self { sink: Box::new(sink), buffer: Vec::new(), _held: None }
     }
 
     /// Adds a frame to those that the next [`Self::flush`] writes.
@@ -191,6 +193,12 @@ impl Stream {
         let (near_source, far_sink) = tokio::io::duplex(4 * CHUNK);
         let (far_source, near_sink) = tokio::io::duplex(4 * CHUNK);
         ((near_sink, near_source).into(), (far_sink, far_source).into())
+    }
+
+    /// Keeps `token` until the stream ends, so that its clones count the open streams.
+    pub(crate) fn holding(mut self, token: Arc<()>) -> Self {
+        self.writer._held = Some(token);
+        self
     }
 
     /// Makes a call and reads its reply.

@@ -2,23 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-/// How much unused allowance can be saved up.
-const BURST: Duration = Duration::from_millis(20);
-
 pub struct Throttle {
     per_second: u64,
+    /// How much unused allowance can be saved up.
+    burst: Duration,
     /// When all that has been spent will have been earned.
     paid_at: Instant,
 }
 
 impl Throttle {
-    pub fn per_second(amount: u64) -> Self {
-        Self { per_second: amount.max(1), paid_at: Instant::now() }
+    pub fn per_second(amount: u64, burst: Duration) -> Self {
+        Self { per_second: amount.max(1), burst, paid_at: Instant::now() }
     }
 
     pub fn spend(&mut self, amount: u64) {
         let cost = Duration::from_secs_f64(amount as f64 / self.per_second as f64);
-        self.paid_at = self.paid_at.max(Instant::now() - BURST) + cost;
+        self.paid_at = self.paid_at.max(Instant::now() - self.burst) + cost;
+    }
+
+    /// Whether it has saved up half of what it can, or more.
+    pub fn has_savings(&self) -> bool {
+        self.paid_at.elapsed() >= self.burst / 2
     }
 
     /// When spending may go on, unless it may now.

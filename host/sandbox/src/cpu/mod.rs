@@ -32,6 +32,9 @@ const WAKING_CREDIT: u64 = 1000;
 /// How far behind a busy job may fall and still catch up. One whose share is more than a core
 /// would otherwise save up without end.
 const BUSY_CREDIT: u64 = 200_000;
+/// How far behind its limit a runner may fall and still catch up. The kernel knows nothing of
+/// vcores, and can keep one runner's threads waiting for a long while.
+const LIMIT_CREDIT: Duration = Duration::from_secs(1);
 
 thread_local! {
     static TURN_ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -122,7 +125,7 @@ impl Cpu {
     /// Holds all jobs together to this many millicores.
     pub fn limit(&self, millicores: Option<u64>) {
         let rate = millicores.map(|millicores| millicores.saturating_mul(1000));
-        self.queue.lock().limit = rate.map(Throttle::per_second);
+        self.queue.lock().limit = rate.map(|rate| Throttle::per_second(rate, LIMIT_CREDIT));
         self.work.notify_all();
     }
 
@@ -167,6 +170,8 @@ impl Cpu {
             }
             if let Some(until) = queue.limit.as_ref().and_then(Throttle::closed_until) {
                 self.work.wait_until(queue, until);
+            } else if queue.next_must_wait() {
+                self.work.wait_for(queue, TURN);
             } else if let Some(((progress, _), job)) = queue.waiting.pop_first() {
                 queue.clock = queue.clock.max(progress);
                 return Some(job);
@@ -179,6 +184,14 @@ impl Cpu {
 }
 
 impl Queue {
+    /// Under a limit, a job that has had its share must not take a spare worker: what it spent
+    /// there would be taken from the jobs that are on the others.
+    fn next_must_wait(&self) -> bool {
+        let is_ahead = self.waiting.first_key_value().is_some_and(|((at, _), _)| *at > self.clock);
+        let others_run = self.demand.containers > self.waiting.len() as u64;
+        is_ahead && others_run && self.limit.as_ref().is_some_and(|limit| !limit.has_savings())
+    }
+
     fn push(&mut self, job: Arc<Job>, credit: u64) {
         job.progress.fetch_max(self.clock.saturating_sub(credit), Relaxed);
         if job.hurried.load(Relaxed) {

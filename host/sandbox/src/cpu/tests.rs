@@ -5,9 +5,15 @@ use std::sync::mpsc;
 use super::*;
 
 /// Runs a spinner for each lease until all have used `total` between them. Returns their shares.
-fn shares<const N: usize>(cores: usize, leases: [u64; N], total: Duration) -> [f64; N] {
+fn shares<const N: usize>(
+    cores: usize,
+    limit: Option<u64>,
+    leases: [u64; N],
+    total: Duration,
+) -> [f64; N] {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let cpu = Cpu::start(cores, runtime.handle()).unwrap();
+    cpu.limit(limit);
     let (sender, turns) = mpsc::channel();
     for (index, millicores) in leases.into_iter().enumerate() {
         let sender = sender.clone();
@@ -35,11 +41,17 @@ fn shares<const N: usize>(cores: usize, leases: [u64; N], total: Duration) -> [f
 fn spinners_share_the_cores_by_their_vcores() {
     let leases = [500, 500, 400, 250, 250, 100];
     for cores in [1, 2] {
-        let shares = shares(cores, leases, Duration::from_secs(1));
+        let shares = shares(cores, None, leases, Duration::from_secs(1));
         for (share, lease) in shares.into_iter().zip(leases) {
             assert!((0.9..1.1).contains(&(share * 2000.0 / lease as f64)), "{shares:?}");
         }
     }
+}
+
+#[test]
+fn under_a_limit_vcores_count_even_with_a_worker_for_each_spinner() {
+    let [small, _] = shares(2, Some(50), [100, 400], Duration::from_millis(200));
+    assert!((0.1..0.35).contains(&small), "the smaller had {small} of the time");
 }
 
 #[test]

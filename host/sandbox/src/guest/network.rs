@@ -19,6 +19,9 @@ use wasmtime_wasi::{WasiCtxBuilder, WasiView};
 use super::{State, p2::shim};
 use crate::{bounds, throttle::Throttle};
 
+/// How much of its unused bandwidth a task can save up.
+const BURST: std::time::Duration = std::time::Duration::from_millis(20);
+
 pub struct Network {
     /// Hosts and ports.
     allowed: Arc<[(String, u16)]>,
@@ -153,7 +156,7 @@ struct Bandwidth(Arc<Mutex<Throttle>>);
 
 impl Bandwidth {
     fn new() -> Self {
-        Self(Arc::new(Mutex::new(Throttle::per_second(bounds::NETWORK_BYTES_PER_SECOND))))
+        Self(Arc::new(Mutex::new(Throttle::per_second(bounds::NETWORK_BYTES_PER_SECOND, BURST))))
     }
 
     fn spend(&self, bytes: usize) {
