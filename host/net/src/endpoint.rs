@@ -183,8 +183,12 @@ fn open(
 }
 
 fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
+    // Acknowledging every second packet would wake the sender about as often as its replies do.
+    let mut acknowledgements = quinn::AckFrequencyConfig::default();
+    acknowledgements.ack_eliciting_threshold(8_u32.into());
     let mut transport = TransportConfig::default();
     transport
+        .ack_frequency_config(Some(acknowledgements))
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .initial_rtt(Duration::from_millis(20))
@@ -209,9 +213,12 @@ pub struct Peer {
 pub struct Connection {
     quic: quinn::Connection,
     peer: Arc<Peer>,
-    /// Each accepted stream holds a clone.
-    accepted: Arc<Arc<()>>,
+    accepted: Arc<Accepted>,
 }
+
+/// Each accepted stream holds a clone of the inner count, which the connection's clones share.
+#[derive(Default)]
+struct Accepted(Arc<()>);
 
 impl Connection {
     fn new(quic: quinn::Connection, tls: &Tls) -> Result<Self> {
@@ -245,7 +252,7 @@ impl Connection {
     /// The next stream that the peer opens, or `None` once the connection is closed.
     pub async fn accept(&self) -> Option<Stream> {
         let (sink, source) = self.quic.accept_bi().await.ok()?;
-        let open = Arc::strong_count(&*self.accepted) as u32;
+        let open = Arc::strong_count(&self.accepted.0) as u32;
         if open * 2 > FIRST_DAEMON_STREAMS
             && matches!(self.peer.member, Ok(Member::Manager | Member::Node(_)))
         {
@@ -253,7 +260,7 @@ impl Connection {
                 (open * 2).next_power_of_two().min(DAEMON_STREAMS).into(),
             );
         }
-        Some(Stream::from((sink, source)).holding(Arc::clone(&*self.accepted)))
+        Some(Stream::from((sink, source)).holding(self.accepted.0.clone()))
     }
 
     pub fn is_closed(&self) -> bool {

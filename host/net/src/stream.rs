@@ -5,6 +5,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -15,11 +16,13 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::UnixStream,
     sync::mpsc,
+    time::{Instant, timeout_at},
 };
 
 const PREFIX: usize = size_of::<u32>();
 /// How much is read, or gathered for writing, at a time.
 const CHUNK: usize = 64 * 1024;
+const LINGER: Duration = Duration::from_millis(10);
 
 /// The refusal for a stream that broke.
 pub fn broken(error: impl std::fmt::Display) -> Refusal {
@@ -164,12 +167,27 @@ impl Writer {
         &mut self,
         frames: &mut mpsc::UnboundedReceiver<T>,
     ) -> Result<()> {
-        while let Some(first) = frames.recv().await {
-            self.queue(&first)?;
-            while self.buffer.len() < CHUNK
-                && let Ok(next) = frames.try_recv()
-            {
-                self.queue(&next)?;
+        self.forward_lazily(frames, |_| false).await
+    }
+
+    /// The same, but a frame that nobody waits for lingers a while, to share a later one's packet.
+    pub async fn forward_lazily<T: Serialize>(
+        &mut self,
+        frames: &mut mpsc::UnboundedReceiver<T>,
+        can_linger: impl Fn(&T) -> bool,
+    ) -> Result<()> {
+        while let Some(mut frame) = frames.recv().await {
+            let mut linger = Some(Instant::now() + LINGER);
+            loop {
+                linger.take_if(|_| !can_linger(&frame));
+                self.queue(&frame)?;
+                let next = match linger {
+                    _ if self.buffer.len() >= CHUNK => None,
+                    Some(until) => timeout_at(until, frames.recv()).await.ok().flatten(),
+                    None => frames.try_recv().ok(),
+                };
+                let Some(next) = next else { break };
+                frame = next;
             }
             self.flush().await?;
         }

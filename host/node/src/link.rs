@@ -72,7 +72,7 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
     let Stream { reader, mut writer } = stream;
     tokio::select! {
         Err(trouble) = hear(daemon, reader) => Err(trouble),
-        Err(trouble) = writer.forward(&mut outbox) => Err(trouble),
+        Err(trouble) = writer.forward_lazily(&mut outbox, |m| matches!(m, FromNode::Started(_))) => Err(trouble),
         never = beat(daemon) => match never {},
         () = sessions::serve(daemon.clone(), connection.clone()) => Err(connection.closed().await),
     }

@@ -1,7 +1,7 @@
 //! The long streams from nodes and masters.
 
 use creel_model::wire::master::{FromMaster, Resume};
-use creel_model::wire::node::Register;
+use creel_model::wire::node::{Register, ToNode};
 use creel_model::{Result, bounds};
 use creel_net::{Reader, Stream, Writer};
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,7 +28,8 @@ impl Visit<'_> {
                 self.active.with(|c| messages.into_iter().for_each(|m| c.hear_node(&name, id, m)));
             }
         };
-        self.converse(&mut stream.writer, registered, outbox, hear).await;
+        let is_receipt = |message: &ToNode| matches!(message, ToNode::Acknowledge(_));
+        self.converse(&mut stream.writer, registered, outbox, is_receipt, hear).await;
         self.active.close_session(id, |cluster| cluster.node_disconnected(&name, id));
         Ok(())
     }
@@ -50,7 +51,7 @@ impl Visit<'_> {
                     .with(|c| messages.into_iter().for_each(|m| c.hear_master(attempt, id, m)));
             }
         };
-        self.converse(&mut stream.writer, resumed, outbox, hear).await;
+        self.converse(&mut stream.writer, resumed, outbox, |_| false, hear).await;
         self.active.close_session(id, |cluster| cluster.master_disconnected(attempt.app, id));
         self.active.calls.lock().retain(|(session, _), _| *session != id);
         Ok(())
@@ -70,12 +71,13 @@ impl Visit<'_> {
         writer: &mut Writer,
         reply: impl Serialize,
         mut outbox: mpsc::UnboundedReceiver<T>,
+        can_linger: impl Fn(&T) -> bool,
         hear: impl Future<Output = ()>,
     ) {
         if self.active.saved().await.is_ok() && writer.reply(reply).await.is_ok() {
             tokio::select! {
                 () = hear => {}
-                _ = writer.forward(&mut outbox) => {}
+                _ = writer.forward_lazily(&mut outbox, can_linger) => {}
             }
         }
     }
