@@ -158,3 +158,15 @@ fn the_packaged_configuration_changes_nothing_until_it_is_uncommented() {
     });
     assert_ne!(Config::parse(&Vec::from_iter(uncommented).join("\n")).unwrap(), Config::default());
 }
+
+#[test]
+fn the_tests_that_the_security_page_names_exist() {
+    let root = page::root();
+    let page = fs::read_to_string(root.join("docs/security.md")).unwrap();
+    let names = Vec::from_iter(page.split('`').filter_map(|code| code.split_once("::")));
+    assert!(!names.is_empty());
+    for (module, test) in names {
+        let source = fs::read_to_string(root.join(format!("tests/e2e/{module}.rs"))).unwrap();
+        assert!(source.contains(&format!("fn {test}(")), "there is no test {module}::{test}");
+    }
+}
