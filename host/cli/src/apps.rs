@@ -216,7 +216,7 @@ fn print_status(status: &AppStatus) -> Result<()> {
         row!["started", or_blank(status.started)],
         row!["ended", or_blank(ending.map(|ending| ending.at))],
         row!["exit code", or_blank(ending.map(|ending| ending.exit_code))],
-        row!["message", or_blank(ending.and_then(|ending| ending.message.lines().next()))],
+        row!["message", or_blank(ending.map(|ending| first_line(&ending.message)))],
         row!["expires", or_blank(ending.map(|ending| ending.expires))],
     ];
     let given = fields.iter().filter(|[_, value]| !value.is_empty());
@@ -274,4 +274,11 @@ async fn why(client: &Client, app: AppId) -> Result<String> {
         text += &attend::list_failures(&summary.failed, summary.status.tasks.failed, app);
     }
     Ok(text)
+}
+
+fn first_line(message: &str) -> String {
+    match message.trim_end().split_once('\n') {
+        Some((first, _)) => format!("{first} … (`creel why` has the rest)"),
+        None => message.trim_end().into(),
+    }
 }

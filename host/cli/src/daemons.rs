@@ -161,7 +161,7 @@ impl Command {
                 let http = common.http.bind(&common.dir).await?;
                 let manager = manager.start(&common).await?;
                 let web = http.serve_manager(&manager, None)?;
-                announce(format!("manager ready at {}, {}", manager.address(), web_ui(&web)));
+                announce(format!("manager ready at {}, {}", reachable(&manager), web_ui(&web)));
                 Ok(Daemons { manager: Some(manager), node: None, web: Some(web) })
             }
             Self::Node { common, node } => {
@@ -192,7 +192,7 @@ impl Command {
                 let web = http.serve_manager(&manager, Some(&node))?;
                 announce(format!(
                     "cluster ready at {}, {}, with {}; to use it, set CREEL_PROFILE={}",
-                    manager.address(),
+                    reachable(&manager),
                     web_ui(&web),
                     node.offer().capacity,
                     common.dir.join("admin.toml").display()
@@ -206,6 +206,14 @@ impl Command {
 /// A daemon serves whether or not anyone reads this.
 fn announce(line: String) {
     terminal::print(line).ok();
+}
+
+/// Where it listens, unless that is on every interface, which is no address to connect to.
+fn reachable(manager: &Manager) -> String {
+    match manager.address() {
+        any if any.ip().is_unspecified() => manager.advertised().into(),
+        address => address.to_string(),
+    }
 }
 
 fn web_ui(web: &creel_web::Server) -> String {

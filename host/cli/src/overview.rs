@@ -83,7 +83,7 @@ fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
 pub fn queue_table(queues: &[QueueStatus]) -> String {
     let amount = |resource: Resource| match resource {
         Resource::ZERO => "-".into(),
-        _ => format!("{} vcores, {}", Vcores(resource.millicores), Size(resource.memory)),
+        _ => format!("{}, {}", Vcores(resource.millicores).counted(), Size(resource.memory)),
     };
     let row = |queue: &QueueStatus| {
         let indent = "  ".repeat(queue.name.as_str().matches('/').count());

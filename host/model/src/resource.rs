@@ -82,6 +82,6 @@ impl Sum for Resource {
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cpu, memory, disk) = (Vcores(self.millicores), Size(self.memory), Size(self.disk));
-        write!(f, "{cpu} vcores, {memory} of memory and {disk} of disk")
+        write!(f, "{}, {memory} of memory and {disk} of disk", cpu.counted())
     }
 }

@@ -46,8 +46,7 @@ impl Dimension {
     /// `0.5 vcores` or `64MiB of memory`.
     pub fn describe(self, amount: Resource) -> String {
         match self {
-            Self::Cpu if amount.millicores == 1000 => "1 vcore".into(),
-            Self::Cpu => format!("{} vcores", self.number(amount)),
+            Self::Cpu => Vcores(amount.millicores).counted(),
             Self::Memory | Self::Disk => format!("{} of {}", self.number(amount), self.flag()),
         }
     }

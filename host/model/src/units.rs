@@ -95,6 +95,13 @@ impl FromStr for Vcores {
     }
 }
 
+impl Vcores {
+    /// With its unit: `1 vcore`, `0.5 vcores`.
+    pub fn counted(self) -> String {
+        format!("{self} vcore{}", if self.0 == 1000 { "" } else { "s" })
+    }
+}
+
 impl fmt::Display for Vcores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.0 as f64 / 1000.0).fmt(f)
