@@ -145,7 +145,9 @@ impl Command {
             &self;
         start_log(common.log_format);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        crate::block_on_workers(cores, async {
+        // A node's daemon mostly relays, and each spare worker is one more to wake for a message.
+        let workers = if matches!(self, Self::Node { .. }) { cores.div_ceil(2) } else { cores };
+        crate::block_on_workers(workers, async {
             let mut stops = Stops::listen()?;
             let daemons = tokio::select! {
                 daemons = self.start() => daemons?,

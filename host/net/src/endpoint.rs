@@ -183,12 +183,8 @@ fn open(
 }
 
 fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
-    // Acknowledging every second packet would wake the sender about as often as its replies do.
-    let mut acknowledgements = quinn::AckFrequencyConfig::default();
-    acknowledgements.ack_eliciting_threshold(8_u32.into());
     let mut transport = TransportConfig::default();
     transport
-        .ack_frequency_config(Some(acknowledgements))
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .initial_rtt(Duration::from_millis(20))

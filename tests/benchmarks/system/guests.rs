@@ -15,7 +15,7 @@ pub fn against_wasmtime() {
     let workloads = [
         ("computation", "spin 2000000000".into()),
         ("4,000 small files", small.collect::<String>()),
-        ("a 200 MB file, written and copied", "fill a 200000000 then cp a b".into()),
+        ("a 100 MB file, written and copied", "fill a 100000000 then cp a b".into()),
     ];
     for (preview, guest) in (1..).zip(GUESTS) {
         for (what, script) in &workloads {
