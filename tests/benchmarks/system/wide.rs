@@ -78,7 +78,7 @@ pub fn folder() {
     let cluster = warm_cluster();
     (0..50_000).for_each(|n| cluster.write(&format!("in/{}/{n}", n / 500), format!("{n:>2000}")));
     let (time, ran) = time(cluster.guest("run --input in", "cat in/99/49999"));
-    assert_eq!(ran.word(), "49999");
+    assert_eq!(ran.out().trim(), "49999");
     report("an input folder of 50,000 files", format!("{time:.2?}"));
 }
 
