@@ -1,10 +1,14 @@
 //! Applications, their attempts, and killing them.
 
-use axum::Json;
+use std::{convert::Infallible, iter::once};
+
 use axum::extract::{Path, Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, body::Body, http::header};
 use creel_model::wire::user::{Explain, GetStatus, Kill, ListApps, SetPriority};
 use creel_model::{AppId, AppState, AppStatus, AttemptStatus, TaskCounts, UserName};
 use creel_model::{refuse, units::MIB};
+use futures::stream;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -71,7 +75,13 @@ impl Filter {
     }
 }
 
-pub async fn list(visitor: Visitor, site: State<Shared>, Query(filter): Query<Filter>) -> Answer {
+/// YARN's clients ask for every application at once, and as a [`Value`] each takes kilobytes. So
+/// they are written one by one, as the reader takes them.
+pub async fn list(
+    visitor: Visitor,
+    State(site): State<Shared>,
+    Query(filter): Query<Filter>,
+) -> Answer<Response> {
     filter.state.check(&STATES)?;
     filter.states.check(&STATES)?;
     filter.final_status.check(&FINAL_STATUSES)?;
@@ -83,8 +93,15 @@ pub async fn list(visitor: Visitor, site: State<Shared>, Query(filter): Query<Fi
             search(&visitor.client, query, |app| filter.admits(app)).await?
         }
     };
-    let apps = Vec::from_iter(apps.iter().map(|app| app_json(app, &site.url)));
-    Ok(Json(json!({ "apps": { "app": Value::Array(apps) } })))
+    let apps = apps.into_iter().enumerate().map(move |(position, app)| {
+        // The request counts against its user for as long as the list is held.
+        _ = &visitor;
+        let comma = if position == 0 { "" } else { "," };
+        format!("{comma}{}", app_json(&app, &site.url))
+    });
+    let pieces = once(r#"{"apps":{"app":["#.to_owned()).chain(apps).chain(once("]}}".to_owned()));
+    let body = Body::from_stream(stream::iter(pieces.map(Ok::<_, Infallible>)));
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 pub async fn describe(visitor: Visitor, site: State<Shared>, Path(id): Path<AppId>) -> Answer {
