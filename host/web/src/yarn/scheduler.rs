@@ -1,8 +1,10 @@
 //! The queues, in the shape that YARN gives for the scheduler of the same name.
 
+use std::collections::BTreeMap;
+
 use axum::{Json, extract::State};
 use creel_manager::Census;
-use creel_model::{QueueStatus, Resource, config::PolicyName};
+use creel_model::{QueueName, QueueStatus, Resource, config::PolicyName};
 use serde_json::{Value, json};
 
 use super::{megabytes, vcores};
@@ -10,8 +12,8 @@ use crate::{Shared, error::Answer, session::Visitor};
 
 pub async fn describe(_: Visitor, State(site): State<Shared>) -> Answer {
     let census = site.front.census()?;
-    let tree = Tree { all: census.capacity(), used: census.sum(|queue| queue.used), census };
-    let info = match tree.census.policy {
+    let tree = Tree::of(&census);
+    let info = match census.policy {
         PolicyName::Fifo => tree.fifo(),
         PolicyName::Capacity => tree.capacity(),
         PolicyName::Fair => tree.fair(),
@@ -19,20 +21,26 @@ pub async fn describe(_: Visitor, State(site): State<Shared>) -> Answer {
     Ok(Json(json!({ "scheduler": { "schedulerInfo": info } })))
 }
 
-struct Tree {
-    census: Census,
+struct Tree<'a> {
+    census: &'a Census,
+    /// `None` is the root.
+    by_parent: BTreeMap<Option<QueueName>, Vec<&'a QueueStatus>>,
     all: Resource,
     used: Resource,
 }
 
-impl Tree {
-    /// `None` is the root.
-    fn children(&self, parent: Option<&QueueStatus>) -> impl Iterator<Item = &QueueStatus> {
+impl<'a> Tree<'a> {
+    fn of(census: &'a Census) -> Self {
+        let mut by_parent = BTreeMap::<_, Vec<_>>::new();
+        for queue in &census.queues {
+            by_parent.entry(queue.name.parent()).or_default().push(queue);
+        }
+        Self { census, by_parent, all: census.capacity(), used: census.sum(|queue| queue.used) }
+    }
+
+    fn children(&self, parent: Option<&QueueStatus>) -> impl Iterator<Item = &'a QueueStatus> {
         let parent = parent.map(|parent| parent.name.clone());
-        self.census.queues.iter().filter(move |queue| {
-            let above = queue.name.as_str().rsplit_once('/').map(|(above, _)| above);
-            above == parent.as_ref().map(|parent| parent.as_str())
-        })
+        self.by_parent.get(&parent).into_iter().flatten().copied()
     }
 
     fn fifo(&self) -> Value {
