@@ -61,6 +61,8 @@ def test_hadoops_client_finds_the_active_manager_reads_and_kills(cluster: Cluste
     [attempt] = yarn.cluster_application_attempts(app).data["appAttempts"]["appAttempt"]
     assert (attempt["id"], attempt["nodeId"]) == (1, "n1")
     assert yarn.cluster_change_application_priority(app, -2).data == {"priority": -2}
+    moved = requests.put(f"{active}/ws/v1/cluster/apps/{app}/queue", auth=cluster.token())
+    assert moved.json()["RemoteException"]["exception"] == "MethodNotAllowedException"
 
     wait_until(lambda: yarn.cluster_application(app).data["app"]["elapsedTime"] > 1000)
     assert yarn.cluster_application_kill(app).data == {"state": "KILLED"}

@@ -32,7 +32,12 @@ const HEADERS: [(&str, &str); 7] = [
 /// pointed at loopback (DNS rebinding) names neither.
 pub fn around(routes: Router, only_host: Option<String>) -> Router {
     let unknown = async || Error::new(StatusCode::NOT_FOUND, "there is no such path");
-    routes.fallback(unknown).layer(from_fn_with_state(only_host.map(Arc::from), guard))
+    let wrong_method =
+        async || Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method");
+    routes
+        .fallback(unknown)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(only_host.map(Arc::from), guard))
 }
 
 async fn guard(State(only): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
