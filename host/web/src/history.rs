@@ -17,7 +17,6 @@ pub struct Sample {
     at: Time,
     capacity: Resource,
     used: Resource,
-    demand: Resource,
     /// These two only grow, until another manager takes over.
     tasks_succeeded: u64,
     tasks_failed: u64,
@@ -29,7 +28,6 @@ impl Sample {
             at: creel_net::now(),
             capacity: census.capacity(),
             used: census.sum(|queue| queue.used),
-            demand: census.sum(|queue| queue.demand),
             tasks_succeeded: census.totals.tasks_succeeded,
             tasks_failed: census.totals.tasks_failed,
         }

@@ -15,7 +15,6 @@ interface Sample {
   at: number;
   capacity: Resource;
   used: Resource;
-  demand: Resource;
   tasks_succeeded: number;
   tasks_failed: number;
 }
@@ -23,7 +22,6 @@ interface Sample {
 interface Queue {
   name: string;
   stopped: boolean;
-  weight: number;
   guarantee: Resource;
   limit: Resource;
   used: Resource;

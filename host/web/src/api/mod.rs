@@ -1,4 +1,4 @@
-//! Creel's own API, for the web UI and for scripts. `openapi.yaml` describes it.
+//! Creel's own API. `openapi.yaml` describes the paths for scripts; the rest serve only the web UI.
 
 mod apps;
 mod cluster;
