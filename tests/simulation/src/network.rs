@@ -76,9 +76,9 @@ pub struct Network {
     /// The machines that a partition has cut off from everyone.
     pub isolated: BTreeSet<usize>,
     pub is_faulty: bool,
-    pub verbose: bool,
+    verbose: bool,
     /// Of everything that has happened.
-    pub trace: DefaultHasher,
+    trace: DefaultHasher,
     streams: BTreeMap<StreamId, Stream>,
     queue: BTreeMap<(Time, u64), Delivery>,
     serial: u64,

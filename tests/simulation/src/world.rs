@@ -15,6 +15,36 @@ const TICK: Duration = Duration::from_millis(100);
 const STORM: Duration = Duration::from_secs(60);
 const CALM: Duration = Duration::from_secs(1200);
 
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Manager,
+    Daemon,
+    Stream,
+    Runner,
+    Machine,
+    /// Cuts a machine off, or ends that.
+    Partition,
+    /// Drains, excludes or readmits a node.
+    Service,
+    Kill,
+}
+
+/// One that is listed twice is twice as likely.
+const FAULTS: [Fault; 10] = [
+    Fault::Manager,
+    Fault::Manager,
+    Fault::Daemon,
+    Fault::Stream,
+    Fault::Runner,
+    Fault::Machine,
+    Fault::Partition,
+    Fault::Partition,
+    Fault::Service,
+    Fault::Kill,
+];
+/// How many of the first of those make no task run again.
+const MILD_FAULTS: u8 = 4;
+
 pub struct World {
     network: Network,
     disk: Disk,
@@ -102,44 +132,49 @@ impl World {
         if network.now < self.next_fault {
             return;
         }
-        let (pause, downtime, kinds) =
-            if self.machines_fail { (0..6000, 0..45_000, 10) } else { (6000..9000, 0..4000, 4) };
+        let (pause, downtime, kinds) = if self.machines_fail {
+            (0..6000, 0..45_000, FAULTS.len() as u8)
+        } else {
+            (6000..9000, 0..4000, MILD_FAULTS)
+        };
         self.next_fault = network.after(pause);
         let (index, back) = (network.rng.usize(..self.machines.len()), network.after(downtime));
-        let (machine, kind) = (&mut self.machines[index], network.rng.u8(..kinds));
-        network.log(format_args!("FAULT {kind} on machine {index}, until {}", back.0 % 10_000_000));
-        match (kind, &mut self.manager) {
-            (0 | 1, manager) => {
+        let (machine, fault) =
+            (&mut self.machines[index], FAULTS[usize::from(network.rng.u8(..kinds))]);
+        let until = back.0 % 10_000_000;
+        network.log(format_args!("FAULT {fault:?} on machine {index}, until {until}"));
+        match (fault, &mut self.manager) {
+            (Fault::Manager, manager) => {
                 manager.take().into_iter().for_each(|manager| manager.crash(network));
                 self.manager_restarts = back;
             }
-            (2, _) => machine.crash_daemon(back, network),
-            (3, _) => {
+            (Fault::Daemon, _) => machine.crash_daemon(back, network),
+            (Fault::Stream, _) => {
                 let victim = network.any_stream();
                 network.sever(|stream, _| Some(stream) == victim);
             }
-            (4, _) => machine.crash_runner(network),
-            (5, _) => {
+            (Fault::Runner, _) => machine.crash_runner(network),
+            (Fault::Machine, _) => {
                 machine.crash_daemon(back, network);
                 machine.crash_runner(network);
             }
-            (6 | 7, _) if !network.isolated.remove(&index) => {
+            (Fault::Partition, _) if !network.isolated.remove(&index) => {
                 network.isolated.insert(index);
                 network.sever(|_, [a, b]| {
                     (a.machine() == Some(index)) != (b.machine() == Some(index))
                 });
             }
-            (8, Some(manager)) => {
+            (Fault::Service, Some(manager)) => {
                 let services = [Service::Admitted, Service::Draining, Service::Excluded];
                 let service = network.rng.choice(services).unwrap();
                 manager.cluster.set_service(&name_of(index), service).ok();
             }
-            (9, Some(manager)) => {
+            (Fault::Kill, Some(manager)) => {
                 let order = network.rng.choice(&mut self.orders).unwrap();
                 order.may_be_killed |=
                     order.app.is_some_and(|app| manager.cluster.kill(&alice(), app).is_ok());
             }
-            _ => {}
+            (Fault::Partition, _) | (Fault::Service | Fault::Kill, None) => {}
         }
     }
 
