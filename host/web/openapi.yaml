@@ -254,6 +254,7 @@ components:
         attempts: { type: integer }
         fuel: { type: integer }
         tracking: { type: string, description: What its master says of itself. }
+        journal: { type: integer, description: There are no more results once a page's `next` has reached this. }
         tasks:
           type: object
           required: [total, waiting, running, succeeded, failed]

@@ -214,6 +214,11 @@ def test_100_000_tasks_and_10_000_applications_make_small_pages(
     expect(card(page, "Finished tasks")).to_contain_text("of 100,000")
     print(f"search: {found - start:.2f} s, all tasks: {time.monotonic() - found:.2f} s")
     assert page.locator("*").count() < 1000
-    with page.expect_response("**/results?*") as later:
-        photograph(page, "large")
-    assert later.value.json()["tasks"] == []
+    photograph(page, "large")
+    later: list[str] = []
+    page.on("request", lambda request: later.append(request.url))
+    for _ in range(3):
+        with page.expect_response(f"**/apps/{app}"):
+            pass
+    # The last batch may hold no task, and so may be asked for after they all show.
+    assert sum("/results" in asked for asked in later) <= 1

@@ -10,12 +10,17 @@ import { badge, card, choices, link, paged, table } from "./widgets.js";
 /** Past this many, a tab would be slow, so later ones are not read. */
 const KEPT = 500_000;
 const PAGE = 12;
+/** Drawing takes time that follows the total, so after each it rests for this many times as long. */
+const REST = 10;
 const VIEWS = ["In order", "Failed", "Slowest"];
 
 export class Tasks {
   /** @type {Task[]} */
   #tasks = [];
   #next = 0;
+  /** How many of the tasks are drawn, and when more may be. */
+  #shown = 0;
+  #restUntil = 0;
   /** One of `VIEWS`, or a cause. */
   #view = VIEWS[0];
   #page = 0;
@@ -37,22 +42,24 @@ export class Tasks {
     this.#show();
   }
 
-  async refresh() {
-    let shown = this.#tasks.length;
-    for (let more = true; more && this.#tasks.length < KEPT;) {
+  /** @param {number} batches How many the journal holds. */
+  async refresh(batches) {
+    for (let more = this.#next < batches; more && this.#tasks.length < KEPT;) {
       /** @type {{ tasks: Task[], next: number, more: boolean }} */
       const page = await get(`${this.app}/results?from=${this.#next}`, this.signal);
       page.tasks.forEach((task) => this.#tasks.push(task));
       [this.#next, more] = [page.next, page.more];
-      // Drawing takes time that follows the total, so on the way there it waits for a doubling.
-      if (this.#tasks.length > (more ? 2 * shown : shown) || this.#tasks.length >= KEPT) {
-        shown = this.#tasks.length;
-        this.#show();
-      }
+      if (this.#tasks.length > 2 * this.#shown) this.#show();
+    }
+    const start = performance.now();
+    if (this.#tasks.length > this.#shown && start >= this.#restUntil) {
+      this.#show();
+      this.#restUntil = start + REST * (performance.now() - start);
     }
   }
 
   #show() {
+    this.#shown = this.#tasks.length;
     this.#tasks.sort((a, b) =>
       a.step === b.step ? a.index - b.index : (a.step ?? "") < (b.step ?? "") ? -1 : 1,
     );
@@ -79,7 +86,7 @@ export class Tasks {
         ],
         ["Tasks", ([, tasks]) => count(tasks.length), "number"],
         ["Nodes", ([, tasks]) => count(new Set(tasks.map((task) => task.node)).size), "number"],
-        ["First", ([, [task]]) => this.#logButton(task)],
+        ["First", ([, [task]]) => this.logButton(task)],
         ["What it said", ([, [task]]) => task.message, "prose muted"],
       ],
       causes,
@@ -102,7 +109,7 @@ export class Tasks {
     );
     const body = table(
       [
-        ["Task", (task) => this.#logButton(task)],
+        ["Task", (task) => this.logButton(task)],
         ["Item", (task) => task.item],
         ["State", (task) => badge(task.state)],
         ["Cause", (task) => task.cause],
@@ -126,7 +133,7 @@ export class Tasks {
   }
 
   /** @param {Task} task */
-  #logButton(task) {
+  logButton(task) {
     return h(
       "button",
       { class: "link", title: "Show its log", onclick: () => this.openLog(task) },

@@ -59,6 +59,7 @@ interface App {
   submitted: number;
   started: number | null;
   ending: { exit_code: number; message: string; at: number; expires: number } | null;
+  journal: number;
 }
 
 interface Attempt {

@@ -2,7 +2,7 @@
 
 import { describe, get, poll, request } from "../api.js";
 import { h, update } from "../dom.js";
-import { compact, count, duration, moment, resource, taskName } from "../format.js";
+import { compact, count, duration, moment, resource } from "../format.js";
 import { Log } from "../log.js";
 import { Tasks } from "../tasks.js";
 import { badge, card, facts, key, link, notice, progress, table } from "../widgets.js";
@@ -114,9 +114,6 @@ export function appPage(signal, id) {
   let known;
   /** @type {Task[]} */
   let running = [];
-  /** @param {Task} task */
-  const opener = (task) =>
-    h("button", { class: "link", onclick: () => log.open(task) }, taskName(task));
 
   poll(signal, async () => {
     /** @type {AppDetail} */
@@ -130,9 +127,9 @@ export function appPage(signal, id) {
     if (isFirst) poll(signal, findRunning, RUNNING.periodMs);
     update(head, ...heading(path, app));
     update(notes, ...notices(app));
-    const openers = app.tasks.running > 0 ? running.map(opener) : [];
+    const openers = app.tasks.running > 0 ? running.map((task) => tasks.logButton(task)) : [];
     update(summary, progressCard(app, openers), aboutCard(app), attemptsCard(app.history));
-    await tasks.refresh();
+    await tasks.refresh(app.journal);
   });
 
   async function findRunning() {
