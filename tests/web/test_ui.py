@@ -214,6 +214,7 @@ def test_100_000_tasks_and_10_000_applications_make_small_pages(
     expect(card(page, "Finished tasks")).to_contain_text("of 100,000")
     print(f"search: {found - start:.2f} s, all tasks: {time.monotonic() - found:.2f} s")
     assert page.locator("*").count() < 1000
+    expect(page.locator(".log")).to_contain_text("Choose a task")
     photograph(page, "large")
     later: list[str] = []
     page.on("request", lambda request: later.append(request.url))

@@ -9,6 +9,8 @@ import { card } from "./widgets.js";
 const SHOWN = 100_000;
 /** Characters that are read of one log, so that a flood cannot occupy the tab. */
 const READ = 20_000_000;
+/** A log of everything takes a pass over every result, so past this many tasks it must be asked for. */
+const UNASKED_TASKS = 10_000;
 const RETRY_MS = 5000;
 
 export class Log {
@@ -20,6 +22,8 @@ export class Log {
     "aria-label": "Task whose log to show",
   });
   #reading = new AbortController();
+  /** Whether a log is wanted, and has not been read to its end. */
+  #isOpen = false;
   #frame = 0;
   /** @type {TaskName | undefined} */
   #task;
@@ -35,8 +39,15 @@ export class Log {
       this.open(index ? { step, index: Number(index) } : undefined);
     };
     // A browser has few connections to one server, so a hidden tab gives its own up.
-    document.addEventListener("visibilitychange", () => this.restart(), { signal });
-    this.restart();
+    document.addEventListener("visibilitychange", () => this.#isOpen && this.#restart(), {
+      signal,
+    });
+  }
+
+  /** For a new page, and after a retry. @param {number} tasks How many the application has. */
+  begin(tasks) {
+    if (this.#task || tasks <= UNASKED_TASKS) this.#restart();
+    else update(this.#text, "Choose a task, or Everything.");
   }
 
   /** @param {TaskName} [task] */
@@ -44,21 +55,25 @@ export class Log {
     this.#task = task;
     update(this.#text);
     this.#field.value = task ? taskName(task) : "";
-    this.restart();
+    this.#restart();
     this.element.scrollIntoView({ block: "nearest" });
   }
 
-  async restart() {
+  async #restart() {
+    this.#isOpen = true;
     this.#reading.abort();
     this.#reading = new AbortController();
     if (document.hidden) return;
     const signal = AbortSignal.any([this.signal, this.#reading.signal]);
+    let mayMend = false;
     const note = await this.#read(signal).catch((error) => {
-      const mayMend = !(error instanceof Refusal) || error.status === 503;
-      if (mayMend) setTimeout(() => signal.aborted || this.restart(), RETRY_MS);
+      mayMend = !(error instanceof Refusal) || error.status === 503;
       return describe(error);
     });
-    if (!signal.aborted) update(this.#note, note);
+    if (signal.aborted) return;
+    update(this.#note, note);
+    this.#isOpen = mayMend;
+    if (mayMend) setTimeout(() => signal.aborted || this.#restart(), RETRY_MS);
   }
 
   /** Returns what to say of a log that has stopped. @param {AbortSignal} signal */

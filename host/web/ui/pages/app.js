@@ -118,12 +118,11 @@ export function appPage(signal, id) {
   poll(signal, async () => {
     /** @type {AppDetail} */
     const app = await get(path, signal);
-    if (known?.ending && known.ending.at !== app.ending?.at) {
-      tasks.forget();
-      log.restart();
-    }
     const isFirst = !known;
+    const wasRetried = known?.ending && known.ending.at !== app.ending?.at;
     known = app;
+    if (wasRetried) tasks.forget();
+    if (isFirst || wasRetried) log.begin(app.tasks.total);
     if (isFirst) poll(signal, findRunning, RUNNING.periodMs);
     update(head, ...heading(path, app));
     update(notes, ...notices(app));

@@ -8,6 +8,8 @@ import { badge, choices, gauge, link, progress, table } from "../widgets.js";
 const PAGE = 50;
 const STATES = ["all", "accepted", "running", "succeeded", "failed", "killed"];
 const TYPING_PAUSE_MS = 150;
+/** To find a rare word, the manager reads every application. */
+const SEARCH_PERIOD_MS = 10_000;
 
 /** @param {App} app */
 export const elapsed = ({ submitted, ending }) => duration((ending?.at ?? Date.now()) - submitted);
@@ -66,7 +68,8 @@ export function appsPage(signal, _name, query) {
       states,
       choices(STATES, state, (state) => filter("state", state)),
     );
-    poll(current, async () => show(await get(`apps?${wanted}`, current)));
+    const period = wanted.get("search") ? SEARCH_PERIOD_MS : undefined;
+    poll(current, async () => show(await get(`apps?${wanted}`, current)), period);
   }
 
   /** @param {App[]} apps */
