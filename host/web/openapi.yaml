@@ -65,7 +65,7 @@ paths:
         - { name: user, in: query, schema: { type: string } }
         - { name: queue, in: query, schema: { type: string } }
         - { name: before, in: query, description: The last id of the previous page., schema: { type: string } }
-        - { name: limit, in: query, schema: { type: integer, minimum: 0, default: 100 } }
+        - { name: limit, in: query, description: "At most 100,000 are listed.", schema: { type: integer, minimum: 0, default: 100 } }
       responses:
         "200":
           description: The applications.
