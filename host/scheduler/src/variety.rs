@@ -95,19 +95,74 @@ impl Scheduler {
 
     fn shape(&self, app: AppKey, need: &Need, kind: Kind, reach: Reach) -> Shape {
         let (app, locality) = (&self.apps[app], &need.locality);
-        let racks = match reach {
+        let within = match reach {
             Reach::Anywhere => None,
-            Reach::Nodes => Some(Vec::new()),
-            Reach::Named => Some(sorted(&locality.racks)),
-            Reach::Racks => Some(sorted(self.cluster.racks_of(locality))),
+            Reach::Nodes => Some(Places { nodes: sorted(&locality.nodes), racks: Vec::new() }),
+            Reach::Named => {
+                Some(Places { nodes: sorted(&locality.nodes), racks: sorted(&locality.racks) })
+            }
+            // The racks cover the nodes that exist, so requests near one another share a shape.
+            Reach::Racks => Some(Places {
+                nodes: sorted(locality.nodes.iter().filter(|it| self.cluster.key(it).is_none())),
+                racks: sorted(self.cluster.racks_of(locality)),
+            }),
         };
         Shape {
             rare: false,
             pool: Pool::of(kind),
             resource: need.resource,
             labels: if kind == Kind::Master { Arc::default() } else { app.labels.clone() },
-            within: racks.map(|racks| Places { nodes: sorted(&locality.nodes), racks }),
+            within,
             blacklist: if kind == Kind::Task { app.blacklist.clone() } else { Arc::default() },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use creel_model::{AppId, ClusterId, NodeOffer, Resource, config::Config};
+
+    use super::*;
+    use crate::AppSpec;
+
+    const NODES: usize = 100;
+    const CORE: Resource = Resource { millicores: 1000, ..Resource::ZERO };
+
+    /// One rack of nodes, and an application.
+    fn cluster() -> (Scheduler, AppKey) {
+        let mut scheduler = Scheduler::new(&Config::default(), 1);
+        let (rack, address) = ("r1".parse().unwrap(), ([127, 0, 0, 1], 1).into());
+        let offer = NodeOffer { rack, labels: vec![], address, capacity: CORE, allowance: CORE };
+        (0..NODES).for_each(|node| scheduler.set_node(&near(node).locality.nodes[0], &offer));
+        let (user, queue) = ("ann".parse().unwrap(), "default".parse().unwrap());
+        let id = AppId { cluster: ClusterId(1), number: 1 };
+        scheduler.add_app(id, AppSpec { user, queue, priority: 0, require: Vec::new() });
+        let app = scheduler.app_keys[&id];
+        (scheduler, app)
+    }
+
+    fn near(node: usize) -> Need {
+        let mut need = Need { resource: CORE, ..Need::default() };
+        need.locality.nodes.push(format!("n{node}").parse().unwrap());
+        need
+    }
+
+    #[test]
+    fn requests_that_have_relaxed_to_the_same_rack_share_a_shape() {
+        let (scheduler, app) = cluster();
+        let shape = |node| scheduler.shape(app, &near(node), Kind::Task, Reach::Racks);
+        assert_eq!(shape(0), shape(1));
+    }
+
+    #[test]
+    fn requests_for_named_nodes_do_not_displace_the_shape_of_every_node() {
+        let (mut scheduler, app) = cluster();
+        let preferences = (0..NODES).map(|node| (node, Reach::Nodes));
+        for (node, reach) in [(0, Reach::Anywhere)].into_iter().chain(preferences) {
+            let (key, _) = scheduler.take_shape(app, &near(node), Kind::Task, reach).unwrap();
+            scheduler.release_shape(app, key);
+        }
+        let anywhere = scheduler.shape(app, &near(0), Kind::Task, Reach::Anywhere);
+        assert!(scheduler.cluster.shapes.key(&anywhere).is_some());
     }
 }

@@ -15,7 +15,7 @@ use crate::measure::Pool;
 pub(crate) const SHAPE_BITS: usize = u64::BITS as usize;
 /// The bit of all the rare shapes.
 const RARE_BIT: usize = SHAPE_BITS - 1;
-/// Shapes that no request has are kept up to this many, since making one visits every node.
+/// Shapes that no request has are kept up to this many, since making one may visit every node.
 const IDLE_SHAPES: usize = 16;
 
 pub(crate) type ShapeKey = usize;
@@ -49,6 +49,11 @@ impl Shape {
         node.has(&self.labels)
             && self.within.as_ref().is_none_or(named)
             && self.blacklist.binary_search(&node.name).is_err()
+    }
+
+    /// Whether making it visits only the nodes that it names.
+    fn is_cheap(&self) -> bool {
+        self.within.as_ref().is_some_and(|places| places.racks.is_empty())
     }
 
     fn fits(&self, room: Option<Resource>) -> bool {
@@ -169,21 +174,25 @@ impl Shapes {
         self.tracked[key].requests -= 1;
         self.idle += usize::from(self.tracked[key].requests == 0);
         if self.idle > IDLE_SHAPES {
-            self.forget_idle();
+            self.forget_idle(Shape::is_cheap);
+            if self.idle > IDLE_SHAPES / 2 {
+                self.forget_idle(|_| true);
+            }
         }
     }
 
-    fn forget_idle(&mut self) {
-        self.idle = 0;
+    fn forget_idle(&mut self, which: fn(&Shape) -> bool) {
         self.tracked.retain(|_, tracked| {
-            if tracked.requests == 0 {
+            let forget = tracked.requests == 0 && which(&tracked.shape);
+            if forget {
+                self.idle -= 1;
                 self.keys.remove(&tracked.shape);
                 self.bits[tracked.bit].0 -= 1;
                 if !tracked.nodes.is_empty() {
                     self.ready.count(tracked.bit, false);
                 }
             }
-            tracked.requests > 0
+            !forget
         });
         self.tracked.shrink_to_fit();
     }
