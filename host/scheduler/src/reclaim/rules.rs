@@ -5,6 +5,7 @@ use creel_model::{ContainerId, Resource, Time};
 use super::{PATIENCE, Warning};
 use crate::apps::Stage;
 use crate::measure::Pool;
+use crate::requests::RequestKey;
 use crate::tree::{Fork, MemberKey, Rank};
 use crate::{Kind, Scheduler};
 
@@ -47,7 +48,7 @@ impl Terms {
 /// One container that a request wants, and its terms.
 #[derive(Clone, Copy)]
 pub(super) struct Want {
-    pub request: usize,
+    pub request: RequestKey,
     pub member: MemberKey,
     pub pool: Pool,
     pub size: Resource,

@@ -70,6 +70,10 @@ impl Member {
     pub fn is_below_guarantee(&self) -> bool {
         self.of_guarantee(self.load) < 1.0
     }
+
+    fn change_use(&mut self, change: impl Fn(Resource) -> Resource) {
+        (self.used, self.load) = (change(self.used), change(self.load));
+    }
 }
 
 /// Where the paths from the root to two applications part.
@@ -148,8 +152,7 @@ impl Tree {
     pub fn attach(&mut self, key: MemberKey, parent: MemberKey) {
         let (slot, used) = (self[parent].line.insert(), self[key].used);
         self[key].place = Some((parent, slot));
-        self.along(parent, |member| member.used += used);
-        self.along(parent, |member| member.load += used);
+        self.along(parent, |member| member.change_use(|held| held + used));
         self.refresh(key);
     }
 
@@ -157,9 +160,7 @@ impl Tree {
         let Some((parent, slot)) = self[key].place.take() else { return };
         let used = self[key].used;
         self[parent].line.remove(slot);
-        self.along(parent, |member| member.used -= used);
-        self.along(parent, |member| member.load -= used);
-        self.refresh(parent);
+        self.update(parent, |member| member.change_use(|held| held - used));
     }
 
     pub fn remove(&mut self, key: MemberKey) {
@@ -186,7 +187,7 @@ impl Tree {
         self.clock += 1;
         let clock = self.clock;
         self.update(key, |member| {
-            (member.used, member.load) = (change(member.used), change(member.load));
+            member.change_use(&change);
             member.served = clock;
         });
     }
