@@ -50,8 +50,11 @@ impl Sampler {
         }
     }
 
-    /// The keys, one to a line.
-    pub fn finish(self) -> Vec<u8> {
+    /// The keys, one to a line. A last line that has no newline counts.
+    pub fn finish(mut self) -> Vec<u8> {
+        if !self.start.is_empty() {
+            self.keep();
+        }
         self.keys.into_iter().flat_map(|key| key.into_iter().chain([b'\n'])).collect()
     }
 }

@@ -164,3 +164,10 @@ fn a_sample_is_spread_over_the_whole_stream() {
     text.as_bytes().chunks(7).for_each(|chunk| sampler.push(chunk));
     assert_eq!(sampler.finish(), b"0\n256\n512\n768\n");
 }
+
+#[test]
+fn a_sample_includes_an_unended_line() {
+    let mut sampler = Sampler::new(5);
+    sampler.push(b"a\t1\nb\t2");
+    assert_eq!(sampler.finish(), b"a\nb\n");
+}
