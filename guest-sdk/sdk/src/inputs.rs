@@ -1,31 +1,53 @@
 //! Finding a path among the master's inputs, which may be folders with long listings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::api::{Content, ErrorKind, File, Source};
 use crate::{Cluster, Error, Result};
 
+/// How many folders may each have a page unpacked.
+const OPEN_FOLDERS: usize = 8;
+
+/// Inputs are known by their positions in a list that the caller keeps.
 #[derive(Default)]
 pub struct Finder {
-    /// The page that was read last, and its files. Neighbours tend to be wanted together.
-    page: Option<Content>,
+    by_path: BTreeMap<String, usize>,
+    folders: Vec<usize>,
+    /// The page that was read last in each folder, since neighbours tend to be wanted together.
+    /// The latest is first.
+    open: VecDeque<Page>,
+}
+
+struct Page {
+    folder: usize,
+    number: usize,
     files: BTreeMap<String, Content>,
 }
 
 impl Finder {
+    pub fn new(inputs: &[File]) -> Self {
+        let mut finder = Self::default();
+        for (at, input) in inputs.iter().enumerate() {
+            finder.by_path.entry(input.path.clone()).or_insert(at);
+            finder.folders.extend(matches!(input.source, Source::Folder(_)).then_some(at));
+        }
+        finder
+    }
+
     pub fn find(&mut self, cluster: &dyn Cluster, inputs: &[File], path: &str) -> Result<File> {
         let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let path = parts.join("/");
-        if let Some(input) = inputs.iter().find(|input| input.path == path) {
-            return Ok(input.clone());
+        if let Some(&at) = self.by_path.get(&path) {
+            return Ok(inputs[at].clone());
         }
-        for input in inputs {
+        for &folder in &self.folders {
+            let input = &inputs[folder];
             let below = match path.strip_prefix(&input.path) {
                 Some(rest) if !input.path.is_empty() => rest.strip_prefix('/'),
                 rest => rest,
             };
             if let (Source::Folder(pages), Some(below)) = (&input.source, below)
-                && let Some(content) = self.search(cluster, pages, below)?
+                && let Some(content) = search(cluster, &mut self.open, folder, pages, below)?
             {
                 let (source, visibility) = (Source::File(content), input.visibility);
                 return Ok(File { path, source, visibility });
@@ -36,26 +58,57 @@ impl Finder {
         );
         Err(Error::new(ErrorKind::NotFound, message))
     }
+}
 
-    fn search(
-        &mut self,
-        cluster: &dyn Cluster,
-        pages: &[Content],
-        path: &str,
-    ) -> Result<Option<Content>> {
-        let last = pages.iter().position(|page| self.page.as_ref() == Some(page));
-        for page in pages.iter().cycle().skip(last.unwrap_or(0)).take(pages.len()) {
-            if self.page.as_ref() != Some(page) {
-                self.files.clear();
-                for entry in cluster.read_folder(page)? {
-                    self.files.extend(entry.content.map(|content| (entry.path, content)));
-                }
-                self.page = Some(page.clone());
+/// Looks through a folder's pages, starting with the one that is open.
+fn search(
+    cluster: &dyn Cluster,
+    open: &mut VecDeque<Page>,
+    folder: usize,
+    pages: &[Content],
+    path: &str,
+) -> Result<Option<Content>> {
+    let first = open.iter().find(|page| page.folder == folder).map_or(0, |page| page.number);
+    for number in (first..pages.len()).chain(0..first) {
+        let known = open.iter().position(|page| page.folder == folder);
+        let files = match known.and_then(|at| open.remove(at)) {
+            Some(page) if page.number == number => page.files,
+            _ => {
+                let entries = cluster.read_folder(&pages[number])?.into_iter();
+                entries.filter_map(|entry| Some((entry.path, entry.content?))).collect()
             }
-            if let Some(content) = self.files.get(path) {
-                return Ok(Some(content.clone()));
+        };
+        let found = files.get(path).cloned();
+        open.push_front(Page { folder, number, files });
+        open.truncate(OPEN_FOLDERS);
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{FolderEntry, Outcome, Visibility};
+    use crate::fake::Fake;
+
+    #[test]
+    fn folders_that_are_used_in_turn_are_each_read_once() {
+        let [cluster, empty] = [(); 2].map(|()| Fake::new(|_| Ok(Outcome::default())));
+        let entry =
+            |path: &str| FolderEntry { path: path.into(), content: cluster.write(b"").ok() };
+        let inputs = ["left", "right"].map(|path| File {
+            path: path.into(),
+            source: Source::Folder(cluster.write_folder(&["1", "2"].map(entry)).unwrap()),
+            visibility: Visibility::Private,
+        });
+        let mut finder = Finder::new(&inputs);
+        for (cluster, file) in [(&cluster, 1), (&empty, 2)] {
+            for folder in ["left", "right"] {
+                finder.find(cluster, &inputs, &format!("{folder}/{file}")).unwrap();
             }
         }
-        Ok(None)
     }
 }

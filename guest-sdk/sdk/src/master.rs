@@ -42,10 +42,11 @@ impl Master {
 
     /// Registers with a stand-in, such as a [`crate::fake::Fake`].
     pub fn register_with(cluster: impl Cluster + 'static) -> Result<Self> {
+        let registration = cluster.register()?;
         Ok(Self {
-            registration: cluster.register()?,
+            finder: Finder::new(&registration.job.steps[0].template.invocation.inputs),
+            registration,
             cluster: Rc::new(cluster),
-            finder: Finder::default(),
             pools: BTreeMap::new(),
             nodes: Nodes::default(),
             pools_made: 0,
