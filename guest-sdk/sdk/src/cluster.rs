@@ -133,24 +133,3 @@ impl Outcome {
         Self { exit_code, failure, ..Self::default() }
     }
 }
-
-impl Content {
-    /// The bytes that it takes up in the master's memory.
-    pub fn weight(&self) -> usize {
-        match self {
-            Self::Inline(bytes) => bytes.len(),
-            Self::Blob(blob) => blob.hash.len(),
-        }
-    }
-}
-
-impl Feed {
-    /// Roughly the bytes that it takes up in the master's memory.
-    pub fn weight(&self) -> usize {
-        match self {
-            Self::Split(split) => split.content.weight(),
-            Self::Object(object) => object.url.len(),
-            Self::Merge(merge) => merge.outputs.iter().map(|(_, ids)| size_of_val(&ids[..])).sum(),
-        }
-    }
-}

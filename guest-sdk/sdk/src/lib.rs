@@ -26,6 +26,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod tries;
+mod weight;
 
 pub use self::{
     cluster::{Cluster, api},

@@ -93,6 +93,20 @@ fn large_tasks_are_taken_only_as_memory_allows() {
 }
 
 #[test]
+fn many_containers_that_come_at_once_can_each_be_given_a_large_template() {
+    let fake = echoing(|_| SECOND);
+    fake.node("n1", 100);
+    let inputs = (0..32).map(|number| api::File {
+        path: number.to_string(),
+        source: Source::File(Content::Inline(vec![0; 32 * 1024])),
+        visibility: api::Visibility::Private,
+    });
+    fake.edit_job(|job| job.steps[0].template.invocation.inputs.extend(inputs));
+    assert_complete(&fake, run(&fake, 100), 100);
+    assert_eq!(fake.record().most_held, 100);
+}
+
+#[test]
 fn the_request_falls_as_work_runs_out() {
     let fake = echoing(|id| if id == 0 { 100 * SECOND } else { SECOND });
     let mut master = master(&fake);

@@ -4,6 +4,9 @@ use super::Fake;
 use super::world::{Demand, LARGEST, Stored, World};
 use crate::{Cluster, Error, Result, api::*};
 
+/// What one call to the host may carry. The fake counts only templates against it.
+const CALL_BYTES: usize = 64 << 20;
+
 fn invalid(message: &str) -> Error {
     Error::new(ErrorKind::Invalid, message)
 }
@@ -120,6 +123,13 @@ impl Cluster for Fake {
     }
 
     fn send(&self, orders: &[Order]) -> Result<()> {
+        let weight = |order: &Order| match &order.command {
+            Command::Start(template) => template.weight(),
+            _ => 0,
+        };
+        if orders.iter().map(weight).sum::<usize>() > CALL_BYTES {
+            return Err(Error::new(ErrorKind::Limit, "one call may carry at most 64 MiB"));
+        }
         orders.iter().try_for_each(|order| self.0.borrow_mut().obey(order.clone()))
     }
 

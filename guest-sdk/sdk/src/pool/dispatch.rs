@@ -6,16 +6,25 @@ use crate::{Cluster, Result};
 
 /// The most containers that a pool asks for beyond those that it has been granted.
 const ASK_AHEAD: u64 = 1024;
+/// Each container gets a copy of the template. Orders are sent once their copies take up this much.
+const TEMPLATE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 struct Orders {
     commands: Vec<Order>,
+    template_bytes: usize,
     released: Vec<Container>,
 }
 
 impl Orders {
     fn add(&mut self, container: Container, command: Command) {
         self.commands.push(Order { container, command });
+    }
+
+    fn send(&mut self, cluster: &dyn Cluster) -> Result<()> {
+        self.template_bytes = 0;
+        let commands = std::mem::take(&mut self.commands);
+        if commands.is_empty() { Ok(()) } else { cluster.send(&commands) }
     }
 
     fn take_back(&mut self, container: Container, slot: &mut Slot, tasks: usize) {
@@ -51,12 +60,10 @@ impl Pool {
         }
         let mut orders = Orders::default();
         self.vacate(&mut orders, nodes);
-        self.deal(&mut orders);
+        self.deal(cluster, &mut orders)?;
         let unplaced = self.rebalance(&mut orders);
         self.ask(cluster, unplaced as u64)?;
-        if !orders.commands.is_empty() {
-            cluster.send(&orders.commands)?;
-        }
+        orders.send(cluster)?;
         if !orders.released.is_empty() {
             cluster.release(&orders.released)?;
         }
@@ -82,7 +89,7 @@ impl Pool {
     }
 
     /// Shares the waiting tasks among the containers that are running low, idle ones first.
-    fn deal(&mut self, orders: &mut Orders) {
+    fn deal(&mut self, cluster: &dyn Cluster, orders: &mut Orders) -> Result<()> {
         let depth = if self.plan.reuse { self.pace.depth() } else { 1 };
         let is_low = |slot: &Slot| slot.phase != Phase::Closed && slot.queue.len() <= depth / 2;
         let low = self.slots.iter_mut().filter(|(_, slot)| is_low(slot));
@@ -96,6 +103,7 @@ impl Pool {
             }
             if slot.phase == Phase::Granted {
                 orders.add(container, Command::Start(self.plan.template.clone()));
+                orders.template_bytes += self.plan.template.weight();
                 slot.phase = Phase::Open;
             }
             let tasks = self.waiting.range(..count).map(|pending| pending.task.clone());
@@ -104,7 +112,11 @@ impl Pool {
             if !self.plan.reuse {
                 orders.retire(container, slot);
             }
+            if orders.template_bytes >= TEMPLATE_BYTES {
+                orders.send(cluster)?;
+            }
         }
+        Ok(())
     }
 
     /// Takes unstarted tasks back for the idle containers, and retires those that there is no work

@@ -259,19 +259,7 @@ impl Pool {
     }
 }
 
-/// Roughly what a task takes up in memory.
+/// Roughly what a task takes up while it is in the pool.
 fn weigh(Task { name, invocation }: &Task) -> usize {
-    const EACH: usize = 64;
-    let Invocation { args, env, inputs, outputs, stdin, feed } = invocation;
-    let texts = args.iter().chain(outputs).chain(env.iter().flat_map(|(key, value)| [key, value]));
-    let file = |file: &File| match &file.source {
-        Source::File(content) => EACH + file.path.len() + content.weight(),
-        Source::Folder(pages) => pages.iter().map(|page| EACH + page.weight()).sum(),
-    };
-    size_of::<Pending>()
-        + name.item.len()
-        + texts.map(|text| EACH + text.len()).sum::<usize>()
-        + inputs.iter().map(file).sum::<usize>()
-        + feed.as_ref().map_or(0, Feed::weight)
-        + stdin.as_ref().map_or(0, Content::weight)
+    size_of::<Pending>() + name.item.len() + invocation.weight()
 }
