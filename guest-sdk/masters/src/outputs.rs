@@ -1,54 +1,101 @@
-//! Gathering a step's outputs into one folder listing, for the steps after it.
+//! Gathering each step's outputs into one folder listing, for the steps after it.
 
 use creel_sdk::api::{Content, File, FolderEntry, Source};
 use creel_sdk::{Cluster, Result};
 
-/// With this much gathered, entries leave the master's memory for the cluster's store.
+/// With this much gathered, a step's entries leave the master's memory for the cluster's store.
 const PAGE_BYTES: usize = 1 << 20;
+/// With this much gathered for all the steps together, those of the step that has most do.
+const GATHERED_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
+/// Steps are known by their positions.
 pub struct Outputs {
+    listings: Vec<Listing>,
+    bytes: usize,
+}
+
+#[derive(Clone, Default)]
+struct Listing {
     pages: Vec<Content>,
     entries: Vec<FolderEntry>,
     bytes: usize,
 }
 
 impl Outputs {
-    pub fn add(&mut self, cluster: &dyn Cluster, File { path, source, .. }: File) -> Result<()> {
-        let pages = match source {
-            Source::File(content) => return self.list(cluster, path, Some(content)),
-            Source::Folder(pages) => pages,
-        };
-        for page in pages {
-            for entry in cluster.read_folder(&page)? {
-                self.list(cluster, format!("{path}/{}", entry.path), entry.content)?;
+    pub fn new(steps: usize) -> Self {
+        Self { listings: vec![Listing::default(); steps], bytes: 0 }
+    }
+
+    pub fn add(&mut self, cluster: &dyn Cluster, step: usize, file: File) -> Result<()> {
+        let File { path, source, .. } = file;
+        let content = match source {
+            Source::File(content) => Some(content),
+            Source::Folder(pages) => {
+                for page in pages {
+                    for entry in cluster.read_folder(&page)? {
+                        let path = format!("{path}/{}", entry.path);
+                        self.list(cluster, step, FolderEntry { path, ..entry })?;
+                    }
+                }
+                None
             }
-        }
-        self.list(cluster, path, None)
+        };
+        self.list(cluster, step, FolderEntry { path, content })
     }
 
-    fn list(
-        &mut self,
-        cluster: &dyn Cluster,
-        path: String,
-        content: Option<Content>,
-    ) -> Result<()> {
-        self.bytes += size_of::<FolderEntry>() + path.len();
-        self.bytes += content.as_ref().map_or(0, Content::weight);
-        self.entries.push(FolderEntry { path, content });
-        if self.bytes >= PAGE_BYTES { self.flush(cluster) } else { Ok(()) }
-    }
-
-    pub fn flush(&mut self, cluster: &dyn Cluster) -> Result<()> {
-        if !self.entries.is_empty() {
-            self.pages.extend(cluster.write_folder(&std::mem::take(&mut self.entries))?);
+    fn list(&mut self, cluster: &dyn Cluster, step: usize, entry: FolderEntry) -> Result<()> {
+        let content = entry.content.as_ref().map_or(0, Content::weight);
+        let bytes = size_of::<FolderEntry>() + entry.path.len() + content;
+        let listing = &mut self.listings[step];
+        listing.entries.push(entry);
+        listing.bytes += bytes;
+        self.bytes += bytes;
+        if listing.bytes >= PAGE_BYTES {
+            self.flush(cluster, step)?;
+        } else if self.bytes >= GATHERED_BYTES {
+            let largest = (0..self.listings.len()).max_by_key(|at| self.listings[*at].bytes);
+            self.flush(cluster, largest.unwrap_or(step))?;
         }
-        self.bytes = 0;
         Ok(())
     }
 
-    /// The listing of all that was added before the last flush.
-    pub fn pages(&self) -> &[Content] {
-        &self.pages
+    pub fn flush(&mut self, cluster: &dyn Cluster, step: usize) -> Result<()> {
+        let Listing { pages, entries, bytes } = &mut self.listings[step];
+        self.bytes -= std::mem::take(bytes);
+        if !entries.is_empty() {
+            pages.extend(cluster.write_folder(&std::mem::take(entries))?);
+        }
+        Ok(())
+    }
+
+    /// The listing of all that was added before the step's last flush.
+    pub fn pages(&self, step: usize) -> &[Content] {
+        &self.listings[step].pages
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use creel_sdk::api::{Outcome, Visibility};
+    use creel_sdk::fake::Fake;
+
+    use super::*;
+
+    #[test]
+    fn many_steps_together_gather_a_bounded_amount_and_lose_nothing() {
+        const STEPS: usize = 50;
+        const FILES: usize = 30;
+        let (fake, mut outputs) = (Fake::new(|_| Ok(Outcome::default())), Outputs::new(STEPS));
+        for number in 0..STEPS * FILES {
+            let source = Source::File(Content::Inline(vec![0; 32 << 10]));
+            let file = File { path: number.to_string(), source, visibility: Visibility::Private };
+            outputs.add(&fake, number % STEPS, file).unwrap();
+            assert!(outputs.listings.iter().map(|it| it.bytes).sum::<usize>() < GATHERED_BYTES);
+        }
+        for step in 0..STEPS {
+            outputs.flush(&fake, step).unwrap();
+            let entries = outputs.pages(step).iter().flat_map(|it| fake.read_folder(it).unwrap());
+            assert_eq!(entries.count(), FILES);
+        }
     }
 }

@@ -17,8 +17,8 @@ struct Stage {
     first: u64,
     succeeded: u64,
     failed: u64,
-    /// Kept only if a later step needs them.
-    outputs: Option<Outputs>,
+    /// A later step needs its outputs.
+    followed: bool,
     phase: Phase,
 }
 
@@ -31,6 +31,7 @@ enum Phase {
 struct Workflow<'a> {
     master: &'a mut Master,
     stages: Vec<Stage>,
+    outputs: Outputs,
     /// Tasks for which earlier attempts have results.
     done: TaskSet,
 }
@@ -56,14 +57,14 @@ impl<'a> Workflow<'a> {
         let (mut stages, mut first) = (Vec::<Stage>::new(), 0);
         for step in master.registration().job.steps.clone() {
             for earlier in &step.after {
-                stages[*earlier as usize].outputs = Some(Outputs::default());
+                stages[*earlier as usize].followed = true;
             }
             let (tasks, phase) = (step.tasks, Phase::Waiting);
-            stages.push(Stage { step, first, succeeded: 0, failed: 0, outputs: None, phase });
+            stages.push(Stage { step, first, succeeded: 0, failed: 0, followed: false, phase });
             first += tasks;
         }
         master.progress().total = first;
-        Self { master, stages, done: TaskSet::default() }
+        Self { master, outputs: Outputs::new(stages.len()), stages, done: TaskSet::default() }
     }
 
     fn count(&mut self, result: TaskResult) -> Result<()> {
@@ -74,9 +75,15 @@ impl<'a> Workflow<'a> {
             return Ok(());
         }
         stage.succeeded += 1;
-        let Some(outputs) = &mut stage.outputs else { return Ok(()) };
+        if !stage.followed {
+            return Ok(());
+        }
         let cluster = self.master.cluster();
-        result.outcome.outputs.into_iter().try_for_each(|file| outputs.add(&*cluster, file))
+        result
+            .outcome
+            .outputs
+            .into_iter()
+            .try_for_each(|file| self.outputs.add(&*cluster, at, file))
     }
 
     /// Starts, feeds and ends steps. Returns whether any is running.
@@ -124,9 +131,8 @@ impl<'a> Workflow<'a> {
                 self.stages[later].step.after.iter().for_each(|it| followed[*it as usize] = true);
             }
         }
-        let stages = self.stages.iter().zip(followed).filter(|(_, followed)| *followed);
-        let outputs = stages.filter_map(|(stage, _)| stage.outputs.as_ref());
-        let pages: Vec<_> = outputs.flat_map(Outputs::pages).cloned().collect();
+        let steps = (0..at).filter(|step| followed[*step]);
+        let pages: Vec<_> = steps.flat_map(|step| self.outputs.pages(step)).cloned().collect();
         let (path, visibility) = (String::new(), Visibility::Application);
         (!pages.is_empty()).then_some(File { path, source: Source::Folder(pages), visibility })
     }
@@ -149,7 +155,7 @@ impl<'a> Workflow<'a> {
         if exhausted && self.master.is_idle(pool) {
             stage.phase = Phase::Over;
             self.master.close(pool)?;
-            stage.outputs.iter_mut().try_for_each(|outputs| outputs.flush(&*cluster))?;
+            self.outputs.flush(&*cluster, at)?;
         }
         Ok(())
     }
