@@ -6,21 +6,25 @@
 
 mod boundaries;
 mod counters;
+mod median;
 mod note;
 mod phase;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use creel_sdk::api::*;
-use creel_sdk::{Cluster, Error, Master, Plan, Result};
+use creel_sdk::{Cluster, Error, Master, Plan, Result, mib};
 
 use self::phase::{Crew, News, Phase};
 use self::{boundaries::Samples, counters::Counters, note::Note};
 
 /// How often one map's output may be lost.
 const LOSSES: u32 = 10;
+/// What the running reduces may take of the 256 MiB that a master may have queued.
+const QUEUED_BYTES: u64 = mib(240);
 
 /// Kept outputs, by node.
 type Places = Vec<(String, Vec<KeptId>)>;
@@ -156,7 +160,9 @@ impl MapReduce {
             by_node.entry(node).or_default().push(id);
         }
         let outputs = Vec::from_iter(by_node);
-        let mut phase = Phase::new(self.reduces.plan.clone(), self.reduces.unfinished());
+        let mut plan = self.reduces.plan.clone();
+        plan.max_running = Some(most_reduces(&outputs).min(plan.max_running.unwrap_or(u64::MAX)));
+        let mut phase = Phase::new(plan, self.reduces.unfinished());
         while let Some(news) = self.next(&mut phase, Some(&outputs))? {
             let has_lost = match news {
                 News::NodeLost(node) => outputs.iter().any(|(holder, _)| *holder == node),
@@ -172,7 +178,7 @@ impl MapReduce {
     /// Returns whether the reduce failed for want of maps' outputs.
     fn reduced(&mut self, result: TaskResult) -> Result<bool> {
         let lost = result.outcome.flow.iter().flat_map(|flow| &flow.lost);
-        let lost = std::collections::BTreeSet::from_iter(lost.copied());
+        let lost = BTreeSet::from_iter(lost.copied());
         if lost.is_empty() || self.lose(|_, id| lost.contains(&id)) > LOSSES {
             return self.record(Entry::Task(result)).map(|()| false);
         }
@@ -256,15 +262,26 @@ impl MapReduce {
         self.counters.add(&*self.crew.cluster, is_map, &result.outcome)
     }
 
-    fn report(&self, running: u64) -> Result<()> {
+    /// The tracking text is also the answer to any `creel call`.
+    fn report(&mut self, running: u64) -> Result<()> {
         let [maps, reduces] = [&self.maps, &self.reduces].map(|it| (it.finished, it.tasks.len()));
         let tracking = format!("map {}/{}, reduce {}/{}", maps.0, maps.1, reduces.0, reduces.1);
+        for call in self.crew.calls.drain(..) {
+            self.crew.cluster.answer(call, tracking.as_bytes())?;
+        }
         self.crew.cluster.report(&Progress {
             total: (maps.1 + reduces.1) as u64,
             running,
             tracking,
         })
     }
+}
+
+/// How many reduces can run at once, given that each names every one of `outputs`.
+fn most_reduces(outputs: &Places) -> u64 {
+    // Encoded, an id takes up to nine bytes, and a node up to sixteen beside its name.
+    let places = outputs.iter().map(|(node, ids)| 16 + node.len() + 9 * ids.len());
+    QUEUED_BYTES / (256 + places.sum::<usize>() as u64)
 }
 
 fn kept(result: &TaskResult) -> Option<(String, KeptId)> {

@@ -7,6 +7,8 @@ use std::{rc::Rc, time::Duration};
 use creel_sdk::api::*;
 use creel_sdk::{Cluster, Error, Nodes, Plan, Result, Tries};
 
+use super::median::Median;
+
 /// The most containers that are asked for and not yet granted.
 const ASK_AHEAD: usize = 256;
 /// A straggler has run for twice as long as the median task took, and this much more.
@@ -19,13 +21,16 @@ pub struct Crew {
     pub cluster: Rc<dyn Cluster>,
     /// How many have been started.
     pub twins: u64,
+    /// Those from `creel call` that have no answer yet.
+    pub calls: Vec<u64>,
     clock: Box<dyn Fn() -> Duration>,
     nodes: Nodes,
 }
 
 impl Crew {
     pub fn new(cluster: Rc<dyn Cluster>, clock: impl Fn() -> Duration + 'static) -> Self {
-        Self { cluster, twins: 0, clock: Box::new(clock), nodes: Nodes::default() }
+        let (clock, nodes) = (Box::new(clock), Nodes::default());
+        Self { cluster, twins: 0, calls: Vec::new(), clock, nodes }
     }
 }
 
@@ -48,18 +53,19 @@ pub struct Phase {
     asked: BTreeMap<Request, usize>,
     running: BTreeMap<Container, Run>,
     tries: BTreeMap<usize, Tries>,
+    /// Only these can have two runs, started or asked for.
     twinned: BTreeSet<usize>,
-    /// How long the tasks that succeeded took, shortest first.
-    durations: Vec<Duration>,
+    /// Of the tasks that succeeded.
+    median: Median,
     winding_down: bool,
     news: VecDeque<News>,
 }
 
 impl Phase {
     pub fn new(plan: Plan, tasks: Vec<usize>) -> Self {
-        let (asked, running, tries, twinned, durations, news) = Default::default();
+        let (asked, running, tries, twinned, median, news) = Default::default();
         let waiting = tasks.into();
-        Self { plan, waiting, asked, running, tries, twinned, durations, winding_down: false, news }
+        Self { plan, waiting, asked, running, tries, twinned, median, winding_down: false, news }
     }
 
     pub fn take_news(&mut self) -> Option<News> {
@@ -117,8 +123,9 @@ impl Phase {
                 Event::Refused(Refusal { error, .. }) => {
                     return Err(Error::new(error.kind, error.message));
                 }
+                Event::Call(call) => crew.calls.push(call.id),
                 // A container ends with its one task anyway.
-                Event::Started(_) | Event::Notice(_) | Event::Returned(_) | Event::Call(_) => {}
+                Event::Started(_) | Event::Notice(_) | Event::Returned(_) => {}
             }
         }
         Ok(())
@@ -143,8 +150,7 @@ impl Phase {
     fn twin_stragglers(&mut self, crew: &Crew) -> Result<Option<Duration>> {
         let all_started =
             self.waiting.is_empty() && self.asked.values().all(|at| self.twinned.contains(at));
-        let median = self.durations.get(self.durations.len() / 2);
-        let Some(&median) = median.filter(|_| all_started && !self.winding_down) else {
+        let Some(median) = self.median.get().filter(|_| all_started && !self.winding_down) else {
             return Ok(None);
         };
         while self.has_room()
@@ -180,7 +186,7 @@ impl Phase {
         };
         crew.cluster.cancel(request)?;
         crew.nodes.meet(&node);
-        crew.twins += u64::from(self.is_running(at));
+        crew.twins += u64::from(self.is_twin_running(at));
         self.running.insert(container, Run { at, node, started: (crew.clock)() });
         let mut task = tasks[at].clone();
         prepare(at, &mut task);
@@ -189,8 +195,9 @@ impl Phase {
         crew.cluster.send(&commands.map(|command| Order { container, command }))
     }
 
-    fn is_running(&self, at: usize) -> bool {
-        self.running.values().any(|run| run.at == at)
+    /// For a task whose other run has just ended, or is about to start.
+    fn is_twin_running(&self, at: usize) -> bool {
+        self.twinned.contains(&at) && self.running.values().any(|run| run.at == at)
     }
 
     fn ran(
@@ -208,9 +215,8 @@ impl Phase {
             return Ok(());
         }
         if outcome.failure.is_none() {
-            let took = (crew.clock)().saturating_sub(run.started);
-            self.durations.insert(self.durations.partition_point(|other| *other < took), took);
-        } else if is_lost && self.is_running(run.at) {
+            self.median.add((crew.clock)().saturating_sub(run.started));
+        } else if is_lost && self.is_twin_running(run.at) {
             // Its twin may have fetched everything in time.
             return Ok(());
         }
@@ -236,8 +242,8 @@ impl Phase {
 
     /// Queues a task again, unless its twin is still at it.
     fn again(&mut self, at: usize) {
+        let is_covered = self.is_twin_running(at) || self.asked.values().any(|asked| *asked == at);
         self.twinned.remove(&at);
-        let is_covered = self.is_running(at) || self.asked.values().any(|asked| *asked == at);
         if !is_covered && !self.winding_down {
             self.waiting.push_front(at);
         }

@@ -2,7 +2,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use creel_sdk::api::*;
 use creel_sdk::fake::{Fake, Incident, Run, prints};
-use creel_sdk::{Master, Result};
+use creel_sdk::{Cluster, Master, Result, mib};
 
 const MAPS: u64 = 4;
 
@@ -24,15 +24,20 @@ fn job(mut change: impl FnMut(&Run, usize, &mut Outcome) + 'static) -> (Fake, Ru
         change(run, seen.iter().filter(|(id, _)| *id == run.name.id).count(), &mut outcome);
         Ok(outcome)
     });
-    let task = |id| Task {
-        name: TaskName { id, index: id, item: String::new() },
-        invocation: Invocation::default(),
-    };
-    let pages = [0..MAPS, MAPS..MAPS + 2].map(|ids| fake.page(ids.map(task).collect()));
+    submit(&fake, MAPS, 2);
+    (fake, runs)
+}
+
+fn name(id: u64) -> TaskName {
+    TaskName { id, index: id, item: String::new() }
+}
+
+fn submit(fake: &Fake, maps: u64, reduces: u64) {
+    let task = |id| Task { name: name(id), invocation: Invocation::default() };
+    let pages = [0..maps, maps..maps + reduces].map(|ids| fake.page(ids.map(task).collect()));
     fake.edit_job(|job| {
         job.steps = pages.map(|page| Step { pages: vec![page], ..job.steps[0].clone() }).into()
     });
-    (fake, runs)
 }
 
 fn attempt(fake: &Fake) -> Result<String> {
@@ -120,4 +125,28 @@ fn boundaries_are_sampled_once_and_divide_the_keys_evenly() {
     attempt(&fake).unwrap_err();
     attempt(&fake).unwrap();
     assert_eq!(ids(&runs), [0, 1, 2, 3, 0, 1, 2, 3, 2, 3, 4, 5]);
+}
+
+#[test]
+fn a_call_is_answered_with_the_progress() {
+    let (fake, _) = job(|_, _, _| ());
+    fake.at(Duration::from_micros(1500), Incident::Call(Vec::new()));
+    attempt(&fake).unwrap();
+    assert_eq!(fake.record().answers, [b"map 2/4, reduce 0/2"]);
+}
+
+#[test]
+fn the_reduces_of_the_most_maps_stay_within_what_a_master_may_queue() {
+    let (fake, maps) = (Fake::new(|_| Ok(prints(""))), 50_000);
+    fake.node("n1", 700);
+    submit(&fake, maps, 700);
+    let mapped = |id| {
+        let nothing = Volume { lines: 0, bytes: 0 };
+        let flow = Flow { read: nothing, printed: nothing, kept: Some((id, 0)), lost: Vec::new() };
+        let outcome = Outcome { flow: Some(flow), ..Outcome::default() };
+        Entry::Task(TaskResult { name: name(id), attempts: 1, node: "n1".into(), outcome })
+    };
+    fake.append(&Vec::from_iter((0..maps).map(mapped))).unwrap();
+    attempt(&fake).unwrap();
+    assert!(fake.record().most_held as u64 * maps * 9 <= mib(256));
 }
