@@ -306,7 +306,10 @@ impl Disk {
         &self,
         work: impl FnOnce(&WriteTransaction) -> Fallible<T> + Send + 'static,
     ) -> Result<T> {
-        if let Ok(edit) = self.shared.with(|database| Ok(database.try_begin_write()?)) {
+        // Closing waits for this guard. It would not wait for the transaction.
+        if let Some((database, _)) = &*self.shared.open.read()
+            && let Ok(edit) = database.try_begin_write()
+        {
             return self.shared.commit(Ok(edit), Durability::None, work);
         }
         self.write(Durability::None, work).await
