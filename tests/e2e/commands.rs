@@ -1,5 +1,7 @@
 //! Looking at a cluster, steering it, and starting it.
 
+use std::net::{SocketAddr, UdpSocket};
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -98,6 +100,17 @@ fn up_serves_resumes_and_ends_its_tasks_only_on_ctrl_c() {
     assert_eq!((runners.len(), &runners), (1, &up.runners()));
     up.stop(Signal::INT).exits(0);
     wait_until("the runner's end", || up.runners().is_empty());
+}
+
+#[test]
+fn the_node_of_an_up_that_listens_everywhere_is_found_where_its_manager_is() {
+    let (desk, args) = (Desk::new(), ["--listen", "0.0.0.0:0", "--advertise", "127.0.0.2:7450"]);
+    let mut up = Daemon::new("up", desk.path("state"), &args);
+    up.start(&[]);
+    let nodes = desk.creel(&["nodes", "--json"]).env("CREEL_PROFILE", "state/admin.toml").ok();
+    let address: SocketAddr = nodes.json()[0]["address"].as_str().unwrap().parse().unwrap();
+    assert_eq!(address.ip().to_string(), "127.0.0.2");
+    assert_eq!(UdpSocket::bind(address).unwrap_err().kind(), std::io::ErrorKind::AddrInUse);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `up`, `manager` and `node`: the daemons, in the foreground.
 
 use std::io::IsTerminal;
-use std::{fs, net::SocketAddr, path::Path, path::PathBuf};
+use std::{fs, net::IpAddr, net::SocketAddr, path::Path, path::PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
 use creel_manager::Manager;
@@ -21,6 +21,7 @@ const DEFAULT_LOG: &str = "warn,openraft=off,creel=info,audit=info,summary=info"
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a manager and one node
+    #[command(mut_arg("join", |arg| arg.hide(true)), mut_arg("join_file", |arg| arg.hide(true)))]
     #[command(
         after_help = "Example:\n  creel up --dir state &\n  export CREEL_PROFILE=state/admin.toml"
     )]
@@ -189,8 +190,12 @@ impl Command {
                 }
                 let http = common.http.bind(&common.dir).await?;
                 let manager = manager.start(&common).await?;
-                let node =
-                    start_local_node(&manager, node.options(common.dir.join("node"))).await?;
+                let mut options = node.options(common.dir.join("node"));
+                if let Some(ip) = outer_address(&manager, common.advertise.is_some()) {
+                    options.listen = Some((manager.address().ip(), 0).into());
+                    options.advertise = Some((ip, 0).into());
+                }
+                let node = start_local_node(&manager, options).await?;
                 let web = http.serve_manager(&manager, Some(&node))?;
                 announce(format!(
                     "cluster ready at {}, {}, with {}; to use it, set CREEL_PROFILE={}",
@@ -216,6 +221,17 @@ fn reachable(manager: &Manager) -> String {
         any if any.ip().is_unspecified() => manager.advertised().into(),
         address => address.to_string(),
     }
+}
+
+/// Where other machines find this one, if its manager listens on every interface.
+fn outer_address(manager: &Manager, is_advertised: bool) -> Option<IpAddr> {
+    /// Reserved for examples, so only the default route leads there.
+    const FAR_AWAY: ([u8; 4], u16) = ([192, 0, 2, 1], 9);
+    manager.address().ip().is_unspecified().then_some(())?;
+    // A machine's own name often stands for loopback, on that machine alone.
+    let named = socket_address(manager.advertised()).ok().map(|address| address.ip());
+    let named = named.filter(|ip| is_advertised || !ip.is_loopback());
+    named.or_else(|| creel_net::address_towards(FAR_AWAY.into()).ok())
 }
 
 fn web_ui(web: &creel_web::Server) -> String {

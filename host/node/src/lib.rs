@@ -147,5 +147,9 @@ async fn listen(
     if address.ip().is_unspecified() {
         address.set_ip(facing().await?);
     }
-    Ok((socket, options.advertise.unwrap_or(address)))
+    let mut advertised = options.advertise.unwrap_or(address);
+    if advertised.port() == 0 {
+        advertised.set_port(address.port());
+    }
+    Ok((socket, advertised))
 }

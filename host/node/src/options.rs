@@ -24,6 +24,7 @@ pub struct Options {
     pub rack: Option<RackName>,
     pub labels: Vec<Label>,
     pub listen: Option<SocketAddr>,
+    /// Port 0 stands for the one that it listens on.
     pub advertise: Option<SocketAddr>,
     pub millicores: Option<u64>,
     pub memory: Option<u64>,
