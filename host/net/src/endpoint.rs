@@ -10,7 +10,8 @@ use std::{
 use async_trait::async_trait;
 use creel_model::units::MIB;
 use creel_model::{Doing, Hash, Refusal, Result, bounds, refusal, refuse};
-use quinn::{ConnectionError, EndpointConfig, TransportConfig, VarInt};
+use quinn::congestion::CubicConfig;
+use quinn::{ConnectionError, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use rustls::pki_types::CertificateDer;
 
 use crate::{Credentials, Dial, Key, Member, PublicKey, Stream, broken};
@@ -26,6 +27,9 @@ const STRANGER_STREAMS: u32 = 4;
 /// stream that it allows, so a daemon's connection starts with fewer, and is allowed more as it goes.
 const FIRST_DAEMON_STREAMS: u32 = 64;
 const DAEMON_STREAMS: u32 = 16_384;
+/// The largest packet that is tried, where a path has jumbo frames or is loopback. Quinn hands the
+/// kernel ten at once, which must fit in one datagram.
+const PACKET_BYTES: u16 = 6500;
 const STREAM_WINDOW: u32 = 4 * MIB as u32;
 const STRANGER_WINDOW: u32 = MIB as u32;
 const USER_WINDOW: u32 = 8 * MIB as u32;
@@ -178,13 +182,20 @@ fn open(
     // The kernel caps both silently. Its default drops packets in a burst.
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, STREAM_WINDOW as usize)?;
     rustix::net::sockopt::set_socket_send_buffer_size(&socket, STREAM_WINDOW as usize)?;
-    config.grease_quic_bit(false);
+    config.grease_quic_bit(false).max_udp_payload_size(PACKET_BYTES).map_err(io::Error::other)?;
     quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
 }
 
 fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
-    let mut transport = TransportConfig::default();
+    let (mut transport, mut discovery) =
+        (TransportConfig::default(), MtuDiscoveryConfig::default());
+    discovery.upper_bound(PACKET_BYTES);
+    // The default is filled by two large packets, and then not even a farewell can leave.
+    let mut congestion = CubicConfig::default();
+    congestion.initial_window(10 * u64::from(PACKET_BYTES));
     transport
+        .congestion_controller_factory(Arc::new(congestion))
+        .mtu_discovery_config(Some(discovery))
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .initial_rtt(Duration::from_millis(20))
