@@ -11,7 +11,7 @@ pub fn encode_into(buffer: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    encode_into(Vec::new(), value)
+    encode_into(Vec::with_capacity(256), value)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -22,7 +22,7 @@ use tokio::{
 const PREFIX: usize = size_of::<u32>();
 /// How much is read, or gathered for writing, at a time.
 const CHUNK: usize = 64 * 1024;
-const LINGER: Duration = Duration::from_millis(10);
+const LINGER: Duration = Duration::from_millis(200);
 
 /// The refusal for a stream that broke.
 pub fn broken(error: impl std::fmt::Display) -> Refusal {

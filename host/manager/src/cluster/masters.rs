@@ -1,6 +1,6 @@
 //! Masters' sessions: their requests, journals and liveness. All that they say is untrusted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use creel_model::journal::Batch;
 use creel_model::wire::master::{Ask, FromMaster, Resume, Resumed, ToMaster};
@@ -9,6 +9,7 @@ use creel_model::{
 };
 use creel_model::{Result, Time, UserName, bounds, clip, refusal, refuse};
 use creel_scheduler::Kind;
+use rustc_hash::FxHashSet;
 
 use super::{Cluster, Effect, SessionId, Timer, admission, lifecycle::Event, nodes::Link};
 use crate::schema::Finish;
@@ -31,7 +32,7 @@ pub struct Session {
     /// How many of them are not met in full.
     open: usize,
     /// The nodes for which it has been sent a token.
-    pub access: BTreeSet<NodeName>,
+    pub access: FxHashSet<NodeName>,
 }
 
 #[derive(Clone, Copy)]
@@ -99,7 +100,8 @@ impl Cluster {
         else {
             refuse!(Denied, "{attempt} has ended");
         };
-        let session = Session { id, requests: BTreeMap::new(), open: 0, access: BTreeSet::new() };
+        let session =
+            Session { id, requests: BTreeMap::new(), open: 0, access: FxHashSet::default() };
         (master.has_resumed, master.heard) = (true, self.now);
         master.has_been_granted |= !held.is_empty();
         if let Some(old) = master.session.replace(session) {

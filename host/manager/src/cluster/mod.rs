@@ -87,7 +87,7 @@ pub struct Cluster {
     /// Only those that have not settled. The rest are read from the records.
     apps: FxHashMap<AppId, apps::App>,
     unfinished: FxHashMap<UserName, admission::Unfinished>,
-    nodes: BTreeMap<NodeName, nodes::Node>,
+    nodes: FxHashMap<NodeName, nodes::Node>,
     registrations: u64,
     containers: FxHashMap<ContainerId, containers::Held>,
     /// Granted containers that no node has started, with when they expire.
@@ -130,7 +130,7 @@ impl Cluster {
             tickets: schema::TICKETS.all(records.durable())?.into_iter().collect(),
             apps: FxHashMap::default(),
             unfinished: FxHashMap::default(),
-            nodes: BTreeMap::new(),
+            nodes: FxHashMap::default(),
             registrations: 0,
             containers: FxHashMap::default(),
             unstarted: BTreeMap::new(),

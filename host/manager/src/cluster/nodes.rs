@@ -8,6 +8,7 @@ use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
 use creel_model::{NodeState, Registration, Result, Time, Vitals, bounds, clip, refusal};
 use creel_scheduler::Kind;
+use rustc_hash::FxHashSet;
 
 use super::{Cluster, Effect, SessionId, Timer};
 use crate::schema::{self, NodeRecord};
@@ -23,7 +24,7 @@ pub struct Node {
     pub check_at: Time,
     pub containers: BTreeSet<ContainerId>,
     /// The live applications that have had a container on it.
-    pub apps: BTreeSet<AppId>,
+    pub apps: FxHashSet<AppId>,
     /// Those of them for which it keeps outputs.
     pub keeps: BTreeSet<AppId>,
     /// Containers that it holds and should not. It gets no work until they are over.
@@ -52,7 +53,7 @@ impl Node {
             vitals: Vitals::default(),
             check_at: now,
             containers: BTreeSet::new(),
-            apps: BTreeSet::new(),
+            apps: FxHashSet::default(),
             keeps: BTreeSet::new(),
             strays: BTreeSet::new(),
             claims: BTreeMap::new(),

@@ -121,7 +121,10 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        self.nodes.iter().map(|(name, node)| self.node_status(name, node)).collect()
+        let mut all =
+            Vec::from_iter(self.nodes.iter().map(|(name, node)| self.node_status(name, node)));
+        all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        all
     }
 
     pub fn node(&self, user: &User, name: &NodeName) -> Result<NodeDetail> {
