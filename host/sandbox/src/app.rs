@@ -11,18 +11,22 @@ use crate::programs::{Loaded, Programs};
 use crate::workdir::{Plan, Workdir};
 use crate::{Daemon, bounds};
 
+/// Working directories that hold nothing of any application's, so that any may take one.
+pub type BlankWorkdirs = Arc<Mutex<Vec<Workdir>>>;
+
 pub struct App {
     pub id: AppId,
     pub daemon: Daemon,
     pub programs: Arc<Programs>,
+    blank: BlankWorkdirs,
     /// Newest first.
     recipes: Mutex<VecDeque<Arc<Recipe>>>,
     idle: Mutex<Vec<Workdir>>,
 }
 
 impl App {
-    pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>) -> Self {
-        Self { id, daemon, programs, recipes: Mutex::default(), idle: Mutex::default() }
+    pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>, blank: BlankWorkdirs) -> Self {
+        Self { id, daemon, programs, blank, recipes: Mutex::default(), idle: Mutex::default() }
     }
 
     pub fn recipe(&self, template: Template) -> Arc<Recipe> {
@@ -42,11 +46,11 @@ impl App {
         let best = idle.iter().rposition(|workdir| workdir.follows(plan));
         let reused = best.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
         drop(idle);
-        reused.map_or_else(Workdir::create, Ok)
+        reused.or_else(|| self.blank.lock().pop()).map_or_else(Workdir::create, Ok)
     }
 
     pub fn keep_workdir(&self, workdir: Workdir) {
-        let mut idle = self.idle.lock();
+        let mut idle = if workdir.is_blank() { self.blank.lock() } else { self.idle.lock() };
         if idle.len() < bounds::KEPT_WORKDIRS {
             idle.push(workdir);
         }
@@ -85,6 +89,19 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// Takes shared code that the runner has loaded already, without asking the daemon. The
+    /// manager's own launch is all the authority that its program needs.
+    pub fn launched(&self, app: &App) {
+        if self.template.program.visibility == Visibility::Application {
+            return;
+        }
+        for (for_pool, cell) in [false, true].into_iter().zip(&self.code) {
+            if let Some(loaded) = app.programs.loaded(self.template.program.code, for_pool) {
+                cell.set(Ok(loaded)).ok();
+            }
+        }
+    }
+
     pub async fn code(&self, app: &App, for_pool: bool) -> Result<&Loaded> {
         let load = || async {
             match Box::pin(app.programs.load(app.id, &self.template.program, for_pool)).await {

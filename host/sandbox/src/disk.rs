@@ -333,7 +333,11 @@ impl Ledger {
     }
 }
 
+/// A plain name that is not followed takes one system call, and most are no links anyway.
 fn stat(folder: &File, path: &str, follow: bool) -> io::Result<Metadata> {
     let folder = beneath(folder);
-    if follow { folder.metadata(path) } else { folder.symlink_metadata(path) }
+    match folder.symlink_metadata(path)? {
+        link if follow && link.is_symlink() => folder.metadata(path),
+        found => Ok(found),
+    }
 }

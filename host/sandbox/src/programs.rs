@@ -43,13 +43,18 @@ impl Programs {
         self.slots.try_acquire().ok().filter(|_| memory <= POOL_MEMORY_BYTES)
     }
 
+    /// The caller must know that the program may be run.
+    pub fn loaded(&self, code: Code, for_pool: bool) -> Option<Loaded> {
+        let recent = self.recent.lock();
+        recent.iter().find(|(key, _)| *key == (code, for_pool)).map(|(_, loaded)| loaded.clone())
+    }
+
     /// Always asks the daemon, since only it knows whether `app` may run this program.
     pub async fn load(&self, app: AppId, program: &Program, for_pool: bool) -> Result<Loaded> {
         let compile = |damaged| self.daemon.ask(Compile { app, program: program.clone(), damaged });
         let file = compile(false).await?;
-        let key = (program.code, for_pool);
-        if let Some((_, loaded)) = self.recent.lock().iter().find(|(known, _)| *known == key) {
-            return Ok(loaded.clone());
+        if let Some(loaded) = self.loaded(program.code, for_pool) {
+            return Ok(loaded);
         }
         let loaded = match self.open(&file, for_pool) {
             Ok(loaded) => loaded,
@@ -58,7 +63,7 @@ impl Programs {
             })?,
         };
         let mut recent = self.recent.lock();
-        recent.push_front((key, loaded.clone()));
+        recent.push_front(((program.code, for_pool), loaded.clone()));
         recent.truncate(bounds::KEPT_PROGRAMS);
         Ok(loaded)
     }

@@ -109,9 +109,13 @@ impl Worker {
         }
         if let Some(end) = over.stopped {
             spoil(&mut over.outcome, verdict::stopped(end));
-            self.gather_logs(&logs, &mut over.outcome).await;
+            self.gather_logs(&logs, &mut over.outcome, now).await;
         }
-        let Aftermath { outcome, stopped, .. } = over;
+        let Aftermath { outcome, stopped, files } = over;
+        // Any other is removed meanwhile, which the result need not wait for.
+        if let Some((workdir, Changes::Added(0))) = files.filter(|(used, _)| used.is_blank()) {
+            self.app.keep_workdir(workdir);
+        }
         let (end, fuel) = (stopped.unwrap_or(End::Finished), outcome.fuel);
         Completion { container: self.container.id, end, fuel, outcome: Some(Box::new(outcome)) }
     }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::reports::{Reports, batches};
 use super::{tail, weight};
-use crate::app::{App, Recipe};
+use crate::app::{App, BlankWorkdirs, Recipe};
 use crate::container::{Mailbox, Queued, Worker};
 use crate::cpu::{Cpu, Job};
 use crate::{Daemon, bounds, logs::Logs, master::Session, programs::Programs};
@@ -27,6 +27,7 @@ pub struct Containers {
     daemon: Daemon,
     cpu: Arc<Cpu>,
     programs: Arc<Programs>,
+    blank: BlankWorkdirs,
     events: UnboundedSender<Event>,
     /// `None` while the daemon is away. What is not sent then is restated when it is back.
     link: Option<UnboundedSender<FromRunner>>,
@@ -53,9 +54,9 @@ impl Containers {
         programs: Programs,
         events: UnboundedSender<Event>,
     ) -> Self {
-        let (link, running, completed, attempts, apps) = Default::default();
+        let (blank, link, running, completed, attempts, apps) = Default::default();
         let programs = Arc::new(programs);
-        Self { daemon, cpu, programs, events, link, running, completed, attempts, apps }
+        Self { daemon, cpu, programs, blank, events, link, running, completed, attempts, apps }
     }
 
     /// Restates everything: the call to open a connection with, and on `link` what follows it.
@@ -131,6 +132,7 @@ impl Containers {
         let worker = self.worker(container, permit);
         let (recipe, logs) =
             (worker.app.recipe(template), Logs::new(worker.container.resource.disk));
+        recipe.launched(&worker.app);
         worker.mailbox.begin(0, logs.clone());
         self.spawn(worker, true, |worker| worker.launch(recipe, logs, session));
     }
@@ -154,7 +156,8 @@ impl Containers {
 
     fn worker(&mut self, container: Container, permit: Permit) -> Worker {
         let id = container.attempt.app;
-        let new = || Arc::new(App::new(id, self.daemon.clone(), self.programs.clone()));
+        let Self { daemon, programs, blank, .. } = self;
+        let new = || Arc::new(App::new(id, daemon.clone(), programs.clone(), blank.clone()));
         let app = self.apps.entry(id).or_insert_with(new).clone();
         Worker { container, permit, app, mailbox: Arc::default() }
     }

@@ -67,6 +67,11 @@ impl Workdir {
         Arc::ptr_eq(&self.base, base)
     }
 
+    /// Whether it holds only the empty folder that every task gets.
+    pub fn is_blank(&self) -> bool {
+        self.base.entries.len() == 1 && self.base.copies.is_empty() && self.addition.is_empty()
+    }
+
     /// Makes the directory hold just what a task should find. `base` is its template's plan.
     pub async fn arrange(
         mut self,

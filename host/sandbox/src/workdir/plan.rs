@@ -194,6 +194,10 @@ impl Plan {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.copies.is_empty()
+    }
+
     fn holds(&self, path: &str) -> bool {
         self.entries.contains_key(path) || self.copies.contains_key(path)
     }
