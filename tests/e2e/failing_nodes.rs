@@ -106,6 +106,17 @@ fn a_node_takes_no_work_while_its_health_script_fails() {
 }
 
 #[test]
+fn a_node_takes_no_work_before_its_first_health_check() {
+    let mut cluster = Cluster::start(0);
+    let (id, script) = (cluster.submit(&[GUEST_P2, "sleep"]), cluster.path("check"));
+    cluster.write("check", "#!/bin/sh\nsleep 0.3\necho ERROR slow to find\n");
+    fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    cluster.add_node("n1", &["--health-script", script.to_str().unwrap()]);
+    cluster.wait_for_node("n1", "unhealthy");
+    assert_eq!(cluster.json(&["status", &id])["state"], "accepted");
+}
+
+#[test]
 fn a_node_that_is_short_of_disk_is_unhealthy_from_its_start() {
     let mut cluster = Cluster::start(0);
     let early = cluster.guest("submit", "true").ok().word();

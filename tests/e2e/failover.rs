@@ -52,9 +52,7 @@ fn a_run_carries_on_through_failovers_and_no_task_runs_twice() {
 #[ignore = "needs the server that tests/suites/s3 starts"]
 fn three_managers_share_s3_after_moving_there() {
     let gate = Gate::closed();
-    let endpoint = std::env::var("CREEL_TEST_S3_ENDPOINT").unwrap();
-    let storage = format!("[storage]\nurl = \"s3://creel/e2e\"\nendpoint = \"{endpoint}\"\n");
-    let mut cluster = moved_to(&(gate.config() + &storage), 20 << 20);
+    let mut cluster = moved_to(&(gate.config() + &shared_s3()), 20 << 20);
 
     let mut keyless = cluster.new_manager();
     keyless.env.push(("AWS_ACCESS_KEY_ID".into(), String::new()));

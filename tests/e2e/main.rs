@@ -32,5 +32,4 @@ mod stored_state;
 mod tenancy;
 mod tokens;
 mod web_access;
-mod web_client;
 mod web_jobs;

@@ -2,7 +2,7 @@
 
 use creel_model::wire::shuffle::{AskToFetch, Fetch};
 use creel_model::{Hash, NodeName, Resource, Time, token::FetchClaims};
-use creel_net::{Dial, Member, token::sign};
+use creel_net::{Calls, Member, token::sign};
 use rustix::process::kill_process;
 
 use crate::harness::{wire::FakeNode, *};
@@ -155,7 +155,7 @@ async fn a_node_that_does_not_run_the_application_cannot_fetch_its_outputs() {
     let other = FakeNode::join(&cluster.invite(&["node"]), "other", [Resource::ZERO; 2]).await;
     let session = other.register(&[]).await.unwrap();
 
-    let (manager, node) = (&other.managers as &dyn Dial, "n1".parse::<NodeName>().unwrap());
+    let (manager, node) = (&other.managers, "n1".parse::<NodeName>().unwrap());
     let refusal = manager.call(AskToFetch { app, node: node.clone() }).await.unwrap_err();
     assert!(refusal.message.contains("is not running on node other"), "{refusal}");
 
@@ -163,6 +163,6 @@ async fn a_node_that_does_not_run_the_application_cannot_fetch_its_outputs() {
     let keeper = other.endpoint.connect(&address, &Member::Node(node)).await.unwrap();
     let token = sign(&session.terms.keys[0], Hash::of(b""), Time::NEVER, FetchClaims { app });
     let fetch = Fetch { token, partition: 0, outputs: Vec::new() };
-    let refusal = (&keeper as &dyn Dial).call(fetch).await.unwrap_err();
+    let refusal = keeper.call(fetch).await.unwrap_err();
     assert!(refusal.message.contains("signature is wrong"), "{refusal}");
 }

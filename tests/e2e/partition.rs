@@ -7,7 +7,7 @@ use std::{thread, time::Duration};
 
 use creel_model::wire::{Call, Follow, user::CreateToken};
 use creel_model::{Result, Term};
-use creel_net::{Connection, Credentials, Dial, Endpoint, Member};
+use creel_net::{Calls, Connection, Credentials, Endpoint, Member};
 use tokio::runtime::Runtime;
 
 use crate::harness::*;
@@ -68,7 +68,7 @@ impl Witness {
     }
 
     fn ask<C: Call>(&self, manager: usize, call: C) -> Result<C::Reply> {
-        self.runtime.block_on((&self.connections[manager] as &dyn Dial).call(call))
+        self.runtime.block_on(self.connections[manager].call(call))
     }
 
     /// Asks the managers in turn until `done`, and returns the last term. Were two ever active at

@@ -1,6 +1,6 @@
 //! A task's working directory: what it finds there, what it may change, and what it leaves.
 
-use std::fs;
+use std::{fs, io};
 
 use crate::harness::*;
 use crate::sandbox::run;
@@ -166,5 +166,36 @@ fn working_directories_go_with_their_application_however_deep() {
     run(&cluster, "", GUEST_P1, "nest 5000").ok();
     let runner = cluster.node("n1").runners()[0];
     let work = format!("/proc/{}/cwd/work", runner.as_raw_nonzero());
-    wait_until("the working directories to go", || fs::read_dir(&work).unwrap().count() == 0);
+    let is_blank = |folder: io::Result<fs::DirEntry>| {
+        let names = |path| fs::read_dir(path).map(Iterator::count).ok();
+        let path = folder.unwrap().path();
+        (names(path.join("tmp")), names(path)) == (Some(0), Some(1))
+    };
+    wait_until("the working directories to go", || fs::read_dir(&work).unwrap().all(is_blank));
+}
+
+#[test]
+fn nothing_is_left_for_the_next_application() {
+    let cluster = Cluster::start(1);
+    cluster.write("in/a", "a");
+    for (options, deed) in [
+        ("", "write x 1 then write tmp/y 1"),
+        ("", "rm tmp"),
+        ("--input in", "true"),
+        (IN_TURN, "write x {}"),
+        (&format!("{IN_TURN} --input in"), "true"),
+    ] {
+        run(&cluster, options, GUEST_P2, deed).ok();
+        assert_eq!(run(&cluster, "", GUEST_P2, "tree").ok().out(), "/tmp/\n", "{options} {deed}");
+    }
+}
+
+#[test]
+fn files_that_are_stored_while_later_tasks_run_arrive_whole_and_in_order() {
+    let desk = Desk::new();
+    let script = "fill out 40000 then append out {} then cat out then mv out out{}";
+    let ran = run(&desk, "--array 1-200 --output out{}", GUEST_P2, script).ok();
+    let expected = Vec::from_iter((1..=200).map(|item| format!("{}{item}", "x".repeat(40_000))));
+    assert!(ran.out() == expected.concat());
+    assert!((1..=200).map(|item| desk.read(&format!("out{item}"))).eq(expected));
 }

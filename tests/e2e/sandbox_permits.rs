@@ -13,11 +13,15 @@ fn a_queues_maximum_binds_a_task_that_asks_for_no_limit() {
 
 /// A server on loopback that greets each connection, and its address.
 fn greeter() -> String {
+    server("hello\n".into())
+}
+
+fn server(greeting: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
         for mut connection in listener.incoming().flatten() {
-            connection.write_all(b"hello\n").ok();
+            connection.write_all(greeting.as_bytes()).ok();
         }
     });
     address
@@ -42,4 +46,18 @@ fn a_task_reaches_only_addresses_that_it_and_its_queue_both_allow() {
     with(&open, &format!("fetch {named}")).exits(1);
     assert_eq!(with(&closed, &format!("fetch {closed}")).out(), "");
     assert_eq!(with(&open, &format!("hoard-sockets {open}")).exits(1).word(), "64");
+}
+
+/// A limit on a rate is a least time, which no load on the machine can break.
+#[test]
+fn a_tasks_bytes_and_connections_are_paced() {
+    let (large, small) = (server("x".repeat(32 << 20)), greeter());
+    let cluster =
+        Cluster::with_config(&format!("[queues.default]\nallow-net = [{large:?}, {small:?}]"), 1);
+    for (address, command, least) in [(large, "fetch", 0.4), (small, "hoard-sockets", 0.2)] {
+        run(&cluster, &format!("--allow-net {address}"), GUEST_P2, &format!("{command} {address}"))
+            .run();
+        let task = &cluster.json(&["tasks", &cluster.newest_app()])[0];
+        assert!(task["seconds"].as_f64().unwrap() > least, "{command}: {task}");
+    }
 }

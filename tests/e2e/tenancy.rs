@@ -4,8 +4,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::WhoAmI;
-use creel_model::{Blob, RefusalKind};
-use creel_net::{Credentials, Dial};
+use creel_model::{Blob, RefusalKind, bounds};
+use creel_net::{Calls, Credentials};
 use serde_json::Value;
 
 use crate::harness::{wire::connect, wire::in_time, *};
@@ -88,7 +88,7 @@ fn revoking_a_user_closes_their_connections_and_withdraws_all_that_they_hold() {
         run.wait_for("up");
         let managers = connect(&alice.profile());
         let connection = managers.connection().await.unwrap();
-        (&connection as &dyn Dial).call(WhoAmI).await.unwrap();
+        connection.call(WhoAmI).await.unwrap();
 
         cluster.creel(&["admin", "revoke", "user", "alice"]).ok();
         connection.closed().await;
@@ -180,7 +180,7 @@ fn a_file_is_uploaded_once_for_each_user_and_its_hash_grants_nothing() {
 
         let blob = Blob::of(data.as_bytes());
         let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
-        let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
+        let (alice, bob) = (&alice, &bob);
         let offer = Upload { app: None, blobs: vec![blob] };
         assert_eq!(alice.call(offer.clone()).await, Ok(vec![]));
         assert_eq!(bob.call(offer).await, Ok(vec![0]));
@@ -213,6 +213,29 @@ fn stored_bytes_are_limited_for_each_user_and_rm_frees_them() {
     alice.creel(&["rm", &full]).ok();
     wait_until("the collector", || blobs_of(&cluster, "alice") == 0);
     alice.guest("run --input b", "true").ok();
+}
+
+#[test]
+fn a_task_whose_output_cannot_be_stored_has_failed() {
+    let cluster = Cluster::with_config("limits.stored-bytes = '2MiB'", 1);
+    let script = "fill out{} 100000 then append out{} {}";
+    let ran = cluster.guest("run --array 1-40 --output out{}", script).run();
+    ran.exits(1).says("limits.stored-bytes");
+    let id = cluster.newest_app();
+    let succeeded = cluster.json(&["status", &id])["tasks"]["succeeded"].clone();
+    assert_eq!(succeeded, cluster.list("").len());
+}
+
+#[test]
+fn a_connection_that_is_closed_stops_counting_at_once() {
+    let (cluster, joins) = (Cluster::start(0), bounds::CONNECTIONS_PER_USER * 3 / 2);
+    let ticket = cluster.invite(&["node", "--uses", &joins.to_string()]);
+    in_time(async {
+        for number in 0..joins {
+            wire::FakeNode::enrol(&ticket, &format!("n{number}")).await;
+        }
+    });
+    cluster.creel(&["admin", "revoke", "node", &format!("n{}", joins - 1)]).ok();
 }
 
 #[test]

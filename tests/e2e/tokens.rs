@@ -9,7 +9,7 @@ use creel_model::wire::master::{Grant, NodeAccess, ToMaster};
 use creel_model::wire::node::{FromNode, Launch, ToNode};
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListNodes};
 use creel_model::{Completion, End, RefusalKind, Result, codec};
-use creel_net::{Dial, Member, Stream};
+use creel_net::{Calls, Member, Stream};
 
 use crate::harness::{wire::*, *};
 
@@ -48,7 +48,7 @@ async fn open(from: &FakeNode, access: &NodeAccess) -> Result<Stream> {
     let (address, member) =
         (access.node.address.to_string(), Member::Node(access.node.name.clone()));
     let connection = from.endpoint.connect(&address, &member).await?;
-    Ok((&connection as &dyn Dial).open(OpenSession(access.token.clone())).await?.1)
+    Ok(connection.open(OpenSession(access.token.clone())).await?.1)
 }
 
 /// Starts a container, gives it `command`, and waits for its answer.
@@ -247,12 +247,12 @@ fn a_client_token_is_bound_to_its_key_and_roles_do_not_mix() {
         let app = alice.submit(&[TEST_MASTER, "serve"]);
         alice.status_when(&app, |status| status["state"] == "running");
         let (alice, bob) = (connect(&alice.profile()), connect(&bob.profile()));
-        let (alice, bob) = (&alice as &dyn Dial, &bob as &dyn Dial);
+        let (alice, bob) = (&alice, &bob);
         let token = alice.call(GetMasterToken(app.parse().unwrap())).await.unwrap();
         assert_denied(bob.call(CallMaster { token, message: "stop".into() }).await, "another key");
 
         let node = FakeNode::join(&cluster.invite(&["node"]), "fake", FakeNode::HOST).await;
-        assert_denied((&node.managers as &dyn Dial).call(ListNodes).await, "that is for users");
+        assert_denied(node.managers.call(ListNodes).await, "that is for users");
         let posing = FakeNode { managers: connect(&cluster.profile()), ..node };
         assert_denied(posing.register(&[]).await, "that is for nodes");
     });
@@ -300,7 +300,7 @@ fn a_node_may_open_far_more_streams_than_its_connection_starts_with() {
     in_time(async {
         let cluster = Cluster::start(0);
         let node = FakeNode::join(&cluster.invite(&["node"]), "host", FakeNode::HOST).await;
-        let manager = &node.managers as &dyn Dial;
+        let manager = &node.managers;
         let all = futures::future::try_join_all((0..1000).map(|_| manager.open(Follow))).await;
         assert_eq!(all.unwrap().len(), 1000);
     });

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use serde_json::json;
 
 use crate::harness::*;
-use crate::{run_terminal::OnTerminal, web_client::Http};
+use crate::run_terminal::OnTerminal;
 
 #[test]
 fn rest_needs_a_live_token_and_applies_the_acls() {

@@ -6,7 +6,6 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::web_client::{Http, Reply};
 
 /// A cluster whose administrator has put the guest in the folder `f`.
 fn start(nodes: usize) -> (Cluster, Http) {

@@ -3,7 +3,6 @@
 use std::{
     error::Error,
     fs,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -62,7 +61,7 @@ impl Place {
     fn folder(path: &Path, is_shared: bool) -> Result<Self> {
         let (location, root) = (path.display().to_string(), path.join(LAYOUT));
         let opening = || format!("open the blob store at {location}");
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&root).doing(opening)?;
+        creel_net::create_private_folder(&root).doing(opening)?;
         let objects = LocalFileSystem::new_with_prefix(&root).doing(opening)?.with_fsync(true);
         Ok(Self { objects: Box::new(objects), location, is_shared, folder: Some(root) })
     }

@@ -1,57 +1,22 @@
-//! `login`, `admin` and `token`: who belongs to the cluster, and how it is run.
+//! `admin`: who belongs to the cluster, and how it is run.
 
-use std::{collections::BTreeMap, path::Path, path::PathBuf, time::Duration};
+use std::{path::Path, path::PathBuf, time::Duration};
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Subcommand, ValueEnum};
 use creel_client::Client;
-use creel_model::units::{GIB, Size, Span};
-use creel_model::wire::user::{CancelToken, CreateToken, GetNode, RenewToken};
-use creel_model::wire::{Role, admin::*};
-use creel_model::{Doing, GroupName, ManagerStatus, NodeName, NodeState, QueueName, Result, Time};
-use creel_model::{Usage, UserName, refusal, refuse};
-use creel_net::{Bearer, Managers, Ticket};
+use creel_model::units::{Size, Span};
+use creel_model::wire::{admin::*, user::GetNode};
+use creel_model::{Doing, GroupName, ManagerStatus, NodeName, NodeState, QueueName, Result};
+use creel_model::{UserName, refuse};
+use creel_net::{Calls, Replacement, Ticket};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::terminal::{self, row};
-use crate::{attend::patient, cluster::Profile, console::Console, daemons};
+use crate::{attend::patient, console::Console, usage::UsageQuery};
 
 /// How often `drain --wait` looks.
 const DRAIN_CHECK: Duration = Duration::from_millis(200);
-
-#[derive(Args)]
-pub struct Login {
-    /// What `creel admin invite user` printed; `-` reads it from standard input
-    ticket: String,
-}
-
-impl Login {
-    pub async fn run(self, profile: &Profile) -> Result<()> {
-        let ticket = match self.ticket.as_str() {
-            "-" => daemons::read_ticket(Path::new("/dev/stdin"))?,
-            text => text.parse()?,
-        };
-        let Some(path) = profile.path() else {
-            refuse!(Invalid, "there is no configuration folder\nhelp: give `--profile FILE`");
-        };
-        // A ticket works once, so find out first whether its profile can be written.
-        let folder = Path::new(".").join(path.parent().unwrap_or(&path));
-        let writable =
-            std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-        writable.doing(|| format!("write {}", path.display()))?;
-
-        let credentials = Managers::join(&ticket, Role::User).await?;
-        let user = credentials.member()?;
-        if path.is_file() {
-            let old = path.with_added_extension("old");
-            std::fs::rename(&path, &old).doing(|| format!("replace {}", path.display()))?;
-            terminal::say(format!("the earlier profile is now {}", old.display()));
-        }
-        credentials.save(&path)?;
-        terminal::say(format!("logged in as {user}; the profile is {}", path.display()));
-        Ok(())
-    }
-}
 
 #[derive(Subcommand)]
 pub enum Admin {
@@ -189,7 +154,7 @@ async fn drained(client: &Client, node: NodeName) -> Result<()> {
 fn print_managers(managers: &[ManagerStatus], json: bool) -> Result<()> {
     let state = |manager: &ManagerStatus| if manager.active { "active" } else { "standby" };
     if json {
-        let object = |manager: &ManagerStatus| json!({"address": manager.address, "state": state(manager), "answering": manager.answering});
+        let object = |manager @ ManagerStatus { address, answering, .. }: &ManagerStatus| json!({"address": address, "state": state(manager), "answering": answering});
         return terminal::print_json(&Vec::from_iter(managers.iter().map(object)));
     }
     let row = |manager: &ManagerStatus| {
@@ -201,132 +166,18 @@ fn print_managers(managers: &[ManagerStatus], json: bool) -> Result<()> {
 /// The file holds the authority's key, so only its owner can read it.
 async fn backup(client: &Client, path: &Path) -> Result<()> {
     let writing = || format!("write {}", path.display());
-    let folder = Path::new(".").join(path.parent().unwrap_or(path));
-    let temporary = tempfile::NamedTempFile::new_in(folder).doing(writing)?;
-    let mut file = tokio::fs::File::from_std(temporary.reopen().doing(writing)?);
+    let replacement = Replacement::of(path).doing(writing)?;
+    let mut file = tokio::fs::File::from_std(replacement.file().try_clone().doing(writing)?);
     let (BackupSummary { bytes, blobs_at }, stream) = client.manager().open(Backup).await?;
     let copied = tokio::io::copy(&mut stream.reader.take(bytes), &mut file).await.doing(writing)?;
     if copied < bytes {
         return Err(creel_net::broken("the backup was cut short"));
     }
-    file.sync_all().await.doing(writing)?;
-    temporary.persist(path).doing(writing)?;
+    replacement.commit().doing(writing)?;
     terminal::print(format!(
         "{} holds the cluster's authority and state ({}); keep it secret.\n\
          Blobs are not included: back up {blobs_at} as well.",
         path.display(),
         Size(bytes)
     ))
-}
-
-#[derive(Args)]
-pub struct UsageQuery {
-    /// The start, in UTC: 2030-01-31, 2030-01-31T09:00:00Z, or a time ago such as 7d
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    from: Option<Time>,
-    /// The end, written the same way
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    to: Option<Time>,
-    /// Sum by this alone [default: by both]
-    #[arg(long)]
-    by: Option<Grouping>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Grouping {
-    User,
-    Queue,
-}
-
-fn moment(text: &str) -> Result<Time> {
-    let exact = |text: &str| humantime::parse_rfc3339_weak(text).ok().map(Time::from);
-    let ago = || std::time::SystemTime::now().checked_sub(text.parse::<Span>().ok()?.0);
-    let time = exact(text).or_else(|| exact(&format!("{text}T00:00:00")));
-    time.or_else(|| ago().map(Time::from)).ok_or_else(|| {
-        refusal!(Invalid, "{text:?} is not a time such as 2030-01-31, 2030-01-31T09:00:00Z or 7d")
-    })
-}
-
-#[derive(serde::Serialize)]
-struct UsageSum {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<UserName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    queue: Option<QueueName>,
-    #[serde(flatten)]
-    usage: Usage,
-}
-
-impl UsageQuery {
-    async fn run(self, client: &Client) -> Result<()> {
-        let mut sums = BTreeMap::<_, Usage>::new();
-        for row in client.call(GetUsage { from: self.from, to: self.to }).await? {
-            let user = (self.by != Some(Grouping::Queue)).then_some(row.user);
-            let queue = (self.by != Some(Grouping::User)).then_some(row.queue);
-            sums.entry((user, queue)).or_default().add(row.usage);
-        }
-        let sums = sums.into_iter().map(|((user, queue), usage)| UsageSum { user, queue, usage });
-        if self.json {
-            return terminal::print_json(&Vec::from_iter(sums));
-        }
-        let row = |UsageSum { user, queue, usage }| {
-            row![
-                terminal::or_blank(user),
-                terminal::or_blank(queue),
-                format!("{:.1}", usage.vcore_seconds),
-                format!("{:.1}", usage.memory_seconds / GIB as f64),
-                format!("{:.1}", usage.master_vcore_seconds),
-                format!("{:.1}", usage.master_memory_seconds / GIB as f64),
-                usage.fuel,
-                Size(usage.stored_bytes),
-            ]
-        };
-        let headings = [
-            "USER",
-            "QUEUE",
-            "VCORE-SECONDS",
-            "GIB-SECONDS",
-            "MASTER VCORE-S",
-            "MASTER GIB-S",
-            "FUEL",
-            "STORED",
-        ];
-        terminal::print_table(headings, sums.map(row))
-    }
-}
-
-/// Tokens are parsed after the arguments, so that a usage error does not repeat one.
-#[derive(Subcommand)]
-pub enum Token {
-    /// Print a new token
-    Create {
-        /// How long it lasts, and how far each renewal extends it
-        #[arg(long, value_name = "DURATION", default_value = "24h")]
-        expires: Span,
-    },
-    /// Extend a token's life
-    Renew { token: String },
-    /// End a token now
-    Cancel { token: String },
-}
-
-impl Token {
-    pub async fn run(self, client: &Client) -> Result<()> {
-        let expires = match self {
-            Self::Create { expires } => {
-                let delegation = client.call(CreateToken { life: expires.0 }).await?;
-                terminal::print(Bearer(delegation.secret))?;
-                delegation.expires
-            }
-            Self::Renew { token } => client.call(RenewToken(token.parse::<Bearer>()?.0)).await?,
-            Self::Cancel { token } => {
-                return client.call(CancelToken(token.parse::<Bearer>()?.0)).await;
-            }
-        };
-        terminal::say(format!("the token expires at {expires}"));
-        Ok(())
-    }
 }

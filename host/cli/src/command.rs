@@ -9,7 +9,7 @@ use crate::{
     admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, starter,
     terminal,
 };
-use crate::{top, web};
+use crate::{credentials, top, web};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,13 +68,13 @@ pub enum Other {
     #[command(flatten)]
     Daemon(Box<daemons::Command>),
     /// Join a cluster as a user: make a key here, and write the profile
-    Login(admin::Login),
+    Login(credentials::Login),
     /// Administer the cluster
     #[command(subcommand)]
     Admin(admin::Admin),
     /// Manage delegation tokens, which stand for you over HTTP
     #[command(subcommand)]
-    Token(admin::Token),
+    Token(credentials::Token),
     /// Try a configuration on a workload, in simulated time
     #[command(after_help = simulate::EXAMPLE)]
     Simulate(simulate::Simulate),

@@ -3,8 +3,8 @@
 //! Each run is a cluster of its own, in `creel/runs/CLUSTER` under the user's cache folder, so an
 //! application's id leads to its folder. The process that has the cluster running locks the folder.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -89,12 +89,8 @@ impl Embedded {
     pub async fn create() -> Result<Self> {
         let cluster = ClusterId(u32::from_le_bytes(creel_net::random()));
         let path = cache()?.join("runs").join(cluster.to_string());
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
-            refusal!(
-                Failed,
-                "could not make {}: {error}\nhelp: set XDG_CACHE_HOME to a folder that you can write",
-                path.display()
-            )
+        creel_net::create_private_folder(&path).map_err(|why| {
+            refusal!(Failed, "{why}\nhelp: set XDG_CACHE_HOME to a folder that you can write")
         })?;
         let folder = Folder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;

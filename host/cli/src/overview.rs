@@ -5,8 +5,8 @@ use creel_model::wire::user::{ListNodes, ListQueues};
 use creel_model::{NodeStatus, QueueStatus, Resource, Result};
 use serde_json::json;
 
-use crate::cluster::Profile;
 use crate::terminal::{self, or_blank, row};
+use crate::{cluster::Profile, table::Table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -99,5 +99,5 @@ pub fn queue_table(queues: &[QueueStatus]) -> String {
         ]
     };
     let headings = ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS"];
-    terminal::table(headings, queues.iter().map(row))
+    Table::new(headings, queues.iter().map(row)).to_string()
 }

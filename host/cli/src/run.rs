@@ -6,14 +6,14 @@ use std::{path::Path, time::Duration};
 use creel_client::{Client, Destination, Options, Plan, Request, Show, Stdin, Wants};
 use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{self, GetJob, LimitChanges};
-use creel_model::{AppId, JobKind, Result, Task, refuse};
+use creel_model::{AppId, Result, refuse};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attend::{Attendance, patient};
 use crate::cluster::{Cluster, Profile};
 use crate::embedded::{Embedded, Purpose};
 use crate::signals::{self, Stops};
-use crate::{block_on, console, terminal};
+use crate::{block_on, console, dry_run, terminal};
 
 pub const RUN_EXAMPLES: &str = "\
 In an array, {} is the item, {.} drops its extension, {/} its folders, {/.} both, and {#} is its
@@ -93,7 +93,7 @@ impl JobArgs {
         let piped = !dry_run && !io::stdin().is_terminal();
         let plan = Plan::new(&request, Stdin { source: &mut WatchedStdin { told: false }, piped })?;
         if dry_run {
-            return describe(&plan).map(|()| None);
+            return dry_run::describe(&plan).map(|()| None);
         }
         Ok(Some((request, plan)))
     }
@@ -121,9 +121,9 @@ pub fn see_through(
                 start(&attendance.client, &plan).await.map(|app| (app, plan))
             };
             let (app, plan) = tokio::select! {
-            started = started => started?,
-                                signal = stops.next() => return Ok(signals::exit_code(signal)),
-                            };
+                started = started => started?,
+                signal = stops.next() => return Ok(signals::exit_code(signal)),
+            };
             attendance.attend(app, &plan.job, wants, Some(stops)).await
         };
         cluster.until_done(work).await
@@ -155,43 +155,6 @@ impl Read for WatchedStdin {
         }
         Ok(rustix::io::read(stdin, buffer)?)
     }
-}
-
-fn describe(plan: &Plan) -> Result<()> {
-    for step in &plan.job.steps {
-        let template = &step.template;
-        let line = |task: &Task| {
-            let args = template.invocation.args.iter().chain(&task.invocation.args);
-            let words = [&template.program.name].into_iter().chain(args);
-            Vec::from_iter(words.map(|word| quoted(word))).join(" ")
-        };
-        let name = if step.name.is_empty() { &plan.job.name } else { &step.name };
-        terminal::say(match plan.job.kind {
-            JobKind::Program => format!("{name} would run with {}", step.resource),
-            JobKind::Master => {
-                format!("{name} is a master; its tasks default to {}", step.resource)
-            }
-            JobKind::Tasks | JobKind::MapReduce => {
-                format!("{name}: {} tasks, each with {}", step.tasks, step.resource)
-            }
-        });
-        if step.pages.is_empty() {
-            terminal::print(line(&Task::default()))?;
-        }
-        for page in &step.pages {
-            terminal::print(Vec::from_iter(plan.tasks(page)?.iter().map(line)).join("\n"))?;
-        }
-    }
-    Ok(())
-}
-
-/// A word as it would be typed to a shell.
-fn quoted(word: &str) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        return word.into();
-    }
-    format!("'{}'", terminal::inert(word).replace('\'', r"'\''"))
 }
 
 #[derive(clap::Args)]

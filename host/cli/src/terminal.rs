@@ -1,12 +1,13 @@
 //! Creel's own words: messages, tables and JSON. Users' text in them stays text.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use comfy_table::{Table, presets};
 use creel_model::{Doing, Refusal, Result};
 use serde::Serialize;
+
+use crate::table::Table;
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
 
@@ -16,8 +17,12 @@ pub fn reader_has_gone() -> bool {
 }
 
 pub fn write_out(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    stream_out(|out| out.write_all(bytes))
+}
+
+fn stream_out(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    let written = write(&mut stdout).and_then(|()| stdout.flush());
     if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         READER_GONE.store(true, Ordering::Relaxed);
     }
@@ -47,19 +52,24 @@ pub fn none_of(mut refusals: Vec<Refusal>) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let mut text = serde_json::to_vec_pretty(value).doing(|| "write JSON")?;
-    text.push(b'\n');
-    write_out(&text)
+    stream_out(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
 }
 
 /// Text on one line, with anything that a terminal would obey shown as an escape.
 pub fn inert(text: impl Display) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();
-    for c in text.to_string().chars() {
+    push_inert(&mut shown, &text.to_string());
+    shown
+}
+
+pub fn push_inert(shown: &mut String, text: &str) {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    for c in text.chars() {
         if c.is_control() || reorders(c) { shown.extend(c.escape_debug()) } else { shown.push(c) }
     }
-    shown
 }
 
 /// The same for text that keeps its line breaks.
@@ -71,24 +81,7 @@ pub fn print_table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
-    print(table(headings, rows))
-}
-
-/// Columns under their headings, leaving out any column that is empty in every row.
-pub fn table<const N: usize>(
-    headings: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let rows = Vec::from_iter(rows);
-    let used = |column: &usize| rows.is_empty() || rows.iter().any(|row| !row[*column].is_empty());
-    let columns = Vec::from_iter((0..N).filter(used));
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| headings[*column]));
-    table.add_rows(rows.iter().map(|row| columns.iter().map(|column| inert(&row[*column]))));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
+    stream_out(|out| write!(out, "{}", Table::new(headings, rows)))
 }
 
 /// An array of the values' texts: one row of a table.

@@ -13,7 +13,7 @@ use crossterm::{cursor, queue};
 use tokio::sync::oneshot;
 
 use crate::terminal::{self, inert, row};
-use crate::{overview, signals::Stops};
+use crate::{overview, signals::Stops, table::Table};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const METER_WIDTH: usize = 20;
@@ -103,7 +103,7 @@ async fn frame(client: &Client, rows: usize) -> Result<String> {
         queues.retain(|queue| queue.running_apps + queue.waiting_apps > 0);
         queues.truncate(rows / 3);
     }
-    Ok(format!("{summary}\n\n{}\n\n{}\n", overview::queue_table(&queues), app_table(&apps)))
+    Ok(format!("{summary}\n\n{}\n{}", overview::queue_table(&queues), app_table(&apps)))
 }
 
 fn summary(nodes: &[NodeStatus], queues: &[QueueStatus]) -> String {
@@ -146,5 +146,5 @@ fn app_table(apps: &[AppStatus]) -> String {
         row![app.id, name, app.user, app.queue, app.state, tasks, failed, vcores, age]
     };
     let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "FAILED", "VCORES", "AGE"];
-    terminal::table(headings, apps.iter().map(row))
+    Table::new(headings, apps.iter().map(row)).to_string()
 }

@@ -1,14 +1,14 @@
 //! Calls to the manager, repeated through an outage where that is harmless.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps, Submit};
 use creel_model::wire::{Call, blob::Download};
 use creel_model::{AppId, AppStatus, Content, Refusal, Result};
-use creel_net::{Dial, blob};
+use creel_net::{Calls, Dial, blob};
 
 use crate::Plan;
 
@@ -52,26 +52,18 @@ impl Client {
 
     /// Makes a call that is harmless to repeat.
     pub async fn call<C: Call + Clone>(&self, call: C) -> Result<C::Reply> {
-        let mut tries = self.tries();
-        loop {
-            if let Some(reply) = tries.settle(self.manager().call(call.clone()).await).await? {
-                return Ok(reply);
-            }
-        }
+        self.persist(|| self.manager().call(call.clone())).await
     }
 
     /// Stores the files of `plan` that the cluster lacks. `progress` is told how many of
     /// [`Plan::upload_bytes`] are done.
     pub async fn upload(&self, plan: &Plan, progress: &(dyn Fn(u64) + Send + Sync)) -> Result<()> {
-        let mut tries = self.tries();
-        loop {
-            let done = std::sync::atomic::AtomicU64::new(0);
+        self.persist(|| async {
+            let done = AtomicU64::new(0);
             let count = |more| progress(done.fetch_add(more, Ordering::Relaxed) + more);
-            let sent = blob::upload(self.manager(), None, plan.blobs(), &count).await;
-            if tries.settle(sent).await?.is_some() {
-                return Ok(());
-            }
-        }
+            blob::upload(self.manager(), None, plan.blobs(), &count).await
+        })
+        .await
     }
 
     /// Starts one application for an [uploaded](Self::upload) plan, however often the call has to
@@ -107,14 +99,9 @@ impl Client {
 
     /// Reads a page into memory.
     pub async fn read(&self, app: AppId, page: &Content) -> Result<Bytes> {
-        if let Content::Inline(bytes) = page {
-            return Ok(bytes.clone());
-        }
-        let mut tries = self.tries();
-        loop {
-            if let Some(bytes) = tries.settle(blob::read(self.manager(), app, page).await).await? {
-                return Ok(bytes);
-            }
+        match page {
+            Content::Inline(bytes) => Ok(bytes.clone()),
+            Content::Blob(_) => self.persist(|| blob::read(self.manager(), app, page)).await,
         }
     }
 
@@ -149,6 +136,19 @@ impl Client {
             };
             if tries.settle(attempt.await).await?.is_some() {
                 return Ok(());
+            }
+        }
+    }
+
+    /// Repeats `attempt` for as long as this client's patience lasts.
+    pub(crate) async fn persist<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut tries = self.tries();
+        loop {
+            if let Some(value) = tries.settle(attempt().await).await? {
+                return Ok(value);
             }
         }
     }

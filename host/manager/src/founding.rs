@@ -5,25 +5,22 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use async_trait::async_trait;
-use creel_model::config::Timing;
-use creel_model::wire::{Role, admin::Invitee};
-use creel_model::{ClusterId, Doing, Result, UserName, refusal, refuse};
-use creel_net::{Authority, Credentials, Endpoint, Home, Key, Managers, Member, Pool, Stream};
+use creel_model::wire::Role;
+use creel_model::{ClusterId, Doing, Result, refusal, refuse};
+use creel_net::{Authority, Credentials, Endpoint, Home, Managers, Member, Pool, Stream};
 use creel_store::{Network, Start, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
+use crate::certificates::{ADMIN_PROFILE, own_life, recertified};
 use crate::{Options, host, host::Host, lanes::Lanes, membership, schema};
 
 const STORE: &str = "store";
-const ADMIN_PROFILE: &str = "admin.toml";
 /// Holds [`Remembered`].
 const REMEMBERED: &str = "manager.options";
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Options that a restart need not repeat.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +57,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
     };
     let authority_key = credentials.authority_key.as_deref().unwrap_or_default();
     let authority = Authority::from_parts(credentials.authority.clone(), authority_key)?;
-    let credentials = recertified(&authority, credentials, Timing::default().certificate_life.0)?;
+    let credentials = recertified(&authority, credentials, own_life())?;
     let endpoint = Endpoint::server(&credentials, socket)?;
     let address = match advertise {
         Some(address) => address,
@@ -125,12 +122,7 @@ async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials
         (None, None) if home.dir().join(STORE).exists() => stored_authority(home).await?,
         (None, None) => Authority::generate(),
     };
-    Credentials::issue(
-        &authority,
-        &Member::Manager,
-        Vec::new(),
-        Timing::default().certificate_life.0,
-    )
+    Credentials::issue(&authority, &Member::Manager, Vec::new(), own_life())
 }
 
 async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
@@ -172,55 +164,6 @@ async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Resu
         format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());
     tracing::warn!("tickets will name this manager as {address}; `--advertise` changes that");
     Ok(address)
-}
-
-/// Keeps `DIR/admin.toml` usable. Deleting it and restarting makes a new one, with a new key.
-pub async fn admin_profile(host: &Host) -> Result<Option<Credentials>> {
-    let file = host.home.dir().join(ADMIN_PROFILE);
-    if host.is_sole() {
-        host.wait_until_active().await?;
-    }
-    let known = file.exists().then(|| Credentials::load(&file)).transpose()?;
-    let current = match known.clone() {
-        Some(mut profile) => {
-            if !profile.managers.contains(&host.local_address()) {
-                profile.managers = host.addresses_from_here();
-            }
-            recertified(&host.authority, profile, host.stored_config()?.timing.certificate_life.0)?
-        }
-        None if host.is_sole() => {
-            let name: UserName = "admin".parse()?;
-            let invitee = Invitee::User { name: name.clone(), groups: vec![], administrator: true };
-            host.enrol(Member::User(name), invitee, Role::User).await?
-        }
-        None => return Ok(None),
-    };
-    if known.as_ref() != Some(&current) {
-        current.save(&file)?;
-    }
-    Ok(Some(current))
-}
-
-/// A manager holds the authority, so it certifies its own key, and needs no file changed for it.
-pub async fn renew_certificate(host: Arc<Host>) {
-    let mut credentials = host.credentials.clone();
-    while let Ok(due) = credentials.renewal_due() {
-        tokio::time::sleep((due - creel_net::now()).max(RETRY_PAUSE)).await;
-        match recertified(&host.authority, credentials, Timing::default().certificate_life.0) {
-            Ok(renewed) => credentials = renewed,
-            Err(refusal) => return tracing::error!("{refusal}"),
-        }
-        host.endpoint.replace_certificate(&credentials.certificate);
-    }
-}
-
-fn recertified(authority: &Authority, mut own: Credentials, life: Duration) -> Result<Credentials> {
-    let now = creel_net::now();
-    if own.renewal_due()? <= now {
-        let key = Key::from_pem(&own.key)?.public();
-        own.certificate = authority.issue(&own.member()?, &key, now, life)?;
-    }
-    Ok(own)
 }
 
 /// How the store reaches the other managers.

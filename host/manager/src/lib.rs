@@ -5,6 +5,7 @@
 //! `active` gives it time, disk and sessions, and `serve` answers calls. It runs no guest.
 
 mod active;
+mod certificates;
 pub mod cluster;
 mod collector;
 mod founding;
@@ -63,8 +64,8 @@ impl Manager {
             membership::take_place(&host, is_joining).await?;
             host.spawn(takeover::follow_store(host.clone()));
             host.spawn(membership::heed_removal(host.clone()));
-            host.spawn(founding::renew_certificate(host.clone()));
-            founding::admin_profile(&host).await
+            host.spawn(certificates::renew_certificate(host.clone()));
+            certificates::admin_profile(&host).await
         };
         match started.await {
             Ok(admin) => manager.admin = admin,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use creel_model::config::Config;
 use creel_model::wire::{AddManager, Follow, ShareStorage};
 use creel_model::{Doing, Refusal, Result, refusal, refuse};
-use creel_net::{Credentials, Dial, Home, Managers};
+use creel_net::{Calls, Credentials, Dial, Home, Managers};
 use creel_store::Standing;
 
 use crate::{host, host::Host, storage};
@@ -60,7 +60,7 @@ async fn check_stored(host: &Host) -> Result<()> {
 
 /// A voter that cannot serve still counts towards the quorum, so the blob store is tried first.
 async fn join(host: &Host) -> Result<()> {
-    let active: &dyn Dial = &managers(host);
+    let active = &managers(host);
     let attempt = async || {
         storage::check_shared(host, &active.call(ShareStorage).await?).await?;
         active.call(AddManager { id: host.store.id(), address: host.address.clone() }).await

@@ -1,6 +1,6 @@
 //! A job, a step and a template with nothing optional set.
 
-use crate::{Job, JobKind, Program, Resource, Step, Template, units::MIB};
+use crate::{Job, JobKind, Program, Resource, Step, Template};
 
 impl Template {
     pub fn of(program: Program) -> Self {
@@ -45,7 +45,7 @@ impl Job {
             lifetime: None,
             queue_timeout: None,
             kind,
-            master_memory: 128 * MIB,
+            master_memory: Self::MASTER_MEMORY,
             steps,
         }
     }

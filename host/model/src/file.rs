@@ -48,6 +48,12 @@ impl Blob {
     }
 }
 
+impl From<&blake3::Hasher> for Blob {
+    fn from(hasher: &blake3::Hasher) -> Self {
+        Self { hash: hasher.finalize().into(), size: hasher.count() }
+    }
+}
+
 /// Some bytes: inline up to [`bounds::INLINE_BYTES`], and otherwise a blob.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Content {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Acl, Code, Content, Invocation, Label, Program, QueueName, Resource, Template};
+use crate::{Acl, Code, Content, Label, Program, QueueName, Resource, Template};
 use crate::{Visibility, units::MIB};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +83,8 @@ pub struct Delivery {
 impl Job {
     /// The vcores that a master is promised; like any container it may borrow idle ones.
     pub const MASTER_MILLICORES: u64 = 100;
+    /// Unless the job says otherwise.
+    pub const MASTER_MEMORY: u64 = 128 * MIB;
     /// What a master may write: files, standard output and standard error.
     pub const MASTER_DISK: u64 = 256 * MIB;
 
@@ -103,25 +105,16 @@ impl Job {
     /// What runs in each attempt's first container.
     pub fn first_template(&self) -> Template {
         let own = &self.steps[0].template;
-        let master = |program, invocation| Template {
-            program,
-            invocation,
-            fuel: None,
-            timeout: None,
-            ok_exit: vec![0],
-            allow_net: Vec::new(),
-            shuffle: None,
-        };
         match self.kind {
             JobKind::Program => own.clone(),
             JobKind::Master => Template {
+                invocation: own.invocation.clone(),
                 allow_net: own.allow_net.clone(),
-                ..master(own.program.clone(), own.invocation.clone())
+                ..Template::of(own.program.clone())
             },
             JobKind::Tasks | JobKind::MapReduce => {
                 let name = "creel-master".into();
-                let program = Program { name, code: Code::BuiltIn, visibility: Visibility::Public };
-                master(program, Invocation::default())
+                Template::of(Program { name, code: Code::BuiltIn, visibility: Visibility::Public })
             }
         }
     }

@@ -1,13 +1,13 @@
 //! The caller's side of moving blobs, shared by clients, nodes and runners.
 
-use std::{fs, io::Seek, path::PathBuf, sync::Arc};
+use std::{fs, io, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Content, Doing, Result, bounds, refusal, refuse, units::Size};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Dial, Reader, broken};
+use crate::{Calls, Dial, Reader, broken};
 
 const CHUNK: usize = 1 << 20;
 
@@ -21,19 +21,32 @@ pub enum Origin {
 }
 
 impl Origin {
-    async fn open(&self) -> Result<Box<dyn AsyncRead + Send + Unpin>> {
-        let file = match self {
-            Self::Memory(bytes) => return Ok(Box::new(std::io::Cursor::new(bytes.clone()))),
-            Self::Path(path) => {
-                fs::File::open(path).doing(|| format!("read {}", path.display()))?
-            }
-            Self::File(file, offset) => {
-                let mut file = file.try_clone().doing(|| "read a file")?;
-                file.seek(std::io::SeekFrom::Start(*offset)).doing(|| "read a file")?;
-                file
+    async fn read(&self, offset: u64, length: usize) -> Result<Bytes> {
+        if let Self::Memory(_) = self {
+            return self.read_blocking(offset, length);
+        }
+        let origin = self.clone();
+        let read = tokio::task::spawn_blocking(move || origin.read_blocking(offset, length));
+        read.await.doing(|| "read a file")?
+    }
+
+    pub fn read_blocking(&self, offset: u64, length: usize) -> Result<Bytes> {
+        let read = |file: &fs::File, start: u64| {
+            let mut bytes = vec![0; length];
+            match file.read_exact_at(&mut bytes, start + offset) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again")
+                }
+                read => read.map(|()| bytes.into()).doing(|| "read a file"),
             }
         };
-        Ok(Box::new(tokio::fs::File::from_std(file)))
+        match self {
+            Self::Memory(bytes) => Ok(bytes.slice(offset as usize..).split_to(length)),
+            Self::Path(path) => {
+                read(&fs::File::open(path).doing(|| format!("read {}", path.display()))?, 0)
+            }
+            Self::File(file, start) => read(file, *start),
+        }
     }
 }
 
@@ -56,13 +69,8 @@ pub async fn upload(
 
     let sending = async {
         for (blob, origin) in missing {
-            let mut source = origin.open().await?.take(blob.size);
-            let mut chunk = Vec::with_capacity(CHUNK.min(blob.size as usize));
-            while source.limit() > 0 {
-                chunk.clear();
-                if source.read_buf(&mut chunk).await.doing(|| "read a file")? == 0 {
-                    refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again");
-                }
+            for offset in (0..blob.size).step_by(CHUNK) {
+                let chunk = origin.read(offset, CHUNK.min((blob.size - offset) as usize)).await?;
                 if stream.writer.raw().write_all(&chunk).await.is_err() {
                     // The manager's refusal, or the broken stream, shows in its verdict.
                     return Ok(());

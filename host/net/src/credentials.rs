@@ -1,12 +1,12 @@
 //! What a member keeps on disk to be known by: a user's profile, or a daemon's identity.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use bytes::Bytes;
 use creel_model::{Doing, Hash, Result, Time, refusal, refuse};
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Key, Member, identity::Subject};
+use crate::{Authority, Key, Member, identity::Subject, write_private};
 
 /// Has no `Debug`, which would show the keys.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,21 +82,6 @@ impl Credentials {
         let Subject { issued, expires, .. } = Subject::of(&self.certificate)?;
         Ok(issued + (expires - issued) / 2)
     }
-}
-
-/// Replaces a file, atomically and durably, with one that only its owner can read.
-pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        fs::File::open(folder)?.sync_all()
-    };
-    write().doing(|| format!("write {}", path.display()))
 }
 
 mod base64 {

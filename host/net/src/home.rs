@@ -4,13 +4,12 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     net::{IpAddr, SocketAddr, UdpSocket},
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
 use creel_model::{Doing, Hash, Result, refusal, refuse};
 
-use crate::{Credentials, Ticket, endpoint::unbound};
+use crate::{Credentials, Ticket, create_private_folder, endpoint::unbound};
 
 /// Holds the folder's lock, so that one daemon of each kind uses it at a time.
 pub struct Home {
@@ -98,12 +97,6 @@ pub fn bind(address: SocketAddr) -> Result<UdpSocket> {
         };
         refusal!(Failed, "could not listen on {address}: {error}\nhelp: {help}")
     })
-}
-
-/// Makes a folder, and those above it, that only their owner can enter.
-pub fn create_private_folder(dir: &Path) -> Result<()> {
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    made.doing(|| format!("make the folder {}", dir.display()))
 }
 
 /// The address of this machine from which it reaches `peer`. No packet is sent.

@@ -10,13 +10,15 @@ mod home;
 mod identity;
 mod managers;
 mod pool;
+mod private;
 mod stream;
 mod ticket;
 mod tls;
 pub mod token;
 
 pub use self::{
-    credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*, stream::*, ticket::*,
+    credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*, private::*, stream::*,
+    ticket::*,
 };
 
 /// This machine's clock.

@@ -14,7 +14,7 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use crate::{Connection, Credentials, Dial, Endpoint, Key, Member, Stream, Ticket};
+use crate::{Calls, Connection, Credentials, Dial, Endpoint, Key, Member, Stream, Ticket};
 
 /// How long [`Dial::dial`] waits for there to be an active manager.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -158,7 +158,7 @@ impl Managers {
                     kept.change(|credentials| credentials.managers = addresses);
                 }
                 () = tokio::time::sleep(wait), if !wait.is_zero() => {}
-                renewed = (&self as &dyn Dial).call(Renew), if wait.is_zero() => match renewed {
+                renewed = self.call(Renew), if wait.is_zero() => match renewed {
                     Ok(certificate) => {
                         self.endpoint.replace_certificate(&certificate);
                         kept.change(|credentials| credentials.certificate = certificate);
@@ -241,7 +241,7 @@ async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSend
     loop {
         let listen = async {
             let connection = endpoint.connect(&address, &Member::Manager).await?;
-            let (mut standing, mut stream) = (&connection as &dyn Dial).open(Follow).await?;
+            let (mut standing, mut stream) = connection.open(Follow).await?;
             loop {
                 report.send((address.clone(), Ok((connection.clone(), standing)))).ok();
                 standing = stream.reader.receive().await?;

@@ -29,6 +29,11 @@ pub fn broken(error: impl std::fmt::Display) -> Refusal {
     refusal!(Unavailable, "the connection broke: {error}")
 }
 
+/// QUIC's own error says only that the connection is lost. Its source has the peer's reason.
+fn broken_by(error: io::Error) -> Refusal {
+    std::error::Error::source(&error).map_or_else(|| broken(&error), broken)
+}
+
 pub struct Reader {
     source: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
@@ -67,11 +72,11 @@ impl Reader {
     /// promises.
     async fn fill(&mut self) -> Result<bool> {
         self.buffer.reserve(self.buffer.len().clamp(1024, CHUNK));
-        Ok(self.source.read_buf(&mut self.buffer).await.map_err(broken)? > 0)
+        Ok(self.source.read_buf(&mut self.buffer).await.map_err(broken_by)? > 0)
     }
 
     /// The next frame, if all of it has been read already.
-    pub fn buffered<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+    fn buffered<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let Some(prefix) = self.buffer.first_chunk() else { return Ok(None) };
         let length = u32::from_be_bytes(*prefix) as usize;
         check_length(length)?;
@@ -84,6 +89,18 @@ impl Reader {
     /// The next frame, which must come.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.next().await?.ok_or_else(|| broken("the peer closed the stream"))
+    }
+
+    /// The next frame, with those that have arrived behind it, up to `most` in all.
+    pub async fn receive_batch<T: DeserializeOwned>(&mut self, most: usize) -> Result<Vec<T>> {
+        tokio::task::coop::consume_budget().await;
+        let mut frames = vec![self.receive().await?];
+        while frames.len() < most
+            && let Some(frame) = self.buffered()?
+        {
+            frames.push(frame);
+        }
+        Ok(frames)
     }
 
     /// The next frame, which is a reply or a refusal.
@@ -141,7 +158,7 @@ impl Writer {
 
     /// If the future is dropped, the stream is no longer usable.
     pub async fn flush(&mut self) -> Result<()> {
-        self.sink.write_all(&self.buffer).await.map_err(broken)?;
+        self.sink.write_all(&self.buffer).await.map_err(broken_by)?;
         self.buffer.clear();
         self.buffer.shrink_to(4 * CHUNK);
         Ok(())
@@ -177,9 +194,8 @@ impl Writer {
         can_linger: impl Fn(&T) -> bool,
     ) -> Result<()> {
         while let Some(mut frame) = frames.recv().await {
-            let mut linger = Some(Instant::now() + LINGER);
+            let mut linger = can_linger(&frame).then(|| Instant::now() + LINGER);
             loop {
-                linger.take_if(|_| !can_linger(&frame));
                 self.queue(&frame)?;
                 let next = match linger {
                     _ if self.buffer.len() >= CHUNK => None,
@@ -187,6 +203,7 @@ impl Writer {
                     None => frames.try_recv().ok(),
                 };
                 let Some(next) = next else { break };
+                linger.take_if(|_| !can_linger(&next));
                 frame = next;
             }
             self.flush().await?;
@@ -268,18 +285,23 @@ pub trait Dial: Send + Sync {
     async fn dial(&self) -> Result<Stream>;
 }
 
-impl dyn Dial + '_ {
+/// Calls on whatever can be dialled.
+pub trait Calls: Dial {
     /// Makes a call on a new stream.
-    pub async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
-        self.dial().await?.call(call).await
+    fn call<C: Call>(&self, call: C) -> impl Future<Output = Result<C::Reply>> + Send {
+        async { self.dial().await?.call(call).await }
     }
 
     /// Makes a call whose stream goes on after the reply.
-    pub async fn open<C: Call>(&self, call: C) -> Result<(C::Reply, Stream)> {
-        let mut stream = self.dial().await?;
-        Ok((stream.call(call).await?, stream))
+    fn open<C: Call>(&self, call: C) -> impl Future<Output = Result<(C::Reply, Stream)>> + Send {
+        async {
+            let mut stream = self.dial().await?;
+            Ok((stream.call(call).await?, stream))
+        }
     }
 }
+
+impl<D: Dial + ?Sized> Calls for D {}
 
 #[cfg(test)]
 mod tests {

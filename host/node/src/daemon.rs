@@ -9,7 +9,8 @@ use std::{
 
 use creel_model::units::GIB;
 use creel_model::wire::{lease::FromLease, node::FromNode, runner::ToRunner};
-use creel_model::{AppId, AttemptId, Hash, NodeName, NodeOffer, Result, Time, UserName, refuse};
+use creel_model::{AppId, AttemptId, Hash, NodeName, NodeOffer, Result, Time, UserName};
+use creel_model::{Vitals, refuse};
 use creel_net::{Credentials, Endpoint, Managers, Member, Pool, Stream};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc::UnboundedSender, oneshot};
@@ -137,6 +138,11 @@ impl Daemon {
 
     pub fn heartbeat(&self) -> Duration {
         self.state.lock().containers.terms().map_or(DEFAULT_HEARTBEAT, |terms| terms.heartbeat)
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        let unhealthy = self.state.lock().unhealthy.clone();
+        Vitals { unhealthy, ..self.cache.vitals() }
     }
 
     /// Changes the state, and does what the containers' state machine asks as a result.

@@ -4,12 +4,12 @@
 //! of one of that runner's own applications.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
 use creel_model::{AppId, Result, refuse};
-use creel_net::{Dial, Member, Reader, Stream};
+use creel_net::{Dial, Member, Stream};
 use tokio::net::UnixListener;
 
 use crate::{compile, localize, runners::Tenant, sessions, shuffle};
@@ -31,42 +31,30 @@ pub async fn serve(tenant: &Arc<Tenant>, listener: UnixListener) {
 
 async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
     let Ok(call) = stream.reader.receive().await else { return };
-    let path = match call {
+    let answered = match call {
         DaemonCall::Attach(attach) => return drop(tenant.attachments.try_send((*attach, stream))),
         DaemonCall::TailAnswer(answer) => return answer_tail(&tenant, *answer, stream).await,
-        DaemonCall::Tunnel(to) => {
-            if let Err(refusal) = tunnel(&tenant, *to, &mut stream).await {
-                stream.writer.refuse(refusal).await;
-            }
-            return;
-        }
-        DaemonCall::Kept(kept) => {
-            return drop(stream.writer.send(&shuffle::keep(&tenant, *kept)).await);
-        }
-        DaemonCall::Gather(wanted) => {
-            if let Err(refusal) = shuffle::gather(&tenant, *wanted, &mut stream).await {
-                stream.writer.refuse(refusal).await;
-            }
-            return;
-        }
+        DaemonCall::Tunnel(to) => tunnel(&tenant, *to, &mut stream).await,
+        DaemonCall::Gather(wanted) => shuffle::gather(&tenant, *wanted, &mut stream).await,
+        DaemonCall::Kept(kept) => stream.writer.send(&shuffle::keep(&tenant, *kept)).await,
         DaemonCall::Localize(wanted) => {
-            while_wanted(&mut stream.reader, localize::for_runner(&tenant, *wanted)).await
+            send_path(&mut stream, localize::for_runner(&tenant, *wanted)).await
         }
         DaemonCall::Compile(wanted) => {
-            while_wanted(&mut stream.reader, compile::compile(&tenant, *wanted)).await
+            send_path(&mut stream, compile::compile(&tenant, *wanted)).await
         }
     };
-    if let Some(path) = path {
-        stream.writer.send(&path).await.ok();
+    if let Err(refusal) = answered {
+        stream.writer.refuse(refusal).await;
     }
 }
 
 /// Gives `work` up if the caller hangs up, as it does when its task is killed.
-async fn while_wanted<T>(caller: &mut Reader, work: impl Future<Output = T>) -> Option<T> {
+async fn send_path(caller: &mut Stream, work: impl Future<Output = Result<PathBuf>>) -> Result<()> {
     tokio::select! {
         biased;
-        done = work => Some(done),
-        _ = caller.next::<()>() => None,
+        path = work => caller.writer.reply(path?).await,
+        _ = caller.reader.next::<()>() => Ok(()),
     }
 }
 

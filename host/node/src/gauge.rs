@@ -27,12 +27,12 @@ impl Node {
 
 impl Gauge {
     pub fn read(&self) -> Reading {
-        let cache = self.0.cache.vitals();
+        let vitals = self.0.vitals();
         let state = self.0.state.lock();
         let ordinary = state.containers.running().filter(|container| !container.master);
         Reading {
             registered: state.manager.is_some(),
-            vitals: Vitals { unhealthy: state.unhealthy.clone(), ..cache },
+            vitals,
             capacity: self.0.offer.capacity,
             used: ordinary.map(|container| container.resource).sum(),
             containers: state.containers.running().count(),

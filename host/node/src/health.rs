@@ -44,7 +44,7 @@ async fn watch(daemon: Arc<Daemon>, checked: Arc<Notify>) {
 
 /// The free disk, and the least that is healthy.
 fn disk(daemon: &Daemon) -> Result<(u64, u64), Refusal> {
-    let free = options::machine(&daemon.layout.dir)?.disk;
+    let free = options::free_disk(&daemon.layout.dir)?;
     Ok((free, daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK)))
 }
 

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use creel_model::wire::node::{FromNode, Register, ToNode};
-use creel_model::{Code, Refusal, RefusalKind, Result, Vitals};
+use creel_model::{Code, Refusal, RefusalKind, Result};
 use creel_net::{Dial, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
@@ -48,7 +48,7 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
             _ => trouble,
         })?;
     let mut stream = connection.dial().await?;
-    let vitals = vitals(daemon);
+    let vitals = daemon.vitals();
     let register = daemon.step(|state, _| Register {
         offer: daemon.offer.clone(),
         vitals,
@@ -106,13 +106,8 @@ async fn beat(daemon: &Daemon) -> Infallible {
 }
 
 pub fn send_heartbeat(daemon: &Daemon) {
-    let vitals = vitals(daemon);
+    let vitals = daemon.vitals();
     daemon.state.lock().tell_manager(FromNode::Heartbeat(vitals));
-}
-
-fn vitals(daemon: &Daemon) -> Vitals {
-    let unhealthy = daemon.state.lock().unhealthy.clone();
-    Vitals { unhealthy, ..daemon.cache.vitals() }
 }
 
 /// Tells the manager that the node is going, so that its work moves at once and not at its expiry.

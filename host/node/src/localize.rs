@@ -4,7 +4,7 @@ use std::{fs::File, path::PathBuf};
 
 use creel_model::wire::{blob::Authorize, runner::Localize};
 use creel_model::{AppId, Blob, Content, Doing, Result, Visibility};
-use creel_net::Dial;
+use creel_net::Calls;
 
 use crate::{daemon::Daemon, health, layout::Scope, runners::Tenant};
 
@@ -35,7 +35,7 @@ pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
     if daemon.state.lock().authorized.get(&app).is_some_and(|known| known.contains(&blob.hash)) {
         return Ok(());
     }
-    (&daemon.managers as &dyn Dial).call(Authorize { app, blob }).await?;
+    daemon.managers.call(Authorize { app, blob }).await?;
     let mut state = daemon.state.lock();
     if state.containers.user_of(app).is_some() {
         state.authorized.entry(app).or_default().insert(blob.hash);

@@ -11,9 +11,6 @@ use creel_model::wire::service::Service;
 use creel_model::{Doing, Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
 use creel_net::Ticket;
 
-/// The master that the allowance's vcores and disk are sized for.
-const USUAL_MASTER: u64 = 128 * MIB;
-
 #[derive(Clone, Default)]
 pub struct Options {
     pub dir: PathBuf,
@@ -56,7 +53,7 @@ impl Options {
     pub(crate) fn offer(&self, dir: &Path, address: SocketAddr) -> Result<NodeOffer> {
         let machine = machine(dir)?;
         let memory = self.master_memory.unwrap_or((machine.memory / 8).clamp(512 * MIB, 16 * GIB));
-        let masters = memory.div_ceil(USUAL_MASTER);
+        let masters = memory.div_ceil(Job::MASTER_MEMORY);
         let allowance = Resource {
             millicores: masters * Job::MASTER_MILLICORES,
             memory,
@@ -94,10 +91,14 @@ fn warn_of_excess(offered: Resource, machine: Resource) {
 pub(crate) fn machine(dir: &Path) -> Result<Resource> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let system = rustix::system::sysinfo();
-    let disk = rustix::fs::statvfs(dir).doing(|| format!("measure {}", dir.display()))?;
     Ok(Resource {
         millicores: cores * 1000,
         memory: system.totalram * u64::from(system.mem_unit),
-        disk: disk.f_bavail * disk.f_frsize,
+        disk: free_disk(dir)?,
     })
+}
+
+pub(crate) fn free_disk(dir: &Path) -> Result<u64> {
+    let disk = rustix::fs::statvfs(dir).doing(|| format!("measure {}", dir.display()))?;
+    Ok(disk.f_bavail * disk.f_frsize)
 }

@@ -7,7 +7,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use creel_model::wire::node::FromNode;
 use creel_model::wire::shuffle::{AskToFetch, Fetch, FetchAccess, Gather, KEPT, Kept, kept_path};
 use creel_model::{AppId, Doing, Hash, KeptId, Result, UserName, refusal, refuse, units::Size};
-use creel_net::{Dial, Member, Stream, Writer, broken};
+use creel_net::{Calls, Member, Stream, Writer, broken};
 use creel_shuffle::Run;
 use tokio::io::AsyncWriteExt;
 
@@ -114,7 +114,7 @@ pub async fn gather(tenant: &Tenant, wanted: Gather, runner: &mut Stream) -> Res
     let mut dials = 0;
     let source = loop {
         let ask = AskToFetch { app, node: name.clone() };
-        let FetchAccess { node, token } = (&daemon.managers as &dyn Dial).call(ask).await?;
+        let FetchAccess { node, token } = daemon.managers.call(ask).await?;
         let fetch = async {
             let mut source =
                 daemon.peers.dial(&node.address.to_string(), Member::Node(node.name)).await?;

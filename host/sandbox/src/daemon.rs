@@ -6,7 +6,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Tunnel};
 use creel_model::{Result, refusal, refuse};
-use creel_net::{Dial, Stream};
+use creel_net::{Calls, Dial, Stream};
 use tokio::net::UnixStream;
 
 /// The pause before something that failed for a passing reason is tried again.
@@ -47,7 +47,7 @@ impl Daemon {
 
     /// Makes a call to the daemon itself, waiting for it if it is away.
     pub async fn ask<C: Call<Envelope = DaemonCall> + Clone>(&self, call: C) -> Result<C::Reply> {
-        persist(move || (self as &dyn Dial).call(call.clone())).await
+        persist(move || self.call(call.clone())).await
     }
 }
 
@@ -67,7 +67,7 @@ struct Through(Daemon, Tunnel);
 #[async_trait]
 impl Dial for Through {
     async fn dial(&self) -> Result<Stream> {
-        let ((), stream) = (&self.0 as &dyn Dial).open(self.1.clone()).await?;
+        let ((), stream) = self.0.open(self.1.clone()).await?;
         Ok(stream)
     }
 }

@@ -113,8 +113,7 @@ impl Logs {
             return Ok(Printed::Small(Bytes::copy_from_slice(&log.recent)));
         }
         let Spill { file, hasher } = log.flush()?;
-        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
-        Ok(Printed::Large(blob, file.clone()))
+        Ok(Printed::Large(hasher.into(), file.clone()))
     }
 }
 

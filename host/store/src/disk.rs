@@ -6,7 +6,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock, mpsc},
 };
@@ -76,7 +76,7 @@ pub struct Folder {
 impl Folder {
     pub fn lock(path: &Path) -> Result<Self> {
         let opening = || format!("open {}", path.display());
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).doing(opening)?;
+        creel_net::create_private_folder(path)?;
         let lock = File::open(path).doing(opening)?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => refuse!(

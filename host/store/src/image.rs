@@ -87,13 +87,9 @@ impl Image {
     /// Replaces the file at `path`, at once and only when the new one is durable.
     pub fn save(self, path: &Path) -> Result<u64> {
         let save = || {
-            let path = std::path::absolute(path)?;
-            let folder = path.parent().unwrap_or(&path);
-            let draft = tempfile::NamedTempFile::new_in(folder)?;
-            let size = self.write(draft.as_file())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            File::open(folder)?.sync_all().map(|()| size)
+            let replacement = creel_net::Replacement::of(path)?;
+            let size = self.write(replacement.file())?;
+            replacement.commit().map(|()| size)
         };
         save().doing(|| format!("write a backup to {}", path.display()))
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use creel_model::wire::admin::ListManagers;
 use creel_model::wire::node::{FromNode, ToNode};
 use creel_model::wire::user::{GetStatus, ListApps, ListNodes};
-use creel_net::Dial;
+use creel_net::Calls;
 
 use crate::harness::{wire::*, *};
 use crate::measure::*;
@@ -88,7 +88,7 @@ pub fn flood() {
         let command = median_of(51, || time(cluster.creel(&["admin", "managers"])).0);
         block_on(async {
             let admin = connect(&cluster.profile());
-            let call = async || drop((&admin as &dyn Dial).call(ListManagers).await.unwrap());
+            let call = async || drop(admin.call(ListManagers).await.unwrap());
             let (mut calls, mut beats) = (sample(300, call).await, heartbeats(&cluster, 300).await);
             [command, percentile(&mut calls, 50), percentile(&mut beats, 50)]
         })
@@ -103,7 +103,7 @@ pub fn flood() {
             (flood.block_on(async { connect(&user.profile()) }), app.parse().unwrap());
         for manager in std::iter::repeat_n(manager, 256) {
             flood.spawn(async move {
-                let manager = &manager as &dyn Dial;
+                let manager = &manager;
                 while manager.call(GetStatus(app)).await.is_ok()
                     && manager.call(ListApps::default()).await.is_ok()
                     && manager.call(ListNodes).await.is_ok()

@@ -9,6 +9,7 @@
 mod cluster;
 mod desk;
 mod gate;
+mod http;
 mod process;
 mod standing;
 pub mod wire;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
-pub use self::{cluster::*, desk::*, gate::*, process::*, standing::*};
+pub use self::{cluster::*, desk::*, gate::*, http::*, process::*, standing::*};
 
 /// Only a hang should take this long, even on a machine under heavy load.
 const DEADLINE: Duration = Duration::from_secs(180);

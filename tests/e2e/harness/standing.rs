@@ -7,6 +7,12 @@ use super::{Cluster, eventually};
 /// The configuration that several managers need.
 pub const SHARED_FOLDER: &str = "[storage]\nurl = \"file://{root}/blobs\"\n";
 
+/// The same for the server that `tests/with-s3` starts.
+pub fn shared_s3() -> String {
+    let endpoint = std::env::var("CREEL_TEST_S3_ENDPOINT").expect("run this through tests/with-s3");
+    format!("[storage]\nurl = \"s3://creel/e2e\"\nendpoint = \"{endpoint}\"\n")
+}
+
 impl Cluster {
     /// Three managers that share a folder.
     #[track_caller]

@@ -11,7 +11,7 @@ use creel_model::{
     AppId, Code, Job, JobKind, Locality, Need, NodeOffer, Program, Resource, Result,
 };
 use creel_model::{Step, Template, Vitals};
-use creel_net::{Credentials, Dial, Endpoint, Managers, Stream, Ticket};
+use creel_net::{Calls, Credentials, Dial, Endpoint, Managers, Stream, Ticket};
 
 pub const SMALL: Resource = Resource { millicores: 100, memory: MIB, disk: MIB };
 
@@ -47,9 +47,16 @@ impl FakeNode {
     pub const HOST: [Resource; 2] =
         [Resource::ZERO, Resource { millicores: 100_000, memory: 128 * GIB, disk: 256 * GIB }];
 
-    pub async fn join(ticket: &str, name: &str, [capacity, allowance]: [Resource; 2]) -> Self {
+    pub async fn join(ticket: &str, name: &str, offer: [Resource; 2]) -> Self {
+        Self::connect(Self::enrol(ticket, name).await, offer)
+    }
+
+    pub async fn enrol(ticket: &str, name: &str) -> Credentials {
         let (ticket, role) = (ticket.parse::<Ticket>().unwrap(), Role::Node(name.parse().unwrap()));
-        let credentials = Managers::join(&ticket, role).await.unwrap();
+        Managers::join(&ticket, role).await.unwrap()
+    }
+
+    pub fn connect(credentials: Credentials, [capacity, allowance]: [Resource; 2]) -> Self {
         let endpoint = Endpoint::client(&credentials).unwrap();
         let (rack, address) = ("default".parse().unwrap(), (Ipv4Addr::LOCALHOST, 9).into());
         let offer = NodeOffer { rack, labels: Vec::new(), address, capacity, allowance };
@@ -64,13 +71,13 @@ impl FakeNode {
             containers: running.iter().map(|launch| launch.container.clone()).collect(),
             apps: Vec::new(),
         };
-        let (registered, stream) = (&self.managers as &dyn Dial).open(register).await?;
+        let (registered, stream) = self.managers.open(register).await?;
         Ok(NodeSession { stream, terms: registered.terms })
     }
 
     pub async fn resume(&self, token: &Token<MasterClaims>) -> Result<FakeMaster> {
         let resume = Resume { token: token.clone(), held: Vec::new() };
-        let (_, stream) = (&self.managers as &dyn Dial).open(resume).await?;
+        let (_, stream) = self.managers.open(resume).await?;
         Ok(FakeMaster { stream, access: Vec::new(), requests: 0 })
     }
 }

@@ -11,12 +11,10 @@ mod program;
 mod recipe;
 mod stage;
 
-use std::{io::Read, os::unix::fs::FileExt, path::PathBuf};
+use std::{io::Read, path::PathBuf};
 
 use creel_model::units::{GIB, MIB};
-use creel_model::{
-    Acl, Blob, Content, Delivery, Doing, Job, JobKind, Resource, Result, Step, Task,
-};
+use creel_model::{Acl, Blob, Content, Delivery, Job, JobKind, Resource, Result, Step, Task};
 use creel_model::{Code, Program, TaskName, Template, bounds, codec, refusal, refuse};
 use creel_net::blob::Origin;
 
@@ -29,7 +27,6 @@ pub(crate) use self::{items::files as matching_files, stage::open};
 use crate::placeholder::{Colsep, Syntax, Values};
 
 const DEFAULT_RESOURCE: Resource = Resource { millicores: 1000, memory: 512 * MIB, disk: GIB };
-const DEFAULT_MASTER_MEMORY: u64 = 128 * MIB;
 
 /// A job as its user describes it.
 #[derive(Clone, Debug)]
@@ -101,7 +98,7 @@ impl Plan {
             lifetime: options.lifetime.map(|span| span.0),
             queue_timeout: options.queue_timeout.map(|span| span.0),
             kind: planner.kind,
-            master_memory: options.master_memory.map_or(DEFAULT_MASTER_MEMORY, |size| size.0),
+            master_memory: options.master_memory.map_or(Job::MASTER_MEMORY, |size| size.0),
             steps,
         };
         Ok(Self { job, blobs: planner.stage.blobs, stored: Vec::new() })
@@ -122,15 +119,9 @@ impl Plan {
             Content::Inline(bytes) => return codec::unpack(bytes),
             Content::Blob(blob) => blob,
         };
-        match self.blobs.iter().find(|(staged, _)| staged == blob) {
-            Some((_, Origin::Memory(bytes))) => codec::unpack(bytes),
-            Some((_, Origin::File(file, offset))) => {
-                let mut bytes = vec![0; blob.size as usize];
-                file.read_exact_at(&mut bytes, *offset).doing(|| "read a temporary file")?;
-                codec::unpack(&bytes)
-            }
-            Some((_, Origin::Path(_))) | None => Err(refusal!(NotFound, "not a page of this job")),
-        }
+        let found = self.blobs.iter().find(|(staged, _)| staged == blob);
+        let (_, origin) = found.ok_or_else(|| refusal!(NotFound, "not a page of this job"))?;
+        codec::unpack(&origin.read_blocking(0, blob.size as usize)?)
     }
 }
 

@@ -67,7 +67,7 @@ impl Stage {
         }
         let mut hasher = blake3::Hasher::new();
         hasher.update_reader(file).doing(|| format!("read {}", path.display()))?;
-        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
+        let blob = Blob::from(&hasher);
         self.hashed.insert(path.into(), blob);
         self.add(blob, Origin::Path(path.into())).map(Content::Blob)
     }
@@ -130,8 +130,7 @@ impl Stage {
             hasher.update(&chunk[..count]);
             file.write_all(&chunk[..count])?;
         }
-        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
-        Ok((blob, Origin::File(file.clone(), offset)))
+        Ok((Blob::from(&hasher), Origin::File(file.clone(), offset)))
     }
 
     /// Links are followed, since a task has only copies.

@@ -9,6 +9,7 @@ use creel_model::{TaskName, TaskPath};
 use futures::TryStreamExt;
 
 use super::courier::{Courier, Parcel};
+use super::feed::no_last_status;
 use super::printer::{Printer, Printout};
 use super::{Channel, Destination, News, Observer, catalog::Catalog, live::Live, parts::Parts};
 use crate::Client;
@@ -39,6 +40,13 @@ pub struct Wants {
     pub files: Option<Destination>,
 }
 
+impl Wants {
+    /// Then the journal need be read only to explain a failure.
+    fn are_only_for_the_verdict(&self) -> bool {
+        [self.stdout, self.stderr] == [Show::Never; 2] && self.files.is_none()
+    }
+}
+
 pub struct Summary {
     pub status: AppStatus,
     /// How the last attempt's first container failed, if it did.
@@ -65,6 +73,12 @@ impl Client {
         observer: &mut dyn Observer,
     ) -> Result<Summary> {
         let follow = wants.follow;
+        if wants.are_only_for_the_verdict()
+            && let status = self.last_status(app, follow, observer).await?
+            && (status.state, status.tasks.failed) == (AppState::Succeeded, 0)
+        {
+            return Ok(Summary { status, failure: None, failed: Vec::new(), problems: Vec::new() });
+        }
         let mut collector = Collector::new(Catalog::new(self, app, job), wants, observer)?;
         let mut feed = self.watch(Watch { app, journal: Some(0), follow });
         loop {
@@ -75,12 +89,28 @@ impl Client {
                     continue;
                 }
             };
-            match news.ok_or_else(|| creel_net::broken("the last status is missing"))? {
+            match news.ok_or_else(no_last_status)? {
                 News::Entries(entries) => collector.entries(entries).await?,
                 News::Status(status) if follow && !status.is_settled() => collector.status(&status),
                 News::Status(status) => return collector.finish(*status).await,
             }
         }
+    }
+
+    async fn last_status(
+        &self,
+        app: AppId,
+        follow: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<AppStatus> {
+        let mut feed = self.watch(Watch { app, journal: None, follow });
+        while let Some(News::Status(status)) = feed.try_next().await? {
+            if !follow || status.is_settled() {
+                return Ok(*status);
+            }
+            observer.status(&status);
+        }
+        Err(no_last_status())
     }
 }
 

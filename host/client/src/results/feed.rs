@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use creel_model::journal::Entry;
 use creel_model::wire::user::{LogChunk, ReadLog, Update, Watch};
-use creel_model::{AppStatus, Result};
+use creel_model::{AppStatus, Refusal, Result};
+use creel_net::Calls;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::Client;
@@ -16,6 +17,10 @@ pub enum News {
     Entries(Vec<Entry>),
     /// Comes after all the entries that it counts.
     Status(Box<AppStatus>),
+}
+
+pub(super) fn no_last_status() -> Refusal {
+    creel_net::broken("the last status is missing")
 }
 
 struct Feed {

@@ -69,7 +69,9 @@ impl Client {
             };
             for entry in entries {
                 match entry {
-                    Entry::Task(TaskResult { name, outcome, .. }) if outcome.failure.is_none() => {
+                    Entry::Task(TaskResult { name, outcome, .. })
+                        if outcome.failure.is_none() && !outcome.outputs.is_empty() =>
+                    {
                         let Some((step, _)) = catalog.locate(name.id) else { continue };
                         let declared = &catalog.outputs(step, name.id).await?;
                         courier::walk(self, app, &outcome.outputs, declared, &mut each).await?;

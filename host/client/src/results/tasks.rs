@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::{GetJob, LogOf, ReadLog, Watch};
 use creel_model::{AppId, AppStatus, Cause, File, JobKind, NodeName, Outcome, Refusal, Result};
-use creel_model::{Source, TaskName, TaskPath, Visibility, refusal, refuse};
+use creel_model::{Job, Source, TaskName, TaskPath, Visibility, refusal, refuse};
+use creel_net::Calls;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::courier::{Courier, Parcel};
+use super::feed::no_last_status;
 use super::{Channel, Destination, News, Observer, Show, Wants, catalog::Catalog, live::Live};
 use crate::Client;
 
@@ -114,7 +116,7 @@ impl Catalog<'_> {
                 }
             }
         }
-        Err(creel_net::broken("the last status is missing"))
+        Err(no_last_status())
     }
 
     /// The id of the submitted task with this index.
@@ -209,7 +211,7 @@ impl Client {
         let job = self.call(GetJob(app)).await?;
         match index.or(step.map(|_| 1)).filter(|index| (job.kind, *index) != (JobKind::Program, 1))
         {
-            Some(index) => self.task_log(app, (step, index), follow, observer).await,
+            Some(index) => self.task_log(app, &job, (step, index), follow, observer).await,
             None => {
                 let wants = Wants { follow, stdout: Show::Live, stderr: Show::Live, files: None };
                 self.collect(app, &job, wants, observer).await.map(drop)
@@ -220,14 +222,14 @@ impl Client {
     async fn task_log(
         &self,
         app: AppId,
+        job: &Job,
         (step, index): (Option<&str>, u64),
         follow: bool,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let job = self.call(GetJob(app)).await?;
         let id = match job.kind {
             JobKind::Tasks | JobKind::MapReduce => {
-                Some(Catalog::new(self, app, &job).find(step, index).await?)
+                Some(Catalog::new(self, app, job).find(step, index).await?)
             }
             JobKind::Master => None,
             JobKind::Program => return Err(no_task(app, index)),

@@ -127,12 +127,8 @@ impl Client {
     ) -> Result<Piece> {
         let Chunk { label, content, bytes, read } = chunk;
         if let Content::Blob(blob) = content {
-            let (blobs, mut tries) = ([(blob, Origin::Memory(bytes))], self.tries());
-            while tries
-                .settle(blob::upload(self.manager(), None, &blobs, &|_| ()).await)
-                .await?
-                .is_none()
-            {}
+            let blobs = [(blob, Origin::Memory(bytes))];
+            self.persist(|| blob::upload(self.manager(), None, &blobs, &|_| ())).await?;
         }
         progress(read);
         Ok(Piece { label, feed: Feed::Split(Split { content, visibility, nodes: Vec::new() }) })

@@ -26,7 +26,7 @@ pub struct Unfinished {
     pub bytes: u64,
 }
 
-pub fn weight(job: &Job) -> u64 {
+pub fn weigh(job: &Job) -> u64 {
     codec::encode(job).len() as u64
 }
 
@@ -36,8 +36,9 @@ impl Cluster {
         if let Some(number) = self.records.get(schema::SUBMISSIONS, &submission)? {
             return Ok(AppId { cluster: self.id, number });
         }
-        check_shape(&job, &blobs)?;
-        let bytes = weight(&job) + ROOT_BYTES * blobs.len() as u64;
+        let weight = weigh(&job);
+        check_shape(&job, weight, &blobs)?;
+        let bytes = weight + ROOT_BYTES * blobs.len() as u64;
         self.check_room(&user.name, bytes)?;
         let queue = self.admit(user, &mut job)?;
         let (retained, limit) =
@@ -86,7 +87,7 @@ impl Cluster {
         })?;
         self.records.put(schema::LAST_APP, &(), &number);
         self.records.put(schema::SUBMISSIONS, &submission, &number);
-        self.open_app(record, job);
+        self.open_app(record, job, weight);
         Ok(id)
     }
 
@@ -108,17 +109,18 @@ impl Cluster {
         (record.failures, record.crashes) = (Vec::new(), 0);
         record.journal.retried_at = record.journal.batches;
         record.journal.tally.failed = 0;
-        self.open_app(record, job);
+        let weight = weigh(&job);
+        self.open_app(record, job, weight);
         Ok(())
     }
 
-    fn open_app(&mut self, record: AppRecord, job: Job) {
+    fn open_app(&mut self, record: AppRecord, job: Job, weight: u64) {
         let number = record.id.number;
         self.records.put(schema::JOBS, &number, &job);
         self.records.put(schema::APPS, &number, &record);
         self.records.put(schema::LIVE, &number, &());
         self.outbox.changed.insert(record.id);
-        self.make_live(record, job);
+        self.make_live(record, job, weight);
     }
 
     /// Finds the job's queue, checks the job against it, and fills in the queue's defaults.
@@ -198,11 +200,11 @@ fn apply_terms(terms: &Admission, template: &mut Template) -> Result<()> {
 }
 
 /// Refuses what no cluster would take.
-fn check_shape(job: &Job, blobs: &[Hash]) -> Result<()> {
+fn check_shape(job: &Job, weight: u64, blobs: &[Hash]) -> Result<()> {
     let tasks = job.steps.iter().fold(0_u64, |sum, step| sum.saturating_add(step.tasks));
     let lists = [job.view.0.len(), job.modify.0.len(), job.require.len()];
     for (what, count, limit) in [
-        ("bytes", codec::encode(job).len(), bounds::JOB_BYTES),
+        ("bytes", weight as usize, bounds::JOB_BYTES),
         ("bytes in its name", job.name.len(), bounds::TITLE_BYTES),
         ("steps", job.steps.len(), bounds::STEPS_PER_JOB),
         ("tasks", tasks as usize, bounds::TASKS_PER_JOB as usize),
@@ -247,4 +249,50 @@ pub(super) fn check_size(resource: Resource) -> Result<()> {
         refuse!(Invalid, "a container needs at least `--cpu 0.001` and `--memory {least}`");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use creel_model::{ClusterId, Content, Program, Time, token::Secret};
+
+    use super::*;
+    use crate::table::{Range, Source, Visitor};
+
+    struct Empty;
+
+    impl Source for Empty {
+        fn get(&self, _: &[u8]) -> Result<Option<Bytes>> {
+            Ok(None)
+        }
+
+        fn scan(&self, _: Range, _: bool, _: Visitor) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_users_unfinished_jobs_are_bounded_in_size_until_one_ends() {
+        let cluster =
+            Cluster::load(Arc::new(Empty), ClusterId(1), None, 1, Secret([0; 32]), Time(0));
+        let mut cluster = cluster.unwrap();
+        let user = User { name: "ann".parse().unwrap(), groups: Vec::new(), administrator: false };
+        let program =
+            Program { name: "p".into(), code: Code::BuiltIn, visibility: Default::default() };
+        let resource = Resource { millicores: 1, memory: LEAST_MEMORY, disk: 0 };
+        let mut step = Step::of(Template::of(program), resource);
+        step.pages = vec![Content::Inline(vec![0; bounds::JOB_BYTES - 1000].into())];
+        let job = Job::of(JobKind::Tasks, vec![step]);
+        let submit = |cluster: &mut Cluster, key| {
+            cluster.submit(&user, Submit { key, job: job.clone(), blobs: Vec::new() })
+        };
+
+        let most = bounds::UNFINISHED_JOB_BYTES.div_ceil(weigh(&job)).into();
+        let apps = Vec::from_iter((0..most).map(|key| submit(&mut cluster, key).unwrap()));
+        assert!(submit(&mut cluster, most).unwrap_err().message.contains("unfinished jobs"));
+        cluster.kill(&user, apps[0]).unwrap();
+        submit(&mut cluster, most).unwrap();
+    }
 }

@@ -12,7 +12,7 @@ use creel_model::{NodeName, Outcome, Permit, Refusal, Result, User, codec, refus
 use creel_scheduler::{AppSpec, Kind};
 
 use super::lifecycle::{Consequence, Context, Event};
-use super::{Cluster, Effect, Right, Timer, admission::weight, masters::Master};
+use super::{Cluster, Effect, Right, Timer, admission::weigh, masters::Master};
 use crate::schema::{self, AppRecord, Finish, Phase};
 
 /// The first container's request. A master's requests are dropped before it is made.
@@ -21,6 +21,8 @@ const FIRST_REQUEST: u32 = 0;
 pub struct App {
     pub record: AppRecord,
     pub job: Job,
+    /// What the job counts towards its owner's unfinished ones.
+    weight: u64,
     /// The current attempt's master, while there is one.
     pub master: Option<Master>,
     /// Of every attempt.
@@ -52,24 +54,25 @@ impl Cluster {
         for (number, ()) in schema::LIVE.all(self.records.durable())? {
             let record = self.records.get(schema::APPS, &number)?;
             if let Some((record, job)) = record.zip(self.records.get(schema::JOBS, &number)?) {
-                self.make_live(record, job);
+                let weight = weigh(&job);
+                self.make_live(record, job, weight);
             }
         }
         Ok(())
     }
 
     /// Takes up an application that is new, retried, or inherited from an earlier manager.
-    pub(super) fn make_live(&mut self, record: AppRecord, job: Job) {
+    pub(super) fn make_live(&mut self, record: AppRecord, job: Job, weight: u64) {
         let id = record.id;
         let AppRecord { user, queue, priority, .. } = record.clone();
         let all = self.unfinished.entry(user.clone()).or_default();
-        (all.apps, all.bytes) = (all.apps + 1, all.bytes + weight(&job));
+        (all.apps, all.bytes) = (all.apps + 1, all.bytes + weight);
         self.scheduler.add_app(id, AppSpec { user, queue, priority, require: job.require.clone() });
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
             self.set_timer(record.opened + limit, Timer::Deadline(id));
         }
         let (containers, nodes) = (BTreeSet::new(), BTreeSet::new());
-        let app = App { record, job, master: None, containers, nodes, activity: None };
+        let app = App { record, job, weight, master: None, containers, nodes, activity: None };
         let first = app.first_container().zip(app.record.attempt().map(|at| at.node.clone()));
         let is_stopping = app.record.verdict().is_some();
         self.apps.insert(id, app);
@@ -182,13 +185,13 @@ impl Cluster {
     fn settle_app(&mut self, id: AppId) {
         self.count_ending(id);
         self.charge_app(id);
-        let Some(App { record, job, nodes, .. }) = self.apps.remove(&id) else { return };
+        let Some(App { record, job, weight, nodes, .. }) = self.apps.remove(&id) else { return };
         self.scheduler.remove_app(id);
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
             self.timers.remove(&(record.opened + limit, Timer::Deadline(id)));
         }
         let all = self.unfinished.entry(record.user.clone()).or_default();
-        (all.apps, all.bytes) = (all.apps - 1, all.bytes - weight(&job));
+        (all.apps, all.bytes) = (all.apps - 1, all.bytes - weight);
         for name in &nodes {
             self.forget_app_on(name, id);
         }

@@ -11,7 +11,7 @@ use creel_model::wire::{master::ToMaster, node::Tail};
 use creel_model::{
     AppId, AppStatus, Doing, Refusal, Result, User, UserName, bounds, refusal, refuse,
 };
-use creel_net::{Dial, Stream, Writer};
+use creel_net::{Calls, Stream, Writer};
 use tokio::sync::oneshot;
 
 use super::Visit;
@@ -130,7 +130,7 @@ impl Visit<'_> {
         let sources = self.in_lane(|c, user| c.log_sources(user, read.app, read.of)).await?;
         let nodes: Vec<_> =
             sources.iter().filter_map(|id| self.active.node_connection(*id)).collect();
-        let asks = nodes.iter().map(|node| Box::pin((node as &dyn Dial).open(Tail(read.clone()))));
+        let asks = nodes.iter().map(|node| Box::pin(node.open(Tail(read.clone()))));
         let found = match nodes.is_empty() {
             true => None,
             false => futures::future::select_ok(asks).await.ok(),

@@ -3,8 +3,8 @@
 use creel_model::wire::master::{FromMaster, Resume};
 use creel_model::wire::node::{Register, ToNode};
 use creel_model::{Result, bounds};
-use creel_net::{Reader, Stream, Writer};
-use serde::{Serialize, de::DeserializeOwned};
+use creel_net::{Stream, Writer};
+use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::Visit;
@@ -24,7 +24,7 @@ impl Visit<'_> {
             cluster.check_node_key(&name, key).map(|()| cluster.register(&name, key, id, register))
         })?;
         let hear = async {
-            while let Ok(messages) = next_batch(&mut stream.reader).await {
+            while let Ok(messages) = stream.reader.receive_batch(BATCH).await {
                 self.active.with(|c| messages.into_iter().for_each(|m| c.hear_node(&name, id, m)));
             }
         };
@@ -43,7 +43,7 @@ impl Visit<'_> {
             })?;
         let hear = async {
             let pace = Pace::default();
-            while let Ok(messages) = next_batch(&mut stream.reader).await {
+            while let Ok(messages) = stream.reader.receive_batch(BATCH).await {
                 pace.wait(messages.len(), MASTER_RATE).await;
                 messages.iter().for_each(|message| self.pass_on_answer(id, message));
                 let _lane = self.caller.host.lanes.users.lock().await;
@@ -81,16 +81,4 @@ impl Visit<'_> {
             }
         }
     }
-}
-
-/// The next message, with those that have arrived behind it.
-async fn next_batch<T: DeserializeOwned>(reader: &mut Reader) -> Result<Vec<T>> {
-    tokio::task::coop::consume_budget().await;
-    let mut messages = vec![reader.receive().await?];
-    while messages.len() < BATCH
-        && let Some(message) = reader.buffered()?
-    {
-        messages.push(message);
-    }
-    Ok(messages)
 }

@@ -10,17 +10,16 @@ use creel_model::journal::{Batch, Tally};
 use creel_model::wire::lease::{OpenSession, ToLease};
 use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::{NodeName, Result, codec};
-use creel_net::{Dial, Reader, Stream, blob};
+use creel_net::{Dial, Stream, blob};
 use rustc_hash::FxHashMap;
-use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 use tokio::{task::JoinSet, time::sleep, time::timeout};
 
 use super::{shared::Shared, state::State};
-use crate::daemon::persist;
+use crate::daemon::{RETRY_PAUSE, persist};
 
-/// The pause before a broken stream is dialled again.
-const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+/// How many frames that came together wake the guest once.
+const BATCH: usize = 1024;
 /// After each batch, entries gather this long unless they fill a page or the guest waits for them.
 /// Otherwise a steady trickle of results would cost the manager a commit for each.
 const JOURNAL_PAUSE: Duration = Duration::from_millis(10);
@@ -45,7 +44,7 @@ async fn keep_manager(shared: &Arc<Shared>) -> Result<Infallible> {
         if !refusal.is_transient() {
             return Err(refusal);
         }
-        sleep(REDIAL_PAUSE).await;
+        sleep(RETRY_PAUSE).await;
     }
 }
 
@@ -57,7 +56,7 @@ async fn talk_to_manager(shared: &Arc<Shared>, nodes: &mut Nodes) -> Result<Infa
     let Stream { mut reader, mut writer } = stream;
     let reading = async {
         loop {
-            let frames = receive_all(&mut reader).await?;
+            let frames = reader.receive_batch(BATCH).await?;
             for frame in &frames {
                 if let ToMaster::NodeAccess(access) = frame {
                     nodes.admit(shared, access.clone());
@@ -109,7 +108,7 @@ async fn keep_node(
         let attempt = async {
             let Err(refusal) = talk_to_node(&shared, &access, &mut frames).await;
             tracing::debug!(node = %access.node.name, "a master lost its stream: {refusal}");
-            sleep(REDIAL_PAUSE).await;
+            sleep(RETRY_PAUSE).await;
         };
         tokio::select! {
             () = attempt => {}
@@ -142,7 +141,7 @@ async fn talk_to_node(
     let Stream { mut reader, mut writer } = stream;
     let reading = async {
         loop {
-            let frames = receive_all(&mut reader).await?;
+            let frames = reader.receive_batch(BATCH).await?;
             shared.update(|state| frames.into_iter().for_each(|it| state.hear_node(node, it)));
             shared.until(|state| state.inbox.has_room()).await?;
         }
@@ -152,15 +151,6 @@ async fn talk_to_node(
         std::future::pending().await
     };
     tokio::select! { broken = reading => broken, broken = writing => broken }
-}
-
-/// The next frame and all that came with it, so that the guest is woken once for them.
-async fn receive_all<T: DeserializeOwned>(reader: &mut Reader) -> Result<Vec<T>> {
-    let mut frames = vec![reader.receive().await?];
-    while let Some(frame) = reader.buffered()? {
-        frames.push(frame);
-    }
-    Ok(frames)
 }
 
 /// Packs one batch at a time, each from whatever gathered while the last was made durable.

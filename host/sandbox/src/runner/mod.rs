@@ -13,7 +13,6 @@ use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duratio
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
 use creel_model::{Doing, Result};
 use creel_net::{Reader, Stream};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
 
@@ -46,8 +45,6 @@ fn run(RunnerOptions { dir, read, orphan_limit }: RunnerOptions) -> Result<()> {
     // Relative paths keep the socket's address short, however deep the folder is.
     std::env::set_current_dir(&dir).doing(|| format!("enter {}", dir.display()))?;
     workdir::clear_all().doing(|| "clear old working directories")?;
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
     // Both read files under /proc and /sys, so they come before the confinement.
     let daemon = Daemon::at(Path::new(SOCKET));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use creel_model::wire::runner::TailAnswer;
 use creel_model::wire::user::{LogChunk, ReadLog};
 use creel_model::{Doing, Result, refusal};
-use creel_net::{Dial, Stream};
+use creel_net::{Calls, Stream};
 use tokio::io::AsyncReadExt;
 
 use crate::Daemon;
@@ -17,8 +17,7 @@ pub async fn answer(
     request: ReadLog,
     logs: Option<Arc<Logs>>,
 ) -> Result<()> {
-    let ((), Stream { mut reader, mut writer }) =
-        (&daemon as &dyn Dial).open(TailAnswer(number)).await?;
+    let ((), Stream { mut reader, mut writer }) = daemon.open(TailAnswer(number)).await?;
     let Some(logs) = logs else {
         writer.refuse(refusal!(NotFound, "it is not running on this node")).await;
         return Ok(());

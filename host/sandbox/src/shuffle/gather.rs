@@ -5,7 +5,7 @@ use std::{fs::File, io};
 
 use creel_model::wire::shuffle::{Gather, kept_path};
 use creel_model::{KeptId, NodeName, RefusalKind};
-use creel_net::{Dial, Reader, broken};
+use creel_net::{Calls, Reader, broken};
 use creel_shuffle::{Pile, Room, Run, Scratch};
 use tokio::io::AsyncReadExt;
 
@@ -83,7 +83,7 @@ impl Gathering<'_> {
         wanted: &mut &[KeptId],
         missing: &mut Vec<KeptId>,
     ) -> Flowed {
-        let (app, partition, daemon) = (self.app.id, self.partition, &self.app.daemon as &dyn Dial);
+        let (app, partition, daemon) = (self.app.id, self.partition, &self.app.daemon);
         let call = Gather { app, node: node.clone(), partition, outputs: wanted.to_vec() };
         let ((), mut stream) = persist(|| daemon.open(call.clone())).await?;
         while let Some((&id, rest)) = wanted.split_first() {

@@ -4,7 +4,7 @@ use std::{io::Write, ops::Range};
 
 use bytes::Bytes;
 use creel_model::{Object, Result, is_gzip, refusal, wire::shuffle::ReadObject};
-use creel_net::{Dial, Stream};
+use creel_net::{Calls, Stream};
 use tokio::io::AsyncReadExt;
 
 use super::{Fault, Flowed, Pipe, feed::CHUNK};
@@ -85,6 +85,6 @@ impl Reading<'_> {
     async fn open(app: &App, object: &Object, offset: u64) -> Result<Stream> {
         let (manager, read) =
             (app.daemon.manager(), ReadObject { app: app.id, object: object.clone(), offset });
-        Ok(persist(|| (&manager as &dyn Dial).open(read.clone())).await?.1)
+        Ok(persist(|| manager.open(read.clone())).await?.1)
     }
 }

@@ -5,7 +5,7 @@ use std::{fs::File, io::ErrorKind, os::unix::fs::FileExt};
 use bytes::Bytes;
 use creel_model::{self as model, Blob, Doing, Refusal, Result, bounds, codec, refuse};
 use creel_model::{Visibility, units::Size, wire::runner::Localize};
-use creel_net::{Dial, blob};
+use creel_net::{Calls, blob};
 use serde::de::DeserializeOwned;
 
 use super::{Guest, Visit, api::contents::*, types::check_all, types::show_all};
@@ -58,8 +58,7 @@ impl Guest {
     /// Opens the node's copy of a blob.
     async fn open(&self, blob: Blob) -> Result<File> {
         let (app, visibility) = (self.shared.attempt.app, Visibility::Application);
-        let daemon: &dyn Dial = &self.shared.daemon;
-        match File::open(daemon.call(Localize { app, blob, visibility }).await?) {
+        match File::open(self.shared.daemon.call(Localize { app, blob, visibility }).await?) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 refuse!(Unavailable, "blob {} was evicted", blob.hash)
             }

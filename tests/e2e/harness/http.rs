@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::harness::{Daemon, Desk};
+use super::{Daemon, Desk};
 
 #[derive(Clone)]
 pub struct Http {

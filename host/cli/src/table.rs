@@ -1,0 +1,54 @@
+//! Columns under their headings, leaving out any column that is empty in every row.
+
+use std::fmt;
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::push_inert;
+
+const GAP: usize = 2;
+
+/// The cells are kept as one text, since a table may have millions of rows.
+pub struct Table<const N: usize> {
+    /// Each cell is followed by a tab, which no cell holds.
+    cells: String,
+    /// Zero for a column that is left out.
+    widths: [usize; N],
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        let (mut cells, mut widths) = (headings.join("\t") + "\t", [0; N]);
+        for row in rows {
+            for (cell, width) in row.iter().zip(&mut widths) {
+                let start = cells.len();
+                push_inert(&mut cells, cell);
+                *width = cells[start..].width().max(*width);
+                cells.push('\t');
+            }
+        }
+        let has_no_rows = widths == [0; N];
+        for (heading, width) in headings.iter().zip(&mut widths) {
+            if *width > 0 || has_no_rows {
+                *width = heading.width().max(*width);
+            }
+        }
+        Self { cells, widths }
+    }
+}
+
+impl<const N: usize> fmt::Display for Table<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut cells, mut line) = (self.cells.split_terminator('\t').peekable(), String::new());
+        while cells.peek().is_some() {
+            for (width, cell) in self.widths.iter().zip(&mut cells).filter(|(width, _)| **width > 0)
+            {
+                line.push_str(cell);
+                line.extend(std::iter::repeat_n(' ', width - cell.width() + GAP));
+            }
+            writeln!(f, "{}", line.trim_end())?;
+            line.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! Files and folders that only their owner can read.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use creel_model::{Doing, Result};
+use tempfile::NamedTempFile;
+
+/// Makes a folder, and those above it.
+pub fn create_private_folder(dir: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.doing(|| format!("make the folder {}", dir.display()))
+}
+
+/// Replaces a file, and makes its folder if need be.
+pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let replacement = Replacement::of(path)?;
+        replacement.file().write_all(bytes)?;
+        replacement.commit()
+    };
+    write().doing(|| format!("write {}", path.display()))
+}
+
+/// A file that takes another's place at once, and only when all of it is durable.
+pub struct Replacement {
+    draft: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Replacement {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        Ok(Self { draft: NamedTempFile::new_in(folder_of(&path))?, path })
+    }
+
+    pub fn file(&self) -> &File {
+        self.draft.as_file()
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        self.file().sync_all()?;
+        self.draft.persist(&self.path)?;
+        File::open(folder_of(&self.path))?.sync_all()
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
