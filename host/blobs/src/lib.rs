@@ -23,6 +23,7 @@ use tokio_util::io::StreamReader;
 
 pub use self::objects::{list_objects, read_object};
 use self::place::Place;
+pub use self::upload::Received;
 
 /// The size of the pieces that a blob is read in.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -128,8 +129,18 @@ impl Blobs {
     }
 
     /// Stores a blob durably. It appears only when all of it has come and its hash is right.
-    pub async fn put(&self, owner: &UserName, blob: Blob, incoming: Incoming<'_>) -> Result<()> {
-        upload::upload(&self.place, &self.key(owner, blob.hash), blob.size, incoming).await
+    async fn put(&self, owner: &UserName, blob: Blob, incoming: Incoming<'_>) -> Result<()> {
+        self.receive(owner, blob, incoming).await?.store().await
+    }
+
+    /// The first half of [`Self::put`], after which `incoming`'s stream is free.
+    pub async fn receive(
+        &self,
+        owner: &UserName,
+        blob: Blob,
+        incoming: Incoming<'_>,
+    ) -> Result<Received<'_>> {
+        upload::receive(&self.place, self.key(owner, blob.hash), blob.size, incoming).await
     }
 
     /// A blob's bytes. Whoever receives them checks them against the hash.

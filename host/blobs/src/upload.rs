@@ -7,14 +7,46 @@ use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Ke
 
 use crate::place::Place;
 
-pub async fn upload(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_>) -> Result<()> {
+/// A blob up to this size is held in memory, so that its stream can go on to the next.
+const HELD_BYTES: u64 = 1 << 20;
+
+/// A blob that has been read off its stream.
+pub struct Received<'a> {
+    place: &'a Place,
+    /// Unless it is stored already.
+    held: Option<(Key, PutPayload)>,
+}
+
+impl Received<'_> {
+    /// Returns once the blob is durable.
+    pub async fn store(self) -> Result<()> {
+        let Some((key, whole)) = self.held else { return Ok(()) };
+        let stored = self.place.objects.put(&key, whole).await;
+        stored.map(drop).map_err(|error| self.place.failure("write to", error))
+    }
+}
+
+pub async fn receive<'a>(
+    place: &'a Place,
+    key: Key,
+    size: u64,
+    mut incoming: Incoming<'_>,
+) -> Result<Received<'a>> {
+    if size > place.part_bytes(size) {
+        in_parts(place, &key, size, incoming).await?;
+    } else {
+        let whole = Received { place, held: Some((key, gather(&mut incoming, u64::MAX).await?)) };
+        if size <= HELD_BYTES {
+            return Ok(whole);
+        }
+        whole.store().await?;
+    }
+    Ok(Received { place, held: None })
+}
+
+async fn in_parts(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_>) -> Result<()> {
     let failed = |error| place.failure("write to", error);
     let part_bytes = place.part_bytes(size);
-    if size <= part_bytes {
-        let whole = gather(&mut incoming, u64::MAX).await?;
-        return place.objects.put(key, whole).await.map(drop).map_err(failed);
-    }
-
     let mut draft = Draft(None);
     let parts = draft.0.insert(place.objects.put_multipart(key).await.map_err(failed)?);
     let mut part = gather(&mut incoming, part_bytes).await?;

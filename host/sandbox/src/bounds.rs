@@ -47,6 +47,10 @@ pub const CONNECTION_COST: u64 = 256 * KIB;
 
 /// The unstarted tasks of one container. A master that queues more loses the container.
 pub const QUEUE_BYTES: usize = 64 * MIB as usize;
+/// A container goes on while this many of its finished tasks are being stored, and as many wait.
+pub const UNREPORTED_TASKS: usize = 16;
+/// What each of those may have left to store. It is less under a small `--disk`.
+pub const UNREPORTED_BYTES: u64 = MIB;
 /// While an attempt has this much of its reports unacknowledged, its containers start no task.
 pub const BACKLOG_BYTES: usize = 32 * MIB as usize;
 /// With this much, the attempt loses its containers and their reports.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use creel_model::{Blob, Content, Doing, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
 use creel_net::blob::{self, Origin};
 
-use crate::{app::App, cpu::pace, daemon::persist, logs::Printed};
+use crate::{app::App, bounds, cpu::pace, daemon::persist, logs::Printed};
 
 /// Blobs are uploaded once this many wait, since each holds a file open or a page in memory.
 const BATCH: usize = 32;
@@ -14,7 +14,21 @@ const BATCH: usize = 32;
 const INLINE_BUDGET: usize = MIB as usize;
 const HASH_CHUNK: u64 = 256 * KIB;
 
-/// No content that it returns may be reported before [`Shipment::send`] has succeeded.
+/// Blobs that are uploaded while the container's next task runs. The default takes none.
+#[derive(Default)]
+pub struct Later {
+    pub blobs: Vec<(Blob, Origin)>,
+    room: u64,
+}
+
+impl Later {
+    /// These stay on the disk beside the next task's files, so they get a sliver of the lease.
+    pub fn within(disk: u64) -> Self {
+        Self { blobs: Vec::new(), room: bounds::UNREPORTED_BYTES.min(disk / 1024) }
+    }
+}
+
+/// No content that it returns may be reported before [`Shipment::finish`] has succeeded.
 pub struct Shipment<'a> {
     app: &'a App,
     waiting: Vec<(Blob, Origin)>,
@@ -58,8 +72,7 @@ impl<'a> Shipment<'a> {
             hasher.update(&chunk);
             pace().await;
         }
-        let blob = Blob { hash: hasher.finalize().into(), size: hasher.count() };
-        self.add(blob, Origin::File(Arc::new(file), 0)).await
+        self.add(Blob::from(&hasher), Origin::File(Arc::new(file), 0)).await
     }
 
     async fn add(&mut self, blob: Blob, origin: Origin) -> Result<Content> {
@@ -67,18 +80,28 @@ impl<'a> Shipment<'a> {
             self.waiting.push((blob, origin));
         }
         if self.waiting.len() >= BATCH {
-            self.send().await?;
+            upload(self.app, &std::mem::take(&mut self.waiting)).await?;
         }
         Ok(Content::Blob(blob))
     }
 
-    /// Waits for the daemon and the manager if they are away.
-    pub async fn send(&mut self) -> Result<()> {
-        if !self.waiting.is_empty() {
-            let (manager, app) = (self.app.daemon.manager(), Some(self.app.id));
-            Box::pin(persist(|| blob::upload(&manager, app, &self.waiting, &|_| ()))).await?;
-            self.waiting.clear();
-        }
+    /// Uploads what is left, unless that fits in `later`.
+    pub async fn finish(mut self, later: &mut Later) -> Result<()> {
+        let bytes = self.waiting.iter().map(|(blob, _)| blob.size).sum();
+        let Some(left) = later.room.checked_sub(bytes) else {
+            return upload(self.app, &self.waiting).await;
+        };
+        later.room = left;
+        later.blobs.append(&mut self.waiting);
         Ok(())
     }
+}
+
+/// Waits for the daemon and the manager if they are away.
+pub async fn upload(app: &App, blobs: &[(Blob, Origin)]) -> Result<()> {
+    if blobs.is_empty() {
+        return Ok(());
+    }
+    let manager = app.daemon.manager();
+    Box::pin(persist(|| blob::upload(&manager, Some(app.id), blobs, &|_| ()))).await
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
-use creel_net::{Member, Stream, blob::Incoming};
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use creel_net::{Member, Reader, Stream, blob::Incoming};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncWriteExt;
 
 use super::Visit;
@@ -16,6 +16,8 @@ use crate::{active::Active, cluster::blob_cost};
 const STEP: usize = 256;
 /// How many are looked for in the blob store at a time.
 const LOOKS: usize = 32;
+/// How many small ones are being made durable at a time.
+const WRITES: usize = 16;
 
 impl Visit<'_> {
     pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
@@ -34,14 +36,8 @@ impl Visit<'_> {
         let mut offer = Offer { active: self.active, owner, pinned: Vec::new(), reserved: 0 };
         let missing = offer.open(&blobs).await?;
         stream.writer.reply(&missing).await?;
-        for blob in missing.into_iter().map(|at| blobs[at as usize]) {
-            self.active
-                .blobs
-                .put(&offer.owner, blob, Incoming::new(&mut stream.reader, blob))
-                .await?;
-            self.active.with(|cluster| cluster.stored(&offer.owner, blob))?;
-            offer.release(blob_cost(blob.size));
-        }
+        let missing = missing.into_iter().map(|at| blobs[at as usize]);
+        offer.receive(missing.collect(), &mut stream.reader).await?;
         if let Some(app) = app {
             self.active.with(|cluster| cluster.root_outputs(app, &offer.pinned))?;
         }
@@ -120,6 +116,23 @@ impl Offer<'_> {
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
         self.reserve(costs.fold(0, u64::saturating_add)).map(|()| missing)
+    }
+
+    /// Stores the blobs that come one after another from `reader`.
+    async fn receive(&mut self, blobs: Vec<Blob>, reader: &mut Reader) -> Result<()> {
+        let (store, owner) = (&self.active.blobs, &self.owner.clone());
+        let received =
+            stream::try_unfold((blobs.into_iter(), reader), |(mut rest, reader)| async {
+                let Some(blob) = rest.next() else { return Ok(None) };
+                let received = store.receive(owner, blob, Incoming::new(reader, blob)).await?;
+                Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
+            });
+        let mut stored = received.try_buffer_unordered(WRITES).boxed();
+        while let Some(blob) = stored.try_next().await? {
+            self.active.with(|cluster| cluster.stored(owner, blob))?;
+            self.release(blob_cost(blob.size));
+        }
+        Ok(())
     }
 
     fn reserve(&mut self, bytes: u64) -> Result<()> {

@@ -140,7 +140,7 @@ impl Mailbox {
 
     pub fn finish(&self, task: u64, outcome: Outcome) {
         let mut mail = self.mail.lock();
-        mail.running = None;
+        mail.running.take_if(|(running, _)| *running == task);
         mail.outcomes.push((task, outcome));
     }
 

@@ -5,23 +5,23 @@
 
 mod mailbox;
 mod piped;
+mod results;
 mod verdict;
 
 use std::{sync::Arc, time::Instant};
 
-use creel_model::{Cause, Completion, Container, Content, Doing, End, Invocation, Outcome, Permit};
+use creel_model::{Cause, Completion, Container, Content, End, Invocation, Outcome, Permit};
 use creel_model::{Refusal, RefusalKind, Result, TaskPath, Visibility};
+use futures::{SinkExt, channel::mpsc};
 use tokio::sync::SemaphorePermit;
 
 pub use self::mailbox::{Mailbox, Queued};
-use self::{piped::Pipes, verdict::Terms};
+use self::{piped::Pipes, results::Finished, verdict::Terms};
 use crate::app::{App, Recipe};
 use crate::disk::{Changes, Ledger};
 use crate::engine::Linked;
 use crate::guest::{self, Ending, Grant, Network, Reader};
-use crate::logs::{Logs, Which};
-use crate::workdir::{self, Workdir};
-use crate::{cpu::pace, master::Session, shipment::Shipment};
+use crate::{bounds, cpu::pace, logs::Logs, master::Session, shipment::Later, workdir::Workdir};
 
 pub struct Worker {
     pub container: Container,
@@ -58,6 +58,15 @@ impl Worker {
     /// Runs what its master queues, until it is closed or stopped. A task that is cut short by the
     /// container's end has no outcome.
     pub async fn serve(self) -> Completion {
+        let (sender, finished) = mpsc::channel(bounds::UNREPORTED_TASKS);
+        let reported = self.mailbox.unless_stopped(self.report(finished));
+        let ((end, fuel), reported) = tokio::join!(biased; self.run_all(sender), reported);
+        let end = reported.err().unwrap_or(end);
+        Completion { container: self.container.id, end, fuel, outcome: None }
+    }
+
+    /// Returns why it ended, and the fuel burnt.
+    async fn run_all(&self, mut finished: mpsc::Sender<Finished>) -> (End, u64) {
         let (mut fuel, mut workdir) = (0_u64, None);
         let end = loop {
             let Queued { recipe, task, .. } = match self.mailbox.next().await {
@@ -74,10 +83,11 @@ impl Worker {
             };
             logs.end();
             fuel = fuel.saturating_add(over.outcome.fuel);
+            let later = &mut Later::within(self.container.resource.disk);
             if over.stopped.is_none()
-                && self.mailbox.unless_stopped(self.gather(&order, &mut over)).await.is_ok()
+                && self.mailbox.unless_stopped(self.gather(&order, &mut over, later)).await.is_ok()
             {
-                self.mailbox.finish(task.name.id, over.outcome);
+                finished.feed((task.name.id, over.outcome, std::mem::take(later))).await.ok();
             }
             if let Some((used, changes)) = over.files {
                 workdir = used.repair(changes, &order.outputs()).await;
@@ -87,7 +97,7 @@ impl Worker {
         if let Some(workdir) = workdir {
             self.app.keep_workdir(workdir);
         }
-        Completion { container: self.container.id, end, fuel, outcome: None }
+        (end, fuel)
     }
 
     /// Runs an attempt's first program. Even if it is stopped, what it printed is kept.
@@ -104,8 +114,10 @@ impl Worker {
         if let Some(session) = session.filter(|_| over.stopped.is_none()) {
             over.stopped = self.mailbox.unless_stopped(session.close()).await.err();
         }
+        let now = &mut Later::default();
         if over.stopped.is_none() {
-            over.stopped = self.mailbox.unless_stopped(self.gather(&order, &mut over)).await.err();
+            let gathered = self.gather(&order, &mut over, now);
+            over.stopped = self.mailbox.unless_stopped(gathered).await.err();
         }
         if let Some(end) = over.stopped {
             spoil(&mut over.outcome, verdict::stopped(end));
@@ -223,51 +235,11 @@ impl Worker {
         pipes.broken.run_until_cancelled(self.mailbox.stopped()).await.unwrap_or(End::Killed)
     }
 
-    /// Adds what the task printed and wrote to its outcome, once all of that is stored.
-    async fn gather(&self, order: &Order<'_>, over: &mut Aftermath) {
-        let (outcome, declared) = (&mut over.outcome, order.outputs());
-        self.gather_logs(order.logs, outcome).await;
-        let Some((workdir, _)) = over.files.as_ref().filter(|_| !declared.is_empty()) else {
-            return;
-        };
-        match Box::pin(workdir::collect(&self.app, workdir, &declared)).await {
-            Ok(outputs) => outcome.outputs = outputs,
-            Err(refusal) => return spoil(outcome, error(refusal)),
-        }
-        // The two lists are in one order. A master's outputs are its tasks' to write.
-        let mut found = outcome.outputs.iter().map(|output| &output.path);
-        let missing = declared.iter().find(|path| found.next() != Some(path));
-        if let Some(path) = missing.filter(|_| !self.container.master) {
-            spoil(outcome, verdict::missing(path));
-        }
-    }
-
-    async fn gather_logs(&self, logs: &Logs, outcome: &mut Outcome) {
-        for which in [Which::Stdout, Which::Stderr] {
-            let stored = async {
-                let mut shipment = Shipment::new(&self.app);
-                let printed = logs.whole(which).doing(|| "keep what the task printed")?;
-                let content = shipment.printed(printed).await?;
-                shipment.send().await.map(|()| content)
-            };
-            match (stored.await, which) {
-                (Ok(content), Which::Stdout) => outcome.stdout = content,
-                (Ok(content), Which::Stderr) => outcome.stderr = content,
-                (Err(refusal), _) => match &mut outcome.failure {
-                    Some(failure) => failure.message.insert_str(0, LOGS_LOST),
-                    None => spoil(outcome, error(refusal)),
-                },
-            }
-        }
-    }
-
     fn terms<'a>(&'a self, order: &Order<'a>) -> Terms<'a> {
         let (template, is_piped) = (&order.recipe.template, order.pipes.is_some());
         Terms { container: &self.container, template, permit: &self.permit, is_piped }
     }
 }
-
-const LOGS_LOST: &str = "what it printed could not be stored, and ";
 
 impl Order<'_> {
     fn layers(&self) -> [&Invocation; 2] {

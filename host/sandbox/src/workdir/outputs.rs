@@ -8,13 +8,19 @@ use creel_model::{bounds::PAGE_TARGET_BYTES, codec, refuse};
 use rustc_hash::FxHashMap;
 
 use super::Workdir;
-use crate::{app::App, cpu::pace, disk::beneath, shipment::Shipment};
+use crate::shipment::{Later, Shipment};
+use crate::{app::App, cpu::pace, disk::beneath};
 
 /// What an entry adds to a page, besides its path and its bytes.
 const ENTRY_OVERHEAD: usize = 80;
 
-/// Those of the `declared` outputs that are there, in order and uploaded.
-pub async fn collect(app: &App, workdir: &Workdir, declared: &[&TaskPath]) -> Result<Vec<File>> {
+/// Those of the `declared` outputs that are there, in order, and uploaded or in `later`.
+pub async fn collect(
+    app: &App,
+    workdir: &Workdir,
+    declared: &[&TaskPath],
+    later: &mut Later,
+) -> Result<Vec<File>> {
     let shipment = Shipment::new(app);
     let mut collector = Collector { root: &workdir.root, shipment, seen: FxHashMap::default() };
     let mut outputs = Vec::with_capacity(declared.len());
@@ -23,7 +29,7 @@ pub async fn collect(app: &App, workdir: &Workdir, declared: &[&TaskPath]) -> Re
             outputs.push(File { path: path.clone(), source, visibility: Visibility::Application });
         }
     }
-    collector.shipment.send().await?;
+    collector.shipment.finish(later).await?;
     Ok(outputs)
 }
 

@@ -1,0 +1,83 @@
+//! From what a task left to an outcome that may be reported, which is once its blobs are durable.
+
+use creel_model::{Content, Doing, Outcome, Refusal};
+use futures::{StreamExt, channel::mpsc::Receiver};
+
+use super::{Aftermath, Order, Worker, error, spoil, verdict};
+use crate::logs::{Logs, Which};
+use crate::shipment::{self, Later, Shipment};
+use crate::{bounds, workdir};
+
+/// A task's id and outcome, and what has yet to be stored of that.
+pub type Finished = (u64, Outcome, Later);
+
+impl Worker {
+    /// Adds what the task printed and wrote to its outcome, once all of that is stored or in `later`.
+    pub(super) async fn gather(&self, order: &Order<'_>, over: &mut Aftermath, later: &mut Later) {
+        let (outcome, declared) = (&mut over.outcome, order.outputs());
+        self.gather_logs(order.logs, outcome, later).await;
+        let Some((workdir, _)) = over.files.as_ref().filter(|_| !declared.is_empty()) else {
+            return;
+        };
+        match Box::pin(workdir::collect(&self.app, workdir, &declared, later)).await {
+            Ok(outputs) => outcome.outputs = outputs,
+            Err(refusal) => return spoil(outcome, error(refusal)),
+        }
+        // The two lists are in one order. A master's outputs are its tasks' to write.
+        let mut found = outcome.outputs.iter().map(|output| &output.path);
+        let missing = declared.iter().find(|path| found.next() != Some(path));
+        if let Some(path) = missing.filter(|_| !self.container.master) {
+            spoil(outcome, verdict::missing(path));
+        }
+    }
+
+    pub(super) async fn gather_logs(&self, logs: &Logs, outcome: &mut Outcome, later: &mut Later) {
+        for which in [Which::Stdout, Which::Stderr] {
+            let stored = async {
+                let mut shipment = Shipment::new(&self.app);
+                let printed = logs.whole(which).doing(|| "keep what the task printed")?;
+                let content = shipment.printed(printed).await?;
+                shipment.finish(later).await.map(|()| content)
+            };
+            match (stored.await, which) {
+                (Ok(content), Which::Stdout) => outcome.stdout = content,
+                (Ok(content), Which::Stderr) => outcome.stderr = content,
+                (Err(refusal), _) => lose_logs(outcome, refusal),
+            }
+        }
+    }
+
+    /// Reports outcomes in order. Those that came during one upload share the next.
+    pub(super) async fn report(&self, finished: Receiver<Finished>) {
+        let mut batches = finished.ready_chunks(bounds::UNREPORTED_TASKS);
+        while let Some(batch) = batches.next().await {
+            let blobs = Vec::from_iter(batch.iter().flat_map(|(.., later)| later.blobs.clone()));
+            let stored = shipment::upload(&self.app, &blobs).await;
+            for (task, mut outcome, later) in batch {
+                if let Err(refusal) = &stored
+                    && !later.blobs.is_empty()
+                {
+                    lose_blobs(&mut outcome, refusal);
+                }
+                self.mailbox.finish(task, outcome);
+            }
+        }
+    }
+}
+
+fn lose_logs(outcome: &mut Outcome, refusal: Refusal) {
+    match &mut outcome.failure {
+        Some(failure) => failure.message.insert_str(0, "what it printed could not be stored, and "),
+        None => spoil(outcome, error(refusal)),
+    }
+}
+
+fn lose_blobs(outcome: &mut Outcome, refusal: &Refusal) {
+    let streams = [&mut outcome.stdout, &mut outcome.stderr].into_iter();
+    let lost = streams.filter(|stream| matches!(stream, Content::Blob(_))).map(std::mem::take);
+    match lost.count() {
+        0 => spoil(outcome, error(refusal.clone())),
+        _ => lose_logs(outcome, refusal.clone()),
+    }
+    outcome.outputs.clear();
+}
