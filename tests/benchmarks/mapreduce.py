@@ -28,7 +28,8 @@ def cluster(creel: Path, folder: Path, code: Path) -> Iterator[list[str | Path]]
     """Yields the start of a command that runs a MapReduce on a new cluster."""
     up: list[str | Path] = [creel, "up", "--dir", folder, "--listen", "127.0.0.1:0"]
     up += ["--cpu", str(CORES), "--code-cache", code]
-    with subprocess.Popen(up, stdout=subprocess.PIPE, text=True) as daemon:
+    quiet = {**os.environ, "CREEL_LOG": "error"}
+    with subprocess.Popen(up, stdout=subprocess.PIPE, text=True, env=quiet) as daemon:
         try:
             if not any("ready" in line for line in daemon.stdout or []):
                 raise SystemExit("the cluster did not start")

@@ -7,7 +7,7 @@ use wasmtime_wasi::{FsPerms, WasiCtxBuilder, p1, p2};
 
 use crate::{harness::*, measure::*};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 
 pub fn against_wasmtime() {
     let cluster = warm_cluster();
@@ -20,12 +20,15 @@ pub fn against_wasmtime() {
     for (preview, guest) in (1..).zip(GUESTS) {
         for (what, script) in &workloads {
             let args = Vec::from_iter(script.split_whitespace());
-            let ours = median_of(ROUNDS, || {
+            let ours = || {
                 cluster.creel(&["run", guest]).args(&args).ok();
                 let tasks = cluster.json(&["tasks", &cluster.newest_app()]);
                 Duration::from_secs_f64(tasks[0]["seconds"].as_f64().unwrap())
-            });
-            let plain = median_of(ROUNDS, || plain(guest, &args).unwrap());
+            };
+            // In turn, so that both meet the disk in the same state.
+            let (mut ours, mut plain): (Vec<_>, Vec<_>) =
+                (0..ROUNDS).map(|_| (ours(), plain(guest, &args).unwrap())).unzip();
+            let [ours, plain] = [&mut ours, &mut plain].map(|times| percentile(times, 50));
             let ratio = ours.div_duration_f64(plain);
             report(
                 &format!("{what}, preview {preview}"),
@@ -35,7 +38,8 @@ pub fn against_wasmtime() {
     }
 }
 
-/// The time to instantiate and run it, set up as the `wasmtime` command would.
+/// The time to instantiate, run and drop it, as in a task's figure. It is set up as the `wasmtime`
+/// command would.
 fn plain(guest: &str, args: &[&str]) -> wasmtime::Result<Duration> {
     let (engine, folder) = (Engine::new(Config::new().consume_fuel(true))?, tempfile::tempdir()?);
     let mut wasi = WasiCtxBuilder::new();
@@ -49,6 +53,7 @@ fn plain(guest: &str, args: &[&str]) -> wasmtime::Result<Duration> {
         p1::add_to_linker_sync(&mut linker, |wasi| wasi)?;
         let (start, instance) = (Instant::now(), linker.instantiate(&mut store, &module)?);
         instance.get_typed_func::<(), ()>(&mut store, "_start")?.call(&mut store, ())?;
+        drop(store);
         return Ok(start.elapsed());
     }
     let (program, mut linker) =
@@ -57,5 +62,6 @@ fn plain(guest: &str, args: &[&str]) -> wasmtime::Result<Duration> {
     let start = Instant::now();
     let command = p2::bindings::sync::Command::instantiate(&mut store, &program, &linker)?;
     assert_eq!(command.wasi_cli_run().call_run(&mut store)?, Ok(()));
+    drop(store);
     Ok(start.elapsed())
 }

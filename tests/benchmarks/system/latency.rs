@@ -37,9 +37,12 @@ pub async fn submit_and_wait(client: &Client, plan: &Plan) {
 }
 
 pub fn warm() {
-    let cluster = warm_cluster();
+    one_task(&warm_cluster());
+}
+
+pub fn one_task(cluster: &Cluster) {
     let mut times = block_on(async {
-        let ((client, plan), mut times) = (ready(&cluster).await, Vec::new());
+        let ((client, plan), mut times) = (ready(cluster).await, Vec::new());
         for _ in 0..100 {
             tokio::time::sleep(Duration::from_millis(50)).await;
             let start = Instant::now();

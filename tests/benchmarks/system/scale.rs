@@ -31,22 +31,21 @@ pub fn allocations() {
     let manager = cluster.managers[0].process().pid();
     let ticket = cluster.invite(&["node", "--uses", &NODES.to_string()]);
     block_on(async {
+        // All enrol before any connects. Each socket has a large buffer that it hardly touches,
+        // unless the allocator hands it an earlier socket's, which must then be zeroed.
         let (mut outboxes, mut nodes) = (HashMap::new(), Vec::new());
         for name in (0..NODES).map(|n| format!("n{n}")) {
             let (sender, outbox) = unbounded_channel();
             outboxes.insert(name.parse().unwrap(), sender.clone());
-            nodes.push((name, sender, outbox));
+            nodes.push((FakeNode::enrol(&ticket, &name).await, sender, outbox));
         }
-        let outboxes = Arc::new(outboxes);
-        let join = |(name, sender, outbox): (String, _, _)| {
-            let (ticket, outboxes) = (&ticket, outboxes.clone());
-            async move {
-                let node = FakeNode::join(ticket, &name, offer()).await;
-                let link = node.register(&[]).await.unwrap();
-                tokio::spawn(play_node(Arc::new(node), link, sender, outbox, outboxes));
-            }
+        let outboxes = &Arc::new(outboxes);
+        let connect_node = |(credentials, sender, outbox)| async move {
+            let node = FakeNode::connect(credentials, offer());
+            let link = node.register(&[]).await.unwrap();
+            tokio::spawn(play_node(Arc::new(node), link, sender, outbox, outboxes.clone()));
         };
-        futures::stream::iter(nodes).for_each_concurrent(16, join).await;
+        futures::stream::iter(nodes).for_each_concurrent(16, connect_node).await;
 
         let busy = async || {
             let (start, cpu, grants) = (Instant::now(), cpu_time(manager), GRANTS.load(Relaxed));

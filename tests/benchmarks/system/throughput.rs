@@ -11,17 +11,19 @@ fn report_rate(what: &str, tasks: usize, time: Duration) {
 }
 
 pub fn array() {
+    hello_array("a cluster", &warm_cluster());
+    hello_array("embedded", &Desk::new());
+}
+
+fn hello_array(place: &str, desk: &Desk) {
     const TASKS: usize = 100_000;
-    let (cluster, embedded) = (warm_cluster(), Desk::new());
     let expected: String = (1..=TASKS).map(|item| format!("Hello, {item}!\n")).collect();
-    for (place, desk) in [("a cluster", &*cluster), ("embedded", &embedded)] {
-        let time = median_of(3, || {
-            let (time, ran) = time(desk.creel(&["run", "--array", &format!("1-{TASKS}"), HELLO]));
-            assert!(ran.out() == expected);
-            time
-        });
-        report_rate(&format!("100,000 tasks that print a line, {place}"), TASKS, time);
-    }
+    let time = median_of(3, || {
+        let (time, ran) = time(desk.creel(&["run", "--array", &format!("1-{TASKS}"), HELLO]));
+        assert!(ran.out() == expected);
+        time
+    });
+    report_rate(&format!("100,000 tasks that print a line, {place}"), TASKS, time);
 }
 
 pub fn containers() {
@@ -69,14 +71,39 @@ pub fn files() {
 }
 
 pub fn input() {
+    move_bytes(&warm_cluster());
+}
+
+/// Files too large to travel in a message, so that each is a blob.
+fn move_bytes(cluster: &Cluster) {
     const MEBIBYTES: u32 = 1024;
-    let cluster = warm_cluster();
+    const FILES: u32 = 2000;
     let mut file = fs::File::create(cluster.path("big")).unwrap();
     (0..MEBIBYTES).for_each(|n| file.write_all(&n.to_le_bytes().repeat(1 << 18)).unwrap());
-    file.sync_all().unwrap();
+    (0..FILES).for_each(|n| cluster.write(&format!("in/{n}"), n.to_le_bytes().repeat(25_000)));
+    rustix::fs::sync();
+
     let run = || time(cluster.guest("run --input big", "inode big")).0;
     let (first, again) = (run(), run());
     let rate = f64::from(MEBIBYTES) / first.as_secs_f64();
     report("a 1 GiB input, from client to running task", format!("{first:.2?}, {rate:.0} MiB/s"));
     report("the same input again", format!("{again:.2?}"));
+
+    let script = "cp {} out/{/} then append out/{/} !";
+    let (time, _) = time(cluster.guest("run --each-file in/* --output out/{/}", script));
+    assert_eq!(cluster.list("out").len(), FILES as usize);
+    assert_eq!(cluster.read("out/77"), cluster.read("in/77") + "!");
+    let rate = f64::from(FILES) / time.as_secs_f64();
+    report("tasks that each read 100 KB and write 100 KB", format!("{rate:.0}/s"));
+}
+
+/// The same paths with three managers, whose blobs are in S3.
+pub fn replicated() {
+    let mut cluster = Cluster::with_config(&shared_s3(), 1);
+    cluster.add_manager();
+    cluster.add_manager();
+    cluster.guest("run --array 1-100", "true").ok();
+    hello_array("three managers", &cluster);
+    crate::latency::one_task(&cluster);
+    move_bytes(&cluster);
 }

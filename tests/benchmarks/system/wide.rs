@@ -1,18 +1,8 @@
-//! The commands at ten times the usual size and more.
+//! Jobs at ten times the usual size and more.
 
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-
-use crate::{harness::*, latency, measure::*};
-
-fn time_commands(desk: &Desk, commands: &[&[&str]]) {
-    for command in commands {
-        let words = command.iter().map(|word| if word.starts_with("app-") { "ID" } else { word });
-        let what = format!("`creel {}`", Vec::from_iter(words).join(" "));
-        report(&what, format!("{:.1?}", time(desk.creel(command)).0));
-    }
-}
+use crate::{harness::*, measure::*};
 
 /// Memory must not grow with the tasks still to run.
 pub fn million() {
@@ -39,39 +29,7 @@ pub fn million() {
             "client {client:.0}, manager {manager:.0}, node {node:.0}, runner {runner:.0} MiB"
         );
         report(&format!("{tasks} tasks"), format!("{:.2?}; {memory}", start.elapsed()));
-        if tasks == 1_000_000 {
-            let id = &cluster.newest_app();
-            let logs = ["logs", id, "--task", "999999"];
-            time_commands(
-                &cluster,
-                &[&["status", id], &["tasks", id], &["tasks", id, "--failed"], &logs],
-            );
-            time_commands(&cluster, &[&["fetch", id], &["rm", id]]);
-        }
     }
-}
-
-pub fn retained() {
-    const APPS: usize = 10_000;
-    let cluster = warm_cluster();
-    let start = Instant::now();
-    block_on(async {
-        let (client, plan) = latency::ready(&cluster).await;
-        let each = |_| latency::submit_and_wait(&client, &plan);
-        futures::stream::iter(0..APPS).for_each_concurrent(64, each).await;
-    });
-    let rate = APPS as f64 / start.elapsed().as_secs_f64();
-    report("10,000 applications, 64 at a time", format!("{rate:.0}/s"));
-    let id = &cluster.newest_app();
-    time_commands(
-        &cluster,
-        &[&["ls"], &["ls", "--json"], &["status", id], &["queues"], &["admin", "usage"]],
-    );
-    let stranger = cluster.user("stranger", &[]);
-    report(
-        "`creel ls` by a user who may see none",
-        format!("{:.1?}", time(stranger.creel(&["ls"])).0),
-    );
 }
 
 pub fn folder() {
