@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::WhoAmI;
-use creel_model::{Blob, RefusalKind, bounds};
+use creel_model::{Blob, RefusalKind};
 use creel_net::{Calls, Credentials};
 use serde_json::Value;
 
@@ -224,18 +224,6 @@ fn a_task_whose_output_cannot_be_stored_has_failed() {
     let id = cluster.newest_app();
     let succeeded = cluster.json(&["status", &id])["tasks"]["succeeded"].clone();
     assert_eq!(succeeded, cluster.list("").len());
-}
-
-#[test]
-fn a_connection_that_is_closed_stops_counting_at_once() {
-    let (cluster, joins) = (Cluster::start(0), bounds::CONNECTIONS_PER_USER * 3 / 2);
-    let ticket = cluster.invite(&["node", "--uses", &joins.to_string()]);
-    in_time(async {
-        for number in 0..joins {
-            wire::FakeNode::enrol(&ticket, &format!("n{number}")).await;
-        }
-    });
-    cluster.creel(&["admin", "revoke", "node", &format!("n{}", joins - 1)]).ok();
 }
 
 #[test]

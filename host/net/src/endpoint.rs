@@ -289,3 +289,43 @@ impl Dial for Connection {
         self.quic.open_bi().await.map(Stream::from).map_err(broken)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use creel_model::wire::user::WhoAmI;
+
+    use super::*;
+    use crate::{Authority, Calls, bind};
+
+    /// Otherwise the connection would count against its user until it timed out.
+    #[tokio::test]
+    async fn a_peer_is_told_when_a_short_connection_closes() {
+        let (authority, life) = (Authority::generate(), Duration::from_secs(3600));
+        let credentials = Credentials::issue(&authority, &Member::Manager, vec![], life).unwrap();
+        let socket = bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let address = socket.local_addr().unwrap().to_string();
+        let server = Endpoint::server(&credentials, socket).unwrap();
+        let (tell, mut endings) = tokio::sync::mpsc::unbounded_channel();
+        let serve = move |connection: Connection| {
+            let tell = tell.clone();
+            async move {
+                while let Some(mut stream) = connection.accept().await {
+                    stream.writer.refuse(refusal!(Denied, "no")).await;
+                }
+                tell.send(connection.closed().await).unwrap();
+            }
+        };
+        tokio::spawn(async move { server.accept(serve).await });
+
+        for calls in 1..12 {
+            let client = Endpoint::client(&credentials).unwrap();
+            let connection = client.connect(&address, &Member::Manager).await.unwrap();
+            for _ in 0..calls {
+                connection.call(WhoAmI).await.unwrap_err();
+            }
+            client.close().await;
+            let ending = endings.recv().await.unwrap();
+            assert!(ending.message.contains("shutting down"), "after {calls} calls: {ending}");
+        }
+    }
+}
