@@ -23,6 +23,8 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone, Default)]
 struct View {
     addresses: Vec<String>,
+    /// To every manager that has answered.
+    open: BTreeMap<String, Connection>,
     /// Those that claim to be active. One manager may be known by two addresses, and a deposed
     /// one may not know it yet.
     claims: BTreeMap<String, Connection>,
@@ -144,7 +146,12 @@ impl Managers {
         if let Some(kept) = &self.kept {
             kept.change(|credentials| credentials.managers = self.view.borrow().addresses.clone());
         }
+        let open = self.view.borrow().open.clone();
         self.endpoint.close().await;
+        // Each sends its farewell in the step that closes it. The process may end right after.
+        for connection in open.values() {
+            connection.closed().await;
+        }
     }
 
     async fn keep_current(self, kept: Arc<Kept>) {
@@ -212,6 +219,8 @@ async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
 
 fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>) {
     view.claims.remove(&address);
+    view.open.remove(&address);
+    view.open.extend(news.iter().map(|(connection, _)| (address.clone(), connection.clone())));
     let trouble = match news {
         Ok((connection, Standing { active: Some(term), managers, .. })) if term >= view.term => {
             if std::mem::replace(&mut view.term, term) < term {
@@ -224,6 +233,7 @@ fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>
             // An address that works from here stays, even if the manager advertises another.
             let own = view.claims.keys().filter(|at| !managers.contains(at));
             view.addresses = own.chain(&managers).cloned().collect();
+            view.open.retain(|at, _| view.addresses.contains(at));
             return;
         }
         Ok((_, Standing { managers, .. })) => {
@@ -251,5 +261,53 @@ async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSend
         let pause = if trouble.is_transient() { REDIAL_PAUSE } else { PATIENCE };
         report.send((address.clone(), Err(trouble))).ok();
         tokio::time::sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use creel_model::wire::ManagerCall;
+
+    use super::*;
+    use crate::{Authority, bind};
+
+    /// A connection that ends in silence counts against its user until it times out. Pacing may
+    /// hold back the odd farewell, which then comes last.
+    #[tokio::test]
+    async fn a_command_that_exits_as_soon_as_it_has_closed_has_said_so() {
+        let socket = bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let (addresses, life) = (vec![socket.local_addr().unwrap().to_string()], PATIENCE * 1000);
+        let issued = Credentials::issue(&Authority::generate(), &Member::Manager, addresses, life);
+        let credentials = issued.unwrap();
+        let manager = Endpoint::server(&credentials, socket).unwrap();
+        let (tell, mut endings) = mpsc::unbounded_channel();
+        let serve = move |connection: Connection| {
+            let tell = tell.clone();
+            async move {
+                let mut stream = connection.accept().await.unwrap();
+                stream.reader.receive::<ManagerCall>().await.unwrap();
+                let standing = Standing { active: Some(1), managers: Vec::new(), web: None };
+                stream.writer.reply(standing).await.unwrap();
+                tell.send(connection.closed().await).ok();
+            }
+        };
+        tokio::spawn(async move { manager.accept(serve).await });
+
+        for credentials in std::iter::repeat_n(credentials, 40) {
+            let command = async move {
+                let managers = Managers::new(Endpoint::client(&credentials)?, credentials, None);
+                managers.connection().await?;
+                managers.close().await;
+                Result::<()>::Ok(())
+            };
+            let run = || tokio::runtime::Runtime::new().unwrap().block_on(command);
+            tokio::task::spawn_blocking(run).await.unwrap().unwrap();
+        }
+        for _ in 0..32 {
+            let ending = endings.recv().await.unwrap();
+            assert!(ending.message.contains("closed by peer"), "{ending}");
+        }
     }
 }
