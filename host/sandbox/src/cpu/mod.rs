@@ -106,7 +106,7 @@ impl Cpu {
         self: &Arc<Self>,
         millicores: u64,
         future: impl Future<Output = ()> + Send + 'static,
-        after_turn: impl Fn() + Send + Sync + 'static,
+        after_turn: impl Fn() + Send + 'static,
     ) -> Arc<Job> {
         let job = Arc::new(Job {
             cpu: self.clone(),
@@ -115,8 +115,10 @@ impl Cpu {
             progress: AtomicU64::new(0),
             state: AtomicU8::new(0),
             hurried: AtomicBool::new(false),
-            future: Mutex::new(Some(Box::pin(future))),
-            after_turn: Box::new(after_turn),
+            work: Mutex::new(Some(Work {
+                future: Box::pin(future),
+                after_turn: Box::new(after_turn),
+            })),
         });
         job.wake_by_ref();
         job
@@ -227,8 +229,13 @@ pub struct Job {
     progress: AtomicU64,
     hurried: AtomicBool,
     state: AtomicU8,
-    future: Mutex<Option<BoxFuture<'static, ()>>>,
-    after_turn: Box<dyn Fn() + Send + Sync>,
+    /// Dropped at the end, since it may hold a waker, and so the job itself.
+    work: Mutex<Option<Work>>,
+}
+
+struct Work {
+    future: BoxFuture<'static, ()>,
+    after_turn: Box<dyn Fn() + Send>,
 }
 
 impl Job {
@@ -250,13 +257,13 @@ impl Job {
     fn take_turn(self: &Arc<Self>) -> Poll<()> {
         TURN_ENDS.set(Some(Instant::now() + TURN));
         let waker = Waker::from(self.clone());
-        let mut slot = self.future.lock();
-        while let Some(future) = &mut *slot {
+        let mut slot = self.work.lock();
+        while let Some(Work { future, after_turn }) = &mut *slot {
             self.state.swap(ON_CORE, AcqRel);
             if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
                 *slot = None;
             } else if self.state.load(Acquire) & WOKEN == 0 || turn_is_over() {
-                (self.after_turn)();
+                after_turn();
                 return Poll::Pending;
             }
         }

@@ -96,3 +96,20 @@ fn a_limit_holds_jobs_back_unless_they_are_hurried() {
     cpu.limit(None);
     assert_eq!(ran.recv(), Ok("held"));
 }
+
+#[test]
+fn a_job_that_holds_its_own_waker_is_freed_when_it_ends() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let cpu = Cpu::start(1, runtime.handle()).unwrap();
+    let (mailbox, (sender, ended)) = (Arc::new(Mutex::new(None)), mpsc::channel());
+    let own = mailbox.clone();
+    let work = poll_fn(move |context| {
+        *own.lock() = Some(context.waker().clone());
+        sender.send(()).unwrap();
+        Poll::Ready(())
+    });
+    let job = Arc::downgrade(&cpu.spawn(1000, work, move || drop(mailbox.lock())));
+    ended.recv().unwrap();
+    cpu.halt();
+    assert_eq!(job.strong_count(), 0);
+}
