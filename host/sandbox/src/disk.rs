@@ -184,13 +184,17 @@ impl Ledger {
         }
     }
 
-    /// A task that did not exit by itself may have stopped between a change and its report.
-    pub fn changes(&self, exited: bool) -> Changes {
+    /// The program's files stay charged, since the shuffle may work on for its task.
+    pub fn close(self, exited: bool) -> Changes {
+        let (used, names) = (self.quota.used.load(Relaxed), self.names.len() as u64);
+        drop((self.own, self.names));
+        self.quota.used.store(used, Relaxed);
+        // A task that did not exit by itself may have stopped between a change and its report.
         let trusted_names = if exited { REPAIRABLE_NAMES } else { 0 };
         if self.disturbed || self.attempted_names > trusted_names {
             return Changes::Unknown;
         }
-        Changes::Added(self.names.len() as u64)
+        Changes::Added(names)
     }
 
     pub fn get(&self, number: u32) -> io::Result<&Arc<Open>> {

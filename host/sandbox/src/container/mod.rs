@@ -226,7 +226,7 @@ impl Worker {
             ..terms.judge(&run, order.logs)
         };
         let stopped = if let Ending::Stopped(end) = run.ending { Some(end) } else { None };
-        let changes = run.ledger.changes(matches!(run.ending, Ending::Exit(_)));
+        let changes = run.ledger.close(matches!(run.ending, Ending::Exit(_)));
         Aftermath { outcome, stopped, files: Some((workdir, changes)) }
     }
 
