@@ -2,8 +2,9 @@
 
 use std::{cell::Cell, time::Duration};
 
-use crate::api::{self, Cause, Content, End, FolderEntry, Outcome, Source};
+use crate::api::{self, Cause, Content, End, Event, FolderEntry, Outcome, Source};
 use crate::fake::{Fake, Incident, Run, prints};
+use crate::pool::{Nodes, Plan, Pool};
 use crate::{Cluster, Master, Output, Result, Task, mib};
 
 const MS: Duration = Duration::from_millis(1);
@@ -70,6 +71,25 @@ fn long_tasks_that_were_queued_as_short_ones_are_taken_back() {
     let fake = echoing(|id| if id < 980 { 10 } else { SECOND });
     assert_complete(&fake, run(&fake, 1000), 1000);
     assert_eq!(fake.record().elapsed.as_secs(), 10);
+}
+
+#[test]
+fn a_container_whose_results_are_late_is_not_asked_for_tasks_over_and_over() {
+    let fake = cluster(|_| Ok(Outcome { micros: 20, ..Outcome::default() }));
+    let mut pool = Pool::new(Plan::of(&fake.register().unwrap().job.steps[0]));
+    for id in 0..100 {
+        let name = api::TaskName { id, index: id, item: String::new() };
+        pool.push(api::Task { name, invocation: api::Invocation::default() });
+    }
+    let is_late = |event: &Event| matches!(event, Event::Outcomes(it) if it.container == 1 && it.tasks[0].0 > 0);
+    let mut nodes = Nodes::default();
+    let comes_to_rest = (0..1000).any(|_| {
+        pool.dispatch(&fake, &nodes).unwrap();
+        let Ok(events) = fake.events(None) else { return true };
+        events.into_iter().filter(|it| !is_late(it)).for_each(|it| pool.handle(it, &mut nodes));
+        false
+    });
+    assert!(comes_to_rest && pool.running() == 1);
 }
 
 #[test]

@@ -29,6 +29,7 @@ impl Orders {
 
     fn take_back(&mut self, container: Container, slot: &mut Slot, tasks: usize) {
         slot.taking_back += 1;
+        slot.asked = true;
         self.add(container, Command::TakeBack(tasks as u64));
     }
 
@@ -45,7 +46,7 @@ impl Orders {
 
 impl Slot {
     fn unstarted(&self) -> usize {
-        self.queue.len().saturating_sub(1)
+        if self.asked && self.taking_back == 0 { 0 } else { self.queue.len().saturating_sub(1) }
     }
 
     fn is_idle(&self) -> bool {
@@ -109,6 +110,7 @@ impl Pool {
             let tasks = self.waiting.range(..count).map(|pending| pending.task.clone());
             orders.add(container, Command::Run(tasks.collect()));
             slot.queue.extend(self.waiting.drain(..count));
+            slot.asked = false;
             if !self.plan.reuse {
                 orders.retire(container, slot);
             }

@@ -73,6 +73,9 @@ struct Slot {
     queue: VecDeque<Pending>,
     /// Take-backs that are not yet answered.
     taking_back: u32,
+    /// Set at a take-back until more tasks are sent. If nothing comes back, the tasks here have all
+    /// started, and their results are being stored.
+    asked: bool,
     noticed: bool,
 }
 
@@ -179,7 +182,8 @@ impl Pool {
                 self.granted += 1;
                 nodes.meet(&node);
                 let (phase, queue) = (Phase::Granted, VecDeque::new());
-                let slot = Slot { node, phase, queue, taking_back: 0, noticed: false };
+                let slot =
+                    Slot { node, phase, queue, taking_back: 0, asked: false, noticed: false };
                 self.slots.insert(container, slot);
             }
             Event::Refused(refusal) => self.fail(Error::refused(refusal.error)),
@@ -215,6 +219,7 @@ impl Pool {
     fn returned(&mut self, container: Container, ids: &[u64]) {
         let slot = self.slot(container);
         slot.taking_back = slot.taking_back.saturating_sub(1);
+        slot.asked &= ids.is_empty();
         // Tasks may have been queued since the node gave these up, so they need not be last.
         let ids: TaskSet = ids.iter().copied().collect();
         let queue = std::mem::take(&mut slot.queue).into_iter();
