@@ -26,6 +26,10 @@ impl Later {
     pub fn within(disk: u64) -> Self {
         Self { blobs: Vec::new(), room: bounds::UNREPORTED_BYTES.min(disk / 1024) }
     }
+
+    pub fn holds(&self, content: &Content) -> bool {
+        self.blobs.iter().any(|(blob, _)| *content == Content::Blob(*blob))
+    }
 }
 
 /// No content that it returns may be reported before [`Shipment::finish`] has succeeded.

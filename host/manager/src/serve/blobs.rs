@@ -118,7 +118,8 @@ impl Offer<'_> {
         self.reserve(costs.fold(0, u64::saturating_add)).map(|()| missing)
     }
 
-    /// Stores the blobs that come one after another from `reader`.
+    /// Stores the blobs that come one after another from `reader`. After a failure, the writes under
+    /// way still finish and are recorded, since a blob with no record would never be deleted.
     async fn receive(&mut self, blobs: Vec<Blob>, reader: &mut Reader) -> Result<()> {
         let (store, owner) = (&self.active.blobs, &self.owner.clone());
         let received =
@@ -127,12 +128,16 @@ impl Offer<'_> {
                 let received = store.receive(owner, blob, Incoming::new(reader, blob)).await?;
                 Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
             });
-        let mut stored = received.try_buffer_unordered(WRITES).boxed();
-        while let Some(blob) = stored.try_next().await? {
-            self.active.with(|cluster| cluster.stored(owner, blob))?;
-            self.release(blob_cost(blob.size));
+        let writes = received.map(|write: Result<_>| async { write?.await });
+        let (mut stored, mut result) = (writes.buffer_unordered(WRITES).boxed(), Ok(()));
+        while let Some(blob) = stored.next().await {
+            result = result.and(blob.and_then(|blob| {
+                self.active.with(|cluster| cluster.stored(owner, blob))?;
+                self.release(blob_cost(blob.size));
+                Ok(())
+            }));
         }
-        Ok(())
+        result
     }
 
     fn reserve(&mut self, bytes: u64) -> Result<()> {

@@ -1,6 +1,6 @@
 //! From what a task left to an outcome that may be reported, which is once its blobs are durable.
 
-use creel_model::{Content, Doing, Outcome, Refusal};
+use creel_model::{Doing, Outcome, Refusal};
 use futures::{StreamExt, channel::mpsc::Receiver};
 
 use super::{Aftermath, Order, Worker, error, spoil, verdict};
@@ -52,12 +52,12 @@ impl Worker {
         let mut batches = finished.ready_chunks(bounds::UNREPORTED_TASKS);
         while let Some(batch) = batches.next().await {
             let blobs = Vec::from_iter(batch.iter().flat_map(|(.., later)| later.blobs.clone()));
-            let stored = shipment::upload(&self.app, &blobs).await;
+            let is_stored = shipment::upload(&self.app, &blobs).await.is_ok();
             for (task, mut outcome, later) in batch {
-                if let Err(refusal) = &stored
-                    && !later.blobs.is_empty()
+                // A refusal, such as a quota's, may be about another task's blobs.
+                if !is_stored && let Err(refusal) = shipment::upload(&self.app, &later.blobs).await
                 {
-                    lose_blobs(&mut outcome, refusal);
+                    lose_blobs(&mut outcome, &later, refusal);
                 }
                 self.mailbox.finish(task, outcome);
             }
@@ -72,12 +72,11 @@ fn lose_logs(outcome: &mut Outcome, refusal: Refusal) {
     }
 }
 
-fn lose_blobs(outcome: &mut Outcome, refusal: &Refusal) {
+fn lose_blobs(outcome: &mut Outcome, later: &Later, refusal: Refusal) {
     let streams = [&mut outcome.stdout, &mut outcome.stderr].into_iter();
-    let lost = streams.filter(|stream| matches!(stream, Content::Blob(_))).map(std::mem::take);
-    match lost.count() {
-        0 => spoil(outcome, error(refusal.clone())),
-        _ => lose_logs(outcome, refusal.clone()),
+    match streams.filter(|stream| later.holds(stream)).map(std::mem::take).count() {
+        0 => spoil(outcome, error(refusal)),
+        _ => lose_logs(outcome, refusal),
     }
     outcome.outputs.clear();
 }
