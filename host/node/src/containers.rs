@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use creel_model::token::{Claims, ContainerClaims, NodeClaims, Token};
 use creel_model::wire::node::{FromNode, Launch, Registered, Terms, ToNode};
-use creel_model::wire::runner::ToRunner;
+use creel_model::wire::runner::{Attach, ToRunner};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
 use creel_model::{Registration, Result, Time, UserName, refusal, refuse};
 
@@ -233,8 +233,10 @@ impl Containers {
     }
 
     /// Takes what a runner that outlived the last daemon still holds.
-    pub fn attached(&mut self, user: &UserName, containers: impl Iterator<Item = Container>) {
-        containers.filter(|container| container.user == *user).for_each(|own| self.hold(own));
+    pub fn attached(&mut self, user: &UserName, Attach { containers, completed, apps }: Attach) {
+        let held = containers.into_iter().chain(completed);
+        held.filter(|container| container.user == *user).for_each(|own| self.hold(own));
+        apps.into_iter().for_each(|app| _ = self.meet(app, user));
     }
 
     pub fn completed(&mut self, user: &UserName, completion: Completion) {
@@ -255,9 +257,12 @@ impl Containers {
         }
     }
 
+    fn meet(&mut self, app: AppId, user: &UserName) -> &mut App {
+        self.apps.entry(app).or_insert_with(|| App { user: user.clone(), ended_attempts: 0 })
+    }
+
     fn hold(&mut self, container: Container) {
-        let new = || App { user: container.user.clone(), ended_attempts: 0 };
-        let app = self.apps.entry(container.attempt.app).or_insert_with(new);
+        let app = self.meet(container.attempt.app, &container.user);
         app.ended_attempts = app.ended_attempts.max(container.attempt.number.saturating_sub(1));
         self.held.entry(container.id).or_insert(Held { container, completion: None });
     }

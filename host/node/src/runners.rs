@@ -157,8 +157,7 @@ impl Supervisor {
             else {
                 refuse!(Failed, "it did not attach");
             };
-            let held = attach.containers.into_iter().chain(attach.completed);
-            self.daemon.step(|state, _| state.containers.attached(&self.user, held));
+            self.daemon.step(|state, _| state.containers.attached(&self.user, attach));
             tenant.has_attached.store(true, Relaxed);
             drop(attaching);
             self.control(stream, first).await

@@ -72,7 +72,7 @@ impl Machine {
     pub fn tick(&mut self, network: &mut Network) {
         if self.daemon.is_none() && self.restarts <= network.now {
             let mut containers = Containers::new(name_of(self.index));
-            containers.attached(&user(), self.runner.attach().into_iter());
+            containers.attached(&user(), self.runner.attach());
             let (link, next_heartbeat, sessions) = (None, Time(0), BTreeMap::new());
             self.daemon = Some(Daemon { containers, link, next_heartbeat, sessions });
         }

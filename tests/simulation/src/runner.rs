@@ -1,9 +1,9 @@
 //! A model of a runner, whose tasks do nothing but take time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use creel_model::wire::lease::{Channel, Command, Report};
-use creel_model::wire::runner::{FromRunner, ToRunner};
+use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
 use creel_model::{
     AppId, AttemptId, Cause, Completion, Container, ContainerId, End, Outcome, Time,
 };
@@ -15,6 +15,7 @@ pub struct Runner {
     machine: usize,
     disk: Disk,
     held: BTreeMap<ContainerId, Held>,
+    apps: BTreeSet<AppId>,
     pub outbox: Vec<FromRunner>,
     /// Every task that has been started here. A plain program is its application's task 0.
     pub started: Vec<(AppId, u64)>,
@@ -34,8 +35,8 @@ enum Work {
 
 impl Runner {
     pub fn new(machine: usize, disk: &Disk) -> Self {
-        let (held, outbox, started) = Default::default();
-        Self { machine, disk: disk.clone(), held, outbox, started }
+        let (held, apps, outbox, started) = Default::default();
+        Self { machine, disk: disk.clone(), held, apps, outbox, started }
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Container> {
@@ -43,17 +44,22 @@ impl Runner {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.held.is_empty() && self.apps.is_empty()
     }
 
-    pub fn attach(&mut self) -> Vec<Container> {
+    pub fn attach(&mut self) -> Attach {
         let completions = self.held.values().filter_map(|held| held.completion.clone());
         self.outbox = completions.map(FromRunner::Completed).collect();
-        self.held.values().map(|held| held.container.clone()).collect()
+        Attach {
+            containers: self.held.values().map(|held| held.container.clone()).collect(),
+            completed: Vec::new(),
+            apps: self.apps.iter().copied().collect(),
+        }
     }
 
     pub fn crash(&mut self, network: &mut Network) {
         self.held.clear();
+        self.apps.clear();
         network.sever(|_, [from, _]| matches!(from, Party::Master(at, _) if at == self.machine));
     }
 
@@ -91,11 +97,13 @@ impl Runner {
             ToRunner::Repeat(attempt) => self.repeat(attempt),
             ToRunner::Stop(id, end) => self.end(id, end, network),
             ToRunner::Acknowledge(id) => drop(self.held.remove(&id)),
+            ToRunner::EndApp(app) => _ = self.apps.remove(&app),
             _ => {}
         }
     }
 
     fn hold(&mut self, container: Container, work: Work) {
+        self.apps.insert(container.attempt.app);
         let earlier = self.held.insert(container.id, Held { container, work, completion: None });
         assert!(earlier.is_none(), "a container was started twice");
     }

@@ -199,7 +199,7 @@ impl World {
         if !self.orders.iter().all(|order| order.is_done(&self.disk)) {
             Some("an application has not ended")
         } else if !self.machines.iter().all(|machine| machine.runner.is_empty()) {
-            Some("a runner holds a container")
+            Some("a runner holds a container or an application")
         } else if self.machines.iter().any(keeps_apps) {
             Some("a node keeps an application's files")
         } else if cluster.nodes().iter().any(|n| n.containers > 0 || n.used != Resource::ZERO) {

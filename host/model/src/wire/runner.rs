@@ -27,6 +27,8 @@ pub struct Attach {
     pub containers: Vec<Container>,
     /// Containers that have ended unacknowledged. Their completions follow, a frame each.
     pub completed: Vec<Container>,
+    /// Those that it has yet to hear the end of, with or without a container.
+    pub apps: Vec<AppId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -69,6 +69,7 @@ impl Containers {
         Attach {
             containers: self.running.values().map(|running| running.container.clone()).collect(),
             completed: self.completed.values().map(|(container, _)| container.clone()).collect(),
+            apps: self.apps.keys().copied().collect(),
         }
     }
 
