@@ -10,7 +10,7 @@ use object_store::{aws::AmazonS3, path::Path as Key};
 
 use crate::place;
 
-/// The object at `url`, or else all those below it, in order.
+/// The object at `url`, or else all those below it, in order. An empty one may only mark a folder.
 pub async fn list_objects(storage: &Storage, url: &str) -> Result<Vec<Object>> {
     let (name, bucket, key) = open(storage, url)?;
     let describe = |found: ObjectMeta| Object {
@@ -18,12 +18,19 @@ pub async fn list_objects(storage: &Storage, url: &str) -> Result<Vec<Object>> {
         size: found.size,
         etag: found.e_tag,
     };
+    let may_be_object = !key.as_ref().is_empty();
+    if may_be_object
+        && !url.ends_with('/')
+        && let Ok(named @ ObjectMeta { size: 1.., .. }) = bucket.head(&key).await
+    {
+        return Ok(vec![describe(named)]);
+    }
     let below = bucket.list(Some(&key)).take(bounds::SPLITS + 1).map_ok(describe);
     let mut objects: Vec<_> = below.try_collect().await.map_err(|error| failure(url, error))?;
     if objects.len() > bounds::SPLITS {
         refuse!(Limit, "{url} has over {} objects\nhelp: name a part of it", bounds::SPLITS);
     }
-    if objects.is_empty() && !key.as_ref().is_empty() {
+    if objects.is_empty() && may_be_object {
         objects.push(describe(bucket.head(&key).await.map_err(|error| failure(url, error))?));
     }
     objects.sort_unstable_by(|a, b| a.url.cmp(&b.url));

@@ -68,7 +68,8 @@ impl JobArgs {
         let Some((_, plan)) = self.plan()? else { return Ok(0) };
         let submit = async |client: &Client| {
             let client = patient(client, SUBMIT_PATIENCE, console::Console::new().voice());
-            terminal::print(start(&client, &plan).await?)
+            upload(&client, &plan).await?;
+            terminal::print(client.submit(&plan).await?)
         };
         block_on(profile.with(submit)).map(|()| 0)
     }
@@ -116,13 +117,21 @@ pub fn see_through(
         };
         let work = async |cluster: &Cluster| {
             let attendance = Attendance::new(cluster);
-            let started = async {
+            let uploaded = async {
                 let plan = plan(&attendance.client).await?;
-                start(&attendance.client, &plan).await.map(|app| (app, plan))
+                upload(&attendance.client, &plan).await.map(|()| plan)
             };
-            let (app, plan) = tokio::select! {
-                started = started => started?,
+            let plan = tokio::select! {
+                plan = uploaded => plan?,
                 signal = stops.next() => return Ok(signals::exit_code(signal)),
+            };
+            // Without its id, the application could not be killed.
+            let app = match stops.put_off(attendance.client.submit(&plan)).await {
+                Ok(submitted) => submitted?,
+                Err(signal) => {
+                    terminal::say("the job may have been submitted; `creel ls` would show it");
+                    return Ok(signals::exit_code(signal));
+                }
             };
             attendance.attend(app, &plan.job, wants, Some(stops)).await
         };
@@ -130,12 +139,11 @@ pub fn see_through(
     })
 }
 
-async fn start(client: &Client, plan: &Plan) -> Result<AppId> {
+async fn upload(client: &Client, plan: &Plan) -> Result<()> {
     let bar = console::upload_bar(plan.upload_bytes());
     let uploaded = client.upload(plan, &|done| bar.set_position(done)).await;
     bar.finish_and_clear();
-    uploaded?;
-    client.submit(plan).await
+    uploaded
 }
 
 /// Standard input, which says so when it has been silent for a second.
@@ -215,7 +223,8 @@ impl Retry {
         };
         let retry = async |cluster: &Cluster| {
             let stops = Stops::listen()?;
-            cluster.client.call(user::Retry { app, changes }).await?;
+            let key = Some(u128::from_le_bytes(creel_net::random()));
+            cluster.client.call(user::Retry { key, app, changes }).await?;
             let code = wait(cluster, app, Some(stops)).await?;
             if code == 0 {
                 terminal::say(format!(

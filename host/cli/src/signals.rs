@@ -1,7 +1,11 @@
 //! The signals that ask a process to stop.
 
+use std::time::Duration;
+
 use creel_model::{Doing, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+const GRACE: Duration = Duration::from_secs(5);
 
 /// What a shell reports for a process that `signal` ended.
 pub fn exit_code(signal: i32) -> u8 {
@@ -14,6 +18,7 @@ pub struct Stops {
     terminate: Signal,
     /// `None` under `nohup`.
     hang_up: Option<Signal>,
+    put_off: Option<i32>,
 }
 
 impl Stops {
@@ -23,11 +28,27 @@ impl Stops {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
             hang_up: (!hang_ups_are_ignored()).then(|| listen(SignalKind::hangup())).transpose()?,
+            put_off: None,
         })
+    }
+
+    /// Gives `work` some time to finish despite a signal, which is then the next. If that is not
+    /// enough, returns the signal.
+    pub async fn put_off<T>(&mut self, work: impl Future<Output = T>) -> Result<T, i32> {
+        let mut work = std::pin::pin!(work);
+        let signal = tokio::select! {
+            done = &mut work => return Ok(done),
+            signal = self.next() => signal,
+        };
+        self.put_off = Some(signal);
+        tokio::time::timeout(GRACE, work).await.map_err(|_| signal)
     }
 
     /// The number of the next one.
     pub async fn next(&mut self) -> i32 {
+        if let Some(signal) = self.put_off.take() {
+            return signal;
+        }
         tokio::select! {
             _ = self.interrupt.recv() => libc::SIGINT,
             _ = self.terminate.recv() => libc::SIGTERM,

@@ -127,6 +127,7 @@ impl Active {
         state.cluster.advance(self.now());
         let result = act(state);
         state.cluster.settle();
+        state.cluster.records.checkpoint();
         // A manager that wakes from a pause may have been replaced, and must not grant or answer.
         if self.store.leads(self.term) {
             self.dispatch(state);
@@ -199,14 +200,13 @@ impl Active {
     async fn save(self: Arc<Self>, failure: watch::Sender<Option<Refusal>>) {
         loop {
             self.unsaved.notified().await;
-            let (changes, held) = {
+            let (commits, held) = {
                 let mut state = self.state.lock();
                 state.is_saving = true;
-                (state.cluster.records.take_changes(), std::mem::take(&mut state.held))
+                (state.cluster.records.take_commits(), std::mem::take(&mut state.held))
             };
-            if !changes.is_empty()
-                && let Err(refusal) = self.store.commit(self.term, changes).await
-            {
+            for changes in commits {
+                let Err(refusal) = self.store.commit(self.term, changes).await else { continue };
                 // Memory is ahead of the store now, and only a new term can mend that.
                 if !refusal.is_transient() {
                     failure.send_replace(Some(refusal));
@@ -264,7 +264,10 @@ impl Active {
     /// Follows an application, from a status that is durable and no older than this call.
     pub async fn watch(&self, app: AppId) -> Result<watch::Receiver<Result<Published>>> {
         let watcher = self.step(|state| {
-            state.watchers.retain(|_, watchers| !watchers.is_closed());
+            if state.watchers.len() == state.watchers.capacity() {
+                state.watchers.retain(|_, watchers| !watchers.is_closed());
+                state.watchers.reserve(state.watchers.len());
+            }
             state.cluster.outbox.changed.insert(app);
             let first = || watch::Sender::new(Err(deposed()));
             state.watchers.entry(app).or_insert_with(first).subscribe()

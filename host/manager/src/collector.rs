@@ -5,17 +5,15 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use creel_model::{Doing, Hash, Result, Time, UserName};
 use futures::TryStreamExt;
 
-use crate::{active::Active, schema};
+use crate::{active::Active, cluster::PIN_LIFE, schema};
 
 /// The longest between two looks. An application that is removed brings the next one forward.
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// The shortest, since marking reads every root.
+/// The shortest. Marking reads every root, so after a long look the rest is this many times as long.
 const REST: Duration = Duration::from_millis(250);
+const REST_FACTOR: u32 = 10;
 /// The blob store itself is listed this seldom, for files that a crash left unrecorded.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
-/// A new manager knows nothing of uploads whose submissions are still to come, so it leaves
-/// them alone for this long.
-const UPLOAD_GRACE: Duration = Duration::from_secs(60 * 60);
 /// How many are removed in one commit.
 const BATCH: usize = 256;
 
@@ -32,10 +30,11 @@ pub async fn run(active: Arc<Active>) {
         if listing {
             next_listing = active.now() + ORPHAN_INTERVAL;
         }
+        let began = active.now();
         if let Err(refusal) = collect(&active, started, listing).await {
             tracing::warn!("garbage was not collected: {refusal}");
         }
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(((active.now() - began) * REST_FACTOR).clamp(REST, INTERVAL)).await;
     }
 }
 
@@ -50,7 +49,7 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<(
     let since = active.now();
     active.saved().await?;
     let reader = active.clone();
-    let young = (since < started + UPLOAD_GRACE).then_some(started);
+    let young = (since < started + PIN_LIFE).then_some(started);
     let unnamed = tokio::task::spawn_blocking(move || unnamed(&reader, young));
     let mut garbage = unnamed.await.doing(|| "mark blobs")??;
     if listing {
@@ -80,7 +79,7 @@ async fn expire(active: &Active) -> Result<()> {
 }
 
 /// The recorded blobs that no application names. With `took_over`, leaves out those that were
-/// offered to the last manager and may yet be submitted to this one.
+/// offered to the last manager, whose pins went with it, and may yet be submitted to this one.
 fn unnamed(active: &Active, took_over: Option<Time>) -> Result<Blobs> {
     let (mut named, mut unnamed) = (HashSet::new(), Vec::new());
     schema::ROOTS.scan_from(&active.store, &(), |(_, hash), owner| {
@@ -99,7 +98,7 @@ async fn orphans(active: &Active, now: Time) -> Result<Blobs> {
     let (mut files, mut orphans) = (active.blobs.list(), Vec::new());
     while let Some((owner, hash, written)) = files.try_next().await? {
         let key = (owner, hash);
-        if written + UPLOAD_GRACE < now && schema::BLOBS.get(&active.store, &key)?.is_none() {
+        if written + PIN_LIFE < now && schema::BLOBS.get(&active.store, &key)?.is_none() {
             orphans.push(key);
         }
     }
@@ -111,6 +110,7 @@ async fn delete(active: &Active, blobs: &[(UserName, Hash)], since: Time) -> Res
     let mut condemned = Vec::new();
     for (owner, hash) in blobs {
         if active.with(|cluster| cluster.condemn(owner, *hash, since))? {
+            active.holders.lock().forget(owner, *hash);
             condemned.push(active.blobs.delete(owner, *hash));
         }
     }

@@ -34,6 +34,7 @@ pub struct Share {
     connections: Arc<Semaphore>,
     /// Held while a large request is read and decoded.
     pub large: tokio::sync::Mutex<()>,
+    pub transfers: Semaphore,
     pub pace: Pace,
 }
 
@@ -51,6 +52,7 @@ impl Lanes {
         let new = || Share {
             connections: Arc::new(Semaphore::new(bounds::CONNECTIONS_PER_USER)),
             large: Default::default(),
+            transfers: Semaphore::new(bounds::TRANSFERS_PER_USER),
             pace: Pace::default(),
         };
         self.shares.lock().entry(user.cloned()).or_insert_with(|| Arc::new(new())).clone()

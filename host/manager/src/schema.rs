@@ -72,6 +72,9 @@ pub struct KeyRecord {
 pub struct AppRecord {
     pub id: AppId,
     pub submission: u128,
+    /// The key of its last retry.
+    #[serde(default)]
+    pub retry: Option<u128>,
     pub name: String,
     pub user: UserName,
     pub queue: QueueName,

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use creel_model::{Hash, NodeName, QueueName, Result, Time, UserName, codec, refusal};
-use creel_store::{Change, Store};
+use creel_store::{COMMIT_BYTES, Change, Store};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -169,14 +169,18 @@ pub struct Records {
     source: Arc<dyn Source>,
     /// By key: the number of the batch that holds the newest change, and that change's value.
     unsaved: FxHashMap<Vec<u8>, (u64, Option<Bytes>)>,
+    /// The next batch: commits that are full, and then one that is not, with its size.
+    full: Vec<Vec<Change>>,
     changes: Vec<Change>,
-    /// The number of the batch that `changes` will be.
+    bytes: usize,
+    /// The next batch's number.
     batch: u64,
 }
 
 impl Records {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, unsaved: FxHashMap::default(), changes: Vec::new(), batch: 0 }
+        let (unsaved, full, changes) = Default::default();
+        Self { source, unsaved, full, changes, bytes: 0, batch: 0 }
     }
 
     pub fn durable(&self) -> &dyn Source {
@@ -199,13 +203,13 @@ impl Records {
     {
         let (key, value) = (table.key(key), Bytes::from(codec::encode(value)));
         self.unsaved.insert(key.clone(), (self.batch, Some(value.clone())));
-        self.changes.push(Change::Put(key, value));
+        self.add(Change::Put(key, value));
     }
 
     pub fn delete<K: Key, V: Serialize + DeserializeOwned>(&mut self, table: Table<K, V>, key: &K) {
         let key = table.key(key);
         self.unsaved.insert(key.clone(), (self.batch, None));
-        self.changes.push(Change::Delete(key));
+        self.add(Change::Delete(key));
     }
 
     /// Deletes the rows whose keys start with `first`. Reads see this only once it is saved.
@@ -213,17 +217,32 @@ impl Records {
     where
         V: Serialize + DeserializeOwned,
     {
-        self.changes.push(Change::DeletePrefix(table.key(first)));
+        self.add(Change::DeletePrefix(table.key(first)));
+    }
+
+    fn add(&mut self, change: Change) {
+        self.bytes += change.size();
+        self.changes.push(change);
+    }
+
+    /// Says that the changes so far make sense without those to come, so a commit may end here.
+    pub fn checkpoint(&mut self) {
+        if self.bytes > COMMIT_BYTES / 4 {
+            self.full.push(std::mem::take(&mut self.changes));
+            self.bytes = 0;
+        }
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
+        !(self.full.is_empty() && self.changes.is_empty())
     }
 
-    /// The changes to commit. Call [`Self::saved`] once they are durable, before taking more.
-    pub fn take_changes(&mut self) -> Vec<Change> {
-        self.batch += 1;
-        std::mem::take(&mut self.changes)
+    /// The commits to make, in order. Call [`Self::saved`] once they are durable, before taking more.
+    pub fn take_commits(&mut self) -> Vec<Vec<Change>> {
+        (self.batch, self.bytes) = (self.batch + 1, 0);
+        let mut commits = std::mem::take(&mut self.full);
+        commits.extend(Some(std::mem::take(&mut self.changes)).filter(|last| !last.is_empty()));
+        commits
     }
 
     pub fn saved(&mut self) {

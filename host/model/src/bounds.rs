@@ -47,6 +47,8 @@ pub const CRASHES: u32 = 5;
 pub const STREAMS_PER_CONNECTION: u32 = 256;
 /// Connections that one user may have open. Those without a certificate share as many.
 pub const CONNECTIONS_PER_USER: usize = 1024;
+/// Uploads and downloads that one user may have under way. More wait.
+pub const TRANSFERS_PER_USER: usize = 128;
 /// Keys that one user may hold. A further login displaces the oldest.
 pub const KEYS_PER_USER: usize = 100;
 /// Delegation tokens that one user may hold.

@@ -58,16 +58,21 @@ pub(crate) fn sorted<'a, T: Ord + Clone + 'a, C: FromIterator<T>>(
 }
 
 impl Scheduler {
-    /// Makes the queue if there is none. Repeating it changes nothing.
+    /// Makes the queue if there is none. Repeating it changes nothing. An application that was
+    /// removed may be added to its queue again, even while its containers are on their way out.
     pub fn add_app(&mut self, id: AppId, spec: AppSpec) {
-        if self.app_keys.contains_key(&id) {
+        let gated = self.catalog.upwards(&spec.queue).any(|(_, up)| up.max_running_apps.is_some());
+        let stage = if gated { Stage::Gated } else { Stage::Cleared };
+        if let Some(&key) = self.app_keys.get(&id) {
+            if self.apps[key].stage == Stage::Ended {
+                self.set_stage(key, stage);
+            }
             return;
         }
-        let gated = self.catalog.upwards(&spec.queue).any(|(_, up)| up.max_running_apps.is_some());
         let members = Pools::from_fn(|pool| self.tree.add(pool));
         let key = self.apps.insert(App {
             id,
-            stage: if gated { Stage::Gated } else { Stage::Cleared },
+            stage,
             members,
             labels: sorted(&spec.require),
             blacklist: Arc::default(),

@@ -52,7 +52,7 @@ pub enum Change {
 
 impl Change {
     /// No fewer than the bytes that it takes when encoded.
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         const FRAMING: usize = 24;
         match self {
             Self::Put(key, value) => FRAMING + key.len() + value.len(),
@@ -95,8 +95,6 @@ pub struct Standing {
     pub votes: bool,
     /// The voters' addresses, in order.
     pub voters: Vec<String>,
-    /// The address of the leader last heard from.
-    pub leader: Option<String>,
     /// Why this voter has stopped for good.
     pub failure: Option<Refusal>,
 }

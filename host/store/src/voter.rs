@@ -165,9 +165,9 @@ impl Voter {
         let mut voters: Vec<_> =
             metrics.membership_config.voter_ids().filter_map(address).collect();
         voters.sort();
-        let (votes, leader) = (votes(metrics, self.id), metrics.current_leader.and_then(address));
+        let votes = votes(metrics, self.id);
         self.standing.send_if_modified(|now| {
-            let new = Standing { votes, voters, leader, failure: now.failure.clone(), ..*now };
+            let new = Standing { votes, voters, failure: now.failure.clone(), ..*now };
             std::mem::replace(now, new) != *now
         });
 

@@ -106,7 +106,7 @@ impl Manager {
         match (&self.commit, self.cluster.records.has_changes()) {
             (Some(_), _) => {}
             (None, true) => {
-                let changes = self.cluster.records.take_changes();
+                let changes = self.cluster.records.take_commits().concat();
                 self.commit = Some((network.after(0..150), changes, take(&mut self.held)));
             }
             (None, false) => {

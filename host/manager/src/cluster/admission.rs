@@ -10,7 +10,7 @@ use creel_model::{
 use creel_model::{Template, bounds, codec, refusal, refuse};
 use creel_scheduler::{Admission, Kind};
 
-use super::{Cluster, apps::first_kind};
+use super::{Cluster, Right, apps::first_kind};
 use crate::schema::{self, AppRecord, Journal, Phase};
 
 /// One page of WebAssembly memory.
@@ -56,6 +56,7 @@ impl Cluster {
         let record = AppRecord {
             id,
             submission: key,
+            retry: None,
             name: job.name.clone(),
             user: user.name.clone(),
             queue,
@@ -91,7 +92,10 @@ impl Cluster {
         Ok(id)
     }
 
-    pub fn retry(&mut self, user: &User, Retry { app: id, changes }: Retry) -> Result<()> {
+    pub fn retry(&mut self, user: &User, Retry { key, app: id, changes }: Retry) -> Result<()> {
+        if key.is_some() && self.record_for(user, id, Right::Modify)?.retry == key {
+            return Ok(());
+        }
         let mut record = self.ended_record(user, id)?;
         let Some(verdict) = record.verdict().filter(|v| v.state != AppState::Succeeded) else {
             refuse!(Invalid, "{id} succeeded, so there is nothing to retry");
@@ -106,7 +110,7 @@ impl Cluster {
 
         self.records.delete(schema::EXPIRY, &expiry);
         (record.phase, record.opened, record.started) = (Phase::Waiting, self.now, None);
-        (record.failures, record.crashes) = (Vec::new(), 0);
+        (record.failures, record.crashes, record.retry) = (Vec::new(), 0, key);
         record.journal.retried_at = record.journal.batches;
         record.journal.tally.failed = 0;
         let weight = weigh(&job);

@@ -103,6 +103,8 @@ impl Cluster {
                 Consequence::Settle => self.settle_app(id),
             }
         }
+        // One event, such as a node's loss, may rewrite more records than a commit holds.
+        self.records.checkpoint();
     }
 
     pub(super) fn save_app(&mut self, id: AppId) {

@@ -34,7 +34,8 @@ use creel_scheduler::Scheduler;
 use rustc_hash::FxHashMap;
 
 pub use self::{
-    members::Credential, storage::blob_cost, totals::Totals, usage::hour_of, views::Right,
+    members::Credential, storage::PIN_LIFE, storage::blob_cost, totals::Totals, usage::hour_of,
+    views::Right,
 };
 use crate::schema::{self, Settings, TicketRecord};
 use crate::table::{Records, Source};

@@ -11,8 +11,8 @@ use creel_model::{AppId, Blob, Content, Hash, NodeName, Result, Time, UserName, 
 use super::{Cluster, nodes::Link};
 use crate::schema::{self, Account, AppRecord, BlobRecord};
 
-/// How long an upload may wait for its submission.
-const PIN_LIFE: Duration = Duration::from_secs(60 * 60);
+/// How long a blob may wait for its submission, while the rest of its job crosses a slow link.
+pub const PIN_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 /// What a journal's batch is charged beyond its bytes.
 const BATCH_OVERHEAD: u64 = 64;
 
@@ -62,8 +62,17 @@ impl Cluster {
         Ok(stored.is_some_and(|stored| stored.size == blob.size))
     }
 
-    /// Lets go of an offer that came to nothing.
-    pub fn unpin(&mut self, owner: &UserName, hash: Hash) {
+    /// Lets go of an offer that came to nothing. A blob that was never stored leaves no pin.
+    pub fn withdraw(&mut self, owner: &UserName, hash: Hash) {
+        self.unpin(owner, hash);
+        let key = (owner.clone(), hash);
+        if self.pins[&key].waiting == 0 && matches!(self.records.get(schema::BLOBS, &key), Ok(None))
+        {
+            self.pins.remove(&key);
+        }
+    }
+
+    fn unpin(&mut self, owner: &UserName, hash: Hash) {
         let pin = self.pins.entry((owner.clone(), hash)).or_default();
         (pin.waiting, pin.touched) = (pin.waiting.saturating_sub(1), self.now);
     }

@@ -7,7 +7,7 @@ use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_net::{Member, Reader, Stream, blob::Incoming};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
 use super::Visit;
 use crate::{active::Active, cluster::blob_cost};
@@ -33,6 +33,7 @@ impl Visit<'_> {
                 bounds::BLOBS_PER_JOB
             );
         }
+        let _turn = self.transfer().await;
         let mut offer = Offer { active: self.active, owner, pinned: Vec::new(), reserved: 0 };
         let missing = offer.open(&blobs).await?;
         stream.writer.reply(&missing).await?;
@@ -45,6 +46,11 @@ impl Visit<'_> {
         offer.pinned.clear();
         self.active.saved().await?;
         stream.writer.reply(()).await
+    }
+
+    /// Waits until a user may hold the buffers of one more transfer.
+    async fn transfer(&self) -> Option<SemaphorePermit<'_>> {
+        self.caller.share.as_ref()?.transfers.acquire().await.ok()
     }
 
     /// Returns the blob's owner.
@@ -62,6 +68,7 @@ impl Visit<'_> {
         if let Ok(Member::Node(node)) = self.caller.member() {
             self.active.holders.lock().note(&owner, blob.hash, node);
         }
+        let _turn = self.transfer().await;
         pour(self.active.blobs.get(&owner, blob).await?, stream).await
     }
 }
@@ -119,7 +126,7 @@ impl Offer<'_> {
     }
 
     /// Stores the blobs that come one after another from `reader`. After a failure, the writes under
-    /// way still finish and are recorded, since a blob with no record would never be deleted.
+    /// way still finish and are recorded, so that none takes up room uncounted.
     async fn receive(&mut self, blobs: Vec<Blob>, reader: &mut Reader) -> Result<()> {
         let (store, owner) = (&self.active.blobs, &self.owner.clone());
         let received =
@@ -161,7 +168,8 @@ impl Drop for Offer<'_> {
     fn drop(&mut self) {
         self.release(self.reserved);
         if !self.pinned.is_empty() {
-            self.active.with(|c| self.pinned.iter().for_each(|hash| c.unpin(&self.owner, *hash)));
+            self.active
+                .with(|c| self.pinned.iter().for_each(|hash| c.withdraw(&self.owner, *hash)));
         }
     }
 }

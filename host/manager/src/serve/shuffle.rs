@@ -32,6 +32,11 @@ impl Holders {
         newer.insert((owner.clone(), hash), nodes);
     }
 
+    pub fn forget(&mut self, owner: &UserName, hash: Hash) {
+        let key = (owner.clone(), hash);
+        self.generations.iter_mut().for_each(|all| _ = all.remove(&key));
+    }
+
     fn of(&self, owner: &UserName, hash: Hash) -> Vec<NodeName> {
         let key = (owner.clone(), hash);
         self.generations.iter().find_map(|all| all.get(&key)).cloned().unwrap_or_default()

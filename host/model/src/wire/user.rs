@@ -103,6 +103,9 @@ pub struct Remove(pub AppId);
 /// Each limit that is given replaces every step's own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Retry {
+    /// A repeat with the same key does nothing more.
+    #[serde(default)]
+    pub key: Option<u128>,
     pub app: AppId,
     pub changes: LimitChanges,
 }

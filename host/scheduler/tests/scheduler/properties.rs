@@ -176,6 +176,10 @@ fn accounts_survive_reloads_lost_nodes_and_killed_applications() {
                     cluster.scheduler.remove_app(app);
                     jobs.remove(&app);
                 }
+                (6, Some(app)) => {
+                    cluster.scheduler.remove_app(app);
+                    cluster.scheduler.add_app(app, spec("ann", LEAVES[0]));
+                }
                 _ => {}
             }
         }

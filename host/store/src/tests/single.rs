@@ -78,8 +78,7 @@ async fn a_sole_voter_records_its_new_address() {
     let dir = tempdir().unwrap();
     alone(dir.path()).await.unwrap().close().await;
     let store = Switch::default().open(dir.path(), "moved", Start::Join).await.unwrap();
-    let now = store.standing().borrow().clone();
-    assert_eq!((now.voters, now.leader), (vec!["moved".into()], Some("moved".into())));
+    assert_eq!(store.standing().borrow().voters, ["moved"]);
 }
 
 #[tokio::test]
