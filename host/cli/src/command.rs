@@ -99,6 +99,8 @@ pub enum Internal {
         read: Vec<PathBuf>,
         #[arg(long)]
         orphan_limit: Span,
+        #[arg(long)]
+        min_free_disk: u64,
     },
     Compile,
     Service,

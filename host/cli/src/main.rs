@@ -46,10 +46,10 @@ fn main() -> ExitCode {
     // The runner and the compiler confine themselves, and planning may wait for standard input:
     // all of that comes before there is a second thread.
     let done = match command {
-        Command::Internal(Internal::Runner { dir, read, orphan_limit }) => {
+        Command::Internal(Internal::Runner { dir, read, orphan_limit, min_free_disk }) => {
             rustix::thread::set_name(c"creel-runner").ok();
             let orphan_limit = orphan_limit.0;
-            let options = creel_sandbox::RunnerOptions { dir, read, orphan_limit };
+            let options = creel_sandbox::RunnerOptions { dir, read, orphan_limit, min_free_disk };
             return creel_sandbox::run_runner(options);
         }
         Command::Internal(Internal::Compile) => {

@@ -19,6 +19,8 @@ use crate::layout;
 
 /// A file that was handed out is safe this long, in which its runner links or opens it.
 const GRACE: Duration = Duration::from_secs(1);
+/// A trim gives up after this many files in use, since there may be very many.
+const PASSED_OVER: usize = 64;
 /// Starts the name of a file that is being written.
 const PARTIAL: &str = ".partial";
 /// A partial file untouched for this long was left by a crash.
@@ -83,12 +85,13 @@ impl Cache {
     }
 
     /// Makes sure that `path` holds a file that `is_sound`, having `make` write one if need be.
+    /// Returns its size.
     pub async fn ensure(
         &self,
         path: &Path,
         is_sound: impl FnOnce(File) -> bool + Send + 'static,
         make: impl AsyncFnOnce(File) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let turn = self.turn(path);
         let _turn = turn.lock().await;
         let found = Stamp::of(path);
@@ -106,7 +109,7 @@ impl Cache {
         if !is_hit {
             self.trim();
         }
-        Ok(())
+        Ok(size)
     }
 
     fn turn(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
@@ -120,22 +123,22 @@ impl Cache {
     }
 
     /// Evicts the least recently used files until the rest fit. One that is linked into a working
-    /// directory is in use, and stays.
+    /// directory is in use, and goes to the back of the line.
     pub fn trim(&self) {
-        let mut index = self.index.lock();
-        let mut excess = index.vitals.cache_bytes.saturating_sub(self.limit);
-        let settled = SystemTime::now() - GRACE;
-        let mut doomed = Vec::new();
-        for (_, path) in index.by_use.iter().take_while(|(used, _)| *used < settled) {
-            if excess == 0 {
-                break;
-            }
-            if !fs::symlink_metadata(path).is_ok_and(|file| file.nlink() > 1) {
-                excess = excess.saturating_sub(index.entries[path].size);
-                doomed.push(path.clone());
+        let (mut index, now, mut passed) = (self.index.lock(), SystemTime::now(), 0);
+        while index.vitals.cache_bytes > self.limit
+            && passed < PASSED_OVER
+            && let Some((_, path)) =
+                index.by_use.first().filter(|(used, _)| *used < now - GRACE).cloned()
+        {
+            if fs::symlink_metadata(&path).is_ok_and(|file| file.nlink() > 1) {
+                let entry = Entry { used: now, ..index.entries[&path] };
+                index.insert(&path, entry);
+                passed += 1;
+            } else {
+                index.delete(&path);
             }
         }
-        doomed.iter().for_each(|path| index.delete(path));
     }
 
     pub fn remove(&self, path: &Path) {

@@ -5,7 +5,7 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, Write},
-    os::unix::fs::FileExt,
+    os::unix::{fs::FileExt, process::ExitStatusExt},
     path::PathBuf,
     process::Stdio,
     time::Duration,
@@ -16,6 +16,7 @@ use creel_model::wire::runner::{Compile, UNRUNNABLE};
 use creel_model::{
     AppId, Code, Doing, Hash, Result, Visibility, bounds, clip, refuse, units::Span,
 };
+use rustix::process::Signal;
 
 use crate::{daemon::Daemon, layout::Scope, localize, runners::Tenant};
 
@@ -74,6 +75,10 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
     match ended.status.code() {
         Some(0) => {}
         Some(UNRUNNABLE) => refuse!(Invalid, "{name}: {said}"),
+        // Such as for want of this machine's disk or memory, so another node may do better.
+        code if code == Some(1) || ended.status.signal() == Some(Signal::KILL.as_raw()) => {
+            refuse!(Failed, "{} could not compile {name} ({}): {said}", daemon.name, ended.status)
+        }
         _ => refuse!(Invalid, "{name} could not be compiled ({}): {said}", ended.status),
     }
     tokio::task::spawn_blocking(move || seal(code)).await.doing(compiling)?.doing(compiling)

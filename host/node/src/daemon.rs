@@ -33,6 +33,8 @@ pub struct Daemon {
     pub cores: u64,
     pub layout: Layout,
     pub cache: Cache,
+    /// The size of the inputs that are being written to the cache.
+    pub reserved: Mutex<u64>,
     /// One permit for each compiler that may run at once.
     pub compilers: Semaphore,
     pub endpoint: Endpoint,
@@ -113,6 +115,7 @@ impl Daemon {
             offer,
             cores,
             cache: Cache::open(&layout.cache_folders(), cache_size),
+            reserved: Mutex::new(0),
             layout,
             compilers: Semaphore::new(cores.max(2) as usize),
             peers: Pool::new(endpoint.clone()),

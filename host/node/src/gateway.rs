@@ -107,10 +107,16 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
 }
 
 impl Tenant {
-    pub fn check_owns(&self, app: AppId) -> Result<()> {
+    /// Until then, a daemon that has just started does not know the runner's applications.
+    pub fn check_attached(&self) -> Result<()> {
         if !self.has_attached.load(Relaxed) {
             refuse!(Unavailable, "{}'s runner has not attached yet", self.user);
         }
+        Ok(())
+    }
+
+    pub fn check_owns(&self, app: AppId) -> Result<()> {
+        self.check_attached()?;
         if self.daemon.state.lock().containers.user_of(app) != Some(&self.user) {
             refuse!(Denied, "{app} is not one of {}'s applications on this node", self.user);
         }

@@ -42,29 +42,43 @@ async fn watch(daemon: Arc<Daemon>, checked: Arc<Notify>) {
     }
 }
 
-/// The free disk, and the least that is healthy.
-fn disk(daemon: &Daemon) -> Result<(u64, u64), Refusal> {
-    let free = options::free_disk(&daemon.layout.dir)?;
-    Ok((free, daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK)))
+pub fn min_free_disk(daemon: &Daemon) -> u64 {
+    daemon.options.min_free_disk.unwrap_or(DEFAULT_MIN_FREE_DISK)
+}
+
+/// Room for an input that is being written, until this is dropped.
+pub struct Reservation<'a>(&'a Daemon, u64);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        *self.0.reserved.lock() -= self.1;
+    }
 }
 
 /// Inputs count against no task's `--disk`, so one user's could put the node out of service.
-pub fn check_room(daemon: &Daemon, bytes: u64) -> Result<(), Refusal> {
-    let (free, least) = disk(daemon)?;
-    if bytes > free.saturating_sub(least) {
+pub fn reserve(daemon: &Daemon, bytes: u64) -> Result<Reservation<'_>, Refusal> {
+    let (free, mut reserved) = (options::free_disk(&daemon.layout.dir)?, daemon.reserved.lock());
+    let room = free.saturating_sub(min_free_disk(daemon));
+    if bytes > room {
         refuse!(
             Limit,
             "node {} has room for {} more, and an input has {}\nhelp: give it smaller inputs",
             daemon.name,
-            Size(free.saturating_sub(least)),
+            Size(room),
             Size(bytes)
         );
     }
-    Ok(())
+    // What has arrived so far is counted twice, so the input may yet fit.
+    if bytes > room.saturating_sub(*reserved) {
+        refuse!(Unavailable, "node {} is keeping its room for other inputs", daemon.name);
+    }
+    *reserved += bytes;
+    Ok(Reservation(daemon, bytes))
 }
 
 fn check_disk(daemon: &Daemon) -> Result<(), String> {
-    let (dir, (free, least)) = (&daemon.layout.dir, disk(daemon).map_err(|why| why.message)?);
+    let (dir, least) = (&daemon.layout.dir, min_free_disk(daemon));
+    let free = options::free_disk(dir).map_err(|why| why.message)?;
     if free < least {
         let (free, least) = (Size(free), Size(least));
         return Err(format!("its disk has {free} free, below the threshold of {least}"));

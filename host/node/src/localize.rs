@@ -3,7 +3,7 @@
 use std::{fs::File, path::PathBuf};
 
 use creel_model::wire::{blob::Authorize, runner::Localize};
-use creel_model::{AppId, Blob, Content, Doing, Result, Visibility};
+use creel_model::{AppId, Blob, Content, Doing, Result, Visibility, refuse};
 use creel_net::Calls;
 
 use crate::{daemon::Daemon, health, layout::Scope, runners::Tenant};
@@ -22,12 +22,11 @@ pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     let copy = async |mut file: File| {
         let copying = || "copy a public file";
         let mut shared = File::open(fetch(daemon, scope, blob).await?).doing(copying)?;
-        health::check_room(daemon, blob.size)?;
+        let _room = health::reserve(daemon, blob.size)?;
         let copied = tokio::task::spawn_blocking(move || std::io::copy(&mut shared, &mut file));
         copied.await.doing(copying)?.map(drop).doing(copying)
     };
-    daemon.cache.ensure(&own, move |file| holds(file, blob), copy).await?;
-    Ok(own)
+    ensure(daemon, own, blob, copy).await
 }
 
 /// A cached copy needs the same authority as a fetch, so the manager is asked either way.
@@ -47,16 +46,27 @@ pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
 pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<PathBuf> {
     let path = daemon.layout.blob(scope, blob.hash);
     let download = async |file: File| {
-        health::check_room(daemon, blob.size)?;
+        let _room = health::reserve(daemon, blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);
         tracing::debug!(app = %scope.app, blob = %blob.hash, size = blob.size, "fetching");
         let (content, mut file) = (Content::Blob(blob), tokio::fs::File::from_std(file));
         creel_net::blob::download(&daemon.managers, scope.app, &content, &mut file).await
     };
-    daemon.cache.ensure(&path, move |file| holds(file, blob), download).await?;
-    Ok(path)
+    ensure(daemon, path, blob, download).await
 }
 
-fn holds(file: File, blob: Blob) -> bool {
-    blake3::Hasher::new().update_reader(file).is_ok_and(|read| read.finalize() == blob.hash.0)
+/// A master may name a cached blob with any size, and its runner charges for the size that it names.
+async fn ensure(
+    daemon: &Daemon,
+    path: PathBuf,
+    blob: Blob,
+    make: impl AsyncFnOnce(File) -> Result<()>,
+) -> Result<PathBuf> {
+    let holds = move |file| {
+        blake3::Hasher::new().update_reader(file).is_ok_and(|read| read.finalize() == blob.hash.0)
+    };
+    if daemon.cache.ensure(&path, holds, make).await? != blob.size {
+        refuse!(Denied, "blob {} does not have {} bytes", blob.hash, blob.size);
+    }
+    Ok(path)
 }

@@ -12,7 +12,7 @@ use creel_model::{Doing, Result, UserName, units::Span};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
-use crate::daemon::Daemon;
+use crate::{daemon::Daemon, health};
 
 pub struct Process {
     pid: Pid,
@@ -40,6 +40,7 @@ impl Process {
             command.arg("--read").arg(folder);
         }
         command.arg("--orphan-limit").arg(Span(orphan_limit).to_string());
+        command.arg("--min-free-disk").arg(health::min_free_disk(daemon).to_string());
 
         let mut start = || {
             // The runner inherits the locked file, so the lock lasts just as long as it lives.

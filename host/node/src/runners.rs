@@ -162,8 +162,8 @@ impl Supervisor {
             drop(attaching);
             self.control(stream, first).await
         };
-        let log = tenant.daemon.layout.runner_file(&tenant.user, "log");
-        let died = || refusal!(Failed, "it died; its last words are in {}", log.display());
+        let file = |extension| tenant.daemon.layout.runner_file(&tenant.user, extension);
+        let died = || refusal!(Failed, "it died");
         let ended = tokio::select! {
             biased;
             ended = control => ended,
@@ -175,7 +175,11 @@ impl Supervisor {
         }
         tenant.process.kill();
         tenant.process.exited().await;
-        ended
+        // The next runner starts the log afresh.
+        ended.map_err(|why| {
+            fs::rename(file("log"), file("crash")).ok();
+            refusal!(Failed, "{why}; its last words are in {}", file("crash").display())
+        })
     }
 
     fn listen(&self) -> Result<UnixListener> {
@@ -229,6 +233,9 @@ async fn hear(
     mut reader: Reader,
     unanswered: &AtomicU32,
 ) -> Result<()> {
+    let note_busy = |state: &mut State| {
+        state.runners.entry(user.clone()).and_modify(|runner| runner.busy = Instant::now());
+    };
     loop {
         match reader.receive().await? {
             FromRunner::Packet(attempt, packet) => {
@@ -240,8 +247,9 @@ async fn hear(
             }
             FromRunner::Completed(completion) => daemon.step(|state, _| {
                 state.containers.completed(user, completion);
-                state.runners.entry(user.clone()).and_modify(|runner| runner.busy = Instant::now());
+                note_busy(state);
             }),
+            FromRunner::Undelivered => note_busy(&mut daemon.state.lock()),
             FromRunner::CpuDemand(demand) => set_demand(daemon, user, demand),
             FromRunner::Pong => unanswered.store(0, Relaxed),
         }

@@ -84,6 +84,7 @@ fn identify(file: &fs::DirEntry) -> Option<Kept> {
 
 pub fn keep(tenant: &Tenant, kept: Kept) -> Result<()> {
     let (daemon, user) = (&tenant.daemon, &tenant.user);
+    tenant.check_attached()?;
     let mut state = daemon.state.lock();
     if state.containers.user_of(kept.app) != Some(user) {
         refuse!(Denied, "{} has ended", kept.app);

@@ -1,9 +1,9 @@
 //! What the containers of one application share on this node, so that a new one starts warm.
 
-use std::{collections::VecDeque, fs::File, io, path::Path, sync::Arc};
+use std::{collections::VecDeque, fs::File, sync::Arc};
 
 use creel_model::wire::runner::Localize;
-use creel_model::{AppId, Blob, Doing, RefusalKind, Result, Template, Visibility};
+use creel_model::{AppId, Blob, RefusalKind, Result, Template, Visibility};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -11,22 +11,27 @@ use crate::programs::{Loaded, Programs};
 use crate::workdir::{Plan, Workdir};
 use crate::{Daemon, bounds};
 
-/// Working directories that hold nothing of any application's, so that any may take one.
-pub type BlankWorkdirs = Arc<Mutex<Vec<Workdir>>>;
+/// The runner's part of the node's disk.
+pub struct Ground {
+    /// Working directories that hold nothing of any application's, so that any may take one.
+    pub blank: Mutex<Vec<Workdir>>,
+    /// What copies of inputs must leave free.
+    pub min_free: u64,
+}
 
 pub struct App {
     pub id: AppId,
     pub daemon: Daemon,
     pub programs: Arc<Programs>,
-    blank: BlankWorkdirs,
+    pub ground: Arc<Ground>,
     /// Newest first.
     recipes: Mutex<VecDeque<Arc<Recipe>>>,
     idle: Mutex<Vec<Workdir>>,
 }
 
 impl App {
-    pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>, blank: BlankWorkdirs) -> Self {
-        Self { id, daemon, programs, blank, recipes: Mutex::default(), idle: Mutex::default() }
+    pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>, ground: Arc<Ground>) -> Self {
+        Self { id, daemon, programs, ground, recipes: Mutex::default(), idle: Mutex::default() }
     }
 
     pub fn recipe(&self, template: Template) -> Arc<Recipe> {
@@ -46,37 +51,18 @@ impl App {
         let best = idle.iter().rposition(|workdir| workdir.follows(plan));
         let reused = best.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
         drop(idle);
-        reused.or_else(|| self.blank.lock().pop()).map_or_else(Workdir::create, Ok)
+        reused.or_else(|| self.ground.blank.lock().pop()).map_or_else(Workdir::create, Ok)
     }
 
     pub fn keep_workdir(&self, workdir: Workdir) {
-        let mut idle = if workdir.is_blank() { self.blank.lock() } else { self.idle.lock() };
+        let mut idle = if workdir.is_blank() { self.ground.blank.lock() } else { self.idle.lock() };
         if idle.len() < bounds::KEPT_WORKDIRS {
             idle.push(workdir);
         }
     }
 
-    /// Calls `with` on the node's cached copy of a blob, again if the copy is evicted meanwhile.
-    pub async fn localize<T>(
-        &self,
-        blob: Blob,
-        visibility: Visibility,
-        with: impl Fn(&Path) -> io::Result<T>,
-    ) -> Result<T> {
-        let mut tries_left = 3;
-        loop {
-            let cached = self.daemon.ask(Localize { app: self.id, blob, visibility }).await?;
-            match with(&cached) {
-                Err(gone) if gone.kind() == io::ErrorKind::NotFound && tries_left > 0 => {
-                    tries_left -= 1;
-                }
-                result => return result.doing(|| "use the node's copy of an input"),
-            }
-        }
-    }
-
     pub async fn open(&self, blob: Blob, visibility: Visibility) -> Result<File> {
-        self.localize(blob, visibility, |cached| File::open(cached)).await
+        self.daemon.open_blob(Localize { app: self.id, blob, visibility }).await
     }
 }
 

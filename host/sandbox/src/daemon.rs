@@ -1,11 +1,10 @@
 //! Reaching the node's daemon, and through it the rest of the cluster.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{fs::File, io, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Tunnel};
-use creel_model::{Result, refusal, refuse};
+use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Localize, runner::Tunnel};
+use creel_model::{Doing, Result, refusal};
 use creel_net::{Calls, Dial, Stream};
 use tokio::net::UnixStream;
 
@@ -16,24 +15,11 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Daemon {
     socket: Arc<Path>,
-    detached: Arc<AtomicBool>,
 }
 
 impl Daemon {
     pub fn at(socket: &Path) -> Self {
-        Self { socket: socket.into(), detached: Arc::default() }
-    }
-
-    /// A daemon that has just started would deny calls for containers that it has yet to hear of,
-    /// so it counts as away until the runner has attached to it.
-    pub fn set_detached(&self, detached: bool) {
-        self.detached.store(detached, Relaxed);
-    }
-
-    /// Connects whether or not the runner is attached.
-    pub async fn connect(&self) -> Result<Stream> {
-        let socket = UnixStream::connect(&self.socket).await;
-        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
+        Self { socket: socket.into() }
     }
 
     /// Dials the active manager.
@@ -49,15 +35,34 @@ impl Daemon {
     pub async fn ask<C: Call<Envelope = DaemonCall> + Clone>(&self, call: C) -> Result<C::Reply> {
         persist(move || self.call(call.clone())).await
     }
+
+    /// Calls `with` on the node's cached copy of a blob, again if the copy is evicted meanwhile.
+    pub async fn localize<T>(
+        &self,
+        wanted: Localize,
+        with: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<T> {
+        let mut tries_left = 3;
+        loop {
+            match with(&self.ask(wanted.clone()).await?) {
+                Err(gone) if gone.kind() == io::ErrorKind::NotFound && tries_left > 0 => {
+                    tries_left -= 1;
+                }
+                result => return result.doing(|| "use the node's copy of an input"),
+            }
+        }
+    }
+
+    pub async fn open_blob(&self, wanted: Localize) -> Result<File> {
+        self.localize(wanted, |cached| File::open(cached)).await
+    }
 }
 
 #[async_trait]
 impl Dial for Daemon {
     async fn dial(&self) -> Result<Stream> {
-        if self.detached.load(Relaxed) {
-            refuse!(Unavailable, "the node is away");
-        }
-        self.connect().await
+        let socket = UnixStream::connect(&self.socket).await;
+        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
     }
 }
 
@@ -72,7 +77,7 @@ impl Dial for Through {
     }
 }
 
-/// Repeats `attempt` until it succeeds or fails for good. The orphan limit bounds the wait.
+/// Repeats `attempt` until it succeeds or fails for good.
 pub async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     loop {
         match attempt().await {

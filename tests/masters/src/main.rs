@@ -38,6 +38,7 @@ fn run(master: Master, name: &str, args: &[&str]) -> Result<()> {
         ("hoard", []) => misbehaving::hoard(master),
         ("flood", [what]) => misbehaving::flood(master, what),
         ("shout", []) => misbehaving::shout(master),
+        ("shrink", []) => misbehaving::shrink(master),
         ("steal", [hash, size]) => misbehaving::steal(master, hash, size.parse()?),
         ("delegate", []) => misbehaving::delegate(master),
         _ => panic!("there is no master `{name} {args:?}`"),

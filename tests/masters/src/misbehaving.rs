@@ -122,6 +122,15 @@ pub fn steal(mut master: Master, hash: &str, size: u64) -> Result<()> {
     master.succeed("")
 }
 
+/// Names a blob that its node has cached, with a size that would cost a task less of its disk.
+pub fn shrink(master: Master) -> Result<()> {
+    let cluster = master.cluster();
+    let Content::Blob(blob) = cluster.write(&noise(1 << 20))? else { panic!("it is inline") };
+    print("true", cluster.read(&Content::Blob(blob.clone()), 0, 1));
+    print("false", cluster.read(&Content::Blob(Blob { size: 1, ..blob }), 0, 1));
+    master.succeed("")
+}
+
 /// Has a task try to act as a master.
 pub fn delegate(mut master: Master) -> Result<()> {
     let error = master.fan_out([crate::task("register")]).find_map(Result::err);

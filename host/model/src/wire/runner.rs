@@ -28,6 +28,7 @@ pub struct Attach {
     /// Containers that have ended unacknowledged. Their completions follow, a frame each.
     pub completed: Vec<Container>,
     /// Those that it has yet to hear the end of, with or without a container.
+    #[serde(default)]
     pub apps: Vec<AppId>,
 }
 
@@ -65,6 +66,8 @@ pub enum FromRunner {
     /// Sent when it changes.
     CpuDemand(CpuDemand),
     Pong,
+    /// Comes with a pong while a master has yet to acknowledge a report.
+    Undelivered,
 }
 
 /// The runner's containers that would use more CPU if they had it.

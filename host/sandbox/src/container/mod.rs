@@ -36,6 +36,8 @@ struct Order<'a> {
     own: &'a Invocation,
     logs: &'a Arc<Logs>,
     pipes: Option<&'a Pipes>,
+    /// The fuel that the task's earlier programs used.
+    burnt: u64,
 }
 
 /// A task that is ready to start.
@@ -75,7 +77,13 @@ impl Worker {
             };
             let logs = Logs::new(self.container.resource.disk);
             self.mailbox.begin(task.name.id, logs.clone());
-            let order = Order { recipe: &recipe, own: &task.invocation, logs: &logs, pipes: None };
+            let order = Order {
+                recipe: &recipe,
+                own: &task.invocation,
+                logs: &logs,
+                pipes: None,
+                burnt: 0,
+            };
 
             let mut over = match order.is_piped() {
                 true => Box::pin(self.execute_piped(&order, workdir.take())).await,
@@ -107,8 +115,13 @@ impl Worker {
         logs: Arc<Logs>,
         session: Option<Session>,
     ) -> Completion {
-        let order =
-            Order { recipe: &recipe, own: &Invocation::default(), logs: &logs, pipes: None };
+        let order = Order {
+            recipe: &recipe,
+            own: &Invocation::default(),
+            logs: &logs,
+            pipes: None,
+            burnt: 0,
+        };
         let mut over = self.execute(&order, None, session.as_ref()).await;
         logs.end();
         if let Some(session) = session.filter(|_| over.stopped.is_none()) {
@@ -138,10 +151,20 @@ impl Worker {
         workdir: Option<Workdir>,
         session: Option<&Session>,
     ) -> Aftermath {
+        match self.prepare(order, workdir).await {
+            Ok(setup) => self.run(order, setup, session).await,
+            Err(over) => *over,
+        }
+    }
+
+    async fn prepare<'a>(
+        &'a self,
+        order: &Order<'a>,
+        workdir: Option<Workdir>,
+    ) -> Result<Setup<'a>, Box<Aftermath>> {
         match self.mailbox.unless_stopped(self.set_up(order, workdir)).await {
-            Ok(Ok(setup)) => self.run(order, setup, session).await,
-            Ok(Err(outcome)) => Aftermath::unstarted(*outcome, None),
-            Err(end) => Aftermath::unstarted(verdict::stopped(end), Some(end)),
+            Ok(set_up) => set_up.map_err(|outcome| Aftermath::unstarted(*outcome, None).into()),
+            Err(end) => Err(Aftermath::unstarted(verdict::stopped(end), Some(end)).into()),
         }
     }
 
@@ -211,7 +234,7 @@ impl Worker {
             network: Network::between(&terms.template.allow_net, &self.permit.allow_net),
             master: session.map(Session::guest),
             memory: terms.memory(),
-            fuel: terms.fuel(),
+            fuel: terms.fuel().map(|fuel| fuel.saturating_sub(order.burnt)),
             timeout: terms.timeout(),
         };
         let (started, clock) = (creel_net::now().0, Instant::now());

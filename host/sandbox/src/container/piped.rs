@@ -81,6 +81,7 @@ impl Worker {
 struct Piped<'a> {
     worker: &'a Worker,
     order: &'a Order<'a>,
+    /// When it began, less the time that its programs took to get ready.
     clock: Instant,
     flow: Flow,
     /// Of the programs that have run so far.
@@ -135,11 +136,9 @@ impl<'a> Piped<'a> {
         &mut self,
         sorted: Run,
         keep: &Keep,
-        mut combiner: Template,
+        combiner: Template,
     ) -> Result<Option<Run>, Halt> {
-        // Its fuel is what the mapper left.
         let burnt = self.over.as_ref().map_or(0, |over| over.outcome.fuel);
-        combiner.fuel = self.worker.terms(self.order).fuel().map(|fuel| fuel.saturating_sub(burnt));
         let (pipes, room) = (Pipes::around(&combiner.program), self.room());
         let source = async {
             let mut pile = Pile::new(room.clone());
@@ -148,7 +147,7 @@ impl<'a> Piped<'a> {
         };
         let sink = shuffle::sort(&pipes.stdout, shuffle::partitioner(keep), room.clone());
         let (recipe, own) = (&self.worker.app.recipe(combiner), &Invocation::default());
-        let order = Order { recipe, own, logs: self.order.logs, pipes: Some(&pipes) };
+        let order = Order { recipe, own, logs: self.order.logs, pipes: Some(&pipes), burnt };
         let combined = self.stage(&order, None, source, sink).await;
         if let Some(failure) = self.over.as_mut().and_then(|over| over.outcome.failure.as_mut()) {
             failure.message.insert_str(0, "in the combiner, ");
@@ -166,14 +165,22 @@ impl<'a> Piped<'a> {
     ) -> Result<Option<T>, Halt> {
         let pipes = order.pipes.expect("the order is piped");
         let source = source.inspect_ok(|()| pipes.stdin.close());
-        let flowing =
-            self.watch(futures::future::try_join(source, sink).map_ok(|((), end)| Some(end)));
+        let flowing = futures::future::try_join(source, sink).map_ok(|((), end)| Some(end));
         if order.recipe.template.program.code == Code::PassThrough {
-            return flowing.await;
+            return self.watch(flowing).await;
         }
-        let (over, flowed) = {
+        let (worker, preparing) = (self.worker, Instant::now());
+        let setup = match worker.prepare(order, workdir).await {
+            Ok(setup) => setup,
+            Err(over) => {
+                self.record(*over);
+                return Ok(None);
+            }
+        };
+        self.clock += preparing.elapsed();
+        let (mut over, flowed) = {
             let (mut flowing, mut program) =
-                (pin!(flowing), pin!(self.worker.execute(order, workdir, None)));
+                (pin!(self.watch(flowing)), pin!(worker.run(order, setup, None)));
             tokio::select! {
                 biased;
                 over = &mut program => {
@@ -191,6 +198,12 @@ impl<'a> Piped<'a> {
                 }
             }
         };
+        // A combiner's directory is laid out for the next map's.
+        if let Some((used, changes)) = over.files.take_if(|_| self.over.is_some())
+            && let Some(repaired) = used.repair(changes, &[]).await
+        {
+            worker.app.keep_workdir(repaired);
+        }
         self.record(over);
         flowed
     }

@@ -63,7 +63,10 @@ async fn talk_to_manager(shared: &Arc<Shared>, nodes: &mut Nodes) -> Result<Infa
                 }
             }
             let now = Instant::now();
-            shared.update(|state| frames.into_iter().for_each(|frame| state.hear(frame, now)));
+            shared.update(|state| {
+                frames.into_iter().for_each(|frame| state.hear(frame, now));
+                state.inbox.check()
+            })?;
         }
     };
     let writing = async {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::reports::{Reports, batches};
 use super::{tail, weight};
-use crate::app::{App, BlankWorkdirs, Recipe};
+use crate::app::{App, Ground, Recipe};
 use crate::container::{Mailbox, Queued, Worker};
 use crate::cpu::{Cpu, Job};
 use crate::{Daemon, bounds, logs::Logs, master::Session, programs::Programs};
@@ -27,7 +27,7 @@ pub struct Containers {
     daemon: Daemon,
     cpu: Arc<Cpu>,
     programs: Arc<Programs>,
-    blank: BlankWorkdirs,
+    ground: Arc<Ground>,
     events: UnboundedSender<Event>,
     /// `None` while the daemon is away. What is not sent then is restated when it is back.
     link: Option<UnboundedSender<FromRunner>>,
@@ -52,11 +52,12 @@ impl Containers {
         daemon: Daemon,
         cpu: Arc<Cpu>,
         programs: Programs,
+        ground: Ground,
         events: UnboundedSender<Event>,
     ) -> Self {
-        let (blank, link, running, completed, attempts, apps) = Default::default();
-        let programs = Arc::new(programs);
-        Self { daemon, cpu, programs, blank, events, link, running, completed, attempts, apps }
+        let (link, running, completed, attempts, apps) = Default::default();
+        let (programs, ground) = (Arc::new(programs), Arc::new(ground));
+        Self { daemon, cpu, programs, ground, events, link, running, completed, attempts, apps }
     }
 
     /// Restates everything: the call to open a connection with, and on `link` what follows it.
@@ -104,7 +105,12 @@ impl Containers {
                 tokio::spawn(tail::answer(self.daemon.clone(), number, request, logs));
             }
             ToRunner::CpuLimit(millicores) => self.cpu.limit(millicores),
-            ToRunner::Ping => self.send(FromRunner::Pong),
+            ToRunner::Ping => {
+                if self.attempts.values().any(|reports| reports.backlog > 0) {
+                    self.send(FromRunner::Undelivered);
+                }
+                self.send(FromRunner::Pong);
+            }
             // The connection's loop ends on it.
             ToRunner::Quit => {}
         }
@@ -157,8 +163,8 @@ impl Containers {
 
     fn worker(&mut self, container: Container, permit: Permit) -> Worker {
         let id = container.attempt.app;
-        let Self { daemon, programs, blank, .. } = self;
-        let new = || Arc::new(App::new(id, daemon.clone(), programs.clone(), blank.clone()));
+        let Self { daemon, programs, ground, .. } = self;
+        let new = || Arc::new(App::new(id, daemon.clone(), programs.clone(), ground.clone()));
         let app = self.apps.entry(id).or_insert_with(new).clone();
         Worker { container, permit, app, mailbox: Arc::default() }
     }

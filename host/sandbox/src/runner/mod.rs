@@ -12,12 +12,14 @@ use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duratio
 
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
 use creel_model::{Doing, Result};
-use creel_net::{Reader, Stream};
+use creel_net::{Dial, Reader, Stream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
 
 use self::containers::{Containers, Event};
-use crate::{Daemon, confine, cpu::Cpu, daemon::RETRY_PAUSE, programs::Programs, workdir};
+use crate::{
+    Daemon, app::Ground, confine, cpu::Cpu, daemon::RETRY_PAUSE, programs::Programs, workdir,
+};
 
 /// How often the demand for CPU is looked at while there is any. Short tasks come and go unseen.
 const DEMAND_PERIOD: Duration = Duration::from_millis(50);
@@ -31,6 +33,7 @@ pub struct RunnerOptions {
     pub read: Vec<PathBuf>,
     /// How long to go on without a daemon. With zero, the runner ends as soon as it is gone.
     pub orphan_limit: Duration,
+    pub min_free_disk: u64,
 }
 
 /// The whole life of a runner process. Call it while the process has one thread.
@@ -40,7 +43,7 @@ pub fn run_runner(options: RunnerOptions) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(RunnerOptions { dir, read, orphan_limit }: RunnerOptions) -> Result<()> {
+fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) -> Result<()> {
     let read: Vec<_> = read.iter().filter_map(|folder| std::path::absolute(folder).ok()).collect();
     // Relative paths keep the socket's address short, however deep the folder is.
     std::env::set_current_dir(&dir).doing(|| format!("enter {}", dir.display()))?;
@@ -57,7 +60,8 @@ fn run(RunnerOptions { dir, read, orphan_limit }: RunnerOptions) -> Result<()> {
     let runtime = runtime.doing(|| "start the runner")?;
     let cpu = Cpu::start(cores, runtime.handle()).doing(|| "start the runner's threads")?;
     let (sender, events) = mpsc::unbounded_channel();
-    let containers = Containers::new(daemon.clone(), cpu.clone(), programs, sender);
+    let ground = Ground { blank: Default::default(), min_free: min_free_disk };
+    let containers = Containers::new(daemon.clone(), cpu.clone(), programs, ground, sender);
     let mut control = Control { daemon, cpu: cpu.clone(), containers, events };
     runtime.block_on(control.run(orphan_limit));
 
@@ -88,7 +92,6 @@ impl Control {
                 }
                 last_seen = Instant::now();
             }
-            self.daemon.set_detached(true);
             self.containers.detach();
             if last_seen.elapsed() >= orphan_limit {
                 return;
@@ -103,10 +106,9 @@ impl Control {
     async fn attach(
         &mut self,
     ) -> Result<(Stream, UnboundedSender<FromRunner>, UnboundedReceiver<FromRunner>)> {
-        let mut stream = self.daemon.connect().await?;
+        let mut stream = self.daemon.dial().await?;
         let (link, outgoing) = mpsc::unbounded_channel();
         stream.call(self.containers.attach(link.clone())).await?;
-        self.daemon.set_detached(false);
         Ok((stream, link, outgoing))
     }
 

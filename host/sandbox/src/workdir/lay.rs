@@ -7,10 +7,11 @@ use std::{
     sync::Arc,
 };
 
+use creel_model::wire::runner::Localize;
 use creel_model::{Content, Doing, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
 use futures::future::try_join_all;
 use rustc_hash::FxHashMap;
-use rustix::fs::{AtFlags, CWD, linkat};
+use rustix::fs::{AtFlags, CWD, fstatvfs, linkat};
 
 use super::plan::{Entry, Input, Place, Plan, read_page};
 use crate::disk::{Ledger, beneath};
@@ -20,18 +21,28 @@ use crate::{app::App, bounds, cpu::pace};
 const FETCHES: usize = 16;
 const COPY_CHUNK: u64 = 4 * MIB;
 
+/// How the inputs in a directory got there.
+#[derive(Default)]
+pub struct Laid {
+    /// The path at which each cached file is linked. Another path with its bytes gets a copy.
+    links: FxHashMap<Hash, String>,
+    /// The size of those that are not links, and are not a task's own.
+    copied: u64,
+}
+
 pub struct Layer<'a> {
     app: &'a App,
     root: &'a File,
-    links: &'a mut FxHashMap<Hash, String>,
+    laid: &'a mut Laid,
     /// The page of a folder's listing that was read last.
     page: Option<(Arc<Content>, Vec<FolderEntry>)>,
-    written: u64,
+    /// What has been written since the free disk was last looked at.
+    unchecked: u64,
 }
 
 impl<'a> Layer<'a> {
-    pub fn new(app: &'a App, root: &'a File, links: &'a mut FxHashMap<Hash, String>) -> Self {
-        Self { app, root, links, page: None, written: 0 }
+    pub fn new(app: &'a App, root: &'a File, laid: &'a mut Laid) -> Self {
+        Self { app, root, laid, page: None, unchecked: 0 }
     }
 
     /// Changes the names in which two plans differ.
@@ -55,7 +66,10 @@ impl<'a> Layer<'a> {
         for batch in linked.chunks(FETCHES) {
             let links: Vec<_> = batch.iter().map(|(path, input)| self.link(path, input)).collect();
             let done = try_join_all(links).await?;
-            written.extend(batch.iter().zip(done).filter(|(_, done)| !done).map(|(file, _)| file));
+            for (file, _) in batch.iter().zip(done).filter(|(_, done)| !done) {
+                self.laid.links.remove(&file.1.blob.hash);
+                written.push(*file);
+            }
         }
         self.write_all(written, None).await
     }
@@ -67,8 +81,10 @@ impl<'a> Layer<'a> {
 
     fn remove(&mut self, path: &str, entry: &Entry) -> io::Result<()> {
         let Entry::File(input) = entry else { return beneath(self.root).remove_dir(path) };
-        if self.links.get(&input.blob.hash).is_some_and(|linked| linked == path) {
-            self.links.remove(&input.blob.hash);
+        if self.laid.links.get(&input.blob.hash).is_some_and(|linked| linked == path) {
+            self.laid.links.remove(&input.blob.hash);
+        } else {
+            self.laid.copied = self.laid.copied.saturating_sub(input.blob.size);
         }
         beneath(self.root).remove_file(path)
     }
@@ -76,7 +92,7 @@ impl<'a> Layer<'a> {
     /// Programs tell files apart by inode, so only one path may be a link to each cached file.
     fn claim_link(&mut self, path: &str, input: &Input) -> bool {
         matches!(input.place, Place::Cache)
-            && self.links.entry(input.blob.hash).or_insert_with(|| path.into()) == path
+            && self.laid.links.entry(input.blob.hash).or_insert_with(|| path.into()) == path
     }
 
     /// Returns false if the file system will not make the link.
@@ -87,7 +103,8 @@ impl<'a> Layer<'a> {
                 Err(rustix::io::Errno::NOENT) => Err(io::ErrorKind::NotFound.into()),
                 linked => Ok(linked.is_ok()),
             };
-        self.app.localize(input.blob, input.visibility, link).await
+        let wanted = Localize { app: self.app.id, blob: input.blob, visibility: input.visibility };
+        self.app.daemon.localize(wanted, link).await
     }
 
     async fn write_all(
@@ -106,7 +123,7 @@ impl<'a> Layer<'a> {
             let file = file.doing(|| placing(path))?.into_std();
             match &mut ledger {
                 Some(ledger) => ledger.adopt(&file, input.blob.size).doing(|| placing(path))?,
-                None => self.count_written(input.blob.size)?,
+                None => self.count_copy(input.blob.size)?,
             }
             self.fill(file, path, input).await?;
             pace().await;
@@ -114,15 +131,34 @@ impl<'a> Layer<'a> {
         Ok(())
     }
 
-    fn count_written(&mut self, bytes: u64) -> Result<()> {
-        self.written = self.written.saturating_add(bytes);
-        if self.written > bounds::INPUT_COPY_BYTES {
+    fn count_copy(&mut self, bytes: u64) -> Result<()> {
+        self.laid.copied = self.laid.copied.saturating_add(bytes);
+        if self.laid.copied > bounds::INPUT_COPY_BYTES {
             refuse!(
                 Limit,
                 "a task's small and repeated input files may add up to {}\n\
                  help: give each task only the files that it reads",
                 Size(bounds::INPUT_COPY_BYTES)
             );
+        }
+        Ok(())
+    }
+
+    /// Inputs count against no task's `--disk`, so they could put the node out of service.
+    fn check_room(&mut self, written: u64) -> Result<()> {
+        self.unchecked += written;
+        if self.unchecked >= COPY_CHUNK {
+            self.unchecked = 0;
+            let disk = fstatvfs(self.root).doing(|| "measure the free disk")?;
+            if disk.f_bavail * disk.f_frsize
+                < self.app.ground.min_free.saturating_add(2 * COPY_CHUNK)
+            {
+                refuse!(
+                    Limit,
+                    "the node has no room for more of the task's small and repeated input files\n\
+                     help: give each task only the files that it reads"
+                );
+            }
         }
         Ok(())
     }
@@ -144,13 +180,16 @@ impl<'a> Layer<'a> {
             Place::Cache => {
                 let cached = self.app.open(input.blob, input.visibility).await?;
                 let mut copy = || io::copy(&mut (&cached).take(COPY_CHUNK), &mut file);
-                while copy().doing(|| placing(path))? > 0 {
+                while let written @ 1.. = copy().doing(|| placing(path))? {
+                    self.check_room(written)?;
                     pace().await;
                 }
                 return Ok(());
             }
         };
-        file.write_all(bytes).doing(|| placing(path))
+        let written = bytes.len() as u64;
+        file.write_all(bytes).doing(|| placing(path))?;
+        self.check_room(written.max(bounds::NAME_COST))
     }
 }
 

@@ -16,13 +16,12 @@ use std::{
 };
 
 use creel_model::{Doing, Invocation, Result, TaskPath, refusal, wire::runner::WORK};
-use rustc_hash::FxHashMap;
 use rustix::fs::CWD;
 use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystemCtx, WasiFilesystemCtxView};
 use wasmtime_wasi::p2::bindings::filesystem::preopens::Host;
 use wasmtime_wasi::{FsPerms, ResourceTable, WasiCtx};
 
-use self::lay::Layer;
+use self::lay::{Laid, Layer};
 pub use self::{outputs::collect, plan::Plan};
 use crate::app::App;
 use crate::disk::{Changes, Ledger, beneath};
@@ -42,8 +41,7 @@ pub struct Workdir {
     pub preopen: WasiFilesystemCtx,
     base: Arc<Plan>,
     addition: Plan,
-    /// The path at which each cached file is linked. Another path with its bytes gets a copy.
-    links: FxHashMap<creel_model::Hash, String>,
+    laid: Laid,
 }
 
 impl Workdir {
@@ -59,8 +57,8 @@ impl Workdir {
     pub fn lasting(path: &Path) -> Result<Self> {
         let (preopen, root) = preopen(path)
             .map_err(|error| refusal!(Failed, "could not open a working directory: {error}"))?;
-        let (base, addition, links) = Default::default();
-        Ok(Self { path: None, root, preopen, base, addition, links })
+        let (base, addition, laid) = Default::default();
+        Ok(Self { path: None, root, preopen, base, addition, laid })
     }
 
     pub fn follows(&self, base: &Arc<Plan>) -> bool {
@@ -91,7 +89,7 @@ impl Workdir {
         };
 
         let rebases = !self.follows(&base);
-        let mut layer = Layer::new(app, &self.root, &mut self.links);
+        let mut layer = Layer::new(app, &self.root, &mut self.laid);
         Box::pin(async {
             let (mut old, nothing) = (&self.addition, Plan::default());
             if rebases {

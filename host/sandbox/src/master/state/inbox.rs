@@ -5,6 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 use creel_model::wire::service::Metadata;
 use creel_model::{End, NodeName, Outcome, RackName, Refusal, RequestId, UserName, units::MIB};
+use creel_model::{Result, refuse};
 use rustc_hash::FxHashSet;
 
 use super::Handle;
@@ -12,6 +13,8 @@ use crate::master::page::weigh;
 
 /// With this much unread, the session stops reading from nodes and taking calls.
 pub const INBOX_BYTES: usize = 32 * MIB as usize;
+/// The manager is heard even then, so a session fails once this many events are unread.
+const UNREAD_EVENTS: usize = 1_000_000;
 /// What an event or an outcome takes up in memory, beside its data.
 const OVERHEAD: usize = 256;
 
@@ -55,6 +58,16 @@ impl Inbox {
 
     pub fn has_room(&self) -> bool {
         self.bytes < INBOX_BYTES
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.events.len() > UNREAD_EVENTS {
+            refuse!(
+                Limit,
+                "the master has left {UNREAD_EVENTS} events unread\nhelp: call `events`"
+            );
+        }
+        Ok(())
     }
 
     pub fn push(&mut self, event: Event) {

@@ -140,6 +140,16 @@ fn large_task() -> Command {
 }
 
 #[test]
+fn a_guest_that_never_reads_its_events_fails_at_last() {
+    let mut inbox = Inbox::default();
+    let mut push = |handle| {
+        inbox.push(Event::Ended(handle, End::Released));
+        inbox.check()
+    };
+    assert_eq!((0..2_000_000).position(|handle| push(handle).is_err()), Some(1_000_000));
+}
+
+#[test]
 fn grants_beyond_a_lowered_request_are_released_unseen_and_still_counted() {
     let mut scene = Scene::new();
     let request = scene.state.requests.ask(Need::default(), 3).unwrap();

@@ -1,11 +1,11 @@
 //! `contents`: reading and making blobs and pages, on the application's authority.
 
-use std::{fs::File, io::ErrorKind, os::unix::fs::FileExt};
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use creel_model::{self as model, Blob, Doing, Refusal, Result, bounds, codec, refuse};
 use creel_model::{Visibility, units::Size, wire::runner::Localize};
-use creel_net::{Calls, blob};
+use creel_net::blob;
 use serde::de::DeserializeOwned;
 
 use super::{Guest, Visit, api::contents::*, types::check_all, types::show_all};
@@ -24,7 +24,9 @@ impl Host for Option<Guest> {
         match content {
             model::Content::Inline(bytes) => Ok(bytes[offset as usize..][..length as usize].into()),
             model::Content::Blob(blob) => {
-                let file = persist(|| guest.open(blob)).await?;
+                let (app, visibility) = (guest.shared.attempt.app, Visibility::Application);
+                let file =
+                    guest.shared.daemon.open_blob(Localize { app, blob, visibility }).await?;
                 let mut bytes = vec![0; length as usize];
                 file.read_exact_at(&mut bytes, offset).doing(|| "read a blob")?;
                 Ok(bytes)
@@ -55,17 +57,6 @@ impl Host for Option<Guest> {
 }
 
 impl Guest {
-    /// Opens the node's copy of a blob.
-    async fn open(&self, blob: Blob) -> Result<File> {
-        let (app, visibility) = (self.shared.attempt.app, Visibility::Application);
-        match File::open(self.shared.daemon.call(Localize { app, blob, visibility }).await?) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                refuse!(Unavailable, "blob {} was evicted", blob.hash)
-            }
-            opened => opened.doing(|| "open a blob"),
-        }
-    }
-
     pub(super) async fn fetch_page(&self, page: &model::Content) -> Result<Bytes> {
         let manager = self.shared.daemon.manager();
         persist(|| blob::read(&manager, self.shared.attempt.app, page)).await
