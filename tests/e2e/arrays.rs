@@ -131,3 +131,12 @@ fn a_dry_run_prints_each_command_line_and_needs_no_cluster() {
     let ran = desk.guest("submit --dry-run --each-line -", "echo {#} {}").stdin("a b\nc").ok();
     assert_eq!(ran.says("2 tasks").out(), "guest.wasm echo 1 'a b'\nguest.wasm echo 2 c\n");
 }
+
+#[test]
+fn an_embedded_array_that_cannot_print_keeps_its_results() {
+    let desk = Desk::new();
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let run = desk.guest("run --array 1-3 --max-running 1", "echo {}");
+    run.start_with(|command| _ = command.stdout(full)).finish().exits(125).says("creel fetch");
+    assert!(desk.creel(&["fetch", &desk.newest_app()]).ok().out().starts_with("1\n"));
+}

@@ -2,7 +2,11 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use crate::harness::*;
+use creel_model::wire::{node::FromNode, user::Submit};
+use creel_model::{Acl, Job, Vitals, bounds};
+use creel_net::Calls;
+
+use crate::harness::{wire::*, *};
 
 const SHORT_EXPIRY: &str = "[timing]\nnode-expiry = \"4s\"\n";
 
@@ -210,4 +214,42 @@ fn the_tasks_of_an_excluded_node_end_and_run_elsewhere() {
     gate.wait_for(1);
     assert_ne!(cluster.node_of(&id), first);
     cluster.creel(&["admin", "exclude", "n3"]).run().exits(125).says("there is no node n3");
+}
+
+#[test]
+fn an_application_is_retried_while_a_silent_node_holds_its_last_attempt() {
+    let mut cluster = Cluster::start(1);
+    let mut run = cluster.guest("run", "warn started then sleep").start();
+    run.wait_for("started");
+    let id = cluster.newest_app();
+    cluster.node("n1").process().signal(Signal::STOP);
+    cluster.creel(&["kill", &id]).ok();
+    cluster.add_node("n2", &[]);
+    let _retry = cluster.creel(&["retry", &id]).start();
+    cluster.status_when(&id, |status| status["node"] == "n2");
+}
+
+#[test]
+fn a_lost_node_may_rewrite_more_records_than_one_commit_holds() {
+    const APPS: usize = 540;
+    let cluster = Cluster::with_config(SHORT_EXPIRY, 0);
+    let ticket = cluster.invite(&["node"]);
+    let names = (0..bounds::LIST_ENTRIES).map(|number| format!("u{number:063}").parse().unwrap());
+    let acl = Acl(names.collect());
+    let job = Job { view: acl.clone(), modify: acl, ..empty_array() };
+    in_time(async {
+        let manager = connect(&cluster.profile());
+        for key in 0..APPS as u128 {
+            manager.call(Submit { key, job: job.clone(), blobs: Vec::new() }).await.unwrap();
+        }
+        let node = FakeNode::join(&ticket, "n1", FakeNode::HOST).await;
+        let mut session = node.register(&[]).await.unwrap();
+        for _ in 0..APPS {
+            session.next_launch().await;
+            session.send(FromNode::Heartbeat(Vitals::default())).await;
+        }
+    });
+    cluster.wait_for_node("n1", "lost");
+    let newest = cluster.json(&["ls"]).get(0).cloned().unwrap();
+    assert!(newest["attempts"] == 1 && newest["node"].is_null());
 }

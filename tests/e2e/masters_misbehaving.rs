@@ -97,3 +97,9 @@ fn a_master_that_stops_responding_is_ended_and_one_that_waits_is_not() {
     }
     assert_eq!(cluster.json(&["status", &patient])["attempts"], 1);
 }
+
+#[test]
+fn a_blob_cannot_be_passed_off_as_a_smaller_one() {
+    let (_cluster, rogue) = cluster("");
+    assert_refusals(&run(&rogue, &["shrink"]).exits(0), &["true: allowed", "false: Denied"]);
+}

@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use creel_model::wire::user::Retry;
+use creel_net::Calls;
 use rustix::process::kill_process;
 
-use crate::harness::*;
+use crate::harness::{wire::*, *};
 
 #[test]
 fn waiting_runs_carry_on_through_restarts_of_the_manager() {
@@ -157,6 +159,7 @@ fn a_crashed_runner_costs_only_its_users_running_tasks() {
     });
     kill_process(runner.unwrap(), Signal::KILL).unwrap();
     wait_until("the rerun", || alices.arrivals() == 2);
+    assert!(cluster.node("n1").dir.join("runners/alice.crash").exists());
     alices.open();
     bobs.open();
     assert_eq!(alices_run.finish().exits(0).out(), "alice\n");
@@ -220,4 +223,17 @@ fn results_and_logs_outlast_their_node_until_they_expire() {
     let brief = cluster.guest("submit", "true").ok().word();
     wait_until("its expiry", || cluster.creel(&["status", &brief]).run().code == 125);
     cluster.creel(&["status", &id]).ok();
+}
+
+#[test]
+fn a_retry_whose_answer_was_lost_can_be_repeated() {
+    let cluster = Cluster::start(0);
+    let id = cluster.submit(&[GUEST_P2, "true"]);
+    cluster.creel(&["kill", &id]).ok();
+    in_time(async {
+        let (manager, app) = (connect(&cluster.profile()), id.parse().unwrap());
+        let retry = |key| manager.call(Retry { key: Some(key), app, changes: Default::default() });
+        assert_eq!((retry(1).await, retry(1).await), (Ok(()), Ok(())));
+        assert!(retry(2).await.unwrap_err().message.contains("has not ended"));
+    });
 }

@@ -50,3 +50,14 @@ fn a_workflow_hands_outputs_on_and_resumes_from_the_step_that_failed() {
     assert_eq!(cluster.creel(&["logs", &id, "--step", "seed"]).ok().out(), "seeded\n");
     assert_eq!(cluster.json(&["status", &id])["name"], "flow");
 }
+
+#[test]
+fn a_job_file_named_with_a_leading_dot_finds_its_files() {
+    let desk = Desk::new();
+    desk.write("jobs/a.txt", "data");
+    desk.write(
+        "jobs/job.toml",
+        format!("program = {GUEST_P2:?}\neach-file = '*.txt'\nargs = ['cat']"),
+    );
+    assert_eq!(desk.creel(&["run", "./jobs/job.toml"]).ok().out(), "data");
+}

@@ -193,3 +193,30 @@ fn in_namespaces_an_input_cannot_put_a_node_out_of_service() {
     cluster.guest("run --input big", "true").run().exits(125).says("has room for");
     cluster.guest("run", "true").ok();
 }
+
+#[test]
+#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
+fn in_namespaces_copies_of_an_input_do_not_fill_a_nodes_disk() {
+    let mut cluster = Cluster::start(0);
+    let dir = cluster.root().join("n1");
+    let _disk = SmallDisk::mount(&dir);
+    cluster.add_node("n1", &["--disk", "2GiB"]);
+    cluster.write("data", vec![1; 1 << 20]);
+    let inputs = String::from_iter((0..40).map(|copy| format!(" --input data:{copy}")));
+    cluster.guest(&format!("run{inputs}"), "true").run().exits(125).says("the node has no room");
+}
+
+#[test]
+fn a_manager_moves_on_from_a_blob_store_that_is_damaged() {
+    let mut cluster = Cluster::start(1);
+    cluster.guest("run", "true").ok();
+    cluster.managers[0].stop(Signal::TERM);
+    for blob in files_under(&cluster.managers[0].dir.join("blobs")) {
+        let size = blob.metadata().unwrap().len();
+        fs::write(blob, vec![0; size as usize]).unwrap();
+    }
+    cluster.write_config(SHARED_FOLDER);
+    cluster.managers[0].start(&[]);
+    assert_eq!(cluster.guest("run", "echo back").ok().out(), "back\n");
+    cluster.managers[0].process().wait_for("1 blobs could not be had");
+}

@@ -168,3 +168,19 @@ fn yarns_filters_select_applications() {
     }
     assert_eq!(http.get("/api/v1/apps?search=ALICE%20ba").json()[0]["name"], "bad");
 }
+
+#[test]
+fn a_small_request_cannot_swell_inside_the_manager() {
+    let (cluster, http) = start(0);
+    let line = "x".repeat(127 << 10) + "\n";
+    put(&http, "line", &line);
+    for args in [vec!["{}".repeat(100_000)], vec!["{}".into(); 100_000]] {
+        submit(&http, json!({"each-line": "line", "args": args})).is(400).says("more than 8MiB");
+    }
+    (0..30).for_each(|number| put(&http, &format!("d/{number}"), vec![number; 30_000]));
+    submit(&http, json!({"array": "1-100000", "input": "d:x{}"})).is(400).says("more than 256MiB");
+
+    cluster.write("lines", line.repeat(600));
+    let id = cluster.guest("submit --each-line lines", "true {#}").ok().word();
+    http.get(&format!("/api/v1/apps/{id}/tasks")).says("more than 64MiB");
+}

@@ -69,7 +69,8 @@ impl Command {
                 status => print_status(&status),
             },
             Self::Tasks { id, failed, json } => {
-                let list = async |cluster: &Cluster| cluster.client.tasks(id, failed).await;
+                let list =
+                    async |cluster: &Cluster| cluster.client.tasks(id, failed, u64::MAX).await;
                 let tasks = profile.with_app(id, list).await?;
                 if json { terminal::print_json(&tasks) } else { print_tasks(tasks) }
             }

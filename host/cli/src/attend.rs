@@ -4,7 +4,7 @@
 use std::{fmt::Write, time::Duration};
 
 use creel_client::{Client, Contact, FailedTask, Summary, Wants};
-use creel_model::wire::user::{Explain, Kill};
+use creel_model::wire::user::{Explain, GetStatus, Kill};
 use creel_model::{AppId, AppState, AppStatus, Cause, Explanation, Job, JobKind, Result, clip};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
@@ -73,6 +73,13 @@ impl<'a> Attendance<'a> {
         drop((helpers, console));
         if terminal::reader_has_gone() {
             cluster.client.call(Kill(app)).await.ok();
+        } else if let Err(refusal) = &collected
+            && delivering
+            && save(cluster, app, job).await.is_ok()
+        {
+            terminal::say(refusal);
+            terminal::say(format!("`creel fetch {app}` gives its results"));
+            return Ok(REFUSED);
         }
         let summary = collected?;
 
@@ -89,6 +96,16 @@ impl<'a> Attendance<'a> {
             _ => code,
         })
     }
+}
+
+/// Keeps what an application has done so far, when this command cannot take its results.
+async fn save(cluster: &Cluster, app: AppId, job: &Job) -> Result<()> {
+    let Some(embedded) = &cluster.embedded else {
+        return cluster.client.call(GetStatus(app)).await.map(drop);
+    };
+    cluster.client.call(Kill(app)).await?;
+    let wants = Wants { follow: true, ..Wants::default() };
+    embedded.keep(&cluster.client.collect(app, job, wants, &mut Console::new()).await?.status)
 }
 
 /// Whether it is an array or a workflow that stopped short, other than one that could not start.

@@ -1,8 +1,8 @@
 //! GNU parallel's replacement strings: `{}`, `{.}`, `{/}`, `{//}`, `{/.}`, `{#}` and `{1}`.
 
-use std::fmt::Write;
+use std::{cell::Cell, fmt::Write};
 
-use creel_model::{Result, refusal};
+use creel_model::{Result, bounds, refusal, refuse, units::Size};
 use regex_lite::Regex;
 
 /// Splits an item into columns.
@@ -106,6 +106,13 @@ pub enum Syntax {
     Columns,
 }
 
+/// What all of one task's patterns may be filled in to.
+const TASK_BYTES: usize = bounds::PAGE_BYTES / 2;
+
+/// How much of that is used.
+#[derive(Default)]
+pub struct Room(Cell<usize>);
+
 /// An argument, path or value, ready to be filled in for each task.
 #[derive(Clone, Debug)]
 pub struct Pattern(Vec<Piece>);
@@ -136,6 +143,10 @@ impl Pattern {
     }
 
     pub fn fill(&self, values: Values) -> Result<String> {
+        self.fill_within(values, &Room::default())
+    }
+
+    pub fn fill_within(&self, values: Values, Room(used): &Room) -> Result<String> {
         let mut filled = String::new();
         for piece in &self.0 {
             match piece {
@@ -144,7 +155,16 @@ impl Pattern {
                 Piece::Item(None, cut) => filled += cut(values.item),
                 Piece::Item(Some(number), cut) => filled += cut(values.column(*number)?),
             }
+            if used.get() + filled.len() > TASK_BYTES {
+                refuse!(
+                    Limit,
+                    "a task's arguments, variables and paths come to more than {}\n\
+                     help: give it long text in a file, with `--input`",
+                    Size(TASK_BYTES as u64)
+                );
+            }
         }
+        used.set(used.get() + filled.len());
         Ok(filled)
     }
 }

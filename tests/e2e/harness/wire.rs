@@ -27,13 +27,16 @@ pub fn connect(profile: &Path) -> Managers {
     Managers::new(Endpoint::client(&credentials).unwrap(), credentials, None)
 }
 
-/// Submits an array with no tasks, whose master is for a [`FakeNode`] to play.
-pub async fn submit_array(manager: &dyn Dial) -> AppId {
+/// An array with no tasks, whose master is for a [`FakeNode`] to play.
+pub fn empty_array() -> Job {
     let program =
         Program { name: "none".into(), code: Code::BuiltIn, visibility: Default::default() };
-    let job = Job::of(JobKind::Tasks, vec![Step::of(Template::of(program), SMALL)]);
+    Job::of(JobKind::Tasks, vec![Step::of(Template::of(program), SMALL)])
+}
+
+pub async fn submit_array(manager: &dyn Dial) -> AppId {
     let key = u128::from_ne_bytes(creel_net::random());
-    manager.call(Submit { key, job, blobs: Vec::new() }).await.unwrap()
+    manager.call(Submit { key, job: empty_array(), blobs: Vec::new() }).await.unwrap()
 }
 
 pub struct FakeNode {

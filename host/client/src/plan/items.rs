@@ -129,13 +129,15 @@ pub fn files(pattern: &str, base: &Path) -> Result<Vec<String>> {
     let bad =
         |error: glob::PatternError| refusal!(Invalid, "bad pattern {pattern:?}: {}", error.msg);
     // The crate's own option for hidden files panics on a name that is not UTF-8.
-    let wants_hidden = pattern.split('/').any(is_hidden);
+    let dotted = pattern.split('/').filter(|part| is_hidden(part)).map(glob::Pattern::new);
+    let dotted = dotted.collect::<Result<Vec<_>, _>>().map_err(bad)?;
+    let is_wanted = |part: &str| !is_hidden(part) || dotted.iter().any(|named| named.matches(part));
     let mut files = Vec::new();
     for path in glob::glob(rooted).map_err(bad)? {
         let path = path.doing(|| format!("look for {pattern}"))?;
         let relative = path.strip_prefix(base).ok().filter(|_| !pattern.starts_with('/'));
         let name = utf8(relative.unwrap_or(&path))?;
-        if (wants_hidden || !name.split('/').any(is_hidden)) && !path.is_dir() {
+        if name.split('/').all(is_wanted) && !path.is_dir() {
             files.push(name.to_owned());
         }
     }
@@ -170,6 +172,17 @@ mod tests {
         for bad in ["", "5-1", "1-9:0", "a", "1,", "0-18446744073709551615"] {
             assert!(bad.parse::<Numbers>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_hidden_folder_in_a_pattern_admits_no_other_hidden_name() {
+        let base = tempfile::tempdir().unwrap();
+        fs::create_dir_all(base.path().join(".logs/.git")).unwrap();
+        for name in [".logs/a", ".logs/.a.swp", ".logs/.git/b"] {
+            fs::write(base.path().join(name), "").unwrap();
+        }
+        assert_eq!(files(".logs/**/*", base.path()).unwrap(), [".logs/a"]);
+        assert_eq!(files(".logs/.a*", base.path()).unwrap(), [".logs/.a.swp"]);
     }
 
     #[test]

@@ -11,7 +11,9 @@ impl Request {
     pub fn from_file(path: &Path, overrides: Options) -> Result<Self> {
         let shown = path.display();
         let text = fs::read_to_string(path).doing(|| format!("read {shown}"))?;
-        let base = path.parent().filter(|base| *base != Path::new(".")).unwrap_or(Path::new(""));
+        // Patterns find their files without a leading `./`.
+        let base = path.parent().unwrap_or(path);
+        let base = base.strip_prefix(".").unwrap_or(base);
         if let Some(key) = overrides.local_key().filter(|_| base != Path::new("")) {
             refuse!(
                 Invalid,

@@ -1,5 +1,5 @@
-//! From what a user asks for to a job and the files that go with it. Nothing here uses the
-//! network, and every mistake that can be found without a cluster is found here.
+//! From what a user asks for to a job and the files that go with it. Every mistake that can be
+//! found without a cluster is found here, and only [`Draft::finish`] uses the network.
 
 mod claims;
 mod confine;

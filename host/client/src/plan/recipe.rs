@@ -5,7 +5,7 @@ use std::path::Path;
 use creel_model::{File, Invocation, Result, Source, TaskPath, Visibility, refuse};
 
 use super::{Options, stage::Stage};
-use crate::placeholder::{Pattern, Syntax, Values};
+use crate::placeholder::{Pattern, Room, Syntax, Values};
 
 /// What one task's files may hold inline, all together.
 const INLINE_ROOM: usize = 512 << 10;
@@ -103,7 +103,8 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn fill(&self, sides: Sides, stage: &mut Stage) -> Result<Invocation> {
-        let fill = |pattern: &Pattern| pattern.fill(sides.task);
+        let text = &Room::default();
+        let fill = |pattern: &Pattern| pattern.fill_within(sides.task, text);
         let mut env = Vec::new();
         for (key, value) in &self.env {
             let key = fill(key)?;
@@ -115,17 +116,21 @@ impl<'a> Recipe<'a> {
             args: self.args.iter().map(fill).collect::<Result<_>>()?,
             env,
             outputs: self.outputs.iter().map(|path| output(&fill(path)?)).collect::<Result<_>>()?,
-            inputs: self.inputs(sides, stage)?,
+            inputs: self.inputs(sides, text, stage)?,
             stdin: stdin.map(|file| stage.file(&self.base.join(file))).transpose()?,
             feed: None,
         })
     }
 
-    fn inputs(&self, sides: Sides, stage: &mut Stage) -> Result<Vec<File>> {
+    fn inputs(&self, sides: Sides, text: &Room, stage: &mut Stage) -> Result<Vec<File>> {
         let (mut files, mut room) = (Vec::new(), INLINE_ROOM);
         for input in &self.inputs {
-            let local = input.source.fill(sides.local)?;
-            let place = input.place.as_ref().map(|place| place.fill(sides.task)).transpose()?;
+            let local = input.source.fill_within(sides.local, text)?;
+            let place = input
+                .place
+                .as_ref()
+                .map(|place| place.fill_within(sides.task, text))
+                .transpose()?;
             let mut source = stage.source(&self.base.join(&local))?;
             let path = input_path(&local, place.as_deref(), &source)?;
             match &mut source {

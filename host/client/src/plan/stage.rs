@@ -90,9 +90,13 @@ impl Stage {
 
     /// Makes a blob of `bytes`, however few.
     pub fn blob(&mut self, bytes: Bytes) -> Result<Blob> {
+        let blob = Blob::of(&bytes);
+        if self.known.contains(&blob.hash) {
+            return Ok(blob);
+        }
         if self.in_memory + bytes.len() <= MEMORY_BYTES {
             self.in_memory += bytes.len();
-            return self.add(Blob::of(&bytes), Origin::Memory(bytes));
+            return self.add(blob, Origin::Memory(bytes));
         }
         let (blob, origin) = self.spill(&mut &bytes[..]).doing(|| "write a temporary file")?;
         self.add(blob, origin)
@@ -194,21 +198,24 @@ impl<T: Serialize> Pager<T> {
         self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
         self.open.push(element);
         if self.encoded.len() >= PAGE_TARGET_BYTES {
-            stage
-                .confinement
-                .iter_mut()
-                .try_for_each(|limits| limits.charge(self.encoded.len()))?;
-            self.pages.push(Content::Blob(stage.blob(codec::pack(&self.open))?));
-            self.open.clear();
-            self.encoded.clear();
+            let page = self.close(stage)?;
+            self.pages.push(Content::Blob(stage.blob(page)?));
         }
         Ok(())
+    }
+
+    fn close(&mut self, stage: &mut Stage) -> Result<Bytes> {
+        stage.confinement.iter_mut().try_for_each(|limits| limits.charge(self.encoded.len()))?;
+        let page = codec::pack(&self.open);
+        self.open.clear();
+        self.encoded.clear();
+        Ok(page)
     }
 
     /// Only the last page may be inline, so that a long list does not swell what holds it.
     pub fn finish(mut self, stage: &mut Stage) -> Result<Vec<Content>> {
         if !self.open.is_empty() {
-            let mut page = Content::Inline(codec::pack(&self.open));
+            let mut page = Content::Inline(self.close(stage)?);
             stage.fit(&mut page, &mut { INLINE_BYTES })?;
             self.pages.push(page);
         }

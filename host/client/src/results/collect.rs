@@ -226,7 +226,13 @@ impl<'a> Collector<'a> {
             self.parts.take(job, (step, position), &mut outcome);
             self.print(step, &name, &mut outcome).await?;
         } else if built_in {
-            self.streams_to_files(step, &name.item, position, &outcome).await?;
+            // The paths are made from the job's own item, since a node could report any.
+            if self.routes[step].channels.iter().any(|route| matches!(route, Route::File(_)))
+                && let Some(task) = self.catalog.task(name.id).await?
+            {
+                let item = task.name.item.clone();
+                self.streams_to_files(step, &item, position, &outcome).await?;
+            }
             self.print(step, &name, &mut outcome).await?;
         }
         if let Some(failure) = outcome.failure {

@@ -1,9 +1,9 @@
 //! The local folder that results are written into, each file by an atomic rename.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io, io::Write, sync::Arc};
+use std::{fs, io, io::Write, os::unix::fs::PermissionsExt, sync::Arc};
 
-use cap_std::{ambient_authority, fs::Dir, fs::OpenOptions};
+use cap_std::{ambient_authority, fs::Dir, fs::MetadataExt, fs::OpenOptions};
 use creel_model::{Doing, Result, TaskPath, refusal};
 
 /// Stands for a path within a step, in a set of millions.
@@ -90,7 +90,14 @@ impl Destination {
         let name = self.temporary_name.clone();
         let file = folder.open_with(&*name, OpenOptions::new().write(true).create_new(true));
         let file = file.doing(|| format!("write {}", path.display()))?.into_std();
-        Ok(Arriving { file, path: path.into(), temporary: Some((folder, name)) })
+        let replaced = folder.symlink_metadata(path.file_name().unwrap_or_default());
+        let arriving = Arriving { file, path: path.into(), temporary: Some((folder, name)) };
+        // What was private stays private.
+        if let Some(replaced) = replaced.ok().filter(|replaced| replaced.is_file()) {
+            let mode = fs::Permissions::from_mode(replaced.mode() & 0o777);
+            arriving.file.set_permissions(mode).doing(|| format!("write {}", path.display()))?;
+        }
+        Ok(arriving)
     }
 }
 
@@ -147,6 +154,16 @@ mod tests {
         }
         own.create_for_stream("../x").unwrap().finish().unwrap();
         assert!(target.exists());
+    }
+
+    #[test]
+    fn a_private_file_is_replaced_by_a_private_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a");
+        creel_net::write_private(&path, b"old").unwrap();
+        Destination::open(folder.path(), true).unwrap().create("a").unwrap().finish().unwrap();
+        let new = fs::metadata(path).unwrap();
+        assert_eq!((new.len(), new.permissions().mode() & 0o777), (0, 0o600));
     }
 
     #[test]

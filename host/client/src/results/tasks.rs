@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::{GetJob, LogOf, ReadLog, Watch};
 use creel_model::{AppId, AppStatus, Cause, File, JobKind, NodeName, Outcome, Refusal, Result};
-use creel_model::{Job, Source, TaskName, TaskPath, Visibility, refusal, refuse};
+use creel_model::{Job, Source, TaskName, TaskPath, Visibility, refusal, refuse, units::Size};
 use creel_net::Calls;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -93,7 +93,7 @@ impl Catalog<'_> {
     }
 
     /// Gives `each` the result of every task that has finished, and returns the status.
-    async fn results(&self, mut each: impl FnMut(TaskResult)) -> Result<AppStatus> {
+    async fn results(&self, mut each: impl FnMut(TaskResult) -> Result<()>) -> Result<AppStatus> {
         let mut feed = self.client.watch(Watch { app: self.app, journal: Some(0), follow: false });
         let mut attempt = None;
         while let Some(news) = feed.try_next().await? {
@@ -101,14 +101,14 @@ impl Catalog<'_> {
                 News::Entries(entries) => entries,
                 News::Status(status) => {
                     if self.job.kind == JobKind::Program && status.state.has_ended() {
-                        attempt.map(each);
+                        attempt.map(each).transpose()?;
                     }
                     return Ok(*status);
                 }
             };
             for entry in entries {
                 match entry {
-                    Entry::Task(result) => each(result),
+                    Entry::Task(result) => each(result)?,
                     Entry::Attempt { number: attempts, node, outcome } => {
                         attempt = Some(TaskResult { name: only_task(), attempts, node, outcome });
                     }
@@ -145,16 +145,32 @@ fn no_task(app: AppId, index: u64) -> Refusal {
 }
 
 impl Client {
-    /// The tasks in order. Those of a user's own master are known only once they finish.
-    pub async fn tasks(&self, app: AppId, failed_only: bool) -> Result<Vec<TaskRow>> {
+    /// The tasks in order. Those of a user's own master are known only once they finish. The list is
+    /// refused if its items and messages come to more than `most_bytes`.
+    pub async fn tasks(
+        &self,
+        app: AppId,
+        failed_only: bool,
+        most_bytes: u64,
+    ) -> Result<Vec<TaskRow>> {
         let job = self.call(GetJob(app)).await?;
         let mut catalog = Catalog::new(self, app, &job);
-        let mut rows = BTreeMap::new();
+        let (mut rows, mut bytes) = (BTreeMap::new(), 0);
+        let mut weigh = |row: TaskRow| {
+            bytes += (size_of::<TaskRow>()
+                + row.item.len()
+                + row.message.as_ref().map_or(0, String::len)) as u64;
+            if bytes > most_bytes {
+                refuse!(Limit, "the list of {app}'s tasks comes to more than {}", Size(most_bytes));
+            }
+            Ok(row)
+        };
         let add = |result: TaskResult| {
             if !failed_only || result.outcome.failure.is_some() {
                 let id = result.name.id;
-                rows.insert(id, TaskRow::finished(catalog.step_name(id), result));
+                rows.insert(id, weigh(TaskRow::finished(catalog.step_name(id), result))?);
             }
+            Ok(())
         };
         let status = catalog.results(add).await?;
         match job.kind {
@@ -169,7 +185,7 @@ impl Client {
                     if let std::collections::btree_map::Entry::Vacant(row) = rows.entry(id) {
                         let Some(task) = catalog.task(id).await? else { break };
                         let name = task.name.clone();
-                        row.insert(TaskRow::waiting(catalog.step_name(id), name));
+                        row.insert(weigh(TaskRow::waiting(catalog.step_name(id), name))?);
                     }
                 }
                 if status.tasks.running > 0 {
@@ -280,9 +296,11 @@ impl Client {
         let job = self.call(GetJob(app)).await?;
         let mut catalog = Catalog::new(self, app, &job);
         let mut failed = Vec::new();
-        catalog
-            .results(|task| failed.extend(task.outcome.failure.is_some().then_some(task)))
-            .await?;
+        let note = |task: TaskResult| {
+            failed.extend(task.outcome.failure.is_some().then_some(task));
+            Ok(())
+        };
+        catalog.results(note).await?;
         let mut courier = Courier::new(self, app, into);
         for TaskResult { name, outcome, .. } in &failed {
             let Some((step, _)) = catalog.locate(name.id) else { continue };

@@ -20,6 +20,7 @@ const LISTED: usize = 100;
 const FOUND: usize = 100_000;
 /// The most tasks that are listed in one answer.
 const TASKS: u64 = 100_000;
+const TASK_LIST_BYTES: u64 = 64 << 20;
 /// A page of results closes once it has this many.
 const RESULTS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
@@ -111,7 +112,7 @@ pub async fn tasks(visitor: Visitor, Path(app): Path<AppId>) -> Answer<Json<Vec<
              help: read them a page at a time from /api/v1/apps/{app}/results"
         );
     }
-    Ok(Json(visitor.client.tasks(app, false).await?))
+    Ok(Json(visitor.client.tasks(app, false, TASK_LIST_BYTES).await?))
 }
 
 #[derive(Deserialize)]
