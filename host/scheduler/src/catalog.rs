@@ -55,6 +55,10 @@ impl Catalog {
         self.queues.keys()
     }
 
+    pub fn creates_queues(&self) -> bool {
+        self.rules.iter().any(|rule| rule.create)
+    }
+
     pub fn contains(&self, name: &QueueName) -> bool {
         self.queues.contains_key(name)
     }

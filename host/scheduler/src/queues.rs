@@ -144,8 +144,15 @@ impl Scheduler {
         self.grace = config.timing.preemption_grace.0;
         self.open_configured_queues();
         apps.iter().for_each(|&(_, key)| self.join_queue(key));
-        self.stopped.retain(|name| self.queues.contains_key(name));
+        std::mem::take(&mut self.stopped).iter().for_each(|name| _ = self.keep_stopped(name));
         Ok(())
+    }
+
+    /// Takes up an earlier stop, unless the queue is gone and could not be made on demand.
+    pub fn keep_stopped(&mut self, queue: &QueueName) -> bool {
+        let may_exist = self.queues.contains_key(queue) || self.catalog.creates_queues();
+        self.stopped.extend(may_exist.then(|| queue.clone()));
+        may_exist
     }
 
     /// Stops or starts a queue and those below it. Refuses an unknown queue.

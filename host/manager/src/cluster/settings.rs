@@ -31,7 +31,7 @@ impl Cluster {
 
     /// Stops the queues that were stopped, and forgets those that are no longer there.
     pub(super) fn load_stopped_queues(&mut self) {
-        self.settings.stopped.retain(|queue| self.scheduler.set_stopped(queue, true).is_ok());
+        self.settings.stopped.retain(|queue| self.scheduler.keep_stopped(queue));
     }
 
     pub fn set_queue_state(&mut self, user: &User, queue: QueueName, stopped: bool) -> Result<()> {

@@ -123,6 +123,17 @@ fn a_stopped_queue_drains_and_can_then_be_removed() {
 }
 
 #[test]
+fn a_queue_that_was_made_on_demand_stays_stopped_once_it_has_drained() {
+    let config = "placement = [{ queue = 'users/{user}', create = true }]";
+    let mut cluster = Scenario::with_nodes(config, 1, cores(1));
+    let app = cluster.program("users/ann", cores(1));
+    cluster.scheduler.set_stopped(&name("users/ann"), true).unwrap();
+    cluster.finish(app);
+    reload(&mut cluster, config).unwrap();
+    assert_says(admit(&cluster, "ann", None).unwrap_err(), &["queue users/ann is stopped"]);
+}
+
+#[test]
 fn the_implied_default_queue_drains_by_itself_when_queues_are_first_configured() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1));
     let app = cluster.program("default", cores(1));
