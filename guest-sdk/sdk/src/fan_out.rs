@@ -25,6 +25,7 @@ impl Master {
             master: self,
             tasks: tasks.into_iter().fuse(),
             taken: 0,
+            replayed: 0,
             replay: None,
             done: TaskSet::default(),
             pools: Vec::new(),
@@ -61,6 +62,8 @@ pub struct FanOut<'a, T> {
     earlier: u64,
     tasks: Fuse<T>,
     taken: u64,
+    /// How many an earlier attempt is known to have taken.
+    replayed: u64,
     replay: Option<Replay>,
     done: TaskSet,
     pools: Vec<(Shape, PoolId)>,
@@ -111,6 +114,10 @@ impl<T: Iterator<Item = Task>> FanOut<'_, T> {
                 && result.name.id >> POSITION_BITS == self.number
                 && self.done.insert(result.name.id)
             {
+                // Tasks keep the numbers that an earlier attempt began to give them.
+                let count = result.name.id % (1 << POSITION_BITS) + 1;
+                self.earlier = result.name.index.saturating_sub(count);
+                self.replayed = self.replayed.max(count);
                 return Ok(Some(result));
             }
         }
@@ -195,7 +202,7 @@ impl<T: Iterator<Item = Task>> Iterator for FanOut<'_, T> {
 
 impl<T> Drop for FanOut<'_, T> {
     fn drop(&mut self) {
-        self.master.progress().total = self.earlier + self.taken;
+        self.master.progress().total = self.earlier + self.taken.max(self.replayed);
         for (_, pool) in &self.pools {
             // Only a session that is over refuses this, and the master's next call will say so.
             self.master.close(*pool).ok();

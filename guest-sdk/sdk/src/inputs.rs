@@ -16,7 +16,11 @@ pub struct Finder {
     /// The page that was read last in each folder, since neighbours tend to be wanted together.
     /// The latest is first.
     open: VecDeque<Page>,
+    spans: Spans,
 }
+
+/// By folder and page, the first and last path of each page that has been read.
+type Spans = BTreeMap<(usize, usize), (String, String)>;
 
 struct Page {
     folder: usize,
@@ -47,7 +51,8 @@ impl Finder {
                 rest => rest,
             };
             if let (Source::Folder(pages), Some(below)) = (&input.source, below)
-                && let Some(content) = search(cluster, &mut self.open, folder, pages, below)?
+                && let Some(content) =
+                    search(cluster, (&mut self.open, &mut self.spans), folder, pages, below)?
             {
                 let (source, visibility) = (Source::File(content), input.visibility);
                 return Ok(File { path, source, visibility });
@@ -63,19 +68,30 @@ impl Finder {
 /// Looks through a folder's pages, starting with the one that is open.
 fn search(
     cluster: &dyn Cluster,
-    open: &mut VecDeque<Page>,
+    (open, spans): (&mut VecDeque<Page>, &mut Spans),
     folder: usize,
     pages: &[Content],
     path: &str,
 ) -> Result<Option<Content>> {
     let first = open.iter().find(|page| page.folder == folder).map_or(0, |page| page.number);
     for number in (first..pages.len()).chain(0..first) {
+        if spans
+            .get(&(folder, number))
+            .is_some_and(|(least, most)| path < &**least || path > &**most)
+        {
+            continue;
+        }
         let known = open.iter().position(|page| page.folder == folder);
         let files = match known.and_then(|at| open.remove(at)) {
             Some(page) if page.number == number => page.files,
             _ => {
                 let entries = cluster.read_folder(&pages[number])?.into_iter();
-                entries.filter_map(|entry| Some((entry.path, entry.content?))).collect()
+                let files =
+                    BTreeMap::from_iter(entries.filter_map(|it| Some((it.path, it.content?))));
+                let [least, most] = [files.keys().next(), files.keys().next_back()]
+                    .map(|it| it.cloned().unwrap_or_default());
+                spans.insert((folder, number), (least, most));
+                files
             }
         };
         let found = files.get(path).cloned();

@@ -257,6 +257,15 @@ fn a_restarted_master_is_given_the_journals_results_and_runs_only_the_rest() {
 }
 
 #[test]
+fn tasks_keep_distinct_numbers_when_a_replayed_fan_out_is_cut_short() {
+    let fake = echoing(|_| SECOND);
+    master(&fake).fan_out((0..5).map(task)).next().unwrap().unwrap();
+    let mut master = master(&fake);
+    master.fan_out((0..5).map(task)).next().unwrap().unwrap();
+    assert!(master.fan_out([task(0)]).next().unwrap().unwrap().name.index > 1);
+}
+
+#[test]
 fn what_no_task_could_survive_is_one_error() {
     let fake = cluster(|_| Ok(Outcome::failed(125, Cause::Unrunnable, "it is not wasm")));
     for (task, message) in [
