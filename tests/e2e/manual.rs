@@ -144,7 +144,8 @@ fn every_option_of_the_daemons_is_listed() {
     let options = Vec::from_iter(first_words.filter(|word| word.starts_with("--")));
     assert!(options.contains(&"--dir"));
     for option in options {
-        assert!(page.contains(&format!("`{option} ")), "{option} is not listed");
+        let is_listed = [' ', '`'].iter().any(|end| page.contains(&format!("`{option}{end}")));
+        assert!(is_listed, "{option} is not listed");
     }
 }
 

@@ -61,3 +61,23 @@ fn a_job_file_named_with_a_leading_dot_finds_its_files() {
     );
     assert_eq!(desk.creel(&["run", "./jobs/job.toml"]).ok().out(), "data");
 }
+
+#[test]
+fn a_step_may_follow_hundreds_that_each_left_a_small_file() {
+    let desk = Desk::new();
+    desk.write("noise", creel_net::random::<30_000>());
+    let mut job = format!("program = {GUEST_P2:?}\n");
+    job += "[steps.seed]\ninput = 'noise'\nargs = ['cp', 'noise', 'seed']\noutput = 'seed'\n";
+    let names = Vec::from_iter((0..300).map(|number| format!("s{number}")));
+    for name in &names {
+        job += &format!(
+            "[steps.{name}]\nafter = 'seed'\nargs = ['cp', 'seed', '{name}']\noutput = '{name}'\n"
+        );
+    }
+    job +=
+        &format!("[steps.last]\nafter = {names:?}\nargs = ['cp', 's299', 'last']\noutput = 'last'");
+    desk.write("job.toml", job);
+    desk.creel(&["run", "job.toml"]).ok();
+    let [noise, last] = ["noise", "last"].map(|name| std::fs::read(desk.path(name)).unwrap());
+    assert!(noise == last);
+}

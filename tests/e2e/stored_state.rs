@@ -207,7 +207,7 @@ fn in_namespaces_copies_of_an_input_do_not_fill_a_nodes_disk() {
 }
 
 #[test]
-fn a_manager_moves_on_from_a_blob_store_that_is_damaged() {
+fn a_manager_leaves_a_damaged_blob_store_only_when_told_to() {
     let mut cluster = Cluster::start(1);
     cluster.guest("run", "true").ok();
     cluster.managers[0].stop(Signal::TERM);
@@ -216,7 +216,8 @@ fn a_manager_moves_on_from_a_blob_store_that_is_damaged() {
         fs::write(blob, vec![0; size as usize]).unwrap();
     }
     cluster.write_config(SHARED_FOLDER);
-    cluster.managers[0].start(&[]);
+    cluster.managers[0].launch(&[]);
+    cluster.managers[0].ended().exits(125).says("`--leave-blobs`");
+    cluster.managers[0].start(&["--leave-blobs"]);
     assert_eq!(cluster.guest("run", "echo back").ok().out(), "back\n");
-    cluster.managers[0].process().wait_for("1 blobs could not be had");
 }

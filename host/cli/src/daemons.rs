@@ -94,6 +94,9 @@ pub struct ManagerArgs {
     /// Start from a file that `creel admin backup` wrote, or from a stopped manager's `--dir`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["join", "join_file"])]
     restore: Option<PathBuf>,
+    /// If `[storage]` has changed, copy no blobs from the old place
+    #[arg(long)]
+    leave_blobs: bool,
 }
 
 #[derive(Args)]
@@ -288,6 +291,7 @@ impl ManagerArgs {
             config: self.config,
             join: common.ticket()?,
             restore: self.restore,
+            leave_blobs: self.leave_blobs,
             ..Default::default()
         })
         .await

@@ -33,15 +33,19 @@ impl Stops {
     }
 
     /// Gives `work` some time to finish despite a signal, which is then the next. If that is not
-    /// enough, returns the signal.
+    /// enough, or Ctrl-C follows, returns the signal.
     pub async fn put_off<T>(&mut self, work: impl Future<Output = T>) -> Result<T, i32> {
         let mut work = std::pin::pin!(work);
         let signal = tokio::select! {
             done = &mut work => return Ok(done),
             signal = self.next() => signal,
         };
+        let done = tokio::select! {
+            done = tokio::time::timeout(GRACE, work) => done.ok(),
+            _ = self.interrupt.recv() => None,
+        };
         self.put_off = Some(signal);
-        tokio::time::timeout(GRACE, work).await.map_err(|_| signal)
+        done.ok_or(signal)
     }
 
     /// The number of the next one.

@@ -9,7 +9,7 @@ use crate::{active::Active, cluster::PIN_LIFE, schema};
 
 /// The longest between two looks. An application that is removed brings the next one forward.
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// The shortest. Marking reads every root, so after a long look the rest is this many times as long.
+/// The shortest. Marking reads every root, so the rest is also this many times as long as that took.
 const REST: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 10;
 /// The blob store itself is listed this seldom, for files that a crash left unrecorded.
@@ -30,11 +30,11 @@ pub async fn run(active: Arc<Active>) {
         if listing {
             next_listing = active.now() + ORPHAN_INTERVAL;
         }
-        let began = active.now();
-        if let Err(refusal) = collect(&active, started, listing).await {
+        let marking = collect(&active, started, listing).await.unwrap_or_else(|refusal| {
             tracing::warn!("garbage was not collected: {refusal}");
-        }
-        tokio::time::sleep(((active.now() - began) * REST_FACTOR).clamp(REST, INTERVAL)).await;
+            Duration::ZERO
+        });
+        tokio::time::sleep(REST.max(marking * REST_FACTOR)).await;
     }
 }
 
@@ -44,7 +44,8 @@ fn next_expiry(active: &Active) -> Option<Time> {
     schema::EXPIRY.scan_from(&active.store, &(), note).ok().and(first)
 }
 
-async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<()> {
+/// Returns how long marking took.
+async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<Duration> {
     expire(active).await?;
     let since = active.now();
     active.saved().await?;
@@ -52,6 +53,7 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<(
     let young = (since < started + PIN_LIFE).then_some(started);
     let unnamed = tokio::task::spawn_blocking(move || unnamed(&reader, young));
     let mut garbage = unnamed.await.doing(|| "mark blobs")??;
+    let marking = active.now() - since;
     if listing {
         active.blobs.sweep().await?;
         garbage.extend(orphans(active, since).await?);
@@ -60,7 +62,7 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<(
         delete(active, batch, since).await?;
     }
     active.with(|cluster| cluster.drop_stale_pins(since));
-    Ok(())
+    Ok(marking)
 }
 
 async fn expire(active: &Active) -> Result<()> {

@@ -72,6 +72,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         bound,
         address,
         config_file: config,
+        leave_blobs: options.leave_blobs,
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_net::random()))),
         credentials,
         authority,

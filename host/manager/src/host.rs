@@ -23,6 +23,7 @@ pub struct Host {
     /// As advertised, which is also its name among the voters.
     pub address: String,
     pub config_file: Option<PathBuf>,
+    pub leave_blobs: bool,
     /// The id to give the cluster, if this manager turns out to be founding it.
     pub new_id: ClusterId,
     pub credentials: Credentials,

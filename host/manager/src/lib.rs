@@ -41,6 +41,8 @@ pub struct Options {
     /// Read at start-up by a sole manager, and at `creel admin reload`. Without it, the
     /// configuration that was last applied stays.
     pub config: Option<PathBuf>,
+    /// If `[storage]` has changed, copy nothing from where the blobs were.
+    pub leave_blobs: bool,
     /// These three matter only at the first start.
     pub join: Option<Ticket>,
     pub restore: Option<PathBuf>,

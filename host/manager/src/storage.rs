@@ -1,7 +1,5 @@
 //! The blob store as a whole: that all managers have the same one, and moving to another.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::SharedStorage;
@@ -49,7 +47,7 @@ pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
 }
 
 /// Copies to `new` the blobs that it lacks, from where the `earlier` configuration kept them.
-/// The old place may be gone for good, so what it does not give up does not keep the manager down.
+/// Those that are not there do not keep the manager down, but an old place that fails to answer does.
 pub async fn move_blobs(host: &Host, earlier: Result<Blobs>, new: &Blobs) -> Result<()> {
     let records = schema::BLOBS.all(&host.store)?;
     if records.is_empty() {
@@ -60,26 +58,16 @@ pub async fn move_blobs(host: &Host, earlier: Result<Blobs>, new: &Blobs) -> Res
         records.len(),
         new.location()
     );
-    let (earlier, answers) = (&earlier, &AtomicBool::new(true));
+    let earlier = &earlier;
     let copies = futures::stream::iter(records).map(|((owner, hash), record)| async move {
         let blob = Blob { hash, size: record.size };
-        if new.has(&owner, blob).await? {
-            return Ok(0);
-        }
-        let Some(old) = earlier.as_ref().ok().filter(|_| answers.load(Relaxed)) else {
-            return Ok(1);
-        };
-        let copied = match old.has(&owner, blob).await {
-            Ok(true) => new.copy(old, &owner, blob).await,
-            Ok(false) => return Ok(1),
-            Err(refusal) => {
-                answers.store(false, Relaxed);
-                Err(refusal)
+        match earlier {
+            _ if new.has(&owner, blob).await? => Ok(0),
+            Ok(old) if old.has(&owner, blob).await? => {
+                new.copy(old, &owner, blob).await.map(|()| 0)
             }
-        };
-        let Err(refusal) = copied else { return Ok(0) };
-        tracing::warn!("blob {hash} of {owner} was not copied: {refusal}");
-        new.check().await.map(|()| 1)
+            _ => Ok(1),
+        }
     });
     let count = |sum: u64, lost| async move { Ok(sum + lost) };
     let lost = copies.buffer_unordered(COPIES).try_fold(0, count).await?;

@@ -53,8 +53,13 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
     }
     let blobs = host.blobs(cluster.config())?.within(id);
     let earlier = host.stored_config()?;
-    if earlier.storage != cluster.config().storage {
-        storage::move_blobs(host, host.blobs(&earlier).map(|old| old.within(id)), &blobs).await?;
+    if earlier.storage != cluster.config().storage && !host.leave_blobs {
+        let old = host.blobs(&earlier).map(|old| old.within(id));
+        storage::move_blobs(host, old, &blobs).await.map_err(|mut refusal| {
+            refusal.message +=
+                "\nhelp: if the blobs' old place is past saving, add `--leave-blobs`";
+            refusal
+        })?;
     }
 
     let active = Active::start(host, term, cluster, blobs);

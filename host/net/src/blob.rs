@@ -83,9 +83,14 @@ pub async fn upload(
     tokio::try_join!(sending, stream.reader.reply::<()>()).map(drop)
 }
 
-/// Makes `bytes` fit to travel in a message, by uploading them if they are too many.
-pub async fn publish(manager: &dyn Dial, app: Option<AppId>, bytes: Bytes) -> Result<Content> {
-    if bytes.len() <= bounds::INLINE_BYTES {
+/// Makes `bytes` fit to travel in a message, by uploading them if there are over `most_inline`.
+pub async fn publish(
+    manager: &dyn Dial,
+    app: Option<AppId>,
+    bytes: Bytes,
+    most_inline: usize,
+) -> Result<Content> {
+    if bytes.len() <= most_inline {
         return Ok(Content::Inline(bytes));
     }
     let blob = Blob::of(&bytes);

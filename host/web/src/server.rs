@@ -18,8 +18,10 @@ use crate::{guard, tls};
 
 /// Further connections wait in the kernel's backlog.
 const CONNECTIONS: usize = 1024;
-/// How long a handshake, a request's head or the next piece of its body may take to arrive.
+/// How long a handshake, a request's head or the next piece of an upload may take to arrive.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// The kernel ends a connection whose peer has taken nothing of an answer for this long.
+const STALL_MILLIS: u32 = 5 * 60 * 1000;
 const ADDRESS_FILE: &str = "http.address";
 
 #[derive(Clone, Default)]
@@ -161,6 +163,7 @@ async fn accept(mut socket: TcpListener, tls: Option<TlsAcceptor>, routes: Route
 
 async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
     stream.set_nodelay(true).ok();
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MILLIS).ok();
     let Some(tls) = tls else { return answer(stream, routes).await };
     if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
         answer(stream, routes).await;

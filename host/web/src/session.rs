@@ -10,13 +10,15 @@ use std::{array, collections::HashMap, sync::Arc};
 use axum::Json;
 use axum::extract::{FromRequestParts, OriginalUri, State};
 use axum::http::{HeaderMap, StatusCode, header, request::Parts};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use creel_client::Client;
 use creel_model::wire::{Link, user::CancelToken};
-use creel_model::{Refusal, RefusalKind, Result, User, UserName, refusal, token::Secret};
+use creel_model::{Doing, Refusal, RefusalKind, Result, User, UserName, refusal, token::Secret};
 use creel_net::Bearer;
 use data_encoding::HEXLOWER_PERMISSIVE as HEX;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -56,6 +58,20 @@ pub struct Visitor {
     pub client: Client,
     token: Secret,
     _slot: OwnedSemaphorePermit,
+}
+
+impl Visitor {
+    /// For an answer that may be large, which counts as a request in progress until it is sent.
+    pub fn answer(self, value: &impl Serialize) -> Answer<Response> {
+        struct Held(Vec<u8>, #[expect(dead_code, reason = "it is only dropped")] Visitor);
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        let json = Held(serde_json::to_vec(value).doing(|| "write the answer")?, self);
+        Ok(([(header::CONTENT_TYPE, "application/json")], Bytes::from_owner(json)).into_response())
+    }
 }
 
 impl FromRequestParts<Shared> for Visitor {

@@ -2,7 +2,7 @@
 
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::{GetJob, Watch};
-use creel_model::{AppId, AppState, Content, JobKind, Result, TaskPath};
+use creel_model::{AppId, AppState, Content, JobKind, Result, TaskPath, bounds};
 use futures::TryStreamExt;
 use serde::Serialize;
 
@@ -35,14 +35,15 @@ impl Client {
             };
             Some(TaskRow::finished(catalog.step_name(result.name.id), result))
         };
-        let mut page = ResultPage { next: from, ..ResultPage::default() };
+        let (mut page, mut bytes) = (ResultPage { next: from, ..ResultPage::default() }, 0);
         let mut feed = self.watch(Watch { app, journal: Some(from), follow: false });
         while !page.more
             && let Some(News::Entries(entries)) = feed.try_next().await?
         {
-            page.tasks.extend(entries.into_iter().filter_map(row));
+            page.tasks
+                .extend(entries.into_iter().filter_map(row).inspect(|row| bytes += row.weight()));
             page.next += 1;
-            page.more = page.tasks.len() >= enough;
+            page.more = page.tasks.len() >= enough || bytes >= bounds::PAGE_BYTES as u64;
         }
         Ok(page)
     }

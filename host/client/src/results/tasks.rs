@@ -58,6 +58,11 @@ pub struct TaskRow {
 }
 
 impl TaskRow {
+    /// Roughly its bytes in memory.
+    pub(super) fn weight(&self) -> u64 {
+        (size_of::<Self>() + self.item.len() + self.message.as_ref().map_or(0, String::len)) as u64
+    }
+
     fn waiting(step: String, name: TaskName) -> Self {
         Self { step, index: name.index, item: name.item, ..Self::default() }
     }
@@ -157,9 +162,7 @@ impl Client {
         let mut catalog = Catalog::new(self, app, &job);
         let (mut rows, mut bytes) = (BTreeMap::new(), 0);
         let mut weigh = |row: TaskRow| {
-            bytes += (size_of::<TaskRow>()
-                + row.item.len()
-                + row.message.as_ref().map_or(0, String::len)) as u64;
+            bytes += row.weight();
             if bytes > most_bytes {
                 refuse!(Limit, "the list of {app}'s tasks comes to more than {}", Size(most_bytes));
             }

@@ -262,7 +262,6 @@ impl Cluster {
         }
         node.keeps.clear();
         node.record.lost = Some(node.heard);
-        self.records.put(schema::NODES, name, &node.record);
         let (held, claimed) = (node.containers.clone(), std::mem::take(&mut node.claims));
         for id in std::mem::take(&mut node.apps) {
             self.apps.entry(id).and_modify(|app| {
@@ -272,6 +271,8 @@ impl Cluster {
         }
         self.review_node(name);
         self.end_containers(held, claimed, end);
+        // Last, so that if only some of this is stored, the next manager loses the node again.
+        self.records.put(schema::NODES, name, &self.nodes[name].record);
     }
 
     pub fn set_service(&mut self, name: &NodeName, service: Service) -> Result<()> {

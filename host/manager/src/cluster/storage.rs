@@ -13,6 +13,8 @@ use crate::schema::{self, Account, AppRecord, BlobRecord};
 
 /// How long a blob may wait for its submission, while the rest of its job crosses a slow link.
 pub const PIN_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// The same once an application has named it. What is left is mostly a refused submission's offer.
+const NAMED_PIN_LIFE: Duration = Duration::from_secs(60 * 60);
 /// What a journal's batch is charged beyond its bytes.
 const BATCH_OVERHEAD: u64 = 64;
 
@@ -21,6 +23,8 @@ pub struct Pin {
     /// Uploads that no application has taken up yet.
     waiting: u32,
     touched: Time,
+    /// Counted from `touched`.
+    life: Duration,
 }
 
 impl Cluster {
@@ -58,23 +62,24 @@ impl Cluster {
         let key = (owner.clone(), blob.hash);
         let stored = self.records.get(schema::BLOBS, &key)?;
         let pin = self.pins.entry(key).or_default();
-        (pin.waiting, pin.touched) = (pin.waiting.saturating_add(1), self.now);
+        *pin = Pin { waiting: pin.waiting.saturating_add(1), touched: self.now, life: PIN_LIFE };
         Ok(stored.is_some_and(|stored| stored.size == blob.size))
     }
 
     /// Lets go of an offer that came to nothing. A blob that was never stored leaves no pin.
     pub fn withdraw(&mut self, owner: &UserName, hash: Hash) {
-        self.unpin(owner, hash);
         let key = (owner.clone(), hash);
-        if self.pins[&key].waiting == 0 && matches!(self.records.get(schema::BLOBS, &key), Ok(None))
+        if self.unpin(owner, hash).waiting == 0
+            && matches!(self.records.get(schema::BLOBS, &key), Ok(None))
         {
             self.pins.remove(&key);
         }
     }
 
-    fn unpin(&mut self, owner: &UserName, hash: Hash) {
+    fn unpin(&mut self, owner: &UserName, hash: Hash) -> &mut Pin {
         let pin = self.pins.entry((owner.clone(), hash)).or_default();
         (pin.waiting, pin.touched) = (pin.waiting.saturating_sub(1), self.now);
+        pin
     }
 
     /// Records a blob whose bytes are durable.
@@ -103,7 +108,7 @@ impl Cluster {
                 self.usage_of(&app.user, &app.queue).stored_bytes += blob.size;
             }
             self.records.put(schema::ROOTS, &(app.id.number, *hash), &app.user);
-            self.unpin(&app.user, *hash);
+            self.unpin(&app.user, *hash).life = NAMED_PIN_LIFE;
         }
         Ok(())
     }
@@ -190,7 +195,7 @@ impl Cluster {
 
 impl Pin {
     fn holds(&self, since: Time) -> bool {
-        self.touched >= since || (self.waiting > 0 && self.touched + PIN_LIFE >= since)
+        self.touched >= since || (self.waiting > 0 && self.touched + self.life >= since)
     }
 }
 

@@ -22,6 +22,9 @@ const PEER_PATIENCE: Duration = Duration::from_secs(3);
 /// How far a standby's copy of the store is expected to trail the active manager's.
 const REPLICA_LAG: Duration = Duration::from_secs(1);
 
+/// A census that takes less is not kept.
+const QUICK: Duration = Duration::from_millis(1);
+
 /// What the manager keeps for its web server.
 #[derive(Default)]
 pub struct Reception {
@@ -29,6 +32,8 @@ pub struct Reception {
     /// By the hash of a link's code: the token that it is traded for, and until when. Each entry
     /// counts against its user's tokens, which bounds them.
     links: Mutex<HashMap<Hash, (Secret, Instant)>>,
+    /// With when it is stale.
+    census: Mutex<Option<(Arc<Census>, Instant)>>,
 }
 
 impl Reception {
@@ -119,14 +124,21 @@ impl Front {
         active.and(web).ok_or_else(|| refusal!(Unavailable, "{voter} is not active"))
     }
 
-    /// Fails on a standby.
-    pub fn census(&self) -> Result<Census> {
-        Ok(self.host.active()?.with(|cluster| Census {
-            policy: cluster.config().scheduler.policy,
-            nodes: cluster.nodes(),
-            queues: cluster.queues(),
-            totals: cluster.totals(),
-        }))
+    /// Fails on a standby. Anyone may ask, so one serves for 20 times as long as it took to make.
+    pub fn census(&self) -> Result<Arc<Census>> {
+        let (active, mut last) = (self.host.active()?, self.host.reception.census.lock());
+        if let Some((census, _)) = last.as_ref().filter(|(_, stale)| Instant::now() < *stale) {
+            return Ok(census.clone());
+        }
+        let (census, took) = active.with(|cluster| {
+            let began = Instant::now();
+            let (policy, totals) = (cluster.config().scheduler.policy, cluster.totals());
+            let census =
+                Census { policy, nodes: cluster.nodes(), queues: cluster.queues(), totals };
+            (Arc::new(census), began.elapsed())
+        });
+        *last = Some((census.clone(), Instant::now() + 20 * took)).filter(|_| took > QUICK);
+        Ok(census)
     }
 
     /// Whom a delegation token stands for, and a way to make calls as them. Each call checks the

@@ -9,7 +9,7 @@ use std::{
 use creel_model::journal::{Batch, Tally};
 use creel_model::wire::lease::{OpenSession, ToLease};
 use creel_model::wire::master::{NodeAccess, ToMaster};
-use creel_model::{NodeName, Result, codec};
+use creel_model::{NodeName, Result, bounds, codec};
 use creel_net::{Dial, Stream, blob};
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, watch};
@@ -164,7 +164,7 @@ async fn keep_journal(shared: &Shared) -> Result<Infallible> {
         let entries = shared.update(|state| state.appends.take_page());
         let (tally, packed) = (Tally::of(&entries), codec::pack(&entries));
         drop(entries);
-        match persist(|| blob::publish(&manager, app, packed.clone())).await {
+        match persist(|| blob::publish(&manager, app, packed.clone(), bounds::INLINE_BYTES)).await {
             Ok(page) => shared.update(|state| state.appends.packed(Batch { page, tally })),
             Err(refusal) => {
                 shared.update(|state| state.lose_journal(&refusal));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::extract::{Path, Query};
-use axum::{Json, http::StatusCode};
-use creel_client::{Client, ResultPage, TaskRow};
+use axum::{Json, http::StatusCode, response::Response};
+use creel_client::Client;
 use creel_model::units::Span;
 use creel_model::wire::user::{Explain, GetStatus, Kill, ListApps, Remove, Watch};
 use creel_model::{AppId, AppState, AppStatus, QueueName, Result, UserName, refuse};
@@ -58,10 +58,7 @@ pub struct Listing {
     limit: Option<usize>,
 }
 
-pub async fn list(
-    visitor: Visitor,
-    Query(listing): Query<Listing>,
-) -> Answer<Json<Vec<AppStatus>>> {
+pub async fn list(visitor: Visitor, Query(listing): Query<Listing>) -> Answer<Response> {
     let Listing { search: words, state, user, queue, before, limit } = listing;
     let words = words.to_lowercase();
     let has_words = |AppStatus { id, name, user, queue, .. }: &AppStatus| {
@@ -70,7 +67,8 @@ pub async fn list(
     };
     let (states, limit) = (Vec::from_iter(state), limit.or(Some(LISTED)));
     let query = ListApps { states, user, queue, before, limit };
-    Ok(Json(search(&visitor.client, query, has_words).await?))
+    let found = search(&visitor.client, query, has_words).await?;
+    visitor.answer(&found)
 }
 
 #[derive(Deserialize)]
@@ -103,7 +101,7 @@ pub async fn remove(visitor: Visitor, Path(app): Path<AppId>) -> Answer<StatusCo
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn tasks(visitor: Visitor, Path(app): Path<AppId>) -> Answer<Json<Vec<TaskRow>>> {
+pub async fn tasks(visitor: Visitor, Path(app): Path<AppId>) -> Answer<Response> {
     let total = visitor.client.call(GetStatus(app)).await?.tasks.total;
     if total > TASKS {
         refuse!(
@@ -112,7 +110,8 @@ pub async fn tasks(visitor: Visitor, Path(app): Path<AppId>) -> Answer<Json<Vec<
              help: read them a page at a time from /api/v1/apps/{app}/results"
         );
     }
-    Ok(Json(visitor.client.tasks(app, false, TASK_LIST_BYTES).await?))
+    let tasks = visitor.client.tasks(app, false, TASK_LIST_BYTES).await?;
+    visitor.answer(&tasks)
 }
 
 #[derive(Deserialize)]
@@ -126,6 +125,7 @@ pub async fn results(
     visitor: Visitor,
     Path(app): Path<AppId>,
     cursor: Query<Cursor>,
-) -> Answer<Json<ResultPage>> {
-    Ok(Json(visitor.client.result_page(app, cursor.from, RESULTS).await?))
+) -> Answer<Response> {
+    let page = visitor.client.result_page(app, cursor.from, RESULTS).await?;
+    visitor.answer(&page)
 }

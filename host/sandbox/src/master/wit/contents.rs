@@ -11,6 +11,9 @@ use serde::de::DeserializeOwned;
 use super::{Guest, Visit, api::contents::*, types::check_all, types::show_all};
 use crate::{daemon::persist, master::page::paginate};
 
+/// A template may hold a page of a listing for every step of a workflow.
+const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;
+
 impl Host for Option<Guest> {
     async fn read(&mut self, content: Content, offset: u64, length: u64) -> Result<Vec<u8>> {
         let guest = Visit::begin(self)?;
@@ -35,7 +38,7 @@ impl Host for Option<Guest> {
     }
 
     async fn write(&mut self, bytes: Vec<u8>) -> Result<Content> {
-        Ok(Visit::begin(self)?.publish(bytes.into()).await?.into())
+        Ok(Visit::begin(self)?.publish(bytes.into(), bounds::INLINE_BYTES).await?.into())
     }
 
     async fn read_folder(&mut self, page: Content) -> Result<Vec<FolderEntry>> {
@@ -46,7 +49,7 @@ impl Host for Option<Guest> {
         let guest = Visit::begin(self)?;
         let mut pages = Vec::new();
         for page in paginate::<model::FolderEntry>("a folder's entry", check_all(entries)?)? {
-            pages.push(guest.publish(codec::pack(&page.items)).await?.into());
+            pages.push(guest.publish(codec::pack(&page.items), INLINE_LISTING).await?.into());
         }
         Ok(pages)
     }
@@ -66,9 +69,12 @@ impl Guest {
         codec::unpack(&self.fetch_page(&page.try_into()?).await?)
     }
 
-    async fn publish(&self, bytes: Bytes) -> Result<model::Content> {
+    async fn publish(&self, bytes: Bytes, most_inline: usize) -> Result<model::Content> {
         let manager = self.shared.daemon.manager();
-        persist(|| blob::publish(&manager, Some(self.shared.attempt.app), bytes.clone())).await
+        persist(|| {
+            blob::publish(&manager, Some(self.shared.attempt.app), bytes.clone(), most_inline)
+        })
+        .await
     }
 
     /// Nodes run only blobs, so a program that is small enough to be inline is stored, once.
