@@ -1,10 +1,10 @@
 //! Identity, access, quotas and use, among users who do not trust each other.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, pin::pin};
 
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::WhoAmI;
-use creel_model::{Blob, RefusalKind};
+use creel_model::{Blob, RefusalKind, bounds};
 use creel_net::{Calls, Credentials};
 use serde_json::Value;
 
@@ -224,6 +224,38 @@ fn a_task_whose_output_cannot_be_stored_has_failed() {
     let id = cluster.newest_app();
     let succeeded = cluster.json(&["status", &id])["tasks"]["succeeded"].clone();
     assert_eq!(succeeded, cluster.list("").len());
+}
+
+#[test]
+fn a_task_does_not_fail_for_its_neighbours_output() {
+    let cluster = Cluster::with_config("limits.stored-bytes = '2MiB'", 1);
+    cluster.write("stored", "x".repeat(100_000));
+    cluster.write("ballast", vec![0; 1 << 20]);
+    cluster.write("sizes", "100000\n1000000\n".repeat(20));
+    let options = "run --input stored --input ballast --each-line sizes --output out{#}";
+    cluster.guest(options, "fill out{#} {}").run().exits(1).says("limits.stored-bytes");
+    assert_eq!(cluster.json(&["status", &cluster.newest_app()])["tasks"]["succeeded"], 20);
+}
+
+#[test]
+fn transfers_past_a_users_bound_wait_and_hold_up_nobody_else() {
+    in_time(async {
+        let cluster = Cluster::start(0);
+        let [alice, bob] = ["alice", "bob"].map(|name| connect(&cluster.user(name, &[]).profile()));
+        let offer = || Upload { app: None, blobs: vec![Blob::of(b"never sent")] };
+        let mut open = Vec::new();
+        for _ in 0..bounds::TRANSFERS_PER_USER {
+            open.push(alice.open(offer()).await.unwrap());
+        }
+        let mut one_more = pin!(alice.call(offer()));
+        tokio::select! {
+            biased;
+            answer = &mut one_more => panic!("it did not wait: {answer:?}"),
+            answer = bob.call(offer()) => assert_eq!(answer, Ok(vec![0])),
+        }
+        open.pop();
+        assert_eq!(one_more.await, Ok(vec![0]));
+    });
 }
 
 #[test]

@@ -184,3 +184,13 @@ fn a_small_request_cannot_swell_inside_the_manager() {
     let id = cluster.guest("submit --each-line lines", "true {#}").ok().word();
     http.get(&format!("/api/v1/apps/{id}/tasks")).says("more than 64MiB");
 }
+
+#[test]
+fn a_page_of_results_is_cut_short_by_its_bytes() {
+    let (cluster, http) = start(1);
+    let count = 2 * creel_model::bounds::PAGE_BYTES / 100_000;
+    cluster.write("lines", ("x".repeat(100_000) + "\n").repeat(count));
+    cluster.guest("run --each-line lines", "true {#}").ok();
+    let page = http.get(&format!("/api/v1/apps/{}/results", cluster.newest_app())).json();
+    assert!(page["more"] == true && page["tasks"].as_array().unwrap().len() < count);
+}

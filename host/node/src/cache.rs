@@ -215,14 +215,34 @@ mod tests {
 
     use super::*;
 
+    fn write_aged(path: &Path, age: u32) {
+        fs::write(path, [0; 100]).unwrap();
+        let times = fs::FileTimes::new().set_accessed(SystemTime::now() - GRACE * age);
+        File::open(path).unwrap().set_times(times).unwrap();
+    }
+
+    #[test]
+    fn a_trim_passes_over_only_so_many_files_in_use_and_the_next_goes_on() {
+        let (dir, links) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        for name in (0..PASSED_OVER).map(|number| number.to_string()) {
+            write_aged(&dir.path().join(&name), 20);
+            fs::hard_link(dir.path().join(&name), links.path().join(name)).unwrap();
+        }
+        write_aged(&dir.path().join("unused"), 10);
+        let cache = Cache::open(&[dir.path().into()], 0);
+        let kept = [(); 2].map(|()| {
+            cache.trim();
+            dir.path().join("unused").exists()
+        });
+        assert_eq!(kept, [true, false]);
+    }
+
     #[tokio::test]
     async fn eviction_takes_the_least_recently_used_file_that_is_not_in_use() {
         let dir = tempfile::tempdir().unwrap();
         let path = |name| dir.path().join(name);
         for (age, name) in [(40, "linked"), (30, "reused"), (20, "old"), (10, "young")] {
-            fs::write(path(name), [0; 100]).unwrap();
-            let times = fs::FileTimes::new().set_accessed(SystemTime::now() - GRACE * age);
-            File::open(path(name)).unwrap().set_times(times).unwrap();
+            write_aged(&path(name), age);
         }
         let cache = Cache::open(&[dir.path().into()], 400);
         fs::hard_link(path("linked"), path("link")).unwrap();

@@ -16,6 +16,8 @@ mod nodes;
 mod settings;
 mod shuffle;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod usage;
 mod views;
