@@ -8,6 +8,7 @@ mod credentials;
 mod endpoint;
 mod home;
 mod identity;
+mod local;
 mod managers;
 mod pool;
 mod private;

@@ -14,7 +14,6 @@ use creel_model::{Refusal, Result, bounds, codec, refusal, refuse, units::Size, 
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
-    net::UnixStream,
     sync::mpsc,
     time::{Instant, timeout_at},
 };
@@ -269,13 +268,6 @@ where
 {
     fn from((sink, source): (W, R)) -> Self {
         Self { reader: Reader::new(source), writer: Writer::new(sink) }
-    }
-}
-
-impl From<UnixStream> for Stream {
-    fn from(socket: UnixStream) -> Self {
-        let (source, sink) = socket.into_split();
-        (sink, source).into()
     }
 }
 

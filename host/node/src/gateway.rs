@@ -23,8 +23,10 @@ pub async fn serve(tenant: &Arc<Tenant>, listener: UnixListener) {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        if socket.peer_cred().is_ok_and(|peer| peer.pid() == Some(tenant.process.pid())) {
-            tenant.daemon.spawn(answer(tenant.clone(), socket.into()));
+        if socket.peer_cred().is_ok_and(|peer| peer.pid() == Some(tenant.process.pid()))
+            && let Ok(stream) = socket.into_std().and_then(Stream::local)
+        {
+            tenant.daemon.spawn(answer(tenant.clone(), stream));
         }
     }
 }

@@ -61,8 +61,10 @@ impl Daemon {
 #[async_trait]
 impl Dial for Daemon {
     async fn dial(&self) -> Result<Stream> {
-        let socket = UnixStream::connect(&self.socket).await;
-        socket.map(Stream::from).map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
+        let socket = UnixStream::connect(&self.socket).await.and_then(UnixStream::into_std);
+        socket
+            .and_then(Stream::local)
+            .map_err(|error| refusal!(Unavailable, "the node is away: {error}"))
     }
 }
 

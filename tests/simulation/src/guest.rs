@@ -176,7 +176,6 @@ impl Guest {
                 other => panic!("the guest did not expect {other:?}"),
             }
         }
-        session.leases.acknowledge();
         let wanted = self.granted + self.waiting.len().min(WIDTH - self.running.len()) as u64;
         if std::mem::replace(&mut self.wanted, wanted) != wanted {
             session.requests.want(self.request, wanted).unwrap();

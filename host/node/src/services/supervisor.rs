@@ -128,8 +128,8 @@ fn died() -> Refusal {
 }
 
 fn spawn(folder: &Path) -> io::Result<(Child, Stream)> {
-    let (near, far) = tokio::net::UnixStream::pair()?;
+    let (near, far) = std::os::unix::net::UnixStream::pair()?;
     let mut command = Command::from(process::internal("self", "service"));
-    command.stdin(OwnedFd::from(far.into_std()?)).stdout(Stdio::null()).stderr(Stdio::null());
-    Ok((command.current_dir(folder).kill_on_drop(true).spawn()?, near.into()))
+    command.stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok((command.current_dir(folder).kill_on_drop(true).spawn()?, Stream::local(near)?))
 }

@@ -153,6 +153,9 @@ impl Cpu {
         let mut charged = thread_time();
         let mut queue = self.queue.lock();
         while let Some(job) = self.next(&mut queue) {
+            if !queue.is_empty() {
+                self.work.notify_one();
+            }
             let (turn, now) = MutexGuard::unlocked(&mut queue, || (job.take_turn(), thread_time()));
             queue.charge(&job, now - std::mem::replace(&mut charged, now));
             // A finished job stays marked as on a core, so nothing queues it again.
@@ -186,6 +189,10 @@ impl Cpu {
 }
 
 impl Queue {
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.hurried.is_empty()
+    }
+
     /// Under a limit, a job that has had its share must not take a spare worker: what it spent
     /// there would be taken from the jobs that are on the others.
     fn next_must_wait(&self) -> bool {
@@ -283,9 +290,14 @@ impl Wake for Job {
         let mut queue = self.cpu.queue.lock();
         queue.demand.millicores += self.millicores;
         queue.demand.containers += 1;
+        // Each worker that takes a job wakes the next. Two that were woken from here would often be
+        // put on one core, since this thread is still on the other. A limit may hold the first job back.
+        let wakes = queue.is_empty() || queue.limit.is_some();
         queue.push(self.clone(), WAKING_CREDIT);
         drop(queue);
-        self.cpu.work.notify_one();
+        if wakes {
+            self.cpu.work.notify_one();
+        }
         self.cpu.busy.notify_one();
     }
 }

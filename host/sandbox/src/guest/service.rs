@@ -49,9 +49,7 @@ async fn serve() -> Result<()> {
 }
 
 fn daemon() -> io::Result<Stream> {
-    let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    socket.set_nonblocking(true)?;
-    Ok(tokio::net::UnixStream::from_std(socket)?.into())
+    Stream::local(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
 struct Sandbox {

@@ -104,7 +104,7 @@ impl Nodes {
 async fn keep_node(
     shared: Arc<Shared>,
     mut latest: watch::Receiver<NodeAccess>,
-    mut frames: mpsc::UnboundedReceiver<ToLease>,
+    mut frames: mpsc::UnboundedReceiver<Vec<ToLease>>,
 ) {
     loop {
         let access = latest.borrow_and_update().clone();
@@ -123,7 +123,7 @@ async fn keep_node(
 async fn talk_to_node(
     shared: &Shared,
     access: &NodeAccess,
-    frames: &mut mpsc::UnboundedReceiver<ToLease>,
+    frames: &mut mpsc::UnboundedReceiver<Vec<ToLease>>,
 ) -> Result<Infallible> {
     let node = &access.node.name;
     // Frames that waited for a stream are dropped, since restating covers them.
@@ -150,7 +150,10 @@ async fn talk_to_node(
         }
     };
     let writing = async {
-        writer.forward(frames).await?;
+        while let Some(list) = frames.recv().await {
+            list.iter().try_for_each(|frame| writer.queue(frame))?;
+            writer.flush().await?;
+        }
         std::future::pending().await
     };
     tokio::select! { broken = reading => broken, broken = writing => broken }

@@ -1,5 +1,7 @@
 //! The session's [`State`] behind a lock, with a way to wait for it to change.
 
+use std::iter;
+
 use creel_model::{AttemptId, NodeName, Refusal, Result, wire::lease::ToLease};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -22,7 +24,7 @@ struct Inner {
     failure: Option<Refusal>,
     /// Each is woken only once its condition holds, since a wake may cross threads.
     waiters: Vec<(Condition, oneshot::Sender<()>)>,
-    routes: FxHashMap<NodeName, mpsc::UnboundedSender<ToLease>>,
+    routes: FxHashMap<NodeName, mpsc::UnboundedSender<Vec<ToLease>>>,
 }
 
 impl Shared {
@@ -32,7 +34,21 @@ impl Shared {
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        self.inner.lock().update(change)
+        let mut inner = self.inner.lock();
+        let Inner { state, waiters, routes, .. } = &mut *inner;
+        let result = change(state);
+        let mut outbox = state.leases.outbox.drain(..).peekable();
+        while let Some((node, first)) = outbox.next() {
+            let rest = iter::from_fn(|| Some(outbox.next_if(|(next, _)| *next == node)?.1));
+            let frames = iter::once(first).chain(rest).collect();
+            routes.get(&node).map(|route| route.send(frames));
+        }
+        drop(outbox);
+        let woken: Vec<_> =
+            waiters.extract_if(.., |(ready, wake)| wake.is_closed() || ready(state)).collect();
+        // Dropping a waiter wakes it, and it will want the lock at once.
+        drop((inner, woken));
+        result
     }
 
     /// Waits until `ready` holds, or fails with the session. Nothing is lost if it is dropped.
@@ -60,24 +76,10 @@ impl Shared {
         inner.waiters.clear();
     }
 
-    /// Where the state's frames for `node` come out from now on.
-    pub fn route(&self, node: NodeName) -> mpsc::UnboundedReceiver<ToLease> {
+    /// Where the state's frames for `node` come out from now on, those of one change together.
+    pub fn route(&self, node: NodeName) -> mpsc::UnboundedReceiver<Vec<ToLease>> {
         let (sender, frames) = mpsc::unbounded_channel();
         self.inner.lock().routes.insert(node, sender);
         frames
-    }
-}
-
-impl Inner {
-    fn update<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state);
-        for (node, frame) in self.state.leases.outbox.drain(..) {
-            if let Some(route) = self.routes.get(&node) {
-                route.send(frame).ok();
-            }
-        }
-        // Dropping a waiter wakes it.
-        self.waiters.retain(|(ready, wake)| !wake.is_closed() && !ready(&self.state));
-        result
     }
 }

@@ -216,7 +216,7 @@ impl Leases {
     }
 
     /// Sends the acknowledgements that no command has carried.
-    pub fn acknowledge(&mut self) {
+    pub(super) fn acknowledge(&mut self) {
         let owed = self.owed.drain();
         self.outbox.extend(owed.map(|(id, (node, count))| (node, acknowledgement(id, count))));
     }

@@ -198,9 +198,21 @@ fn commands_and_reports_take_effect_once_across_broken_streams() {
     }
     let events = [Event::Outcomes(1, outcome(0)), Event::Ended(1, End::Finished)];
     assert_eq!(scene.state.take_events(), events);
-    scene.state.leases.acknowledge();
+    scene.state.tick(scene.now);
     scene.deliver();
     assert_eq!(scene.far.unacknowledged().len(), 0);
+}
+
+#[test]
+fn only_heavy_reports_are_acknowledged_ahead_of_a_command_or_a_heartbeat() {
+    let mut scene = Scene::running();
+    for (bytes, unacknowledged) in [(1, 1), (RECEIPT_BYTES, 0), (1, 1)] {
+        let stdout = Content::Inline(vec![0; bytes].into());
+        scene.report(Report::Outcomes(vec![(0, Outcome { stdout, ..Outcome::default() })]));
+        scene.state.take_events();
+        scene.deliver();
+        assert_eq!(scene.far.unacknowledged().len(), unacknowledged);
+    }
 }
 
 #[test]

@@ -27,7 +27,6 @@ impl Host for Option<Guest> {
     async fn events(&mut self, timeout: Option<u64>) -> Result<Vec<Event>> {
         let guest = Visit::begin(self)?;
         let next = async {
-            guest.shared.update(|state| state.leases.acknowledge());
             loop {
                 guest.shared.until(|state| !state.inbox.is_empty()).await?;
                 let events = guest.shared.update(State::take_events);
