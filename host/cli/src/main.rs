@@ -25,7 +25,7 @@ mod top;
 mod usage;
 mod web;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
 use creel_model::{Doing, Result};
@@ -96,8 +96,12 @@ fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn block_on_workers<T>(workers: usize, command: impl Future<Output = Result<T>>) -> Result<T> {
+    // Threads for blocking work take turns, so a trickle of it would keep alive all that a burst
+    // ever started, each with megabytes of the allocator's pages.
+    const SPARE_THREAD_LIFE: Duration = Duration::from_millis(100);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(workers).enable_all().build().doing(|| "start threads")?;
+    builder.worker_threads(workers).thread_keep_alive(SPARE_THREAD_LIFE);
+    let runtime = builder.enable_all().build().doing(|| "start threads")?;
     let done = runtime.block_on(command);
     runtime.shutdown_background();
     done
