@@ -2,8 +2,8 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use creel_model::wire::{node::FromNode, user::Submit};
-use creel_model::{Acl, Job, Vitals, bounds};
+use creel_model::wire::{node::FromNode, node::ToNode, user::Submit};
+use creel_model::{Acl, Job, bounds};
 use creel_net::Calls;
 
 use crate::harness::{wire::*, *};
@@ -232,7 +232,7 @@ fn an_application_is_retried_while_a_silent_node_holds_its_last_attempt() {
 #[test]
 fn a_lost_node_may_rewrite_more_records_than_one_commit_holds() {
     const APPS: usize = 540;
-    let cluster = Cluster::with_config(SHORT_EXPIRY, 0);
+    let cluster = Cluster::with_config("timing.node-expiry = '10m'", 0);
     let ticket = cluster.invite(&["node"]);
     let names = (0..bounds::LIST_ENTRIES).map(|number| format!("u{number:063}").parse().unwrap());
     let acl = Acl(names.collect());
@@ -246,8 +246,9 @@ fn a_lost_node_may_rewrite_more_records_than_one_commit_holds() {
         let mut session = node.register(&[]).await.unwrap();
         for _ in 0..APPS {
             session.next_launch().await;
-            session.send(FromNode::Heartbeat(Vitals::default())).await;
         }
+        session.send(FromNode::Leaving).await;
+        while let Ok(Some(_)) = session.stream.reader.next::<ToNode>().await {}
     });
     cluster.wait_for_node("n1", "lost");
     let newest = cluster.json(&["ls"]).get(0).cloned().unwrap();
