@@ -18,7 +18,7 @@ use tokio::{task::JoinSet, time::sleep, time::timeout};
 use super::{shared::Shared, state::State};
 use crate::daemon::{RETRY_PAUSE, persist};
 
-/// How many frames that came together wake the guest once.
+/// How many frames that came together wake the guest once, and how many lists share a write.
 const BATCH: usize = 1024;
 /// After each batch, entries gather this long unless they fill a page or the guest waits for them.
 /// Otherwise a steady trickle of results would cost the manager a commit for each.
@@ -150,8 +150,9 @@ async fn talk_to_node(
         }
     };
     let writing = async {
-        while let Some(list) = frames.recv().await {
-            list.iter().try_for_each(|frame| writer.queue(frame))?;
+        let mut lists = Vec::new();
+        while frames.recv_many(&mut lists, BATCH).await > 0 {
+            lists.drain(..).flatten().try_for_each(|frame| writer.queue(&frame))?;
             writer.flush().await?;
         }
         std::future::pending().await

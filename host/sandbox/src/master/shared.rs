@@ -1,7 +1,5 @@
 //! The session's [`State`] behind a lock, with a way to wait for it to change.
 
-use std::iter;
-
 use creel_model::{AttemptId, NodeName, Refusal, Result, wire::lease::ToLease};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -37,13 +35,15 @@ impl Shared {
         let mut inner = self.inner.lock();
         let Inner { state, waiters, routes, .. } = &mut *inner;
         let result = change(state);
-        let mut outbox = state.leases.outbox.drain(..).peekable();
-        while let Some((node, first)) = outbox.next() {
-            let rest = iter::from_fn(|| Some(outbox.next_if(|(next, _)| *next == node)?.1));
-            let frames = iter::once(first).chain(rest).collect();
-            routes.get(&node).map(|route| route.send(frames));
+        let mut lists = FxHashMap::<_, Vec<_>>::default();
+        for (node, frame) in state.leases.outbox.drain(..) {
+            lists.entry(node).or_default().push(frame);
         }
-        drop(outbox);
+        for (node, frames) in lists {
+            if let Some(route) = routes.get(&node) {
+                route.send(frames).ok();
+            }
+        }
         let woken: Vec<_> =
             waiters.extract_if(.., |(ready, wake)| wake.is_closed() || ready(state)).collect();
         // Dropping a waiter wakes it, and it will want the lock at once.

@@ -17,6 +17,9 @@ use crate::master::page::{check_item, paginate, weigh};
 pub const UNACKNOWLEDGED_BYTES: usize = 16 * MIB as usize;
 /// Added to that for each container, since a node acknowledges small commands only as it reports.
 const SLACK_BYTES: usize = 4096;
+/// Reports are acknowledged with the next command, at the next heartbeat, or once the guest has read
+/// this much, which is far less than would make a node hold back.
+pub const RECEIPT_BYTES: usize = MIB as usize;
 /// Tasks that are queued on nodes and have no outcome yet.
 pub const QUEUED_BYTES: usize = 256 * MIB as usize;
 /// The least that a command or a task counts for.
@@ -59,6 +62,8 @@ pub struct Leases {
     last: Handle,
     /// Reports to acknowledge, unless a command gets to do it first.
     owed: FxHashMap<ContainerId, (NodeName, u64)>,
+    /// What the guest has read since those were last sent.
+    read_bytes: usize,
     unacknowledged_bytes: usize,
     queued_bytes: usize,
 }
@@ -215,8 +220,16 @@ impl Leases {
         Some((handle, report))
     }
 
+    pub(super) fn count_read(&mut self, bytes: usize) {
+        self.read_bytes += bytes;
+        if self.read_bytes > RECEIPT_BYTES {
+            self.acknowledge();
+        }
+    }
+
     /// Sends the acknowledgements that no command has carried.
     pub(super) fn acknowledge(&mut self) {
+        self.read_bytes = 0;
         let owed = self.owed.drain();
         self.outbox.extend(owed.map(|(id, (node, count))| (node, acknowledgement(id, count))));
     }

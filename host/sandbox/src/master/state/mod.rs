@@ -29,9 +29,6 @@ pub use self::{inbox::Event, leases::Handle, leases::Parcel};
 const OPEN_CALLS: usize = 1024;
 /// What one call for events hands over, beyond its first event.
 const DELIVERY_BYTES: usize = 4 * bounds::PAGE_TARGET_BYTES;
-/// Reports are acknowledged with the next command, at the next heartbeat, or once the guest has read
-/// this much, which is far less than would make a node hold back.
-const RECEIPT_BYTES: usize = bounds::PAGE_TARGET_BYTES;
 
 pub struct State {
     pub requests: Requests,
@@ -47,8 +44,6 @@ pub struct State {
     /// The manager's number for each open call, by the guest's.
     calls: BTreeMap<u64, u64>,
     calls_made: u64,
-    /// What the guest has read since reports were last acknowledged.
-    read_bytes: usize,
     blacklist: Vec<NodeName>,
     progress: Progress,
     progressed: bool,
@@ -96,7 +91,6 @@ impl State {
             racks: FxHashMap::default(),
             calls: BTreeMap::new(),
             calls_made: 0,
-            read_bytes: 0,
             blacklist: Vec::new(),
             progress: Progress::default(),
             progressed: false,
@@ -236,7 +230,7 @@ impl State {
         if self.pulse == Pulse::Called {
             self.pulse = Pulse::Silent;
         }
-        self.acknowledge();
+        self.leases.acknowledge();
         // While the inbox is full, nodes are not read, and their silence means nothing.
         for handle in self.leases.overdue(now) {
             if self.inbox.has_room() {
@@ -279,16 +273,8 @@ impl State {
                 }
             }
         }
-        self.read_bytes += bytes;
-        if self.read_bytes > RECEIPT_BYTES {
-            self.acknowledge();
-        }
+        self.leases.count_read(bytes);
         events
-    }
-
-    fn acknowledge(&mut self) {
-        self.read_bytes = 0;
-        self.leases.acknowledge();
     }
 
     pub fn release(&mut self, container: Handle) -> Result<()> {
@@ -315,7 +301,7 @@ impl State {
         for (container, parcel) in parcels {
             self.leases.send(container, parcel)?;
         }
-        self.acknowledge();
+        self.leases.acknowledge();
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use creel_model::wire::lease::{Channel, Command, ToLease};
 use creel_model::wire::master::Grant;
 use creel_model::*;
 
-use super::leases::{OUTCOMES_WAIT, QUEUED_BYTES, UNACKNOWLEDGED_BYTES};
+use super::leases::{OUTCOMES_WAIT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
 use super::{inbox::INBOX_BYTES, *};
 use crate::master::page::paginate;
 
