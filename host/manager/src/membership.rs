@@ -36,9 +36,10 @@ pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
     }
     // One that has moved may be elected meanwhile, and then records its address itself.
     tokio::select! {
-        Err(refusal) = join(host) => Err(refusal),
-        placed = standing.wait_for(is_placed) => placed.map(drop).doing(|| "join"),
+        Err(refusal) = join(host) => return Err(refusal),
+        placed = standing.wait_for(is_placed) => placed.map(drop).doing(|| "join")?,
     }
+    host.store.sync().await
 }
 
 async fn check_stored(host: &Host) -> Result<()> {

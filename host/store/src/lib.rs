@@ -140,6 +140,11 @@ impl Store {
         self.voter.standing.subscribe()
     }
 
+    /// Waits until the standing so far would outlast a crash. It is known before it is written.
+    pub async fn sync(&self) -> Result<()> {
+        self.voter.disk.write(redb::Durability::Immediate, |_| Ok(())).await
+    }
+
     /// Whether `term` leads at this instant. Unlike [`Self::standing`], this is right even in a
     /// process that has just woken from a long pause. Once it has said no, that term is over.
     pub fn leads(&self, term: Term) -> bool {
