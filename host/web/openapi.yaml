@@ -39,6 +39,12 @@ paths:
       summary: Start a job whose paths are relative to one of your folders
       parameters:
         - { name: folder, in: query, required: true, schema: { type: string } }
+        - name: Idempotency-Key
+          in: header
+          description: >-
+            Any text of yours. While the application is on record, a repeat of the request answers
+            with its id and runs nothing. The same key with another folder or job is refused.
+          schema: { type: string, minLength: 1, maxLength: 255 }
       requestBody:
         required: true
         content:

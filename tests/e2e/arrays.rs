@@ -105,7 +105,7 @@ fn ctrl_c_keeps_what_an_embedded_array_has_finished() {
     run.signal(Signal::INT);
     assert_eq!(run.finish().exits(130).says("creel retry").out(), "0\n");
     assert_eq!(desk.json(&["status", &id])["state"], "killed");
-    assert_eq!(desk.creel(&["fetch", &id]).ok().says("incomplete").out(), "0\n");
+    assert_eq!(desk.creel(&["fetch", &id]).run().exits(137).says("incomplete").out(), "0\n");
 }
 
 #[test]
@@ -138,5 +138,5 @@ fn an_embedded_array_that_cannot_print_keeps_its_results() {
     let full = std::fs::File::create("/dev/full").unwrap();
     let run = desk.guest("run --array 1-3 --max-running 1", "echo {}");
     run.start_with(|command| _ = command.stdout(full)).finish().exits(125).says("creel fetch");
-    assert!(desk.creel(&["fetch", &desk.newest_app()]).ok().out().starts_with("1\n"));
+    assert!(desk.creel(&["fetch", &desk.newest_app(), "--partial"]).ok().out().starts_with("1\n"));
 }

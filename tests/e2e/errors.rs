@@ -88,7 +88,10 @@ fn an_output_that_cannot_be_written_is_kept_for_fetch() {
     let desk = Desk::new();
     desk.write("../elsewhere/mark", "");
     std::os::unix::fs::symlink("../elsewhere", desk.path("out")).unwrap();
-    desk.guest("run --output out/x", "write out/x result").run().exits(125).says("out/x");
+    desk.guest("run --output .", "mkdir out then write out/x result")
+        .run()
+        .exits(125)
+        .says("out/x");
     assert_eq!(desk.list("../elsewhere"), ["mark"]);
     desk.creel(&["fetch", &desk.newest_app(), "--into", "here"]).ok();
     assert_eq!(desk.read("here/out/x"), "result");

@@ -240,7 +240,10 @@ fn a_lost_node_may_rewrite_more_records_than_one_commit_holds() {
     in_time(async {
         let manager = connect(&cluster.profile());
         for key in 0..APPS as u128 {
-            manager.call(Submit { key, job: job.clone(), blobs: Vec::new() }).await.unwrap();
+            manager
+                .call(Submit { key: key.into(), job: job.clone(), blobs: Vec::new() })
+                .await
+                .unwrap();
         }
         let node = FakeNode::join(&ticket, "n1", FakeNode::HOST).await;
         let mut session = node.register(&[]).await.unwrap();

@@ -94,7 +94,7 @@ fn check_results(cluster: &Cluster) {
         let status = cluster.json(&["status", &id]);
         assert_eq!((&status["user"], &status["state"]), (&json!("alice"), &json!(state)), "{name}");
         assert_eq!(cluster.json(&["tasks", &id]).as_array().unwrap().len(), tasks, "{name}");
-        assert_eq!(cluster.creel(&["fetch", &id]).ok().out(), stdout, "{name}");
+        assert_eq!(cluster.creel(&["fetch", &id, "--partial"]).ok().out(), stdout, "{name}");
     }
     assert_eq!(cluster.read("folder/file"), "kept");
     assert_eq!(cluster.read("sorted/part-00000"), "a\t2\nb\t1\n");

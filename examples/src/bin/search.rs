@@ -1,14 +1,17 @@
 //! A master with a policy of its own, written on the low-level calls. It looks for the first block
 //! of numbers with fewer primes than its argument. It starts with one container, runs one more at
-//! once after each result, and stops asking at the first hit.
+//! once after each result, and stops asking at the first hit. After a restart, it skips the blocks
+//! that the journal has results for.
 //!
 //! ```sh
 //! creel run --input primes.wasm search.wasm 750
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use creel_sdk::api::{Command, Entry, Event, Invocation, Order, Task, TaskName, TaskResult};
+use creel_sdk::api::{
+    Command, Entry, Event, Invocation, Order, Outcome, Task, TaskName, TaskResult,
+};
 use creel_sdk::{Master, Result};
 
 const WIDEST: u64 = 64;
@@ -22,12 +25,27 @@ fn main() -> Result<()> {
     let limit: u64 = std::env::args().nth(1).unwrap_or_default().parse()?;
     let mut master = Master::register()?;
     let (cluster, plan) = (master.cluster(), master.plan("primes.wasm")?);
-    let request = cluster.ask(&plan.need, 1)?;
+    let is_hit = |outcome: &Outcome| -> Result<bool> {
+        Ok(String::from_utf8(cluster.read_all(&outcome.stdout)?)?.trim().parse::<u64>()? < limit)
+    };
 
-    // The block and node of each container, and the blocks whose containers were lost.
-    let (mut running, mut lost) = (BTreeMap::new(), Vec::new());
-    let (mut next, mut granted, mut width, mut found) = (0, 0, 1, u64::MAX);
+    let (mut done, mut found) = (BTreeSet::new(), u64::MAX);
+    for entry in master.replay() {
+        let Entry::Task(TaskResult { name, outcome, .. }) = entry? else { continue };
+        done.insert(name.id);
+        if is_hit(&outcome)? {
+            found = found.min(name.id);
+        }
+    }
+    let mut next = done.last().map_or(0, |last| last + 1);
+    // The blocks whose containers were lost, in this attempt or with an earlier one.
+    let mut lost = Vec::from_iter((0..next).filter(|block| !done.contains(block)));
+    // The block and node of each container.
+    let mut running = BTreeMap::new();
+    let (request, mut granted, mut width) = (cluster.ask(&plan.need, 0)?, 0, 1);
     while found == u64::MAX || !running.is_empty() || !lost.is_empty() {
+        let more = if found == u64::MAX { width - running.len() as u64 } else { lost.len() as u64 };
+        cluster.want(request, granted + more)?;
         for event in master.events(None)? {
             match event {
                 Event::Granted(grant) => {
@@ -46,8 +64,7 @@ fn main() -> Result<()> {
                     if let Some(failure) = outcome.failure {
                         return master.finish(1, format!("block {block}: {}", failure.message));
                     }
-                    let count = String::from_utf8(cluster.read_all(&outcome.stdout)?)?;
-                    if count.trim().parse::<u64>()? < limit {
+                    if is_hit(&outcome)? {
                         found = found.min(block);
                     }
                     width = WIDEST.min(width + 1);
@@ -61,8 +78,6 @@ fn main() -> Result<()> {
                 Event::Notice(_) | Event::Returned(_) | Event::Started(_) => {}
             }
         }
-        let more = if found == u64::MAX { width - running.len() as u64 } else { lost.len() as u64 };
-        cluster.want(request, granted + more)?;
     }
     println!("{found}");
     master.succeed(format!("block {found} is the first with fewer than {limit} primes"))

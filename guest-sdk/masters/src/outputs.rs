@@ -8,6 +8,28 @@ const PAGE_BYTES: usize = 1 << 20;
 /// With this much gathered for all the steps together, those of the step that has most do.
 const GATHERED_BYTES: usize = 32 << 20;
 
+/// Gives `each` the files and folders among `files` and below them, with their whole paths.
+pub fn each_entry(
+    cluster: &dyn Cluster,
+    files: &[File],
+    mut each: impl FnMut(FolderEntry) -> Result<()>,
+) -> Result<()> {
+    for File { path, source, .. } in files {
+        let (content, pages) = match source {
+            Source::File(content) => (Some(content.clone()), &[][..]),
+            Source::Folder(pages) => (None, &pages[..]),
+        };
+        each(FolderEntry { path: path.clone(), content })?;
+        let slash = if path.is_empty() { "" } else { "/" };
+        for page in pages {
+            for entry in cluster.read_folder(page)? {
+                each(FolderEntry { path: format!("{path}{slash}{}", entry.path), ..entry })?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Steps are known by their positions.
 pub struct Outputs {
     listings: Vec<Listing>,
@@ -26,21 +48,8 @@ impl Outputs {
         Self { listings: vec![Listing::default(); steps], bytes: 0 }
     }
 
-    pub fn add(&mut self, cluster: &dyn Cluster, step: usize, file: File) -> Result<()> {
-        let File { path, source, .. } = file;
-        let content = match source {
-            Source::File(content) => Some(content),
-            Source::Folder(pages) => {
-                for page in pages {
-                    for entry in cluster.read_folder(&page)? {
-                        let path = format!("{path}/{}", entry.path);
-                        self.list(cluster, step, FolderEntry { path, ..entry })?;
-                    }
-                }
-                None
-            }
-        };
-        self.list(cluster, step, FolderEntry { path, content })
+    pub fn add(&mut self, cluster: &dyn Cluster, step: usize, files: &[File]) -> Result<()> {
+        each_entry(cluster, files, |entry| self.list(cluster, step, entry))
     }
 
     fn list(&mut self, cluster: &dyn Cluster, step: usize, entry: FolderEntry) -> Result<()> {
@@ -89,7 +98,7 @@ mod tests {
         for number in 0..STEPS * FILES {
             let source = Source::File(Content::Inline(vec![0; 32 << 10]));
             let file = File { path: number.to_string(), source, visibility: Visibility::Private };
-            outputs.add(&fake, number % STEPS, file).unwrap();
+            outputs.add(&fake, number % STEPS, &[file]).unwrap();
             assert!(outputs.listings.iter().map(|it| it.bytes).sum::<usize>() < GATHERED_BYTES);
         }
         for step in 0..STEPS {

@@ -5,7 +5,7 @@ use self::bindings::creel::cluster::{containers, contents, journal, master};
 use crate::{Error, Result};
 
 mod bindings {
-    wit_bindgen::generate!({ path: "../../wit", additional_derives: [PartialEq] });
+    wit_bindgen::generate!({ path: "../../wit", additional_derives: [PartialEq, Hash] });
 }
 
 /// The types of `wit/`.

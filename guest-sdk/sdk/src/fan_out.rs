@@ -1,12 +1,14 @@
 //! Running an iterator of tasks, with a pool for each shape among them.
 
-use std::{collections::BTreeMap, iter::Fuse, ops::Deref, ops::Range, rc::Rc};
+use std::{collections::BTreeMap, iter::Fuse, ops::Deref, rc::Rc};
 
-use crate::api::{Entry, ErrorKind, TaskResult};
-use crate::{Cluster, Error, Master, PoolId, Replay, Result, Task, TaskSet, task::Shape};
+use crate::api::{ErrorKind, TaskResult};
+use crate::past::{Asked, Fingerprint, POSITION_BITS, Past, Place};
+use crate::{Cluster, Error, Master, PoolId, Result, Task, task::Shape};
 
-/// A task's id is its fan-out's number, and then its position in these many bits.
-const POSITION_BITS: u32 = 40;
+/// How many tasks are matched to earlier attempts' results before those are read. If the tasks come
+/// in a new order, the journal is read once for each so many.
+const REPLAY_WINDOW: usize = 1 << 16;
 /// How many shapes of task may be unfinished at once.
 const SHAPES: usize = 256;
 
@@ -15,8 +17,8 @@ impl Master {
     /// A failed task is an error with [`Error::task`] set, and the others go on; any other error is
     /// the last item. Dropping the iterator stops what still runs.
     ///
-    /// After a restart, the results that the journal holds are yielded first and their tasks are
-    /// skipped. So each attempt must make the same fan-outs, of the same tasks, in the same order.
+    /// After a restart, a task that is the same as one that an earlier attempt finished is not run
+    /// again: its result comes from the journal. The tasks may come in any order.
     pub fn fan_out<T: IntoIterator<Item = Task>>(&mut self, tasks: T) -> FanOut<'_, T::IntoIter> {
         self.fan_outs += 1;
         FanOut {
@@ -25,9 +27,8 @@ impl Master {
             master: self,
             tasks: tasks.into_iter().fuse(),
             taken: 0,
-            replayed: 0,
-            replay: None,
-            done: TaskSet::default(),
+            numbered: 0,
+            replays: BTreeMap::new(),
             pools: Vec::new(),
             last: None,
             results: Vec::new().into_iter(),
@@ -37,20 +38,12 @@ impl Master {
         }
     }
 
-    /// The journal's batches that hold a fan-out's results.
-    fn batches_of(&mut self, fan_out: u64) -> Result<Range<u64>> {
-        if self.past_fan_outs.is_none() {
-            let mut past = BTreeMap::new();
-            for batch in 0..self.registration().journal_batches {
-                let entries = self.cluster().read_journal(batch)?;
-                for result in entries.into_iter().filter_map(Entry::into_result) {
-                    let batches = past.entry(result.name.id >> POSITION_BITS).or_insert(batch..0);
-                    batches.end = batch + 1;
-                }
-            }
-            self.past_fan_outs = Some(past);
-        }
-        Ok(self.past_fan_outs.as_mut().and_then(|past| past.remove(&fan_out)).unwrap_or_default())
+    fn past(&mut self) -> Result<&mut Past> {
+        let past = match self.past.take() {
+            Some(past) => past,
+            None => Past::read(&*self.cluster(), self.registration().journal_batches)?,
+        };
+        Ok(self.past.insert(past))
     }
 }
 
@@ -62,14 +55,15 @@ pub struct FanOut<'a, T> {
     earlier: u64,
     tasks: Fuse<T>,
     taken: u64,
-    /// How many an earlier attempt is known to have taken.
-    replayed: u64,
-    replay: Option<Replay>,
-    done: TaskSet,
+    /// How many of this fan-out's ids have been given out or passed over.
+    numbered: u64,
+    /// The results to replay, each with the position of the task that it answers.
+    replays: BTreeMap<Place, u64>,
     pools: Vec<(Shape, PoolId)>,
     /// The pool that took the last task.
     last: Option<PoolId>,
-    results: std::vec::IntoIter<TaskResult>,
+    /// Each with its task's position.
+    results: std::vec::IntoIter<(u64, TaskResult)>,
     max_running: Option<u64>,
     reuse: bool,
     broken: bool,
@@ -88,57 +82,59 @@ impl<T: Iterator<Item = Task>> FanOut<'_, T> {
         self
     }
 
-    fn next_result(&mut self) -> Result<Option<TaskResult>> {
-        if let Some(result) = self.next_replayed()? {
-            return Ok(Some(result));
-        }
+    fn next_result(&mut self) -> Result<Option<(u64, TaskResult)>> {
         while self.results.len() == 0 {
-            let exhausted = self.feed()?;
-            self.close_idle_pools()?;
-            if exhausted && self.pools.is_empty() {
-                break;
+            if self.replays.is_empty() {
+                let exhausted = self.feed()?;
+                self.close_idle_pools()?;
+                if exhausted && self.pools.is_empty() && self.replays.is_empty() {
+                    break;
+                }
             }
-            self.results = self.master.turn()?.into_iter();
+            self.results = match self.replays.first_key_value() {
+                Some((place, _)) => self.replay(place.batch)?,
+                None => self.turn()?,
+            }
+            .into_iter();
         }
         Ok(self.results.next())
     }
 
-    fn next_replayed(&mut self) -> Result<Option<TaskResult>> {
-        let replay = match &mut self.replay {
-            Some(replay) => replay,
-            unread => unread
-                .insert(Replay::new(self.master.cluster(), self.master.batches_of(self.number)?)),
-        };
-        for entry in replay {
-            if let Entry::Task(result) = entry?
-                && result.name.id >> POSITION_BITS == self.number
-                && self.done.insert(result.name.id)
-            {
-                // Tasks keep the numbers that an earlier attempt began to give them.
-                let count = result.name.id % (1 << POSITION_BITS) + 1;
-                self.earlier = result.name.index.saturating_sub(count);
-                self.replayed = self.replayed.max(count);
-                return Ok(Some(result));
-            }
-        }
-        Ok(None)
+    fn replay(&mut self, batch: u32) -> Result<Vec<(u64, TaskResult)>> {
+        let entries = self.master.cluster().read_journal(batch.into())?;
+        let wanted = (0..).zip(entries).filter_map(|(entry, read)| {
+            Some((self.replays.remove(&Place { batch, entry })?, read.into_result()?))
+        });
+        Ok(wanted.collect())
+    }
+
+    fn turn(&mut self) -> Result<Vec<(u64, TaskResult)>> {
+        let results = self.master.turn()?.into_iter().map(|result| {
+            let (id, asked) = (result.name.id, self.master.asked.remove(&result.name.id));
+            (asked.map_or(id % (1 << POSITION_BITS), |asked| asked.position), result)
+        });
+        Ok(results.collect())
     }
 
     /// Takes tasks while there is room for them, and returns whether they have run out.
     fn feed(&mut self) -> Result<bool> {
+        // Tasks keep the indexes that an earlier attempt began to give them.
+        self.earlier =
+            self.master.past()?.earlier.get(&self.number).copied().unwrap_or(self.earlier);
         let mut exhausted = false;
-        while self.pools.len() < SHAPES && self.last.is_none_or(|pool| self.master.has_room(pool)) {
+        while self.pools.len() < SHAPES
+            && self.replays.len() < REPLAY_WINDOW
+            && self.last.is_none_or(|pool| self.master.has_room(pool))
+        {
             let Some(task) = self.tasks.next() else {
                 exhausted = true;
                 break;
             };
-            let id = self.number << POSITION_BITS | self.taken;
+            let asked = Asked { fingerprint: Fingerprint::of(&task), position: self.taken };
             self.taken += 1;
-            if !self.done.contains(id) {
-                let pool = self.pool_for(&task.shape)?;
-                let task = task.resolve(self.master, id, self.earlier + self.taken)?;
-                self.master.push(pool, task);
-                self.last = Some(pool);
+            match self.master.past()?.take(asked.fingerprint) {
+                Some(place) => drop(self.replays.insert(place, asked.position)),
+                None => self.push(task, asked)?,
             }
         }
         // An endless iterator's lower bound says nothing.
@@ -148,6 +144,23 @@ impl<T: Iterator<Item = Task>> FanOut<'_, T> {
         };
         self.master.progress().total = (self.earlier + self.taken).saturating_add(remaining);
         Ok(exhausted)
+    }
+
+    /// Gives the task the first id that no result has, which in a first attempt is its position.
+    fn push(&mut self, task: Task, asked: Asked) -> Result<()> {
+        let id = loop {
+            let id = self.number << POSITION_BITS | self.numbered;
+            self.numbered += 1;
+            if !self.master.past()?.ids.contains(id) {
+                break id;
+            }
+        };
+        let pool = self.pool_for(&task.shape)?;
+        let task = task.resolve(self.master, id, self.earlier + self.numbered)?;
+        self.master.asked.insert(id, asked);
+        self.master.push(pool, task);
+        self.last = Some(pool);
+        Ok(())
     }
 
     fn pool_for(&mut self, shape: &Shape) -> Result<PoolId> {
@@ -172,12 +185,15 @@ impl<T: Iterator<Item = Task>> FanOut<'_, T> {
         Ok(())
     }
 
-    fn judge(&self, result: TaskResult) -> Result<Output> {
+    /// The master sees a result under the name that its position gives it in this attempt.
+    fn judge(&self, (position, mut result): (u64, TaskResult)) -> Result<Output> {
+        let index = std::mem::replace(&mut result.name.index, self.earlier + position + 1);
+        result.name.id = self.number << POSITION_BITS | position;
         let Some(failure) = &result.outcome.failure else {
             return Ok(Output { result, cluster: self.master.cluster() });
         };
         let TaskResult { name, node, attempts, .. } = &result;
-        let (index, app) = (name.index, &self.master.registration().application);
+        let app = &self.master.registration().application;
         let message = format!(
             "task {index} ({}) failed on {node}, at attempt {attempts}: {}\n\
              help: `creel logs {app} --task {index}` shows its output",
@@ -202,7 +218,8 @@ impl<T: Iterator<Item = Task>> Iterator for FanOut<'_, T> {
 
 impl<T> Drop for FanOut<'_, T> {
     fn drop(&mut self) {
-        self.master.progress().total = self.earlier + self.taken.max(self.replayed);
+        self.master.progress().total = self.earlier + self.taken.max(self.numbered);
+        self.master.asked.clear();
         for (_, pool) in &self.pools {
             // Only a session that is over refuses this, and the master's next call will say so.
             self.master.close(*pool).ok();

@@ -20,6 +20,7 @@ mod fan_out;
 mod inputs;
 pub mod mapreduce;
 mod master;
+mod past;
 mod pool;
 mod replay;
 mod task;
@@ -32,7 +33,7 @@ pub use self::{
     cluster::{Cluster, api},
     error::{Error, Result},
     fan_out::{FanOut, Output},
-    master::{Master, PoolId},
+    master::{Master, PoolFault, PoolId},
     pool::{Nodes, Plan},
     replay::{Replay, TaskSet},
     task::Task,

@@ -1,8 +1,9 @@
 //! A registered master, and the loop that keeps its pools busy.
 
-use std::{collections::BTreeMap, mem::take, ops::Range, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, mem::take, rc::Rc, time::Duration};
 
 use crate::api::{self, Call, Entry, ErrorKind, Event, Progress, Registration, Source, TaskResult};
+use crate::past::{self, Asked, Past};
 use crate::{
     Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::Finder, pool::Nodes, pool::Pool,
 };
@@ -12,6 +13,14 @@ const POOLED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PoolId(u64);
+
+/// Why a pool can run nothing: its program cannot start, or its request was refused.
+pub struct PoolFault {
+    pub pool: PoolId,
+    pub error: Error,
+    /// The run that found it out, if one did. It is not in the journal.
+    pub result: Option<TaskResult>,
+}
 
 type CallHandler = Box<dyn FnMut(&Call) -> Vec<u8>>;
 type StartHandler = Box<dyn FnMut(&api::Started)>;
@@ -30,8 +39,10 @@ pub struct Master {
     on_call: Option<CallHandler>,
     on_start: Option<StartHandler>,
     pub(crate) fan_outs: u64,
-    /// The journal's batches that hold each fan-out's results, once they have been looked for.
-    pub(crate) past_fan_outs: Option<BTreeMap<u64, Range<u64>>>,
+    /// What earlier attempts' fan-outs left, once it has been looked for.
+    pub(crate) past: Option<Past>,
+    /// What each unfinished task of a fan-out was asked to do, by its id.
+    pub(crate) asked: BTreeMap<u64, Asked>,
 }
 
 impl Master {
@@ -56,7 +67,8 @@ impl Master {
             on_call: None,
             on_start: None,
             fan_outs: 0,
-            past_fan_outs: None,
+            past: None,
+            asked: BTreeMap::new(),
         })
     }
 
@@ -174,6 +186,16 @@ impl Master {
     /// Hands out tasks, waits until something happens, and returns the results, which may be none.
     /// It fails if a pool's program cannot run or its request is refused; that pool is halted.
     pub fn turn(&mut self) -> Result<Vec<TaskResult>> {
+        let results = self.poll()?;
+        match results.is_empty().then(|| self.take_fault()).flatten() {
+            Some(fault) => Err(fault.error),
+            None => self.record(results),
+        }
+    }
+
+    /// The first part of a [turn](Self::turn), for a master that judges results before they count.
+    /// It must then [record](Self::record) them, and [take the faults](Self::take_fault).
+    pub fn poll(&mut self) -> Result<Vec<TaskResult>> {
         self.nodes.publish(&*self.cluster)?;
         for pool in self.pools.values_mut() {
             pool.dispatch(&*self.cluster, &self.nodes)?;
@@ -188,15 +210,26 @@ impl Master {
             }
             self.answer_calls()?;
         }
-        let results = self.pools.values_mut().flat_map(Pool::take_results);
-        let entries: Vec<_> = results.map(Entry::Task).collect();
+        let results = self.pools.values_mut().flat_map(Pool::take_results).collect();
+        self.take_stock();
+        Ok(results)
+    }
+
+    /// Appends results to the journal, and hands them back.
+    pub fn record(&mut self, results: Vec<TaskResult>) -> Result<Vec<TaskResult>> {
+        let note = past::note(&self.asked, &results);
+        let entries = Vec::from_iter(note.into_iter().chain(results.into_iter().map(Entry::Task)));
         if !entries.is_empty() {
             self.cluster.append(&entries)?;
-        } else if let Some(fault) = self.pools.values_mut().find_map(Pool::take_fault) {
-            return Err(fault);
         }
-        self.take_stock();
         Ok(entries.into_iter().filter_map(Entry::into_result).collect())
+    }
+
+    /// A pool that has halted because it can run nothing. Each is returned once.
+    pub fn take_fault(&mut self) -> Option<PoolFault> {
+        self.pools.iter_mut().find_map(|(&pool, faulty)| {
+            faulty.take_fault().map(|(error, result)| PoolFault { pool, error, result })
+        })
     }
 
     /// Returns whether anything happened.

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
 
-use crate::{Cluster, Result, api::Entry};
+use crate::{Cluster, Result, api::Entry, past};
 
-/// Earlier attempts' entries, oldest first, read a batch at a time.
+/// Earlier attempts' entries, oldest first, read a batch at a time. The notes that the SDK writes
+/// for itself are left out.
 pub struct Replay {
     cluster: Rc<dyn Cluster>,
     batches: Range<u64>,
@@ -23,7 +24,10 @@ impl Iterator for Replay {
     fn next(&mut self) -> Option<Result<Entry>> {
         while self.entries.len() == 0 {
             match self.cluster.read_journal(self.batches.next()?) {
-                Ok(entries) => self.entries = entries.into_iter(),
+                Ok(mut entries) => {
+                    entries.retain(|entry| !past::is_own_note(entry));
+                    self.entries = entries.into_iter();
+                }
                 Err(error) => return Some(Err(error)),
             }
         }

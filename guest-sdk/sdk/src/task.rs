@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::api::{self, Content, Invocation, TaskName};
 use crate::{Master, Plan, Result};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Task {
     pub(crate) shape: Shape,
     invocation: Invocation,
@@ -15,7 +15,7 @@ pub struct Task {
 }
 
 /// Tasks of one shape can share a container.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Shape {
     program: String,
     names_its_inputs: bool,

@@ -294,7 +294,6 @@ fn a_task_sees_all_inputs_unless_it_names_some() {
     assert!(seen(task(0).input("booksa")).is_err());
     assert_eq!(seen(task(0).input("./books/b").input("books/a")).unwrap(), "books/b books/a");
     let mut master = master(&fake);
-    assert_eq!(master.fan_out([]).count(), 1);
     assert_eq!(
         master.fan_out([task(0)]).next().unwrap().unwrap().text().unwrap(),
         "task.wasm books"

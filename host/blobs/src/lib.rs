@@ -3,6 +3,7 @@
 //! A blob is kept at `v1/CLUSTER/OWNER/HASH`, so clusters that are given the same place never see
 //! each other's. This crate does not know who may read a blob, nor which are still wanted.
 
+mod listing;
 mod objects;
 mod place;
 #[cfg(test)]

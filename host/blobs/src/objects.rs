@@ -3,38 +3,88 @@
 //! It does not know who may read one.
 
 use bytes::Bytes;
-use creel_model::{Object, Refusal, Result, bounds, config::Storage, refusal, refuse};
+use creel_model::{Brackets, Glob, Hidden, Object, Refusal, Result};
+use creel_model::{bounds, config::Storage, refusal, refuse};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use object_store::{Error, GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
 use object_store::{aws::AmazonS3, path::Path as Key};
 
-use crate::place;
+use crate::{listing::Listing, place};
 
-/// The object at `url`, or else all those below it, in order. An empty one may only mark a folder.
+/// The object at `url`, or else those that match it as a pattern, or else those below it. They come
+/// in order, without the names that Hadoop leaves out. An empty one may only mark a folder.
 pub async fn list_objects(storage: &Storage, url: &str) -> Result<Vec<Object>> {
     let (name, bucket, key) = open(storage, url)?;
-    let describe = |found: ObjectMeta| Object {
-        url: format!("s3://{name}/{}", found.location),
-        size: found.size,
-        etag: found.e_tag,
+    let head = match key.as_ref().is_empty() || url.ends_with('/') {
+        true => None,
+        false => bucket.head(&key).await.ok(),
     };
-    let may_be_object = !key.as_ref().is_empty();
-    if may_be_object
-        && !url.ends_with('/')
-        && let Ok(named @ ObjectMeta { size: 1.., .. }) = bucket.head(&key).await
-    {
-        return Ok(vec![describe(named)]);
+    let named = head.map(|ObjectMeta { size, e_tag, .. }| Object {
+        url: format!("s3://{name}/{key}"),
+        size,
+        etag: e_tag,
+    });
+    if let Some(named @ Object { size: 1.., .. }) = named {
+        return Ok(vec![named]);
     }
-    let below = bucket.list(Some(&key)).take(bounds::SPLITS + 1).map_ok(describe);
-    let mut objects: Vec<_> = below.try_collect().await.map_err(|error| failure(url, error))?;
+    let objects = find(&bucket, name, key.as_ref(), url).await?;
+    if objects.is_empty() {
+        return named.map(|empty| vec![empty]).ok_or_else(|| {
+            refusal!(NotFound, "there is no object at or below {url}, nor any that matches it")
+        });
+    }
+    Ok(objects)
+}
+
+async fn find(bucket: &AmazonS3, name: &str, pattern: &str, url: &str) -> Result<Vec<Object>> {
+    let (wildcard, hidden) = (Glob::first_wildcard(pattern), Hidden::DotAndUnderscore);
+    let prefix = match wildcard {
+        Some(at) => pattern[..at].into(),
+        None if pattern.is_empty() => String::new(),
+        None => format!("{pattern}/"),
+    };
+    let (at, below) = (Glob::new(pattern, hidden)?, Glob::new(&format!("{pattern}/**"), hidden)?);
+    // A name with brackets but no other wildcard may be a folder's.
+    let is_wanted = |key: &str, brackets| {
+        let may_be_folder = brackets == Brackets::Literal && !pattern.contains(['*', '?']);
+        at.matches(key, brackets) || (may_be_folder && below.matches(key, brackets))
+    };
+    let mut found = Brackets::IN_TURN.map(|brackets| (brackets, Vec::new()));
+    let mut listing = Listing::new(bucket, prefix)?;
+    while let Some(page) = listing.next_page().await.map_err(|why| unreadable(url, &why))? {
+        for listed in page.iter().filter(|listed| listed.size > 0 || !listed.key.ends_with('/')) {
+            for (brackets, objects) in &mut found {
+                if objects.len() <= bounds::SPLITS && is_wanted(&listed.key, *brackets) {
+                    let url = format!("s3://{name}/{}", listed.key);
+                    objects.push(Object { url, size: listed.size, etag: listed.e_tag.clone() });
+                }
+            }
+        }
+        if found[0].1.len() > bounds::SPLITS {
+            break;
+        }
+    }
+    let chosen = found.into_iter().map(|(_, objects)| objects).find(|objects| !objects.is_empty());
+    let mut objects = chosen.unwrap_or_default();
     if objects.len() > bounds::SPLITS {
         refuse!(Limit, "{url} has over {} objects\nhelp: name a part of it", bounds::SPLITS);
     }
-    if objects.is_empty() && may_be_object {
-        objects.push(describe(bucket.head(&key).await.map_err(|error| failure(url, error))?));
+    let key_of = |object: &Object| object.url["s3:///".len() + name.len()..].to_owned();
+    let is_readable = |key: String| Key::parse(&key).is_ok_and(|parsed| parsed.as_ref() == key);
+    if let Some(object) = objects.iter().find(|object| !is_readable(key_of(object))) {
+        refuse!(
+            Invalid,
+            "{:?} cannot be read, since its key has an empty part, `..` or a control character\n\
+             help: rename it, or give a pattern that leaves it out",
+            object.url
+        );
     }
     objects.sort_unstable_by(|a, b| a.url.cmp(&b.url));
     Ok(objects)
+}
+
+fn unreadable(url: &str, why: &dyn std::fmt::Display) -> Refusal {
+    refusal!(Failed, "could not read {url}: {why}")
 }
 
 /// An object's bytes from `offset` on, unless it has changed.
@@ -67,6 +117,6 @@ fn failure(url: &str, error: Error) -> Refusal {
         Error::Precondition { .. } => {
             refusal!(Failed, "{url} has changed since the job was submitted")
         }
-        error => refusal!(Failed, "could not read {url}: {error}"),
+        error => unreadable(url, &error),
     }
 }

@@ -10,7 +10,7 @@ use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::console::{Console, Voice};
 use crate::signals::{self, Stops};
-use crate::{REFUSED, cluster::Cluster, terminal};
+use crate::{REFUSED, cluster::Cluster, stdin::StdinSupplier, terminal};
 
 /// How long nothing may seem to happen before the reason is looked up.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -59,18 +59,24 @@ impl<'a> Attendance<'a> {
         let (tell, signal) = watch::channel(0);
         let mut helpers = JoinSet::new();
         helpers.spawn(narrate(cluster.client.clone(), app, console.voice()));
+        let mut stdin = StdinSupplier::start(&client, app, job, stops.is_some() && delivering);
         if let Some(stops) = stops {
             let detach = cluster.lasting;
             helpers.spawn(obey(stops, detach, tell, client.clone(), app, console.voice()));
         }
         let collected = tokio::select! {
             collected = client.collect(app, job, wants, &mut console) => collected,
+            refusal = stdin.failure() => {
+                cluster.client.call(Kill(app)).await.ok();
+                return Err(refusal);
+            }
             () = hung_up(signal.clone()), if cluster.lasting => {
+                stdin.hand_over().await;
                 terminal::say(format!("{app} goes on; `creel wait {app}` waits for it"));
                 return Ok(signals::exit_code(libc::SIGHUP));
             }
         };
-        drop((helpers, console));
+        drop((helpers, console, stdin));
         if terminal::reader_has_gone() {
             cluster.client.call(Kill(app)).await.ok();
         } else if let Err(refusal) = &collected
@@ -78,7 +84,7 @@ impl<'a> Attendance<'a> {
             && save(cluster, app, job).await.is_ok()
         {
             terminal::say(refusal);
-            terminal::say(format!("`creel fetch {app}` gives its results"));
+            terminal::say(format!("`creel fetch {app} --partial` gives its results"));
             return Ok(REFUSED);
         }
         let summary = collected?;
@@ -86,7 +92,10 @@ impl<'a> Attendance<'a> {
         let failed = summary.status.state != AppState::Succeeded;
         let resumable = is_resumable(&summary.status);
         if let Some(embedded) = &cluster.embedded
-            && (resumable || !delivering || !summary.problems.is_empty())
+            && (resumable
+                || !delivering
+                || !summary.problems.is_empty()
+                || !summary.kept.is_empty())
         {
             embedded.keep(&summary.status)?;
         }
@@ -172,7 +181,7 @@ async fn narrate(client: Client, app: AppId, voice: Voice) {
 
 /// Says how the application ended, and returns the exit code.
 fn report(summary: &Summary, delivering: bool) -> u8 {
-    let Summary { status, failure, failed, problems } = summary;
+    let Summary { status, failure, failed, problems, .. } = summary;
     let (app, Some(ending)) = (status.id, &status.ending) else { return REFUSED };
     // A program that ends by itself has had its say, as it would have here.
     let own_exit = status.kind == JobKind::Program
@@ -188,11 +197,21 @@ fn report(summary: &Summary, delivering: bool) -> u8 {
     if !text.is_empty() {
         terminal::say(text.trim_start());
     }
+    report_kept(summary);
     if !problems.is_empty() {
         terminal::say(format!("some results were not written; `creel fetch {app}` tries again"));
     }
     problems.iter().for_each(terminal::say);
     if ending.exit_code == 0 && !problems.is_empty() { REFUSED } else { ending.exit_code }
+}
+
+pub fn report_kept(Summary { status, kept, .. }: &Summary) {
+    for path in kept {
+        terminal::say(format!("{} stays as it was, since its task failed", terminal::inert(path)));
+    }
+    if !kept.is_empty() {
+        terminal::say(format!("`creel logs {}` shows what was printed", status.id));
+    }
 }
 
 /// A line for each task, each after a line break.

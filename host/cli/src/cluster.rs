@@ -1,6 +1,6 @@
 //! Which cluster a command speaks to: the profile's, or an embedded one.
 
-use std::{env, path::PathBuf, sync::Arc, time::Duration};
+use std::{env, io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
 
 use creel_client::Client;
 use creel_model::{AppId, Result, refusal, refuse, wire::Call};
@@ -29,8 +29,11 @@ impl Profile {
 
     /// The profile in force. One that is there but cannot be read counts, and fails later.
     pub fn file(&self) -> Option<PathBuf> {
-        let absent = |error: std::io::Error| {
-            matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory)
+        // A container may give a user a home folder that is somebody else's.
+        let is_homeless = || dirs::home_dir().is_none_or(|home| !home.join(".").exists());
+        let absent = |error: std::io::Error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => true,
+            kind => kind == ErrorKind::PermissionDenied && is_homeless(),
         };
         self.path()
             .filter(|path| self.named.is_some() || !path.symlink_metadata().is_err_and(absent))

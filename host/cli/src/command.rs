@@ -46,6 +46,9 @@ pub enum Command {
     /// Run the failed and unfinished items of an application again, and wait for them
     #[command(after_help = "Example:\n  creel retry ID --memory 2GiB && creel fetch ID")]
     Retry(run::Retry),
+    /// Print an application's standard output, write its outputs under the current folder, and exit
+    /// as `wait` would
+    Fetch(results::Fetch),
     #[command(flatten)]
     Other(Box<Other>),
     #[command(subcommand, hide = true)]
@@ -55,8 +58,8 @@ pub enum Command {
 /// The commands whose exit code says only whether they worked.
 #[derive(Subcommand)]
 pub enum Other {
-    #[command(flatten)]
-    Results(results::Command),
+    /// Show what an application or one of its tasks has printed
+    Logs(results::Logs),
     #[command(flatten)]
     Apps(apps::Command),
     #[command(flatten)]
@@ -114,7 +117,7 @@ pub enum Internal {
 impl Other {
     pub fn run(self, profile: &Profile) -> Result<()> {
         match self {
-            Self::Results(command) => block_on(command.run(profile)),
+            Self::Logs(command) => block_on(command.run(profile)),
             Self::Apps(command) => block_on(command.run(profile)),
             Self::Overview(command) => block_on(command.run(profile)),
             Self::Top(top) => block_on(profile.with(async |client| top.run(client).await)),

@@ -1,13 +1,13 @@
 //! `up`, `manager` and `node`: the daemons, in the foreground.
 
 use std::io::IsTerminal;
-use std::{fs, net::IpAddr, net::SocketAddr, path::Path, path::PathBuf};
+use std::{net::IpAddr, net::SocketAddr, path::Path, path::PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
 use creel_manager::Manager;
 use creel_model::units::{Size, Span, Vcores};
 use creel_model::wire::service::Service;
-use creel_model::{Doing, Label, NodeName, RackName, Result};
+use creel_model::{Label, NodeName, RackName, Result};
 use creel_net::Ticket;
 use creel_node::Node;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
@@ -334,7 +334,7 @@ pub async fn start_local_node(manager: &Manager, options: creel_node::Options) -
 }
 
 pub fn read_ticket(file: &Path) -> Result<Ticket> {
-    fs::read_to_string(file).doing(|| format!("read {}", file.display()))?.parse()
+    creel_net::read_text(file)?.parse()
 }
 
 /// For a path that goes to a process with another working folder or a search path.
@@ -352,12 +352,22 @@ pub fn socket_address(text: &str) -> Result<SocketAddr> {
     })
 }
 
+/// The embedded cluster is silent unless its user asks for a log.
+pub fn start_embedded_log() {
+    if std::env::var_os("CREEL_LOG").is_some() {
+        start_log(LogFormat::Text);
+    }
+}
+
 fn start_log(format: LogFormat) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
     let filter = filter.parse_lossy(std::env::var("CREEL_LOG").unwrap_or(DEFAULT_LOG.into()));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().init(),
-    }
+    // It fails only if this process has started its log already.
+    _ = match format {
+        LogFormat::Text => {
+            log.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init()
+        }
+        LogFormat::Json => log.json().try_init(),
+    };
 }

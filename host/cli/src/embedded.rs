@@ -14,7 +14,7 @@ use creel_model::{AppStatus, ClusterId, Doing, Result, codec, refusal};
 use creel_net::Credentials;
 use creel_node::Node;
 
-use crate::{cluster::Cluster, daemons};
+use crate::{cache, cluster::Cluster, daemons};
 
 /// The application's last status. A folder without it is removed when its cluster stops.
 const KEPT: &str = "kept";
@@ -30,15 +30,9 @@ pub enum Purpose {
     Run,
 }
 
-fn cache() -> Result<PathBuf> {
-    dirs::cache_dir().map(|cache| cache.join("creel")).ok_or_else(|| {
-        refusal!(Failed, "there is no cache folder to run in\nhelp: set HOME or XDG_CACHE_HOME")
-    })
-}
-
 fn runs() -> impl Iterator<Item = PathBuf> {
-    let entries = cache().ok().and_then(|cache| fs::read_dir(cache.join("runs")).ok());
-    entries.into_iter().flatten().flatten().map(|entry| entry.path())
+    let entries = cache::folders().flat_map(|cache| fs::read_dir(cache.join("runs")));
+    entries.flatten().flatten().map(|entry| entry.path())
 }
 
 /// A run's folder, which no other process has.
@@ -88,10 +82,8 @@ pub struct Embedded {
 impl Embedded {
     pub async fn create() -> Result<Self> {
         let cluster = ClusterId(u32::from_le_bytes(creel_net::random()));
-        let path = cache()?.join("runs").join(cluster.to_string());
-        creel_net::create_private_folder(&path).map_err(|why| {
-            refusal!(Failed, "{why}\nhelp: set XDG_CACHE_HOME to a folder that you can write")
-        })?;
+        let path = cache::writable_folder()?.join("runs").join(cluster.to_string());
+        creel_net::create_private_folder(&path)?;
         let folder = Folder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;
         tokio::task::spawn_blocking(sweep);
@@ -99,6 +91,7 @@ impl Embedded {
     }
 
     async fn start(folder: Folder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
+        daemons::start_embedded_log();
         let dir = folder.path.join("manager");
         let listen = Some(([127, 0, 0, 1], 0).into());
         let options =
@@ -108,7 +101,7 @@ impl Embedded {
             let options = creel_node::Options {
                 dir: embedded.folder.path.join("node"),
                 name: Some("local".parse()?),
-                code_cache: Some(cache()?.join("code")),
+                code_cache: embedded.folder.path.ancestors().nth(2).map(|cache| cache.join("code")),
                 orphan_limit: Duration::ZERO,
                 ..daemons::node_defaults()
             };
@@ -152,9 +145,8 @@ pub enum Found {
 
 /// Looks for an embedded run. If another process is only inspecting it, this waits its turn.
 pub async fn find(cluster: ClusterId, purpose: Purpose) -> Result<Found> {
-    let Ok(path) = cache().map(|cache| cache.join("runs").join(cluster.to_string())) else {
-        return Ok(Found::Nothing);
-    };
+    let mut paths = cache::folders().map(|cache| cache.join("runs").join(cluster.to_string()));
+    let Some(path) = paths.find(|path| path.exists()) else { return Ok(Found::Nothing) };
     while File::open(&path).is_ok() {
         if let Some(folder) = Folder::lock(&path) {
             if kept(&path).is_none() {

@@ -5,6 +5,7 @@
 mod admin;
 mod apps;
 mod attend;
+mod cache;
 mod cluster;
 mod command;
 mod console;
@@ -12,6 +13,7 @@ mod credentials;
 mod daemons;
 mod dry_run;
 mod embedded;
+mod expanded;
 mod mapreduce;
 mod overview;
 mod results;
@@ -19,6 +21,7 @@ mod run;
 mod signals;
 mod simulate;
 mod starter;
+mod stdin;
 mod table;
 mod terminal;
 mod top;
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Mapreduce(job) => job.run(&profile),
         Command::Wait(wait) => block_on(wait.run(&profile)),
         Command::Retry(retry) => block_on(retry.run(&profile)),
+        Command::Fetch(fetch) => block_on(fetch.run(&profile)),
         Command::Other(other) => other.run(&profile).map(|()| 0),
     };
     ExitCode::from(match done {

@@ -36,10 +36,9 @@ pub struct Args {
 fn adapt(arg: Arg) -> Arg {
     let own = |arg: Arg| arg.required(true).help_heading("MapReduce").display_order(0);
     match arg.get_id().as_str() {
-        "input" => own(arg)
-            .num_args(1..)
-            .value_name("FILES")
-            .help("A file, folder, pattern or s3:// URL; a name that ends in .gz is decompressed"),
+        "input" => own(arg).num_args(1..).value_name("FILES").help(
+            "A file, folder, pattern or s3:// URL; gzip, bzip2, xz, zstd and lz4 are decompressed",
+        ),
         "output" => own(arg).value_name("DIR").help("The folder for the result, new or empty"),
         "max_running" => arg.help_heading("Limits for each task"),
         id if ONLY_FOR_RUN.contains(&id) => {

@@ -6,20 +6,12 @@ use creel_client::{Destination, Show, Wants};
 use creel_model::wire::user::{GetJob, GetStatus, WhoAmI};
 use creel_model::{AppId, AppState, Result, refuse};
 
-use crate::{attend::Attendance, cluster::Profile, terminal};
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Print an application's standard output, and write its outputs under the current folder
-    Fetch(Fetch),
-    /// Show what an application or one of its tasks has printed
-    Logs(Logs),
-}
+use crate::{attend, attend::Attendance, cluster::Profile, terminal};
 
 #[derive(clap::Args)]
 pub struct Fetch {
     id: AppId,
-    /// Take what there is so far of an application that has not ended
+    /// Take what there is of an application that has not ended or has failed, and exit 0
     #[arg(long)]
     partial: bool,
     /// Take what failed tasks left instead, into a folder for each task's index
@@ -44,19 +36,12 @@ pub struct Logs {
     follow: bool,
 }
 
-impl Command {
-    pub async fn run(self, profile: &Profile) -> Result<()> {
-        let (Self::Fetch(Fetch { id, .. }) | Self::Logs(Logs { id, .. })) = self;
-        let run = async |cluster: &_| match self {
-            Self::Fetch(fetch) => fetch.run(Attendance::new(cluster)).await,
-            Self::Logs(logs) => logs.run(Attendance::new(cluster)).await,
-        };
-        profile.with_app(id, run).await
-    }
-}
-
 impl Fetch {
-    async fn run(self, Attendance { client, mut console, .. }: Attendance<'_>) -> Result<()> {
+    pub async fn run(self, profile: &Profile) -> Result<u8> {
+        profile.with_app(self.id, async |cluster| self.fetch(Attendance::new(cluster)).await).await
+    }
+
+    async fn fetch(self, Attendance { client, mut console, .. }: Attendance<'_>) -> Result<u8> {
         let app = self.id;
         let (status, job, user) = tokio::try_join!(
             client.call(GetStatus(app)),
@@ -75,7 +60,7 @@ impl Fetch {
         if self.failed {
             let (count, problems) = client.salvage(app, files).await?;
             terminal::say(format!("failed tasks fetched: {count}"));
-            return terminal::none_of(problems);
+            return terminal::none_of(problems).map(|()| 0);
         }
         // One that has just been killed may still be handing in its last output.
         let wants =
@@ -89,13 +74,19 @@ impl Fetch {
                 "{app} is incomplete ({state}): {done} of {total} tasks succeeded"
             ));
         }
-        terminal::none_of(summary.problems)
+        attend::report_kept(&summary);
+        terminal::none_of(summary.problems)?;
+        Ok(summary.status.ending.filter(|_| !self.partial).map_or(0, |ending| ending.exit_code))
     }
 }
 
 impl Logs {
-    async fn run(self, Attendance { client, mut console, .. }: Attendance<'_>) -> Result<()> {
+    pub async fn run(self, profile: &Profile) -> Result<()> {
         let Self { id: app, task, step, follow } = self;
-        client.log(app, (step.as_deref(), task), follow, &mut console).await
+        let show = async |cluster: &_| {
+            let Attendance { client, mut console, .. } = Attendance::new(cluster);
+            client.log(app, (step.as_deref(), task), follow, &mut console).await
+        };
+        profile.with_app(app, show).await
     }
 }

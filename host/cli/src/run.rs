@@ -1,23 +1,23 @@
 //! `run`, `submit`, `wait` and `retry`: starting work, and staying with it.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::{path::Path, time::Duration};
 
-use creel_client::{Client, Destination, Options, Plan, Request, Show, Stdin, Wants};
+use creel_client::{Client, Destination, Options, Piped, Plan, Request, Show, Stdin, Wants};
 use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{self, GetJob, LimitChanges};
 use creel_model::{AppId, Result, refuse};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::attend::{Attendance, patient};
 use crate::cluster::{Cluster, Profile};
 use crate::embedded::{Embedded, Purpose};
 use crate::signals::{self, Stops};
-use crate::{block_on, console, dry_run, terminal};
+use crate::stdin::{self, WatchedStdin};
+use crate::{block_on, console, dry_run, expanded, terminal};
 
 pub const RUN_EXAMPLES: &str = "\
 In an array, {} is the item, {.} drops its extension, {/} its folders, {/.} both, and {#} is its
-position. With no placeholder, the item is the last argument.
+position. If the task would see no placeholder, the item is its last argument.
 
 Examples:
   creel run hello.wasm world
@@ -51,7 +51,7 @@ pub struct JobArgs {
 
 impl JobArgs {
     pub fn run(self, profile: &Profile) -> Result<u8> {
-        let Some((request, plan)) = self.plan()? else { return Ok(0) };
+        let Some((request, plan)) = self.plan(true)? else { return Ok(0) };
         let wants = Wants {
             follow: true,
             stdout: if io::stdout().is_terminal() { Show::Live } else { Show::Once },
@@ -65,7 +65,7 @@ impl JobArgs {
         if !self.dry_run {
             profile.require()?;
         }
-        let Some((_, plan)) = self.plan()? else { return Ok(0) };
+        let Some((_, plan)) = self.plan(false)? else { return Ok(0) };
         let submit = async |client: &Client| {
             let client = patient(client, SUBMIT_PATIENCE, console::Console::new().voice());
             upload(&client, &plan).await?;
@@ -74,11 +74,12 @@ impl JobArgs {
         block_on(profile.with(submit)).map(|()| 0)
     }
 
-    /// `None` after a dry run.
-    fn plan(self) -> Result<Option<(Request, Plan)>> {
+    /// `None` after a dry run. `attached` says that this command will stay for the results.
+    fn plan(self, attached: bool) -> Result<Option<(Request, Plan)>> {
         let Self { mut command, dry_run, mut options } = self;
+        expanded::check(&options, &command)?;
         let first = command.remove(0);
-        let request = if first.to_lowercase().ends_with(".toml") {
+        let mut request = if expanded::is_job_file(&first) {
             if let Some(extra) = command.first() {
                 refuse!(
                     Invalid,
@@ -91,8 +92,9 @@ impl JobArgs {
             (options.program, options.args) = (Some(first.into()), command);
             Request::new(options)
         };
-        let piped = !dry_run && !io::stdin().is_terminal();
-        let plan = Plan::new(&request, Stdin { source: &mut WatchedStdin { told: false }, piped })?;
+        request.is_delivered_here = attached;
+        let piped = if dry_run { Piped::Nothing } else { stdin::piped(attached) };
+        let plan = Plan::new(&request, Stdin { source: &mut WatchedStdin::default(), piped })?;
         if dry_run {
             return dry_run::describe(&plan).map(|()| None);
         }
@@ -144,25 +146,6 @@ async fn upload(client: &Client, plan: &Plan) -> Result<()> {
     let uploaded = client.upload(plan, &|done| bar.set_position(done)).await;
     bar.finish_and_clear();
     uploaded
-}
-
-/// Standard input, which says so when it has been silent for a second.
-struct WatchedStdin {
-    told: bool,
-}
-
-impl Read for WatchedStdin {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (stdin, second) = (rustix::stdio::stdin(), Timespec { tv_sec: 1, tv_nsec: 0 });
-        if !self.told && poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&second)) == Ok(0) {
-            self.told = true;
-            terminal::say(
-                "waiting for the end of standard input, which is read before anything runs\n\
-                 help: if there is to be none, add `< /dev/null`",
-            );
-        }
-        Ok(rustix::io::read(stdin, buffer)?)
-    }
 }
 
 #[derive(clap::Args)]

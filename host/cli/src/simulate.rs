@@ -1,8 +1,8 @@
 //! `simulate`: how a configuration would treat a workload.
 
-use std::{fs, path::Path, path::PathBuf};
+use std::{path::Path, path::PathBuf};
 
-use creel_model::{Doing, Result, config::Config, refusal};
+use creel_model::{Result, config::Config, refusal};
 use creel_scheduler::simulate::{QueueReport, simulate};
 
 use crate::terminal::{self, row};
@@ -74,6 +74,6 @@ impl Simulate {
 }
 
 fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let text = fs::read_to_string(path).doing(|| format!("read {}", path.display()))?;
+    let text = creel_net::read_text(path)?;
     parse(&text).map_err(|refusal| refusal!(Invalid, "{}: {refusal}", path.display()))
 }

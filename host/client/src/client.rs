@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps, Submit};
+use creel_model::wire::user::{SubmissionKey, SupplyStdin};
 use creel_model::wire::{Call, blob::Download};
 use creel_model::{AppId, AppStatus, Content, Refusal, Result};
 use creel_net::{Calls, Dial, blob};
 
-use crate::Plan;
+use crate::{Plan, StagedStdin};
 
 /// Keeps a peer that refuses at once from being asked in a tight loop.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -69,10 +70,20 @@ impl Client {
     /// Starts one application for an [uploaded](Self::upload) plan, however often the call has to
     /// be repeated.
     pub async fn submit(&self, plan: &Plan) -> Result<AppId> {
+        self.submit_as(u128::from_le_bytes(creel_net::random()).into(), plan).await
+    }
+
+    /// The same, unless this user has submitted one with `key` already.
+    pub async fn submit_as(&self, key: SubmissionKey, plan: &Plan) -> Result<AppId> {
         let blobs = plan.blobs().iter().map(|(blob, _)| blob.hash);
         let blobs = blobs.chain(plan.stored.iter().copied()).collect();
-        let key = u128::from_le_bytes(creel_net::random());
         self.call(Submit { key, job: plan.job.clone(), blobs }).await
+    }
+
+    /// Gives standard input to an application that takes it on demand.
+    pub async fn supply_stdin(&self, app: AppId, stdin: StagedStdin) -> Result<()> {
+        self.persist(|| blob::upload(self.manager(), None, &stdin.blobs, &|_| ())).await?;
+        self.call(SupplyStdin { app, content: stdin.content }).await
     }
 
     /// The applications that match, newest first, through as many pages as `limit` needs.

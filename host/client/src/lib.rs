@@ -5,6 +5,8 @@
 //! terminals, signals or profiles.
 
 mod client;
+mod columns;
+mod matching;
 mod placeholder;
 mod plan;
 mod results;

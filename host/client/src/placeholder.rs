@@ -3,26 +3,6 @@
 use std::{cell::Cell, fmt::Write};
 
 use creel_model::{Result, bounds, refusal, refuse, units::Size};
-use regex_lite::Regex;
-
-/// Splits an item into columns.
-#[derive(Clone, Debug)]
-pub struct Colsep(Regex);
-
-impl Colsep {
-    /// A regular expression, except that one character, such as `|`, stands for itself.
-    pub fn new(text: &str) -> Result<Self> {
-        let single = text.chars().count() == 1;
-        let regex = Regex::new(&if single { regex_lite::escape(text) } else { text.into() });
-        regex.ok().filter(|regex| !regex.is_match("")).map(Self).ok_or_else(|| {
-            refusal!(
-                Invalid,
-                "{text:?} is not a column separator\n\
-                 help: give `--colsep` one character, or a regular expression such as '\\t' or ' +'"
-            )
-        })
-    }
-}
 
 /// What one task's placeholders stand for.
 #[derive(Clone, Copy)]
@@ -30,16 +10,16 @@ pub struct Values<'a> {
     pub item: &'a str,
     /// In its array, from 1.
     pub position: u64,
-    pub colsep: Option<&'a Colsep>,
+    /// Empty without `--colsep`.
+    pub columns: &'a [String],
 }
 
 impl Values<'_> {
     /// For patterns with no placeholder.
-    pub const NONE: Self = Self { item: "", position: 0, colsep: None };
+    pub const NONE: Self = Self { item: "", position: 0, columns: &[] };
 
     fn column(&self, number: usize) -> Result<&str> {
-        let found = self.colsep.and_then(|colsep| colsep.0.split(self.item).nth(number - 1));
-        found.map(str::trim).ok_or_else(|| {
+        self.columns.get(number - 1).map(String::as_str).ok_or_else(|| {
             refusal!(
                 Invalid,
                 "item {}, {:?}, has no column {number}\nhelp: check that line, and `--colsep`",
@@ -172,11 +152,12 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::columns::Colsep;
 
     fn fill(text: &str, item: &str, colsep: Option<&str>) -> Result<String> {
-        let colsep = colsep.map(|text| Colsep::new(text).unwrap());
+        let columns = &colsep.map_or(Vec::new(), |text| Colsep::new(text).unwrap().split(item));
         let syntax = if colsep.is_some() { Syntax::Columns } else { Syntax::Items };
-        Pattern::new(text, syntax).fill(Values { item, position: 7, colsep: colsep.as_ref() })
+        Pattern::new(text, syntax).fill(Values { item, position: 7, columns })
     }
 
     #[test]
@@ -199,6 +180,5 @@ mod tests {
         assert_eq!(fill("{2/.}-{1}", "x | in/y.txt", Some("|")).unwrap(), "y-x");
         assert_eq!(fill("{2}", "a b\tc", Some(r"\t")).unwrap(), "c");
         assert!(fill("{3}", "a,b", Some(",")).unwrap_err().message.contains("no column 3"));
-        assert!(Colsep::new(" *").is_err());
     }
 }

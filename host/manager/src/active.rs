@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use creel_blobs::Blobs;
 use creel_model::wire::{master::ToMaster, node::ToNode};
-use creel_model::{AppId, AppStatus, Refusal, Result, Term, Time, UserName, refusal};
+use creel_model::{AppId, AppStatus, ClusterId, Refusal, Result, Term, Time, UserName, refusal};
 use creel_net::{Connection, Member};
 use creel_store::Store;
 use parking_lot::Mutex;
@@ -54,6 +54,7 @@ pub enum Session {
 pub struct Published {
     pub status: AppStatus,
     pub retried_at: u64,
+    pub incarnation: ClusterId,
 }
 
 /// What waits for a commit.
@@ -278,5 +279,9 @@ impl Active {
 
 fn published(cluster: &Cluster, app: AppId) -> Result<Published> {
     let record = cluster.record(app)?;
-    Ok(Published { status: cluster.status(&record), retried_at: record.journal.retried_at })
+    Ok(Published {
+        status: cluster.status(&record),
+        retried_at: record.journal.retried_at,
+        incarnation: cluster.incarnation(),
+    })
 }

@@ -21,6 +21,8 @@ use crate::{Options, host, host::Host, lanes::Lanes, membership, schema};
 const STORE: &str = "store";
 /// Holds [`Remembered`].
 const REMEMBERED: &str = "manager.options";
+/// An empty file that says that the state is a copy, on which no manager has been active yet.
+pub const RESTORED: &str = "restored";
 
 /// Options that a restart need not repeat.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -132,7 +134,9 @@ async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
     stored_authority(home).await
 }
 
+/// Reads the authority from state that has come without its manager's credentials.
 async fn stored_authority(home: &Home) -> Result<Authority> {
+    creel_net::write_private(&home.dir().join(RESTORED), b"")?;
     let store = open_store(home, "restoring", Start::Found, Arc::new(Nobody)).await?;
     let foundation = schema::FOUNDATION.get(&store, &());
     store.close().await;

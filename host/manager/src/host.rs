@@ -9,7 +9,7 @@ use std::{
 use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::{Role, admin::Invitee};
-use creel_model::{ClusterId, Doing, Refusal, Result, refusal};
+use creel_model::{ClusterId, Refusal, Result, refusal};
 use creel_net::{Authority, Credentials, Endpoint, Home, Member};
 use creel_store::Store;
 use tokio::sync::{broadcast, watch};
@@ -106,7 +106,7 @@ impl Host {
 
 /// The text of a configuration file that is valid.
 pub fn read_config(file: &std::path::Path) -> Result<String> {
-    let text = std::fs::read_to_string(file).doing(|| format!("read {}", file.display()))?;
+    let text = creel_net::read_text(file)?;
     let in_file = |refusal: Refusal| refusal!(Invalid, "{}: {refusal}", file.display());
     Config::parse(&text).map_err(in_file).map(|_| text)
 }

@@ -20,6 +20,8 @@ pub const FOUNDATION: Table<(), Foundation> = Table::new(b'F');
 pub const SETTINGS: Table<(), Settings> = Table::new(b'S');
 /// Oldest first. The last one signs.
 pub const KEYS: Table<(), Vec<KeyRecord>> = Table::new(b'K');
+/// What stands for the cluster in new applications' ids, once it has been restored from a backup.
+pub const INCARNATION: Table<(), ClusterId> = Table::new(b'I');
 /// The number of the newest application.
 pub const LAST_APP: Table<(), u64> = Table::new(b'L');
 
@@ -72,6 +74,9 @@ pub struct KeyRecord {
 pub struct AppRecord {
     pub id: AppId,
     pub submission: u128,
+    /// The hash of the request that it was submitted with, if its user chose the key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Hash>,
     /// The key of its last retry.
     #[serde(default)]
     pub retry: Option<u128>,

@@ -2,10 +2,10 @@
 
 use std::{path::Path, sync::Arc};
 
-use creel_model::{Result, Term, token::Secret};
+use creel_model::{ClusterId, Doing, Result, Term, token::Secret};
 
 use crate::schema::{self, Foundation};
-use crate::{active::Active, cluster::Cluster, collector, host, host::Host, storage};
+use crate::{active::Active, cluster::Cluster, collector, founding, host, host::Host, storage};
 
 pub async fn follow_store(host: Arc<Host>) {
     let mut standing = host.store.standing();
@@ -51,6 +51,10 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
             (host.authority.certificate().clone(), host.authority.key_pem());
         cluster.records.put(schema::FOUNDATION, &(), &Foundation { id, authority, authority_key });
     }
+    let restored = Some(host.home.dir().join(founding::RESTORED)).filter(|mark| mark.exists());
+    if restored.is_some() {
+        cluster.begin_incarnation(ClusterId(u32::from_ne_bytes(creel_net::random())));
+    }
     let blobs = host.blobs(cluster.config())?.within(id);
     let earlier = host.stored_config()?;
     if earlier.storage != cluster.config().storage && !host.leave_blobs {
@@ -64,6 +68,9 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
 
     let active = Active::start(host, term, cluster, blobs);
     active.saved().await?;
+    if let Some(mark) = restored {
+        std::fs::remove_file(&mark).doing(|| format!("remove {}", mark.display()))?;
+    }
     active.spawn(collector::run(active.clone()));
     host.active.send_replace(Some(active));
     tracing::info!(term, cluster = %id, "this is the active manager");

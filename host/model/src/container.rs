@@ -73,7 +73,7 @@ impl fmt::Display for End {
             Self::Finished => "it finished",
             Self::Released => "its master gave it back",
             Self::Expired => "it was not started in time",
-            Self::Preempted => "it was preempted for another queue's guarantee",
+            Self::Preempted => "it was preempted, since another application needed its room",
             Self::Killed => "it was killed",
             Self::Revoked => "its node was taken out of service",
             Self::NodeLost => "its node was lost",

@@ -12,6 +12,8 @@ impl Template {
             ok_exit: vec![0],
             allow_net: Vec::new(),
             shuffle: None,
+            whole_outputs: false,
+            stdin_on_demand: false,
         }
     }
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Refusal, Result, refusal, serde_as_text};
 
-/// Chosen at random when a cluster is founded, so that ids from two clusters differ.
+/// Chosen at random when a cluster is founded, so that ids from two clusters differ. A cluster that
+/// is restored from a backup takes another for its new applications.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterId(pub u32);
 
@@ -19,8 +20,8 @@ impl fmt::Display for ClusterId {
 /// An application, written `app-5f3a9c01-12`. Ids sort in the order of submission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AppId {
-    pub cluster: ClusterId,
     pub number: u64,
+    pub cluster: ClusterId,
 }
 
 impl fmt::Display for AppId {

@@ -10,6 +10,7 @@ pub mod config;
 mod container;
 mod defaults;
 mod file;
+mod glob;
 mod id;
 mod job;
 pub mod journal;
@@ -27,8 +28,8 @@ pub mod units;
 pub mod wire;
 
 pub use self::{
-    acl::*, container::*, file::*, id::*, job::*, name::*, refusal::*, resource::*, scheduling::*,
-    shuffle::*, status::*, task::*, text::*, time::*,
+    acl::*, container::*, file::*, glob::*, id::*, job::*, name::*, refusal::*, resource::*,
+    scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

@@ -11,8 +11,8 @@ use crate::{Content, NodeName, Program, Visibility};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Feed {
     Split(Split),
-    /// The lines that start in this range of the object's bytes. An object that [`is_gzip`] is
-    /// read whole.
+    /// The lines that start in this range of the object's bytes. A compressed object is read
+    /// whole by the range that starts at 0, and any other range of it has no lines.
     Object(Object, Range<u64>),
     /// One partition of these kept outputs, merged.
     Merge {
@@ -39,11 +39,6 @@ pub struct Object {
     pub etag: Option<String>,
 }
 
-/// Whether an input with this name is decompressed.
-pub fn is_gzip(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("gz"))
-}
-
 /// What becomes of a task's standard output, in place of being its outcome's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Shuffle {
@@ -62,8 +57,11 @@ pub struct Keep {
     pub combiner: Option<(Program, Vec<String>)>,
 }
 
-/// Names a kept output among those of its application. It is chosen at random.
+/// Names a kept output among those that its application has on one node. The low
+/// [`KEPT_SERIAL_BITS`] are chosen at random, and the rest are a checksum of its lines.
 pub type KeptId = u64;
+
+pub const KEPT_SERIAL_BITS: u32 = 24;
 
 /// What passed through a task that has a [`Feed`] or a [`Shuffle`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

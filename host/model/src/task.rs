@@ -58,6 +58,13 @@ pub struct Template {
     pub allow_net: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shuffle: Option<Box<Shuffle>>,
+    /// An outcome also lists the inputs under its outputs that the task left alone. A user's own
+    /// master gets outputs in that form, so that it can pass them on as they stand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub whole_outputs: bool,
+    /// Standard input is still with the client, and is fetched if the program reads it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdin_on_demand: bool,
 }
 
 /// What an application's queue and submitter let its tasks do, whatever its master asks for.
@@ -99,7 +106,7 @@ pub struct Outcome {
     pub stdout: Content,
     #[serde(skip_serializing_if = "is_default")]
     pub stderr: Content,
-    /// The declared outputs; after a failure, those of them that were there.
+    /// What it wrote under its declared outputs, even if it then failed.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Vec<File>,
     /// When it started, in milliseconds since the Unix epoch by its node's clock.

@@ -45,7 +45,7 @@ impl Credentials {
     pub fn load(path: &Path) -> Result<Self> {
         let shown = path.display();
         let reading = || format!("read {shown}");
-        let text = fs::read_to_string(path).doing(reading)?;
+        let text = crate::read_text(path)?;
         // The parser's own rendering quotes the line, which may hold a key.
         let credentials = toml::from_str(&text).map_err(|error: toml::de::Error| {
             refusal!(

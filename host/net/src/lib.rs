@@ -13,13 +13,14 @@ mod managers;
 mod pool;
 mod private;
 mod stream;
+mod text;
 mod ticket;
 mod tls;
 pub mod token;
 
 pub use self::{
     credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*, private::*, stream::*,
-    ticket::*,
+    text::*, ticket::*,
 };
 
 /// This machine's clock.

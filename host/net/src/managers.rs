@@ -30,6 +30,8 @@ struct View {
     claims: BTreeMap<String, Connection>,
     /// The newest term heard of, which is the term of every claim that is kept.
     term: Term,
+    /// Who told of it. A lower term from there is no stale claim, but a restored manager's.
+    term_from: String,
     /// What is wrong with each of the others.
     troubles: BTreeMap<String, Refusal>,
 }
@@ -222,8 +224,11 @@ fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>
     view.open.remove(&address);
     view.open.extend(news.iter().map(|(connection, _)| (address.clone(), connection.clone())));
     let trouble = match news {
-        Ok((connection, Standing { active: Some(term), managers, .. })) if term >= view.term => {
-            if std::mem::replace(&mut view.term, term) < term {
+        Ok((connection, Standing { active: Some(term), managers, .. }))
+            if term >= view.term || address == view.term_from =>
+        {
+            view.term_from.clone_from(&address);
+            if std::mem::replace(&mut view.term, term) != term {
                 // Calls that wait on a deposed manager fail now, and are made again.
                 let deposed = std::mem::take(&mut view.claims);
                 deposed.values().for_each(|old| old.close("another manager is active"));

@@ -23,7 +23,7 @@ use rustls::{
 use crate::{Key, Member, identity::Subject};
 
 /// Names the protocol's version, so that two which differ fail at the handshake.
-const ALPN: &[u8] = b"creel/1";
+const ALPN: &[u8] = creel_model::wire::PROTOCOL.as_bytes();
 
 /// One member's side of TLS: whom it trusts, and what it presents.
 #[derive(Debug)]

@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// A trim gives up after this many files in use, since there may be very many.
 const PASSED_OVER: usize = 64;
 /// Starts the name of a file that is being written.
-const PARTIAL: &str = ".partial";
+pub const PARTIAL: &str = ".partial";
 /// A partial file untouched for this long was left by a crash.
 const ABANDONED: Duration = Duration::from_secs(60 * 60);
 

@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, Write},
     os::unix::{fs::FileExt, process::ExitStatusExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -18,6 +18,7 @@ use creel_model::{
 };
 use rustix::process::Signal;
 
+use crate::{cache::PARTIAL, compile_lock::CompileLock};
 use crate::{daemon::Daemon, layout::Scope, localize, runners::Tenant};
 
 pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
@@ -36,10 +37,12 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
     if damaged {
         daemon.cache.remove(&path);
     }
+    let name = clip(program.name, bounds::TITLE_BYTES);
+    let is_missing = !path.exists();
+    let show = || Notice::show(daemon, app, format!("compiling {name} on {}", daemon.name));
+    let _notice = is_missing.then(show);
     let make = async |code: File| {
         tracing::debug!(%app, program = %hash, "compiling");
-        let name = clip(program.name, bounds::TITLE_BYTES);
-        let _notice = Notice::show(daemon, app, format!("compiling {name} on {}", daemon.name));
         let Code::Blob(blob) = program.code else {
             return run_compiler(tenant, &name, in_memory(daemon.options.built_in)?, code).await;
         };
@@ -48,8 +51,20 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
         let _turn = (tenant.compiling.lock().await, daemon.compilers.acquire().await);
         run_compiler(tenant, &name, source, code).await
     };
-    daemon.cache.ensure(&path, |code| is_sealed(&code).unwrap_or(false), make).await?;
+    let ensure = daemon.cache.ensure(&path, |code| is_sealed(&code).unwrap_or(false), make);
+    let lock = if is_missing { lock_beside(&path).await } else { None };
+    match lock {
+        Some(lock) => lock.during(ensure).await?,
+        None => ensure.await?,
+    };
     Ok(path)
+}
+
+async fn lock_beside(code: &Path) -> Option<CompileLock> {
+    let folder = code.parent()?;
+    creel_net::create_private_folder(folder).ok()?;
+    CompileLock::acquire(&folder.join(format!("{PARTIAL}-{}.lock", code.file_name()?.display())))
+        .await
 }
 
 async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> Result<()> {

@@ -93,6 +93,9 @@ impl Containers {
 
     pub fn registered(&mut self, Registered { registration, terms }: Registered, now: Time) {
         self.registration = Some(registration);
+        // Every older token is void now, and the manager restates which attempts have ended. One
+        // that was restored from a backup may use an attempt's number again.
+        self.apps.values_mut().for_each(|app| app.ended_attempts = 0);
         self.hear(ToNode::Terms(terms), now);
         let completions = self.held.values().filter_map(|held| held.completion.clone());
         self.effects.extend(completions.map(FromNode::Completed).map(Effect::Manager));
@@ -233,7 +236,8 @@ impl Containers {
     }
 
     /// Takes what a runner that outlived the last daemon still holds.
-    pub fn attached(&mut self, user: &UserName, Attach { containers, completed, apps }: Attach) {
+    pub fn attached(&mut self, user: &UserName, attach: Attach) {
+        let Attach { containers, completed, apps, .. } = attach;
         let held = containers.into_iter().chain(completed);
         held.filter(|container| container.user == *user).for_each(|own| self.hold(own));
         apps.into_iter().for_each(|app| _ = self.meet(app, user));

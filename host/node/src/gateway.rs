@@ -81,6 +81,7 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 ManagerCall::Resume(_) => {}
                 ManagerCall::Download(download) => tenant.check_owns(download.app)?,
                 ManagerCall::ReadObject(read) => tenant.check_owns(read.app)?,
+                ManagerCall::ReadStdin(read) => tenant.check_owns(read.0)?,
                 ManagerCall::Watch(watch) => tenant.check_owns(watch.app)?,
                 ManagerCall::Upload(upload) if let Some(app) = upload.app => {
                     tenant.check_owns(app)?;

@@ -5,6 +5,7 @@
 
 mod cache;
 mod compile;
+mod compile_lock;
 pub mod containers;
 pub mod cpu;
 mod daemon;

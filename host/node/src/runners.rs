@@ -157,6 +157,9 @@ impl Supervisor {
             else {
                 refuse!(Failed, "it did not attach");
             };
+            if attach.protocol != creel_model::wire::PROTOCOL {
+                refuse!(Failed, "it is of a release with another protocol, and is replaced");
+            }
             self.daemon.step(|state, _| state.containers.attached(&self.user, attach));
             tenant.has_attached.store(true, Relaxed);
             drop(attaching);

@@ -8,15 +8,18 @@ use std::{
 use creel_model::{Doing, RefusalKind, Result, clip, refusal, refuse};
 use creel_model::{bounds::MESSAGE_BYTES, units::Size, wire::runner::UNRUNNABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use wasmparser::{Parser, Payload};
+use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 use wasmtime::{Module, component::Component};
 
-use crate::{bounds, confine, engine::Machine};
+use crate::{bounds, confine, engine::Machine, imports};
 
 const MAGIC: &[u8] = b"\0asm";
-/// The two bytes after the version, in a component.
-const COMPONENT_LAYER: &[u8] = &[1, 0];
 const HELP: &str = "help: build it for the target wasm32-wasip1 or wasm32-wasip2";
+const LEGACY_EXCEPTIONS: &str = "\
+the program uses WebAssembly's legacy exceptions (`try` and `catch`), and Creel runs only the \
+standard ones (`try_table`)
+help: compile it with `-fwasm-exceptions -mllvm -wasm-use-legacy-eh=false` (Clang) or \
+`-sWASM_LEGACY_EXCEPTIONS=0` (Emscripten), or convert it with `wasm-opt --translate-to-exnref`";
 
 /// The whole life of a compiler process. Call it while the process has one thread.
 pub fn run_compiler() -> ExitCode {
@@ -56,11 +59,15 @@ fn compile(program: &[u8]) -> Result<Vec<u8>> {
         let why = clip(format!("{error:#}"), MESSAGE_BYTES / 2);
         refusal!(Invalid, "the program {what}: {why}\n{HELP}")
     };
-    let invalid = |error| unfit("is not valid WebAssembly", error);
+    let invalid = |error| match uses_legacy_exceptions(program) {
+        true => refusal!(Invalid, "{LEGACY_EXCEPTIONS}"),
+        false => unfit("is not valid WebAssembly", error),
+    };
     let unlinked = |error| unfit("is not a WASI program that this cluster can run", error);
 
     let machine = Machine::unpooled();
-    let code = if program.get(6..8) == Some(COMPONENT_LAYER) {
+    imports::check(&machine, program).map_err(unlinked)?;
+    let code = if Parser::is_component(program) {
         let component = Component::from_binary(machine.engine(), program).map_err(invalid)?;
         machine.link_component(&component).map_err(unlinked)?;
         component.serialize()
@@ -70,6 +77,12 @@ fn compile(program: &[u8]) -> Result<Vec<u8>> {
         module.serialize()
     };
     code.map_err(|error| refusal!(Failed, "could not save the compiled program: {error:#}"))
+}
+
+fn uses_legacy_exceptions(program: &[u8]) -> bool {
+    let is_valid = |features| Validator::new_with_features(features).validate_all(program).is_ok();
+    let all = WasmFeatures::all();
+    !is_valid(all.difference(WasmFeatures::LEGACY_EXCEPTIONS)) && is_valid(all)
 }
 
 /// Wasmtime would refuse one only when a task starts.

@@ -14,7 +14,7 @@ use std::{
 
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use cap_std::io_lifetimes::{AsFilelike, views::FilelikeView};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 
 use crate::bounds;
@@ -95,33 +95,65 @@ impl Drop for Charge {
     }
 }
 
+/// Something that the task made, or its own copy of an input that is also an output.
+struct OwnFile {
+    size: Charge,
+    /// Where it was put, if it is a copy of an input.
+    input_at: Option<String>,
+    written: AtomicBool,
+    /// A write to it was refused, so it lacks bytes that the program meant it to have.
+    cut: AtomicBool,
+}
+
+impl OwnFile {
+    fn grow_to(&self, bytes: u64) -> io::Result<()> {
+        self.written.store(true, Relaxed);
+        self.size.grow_to(bytes).inspect_err(|_| self.cut.store(true, Relaxed))
+    }
+
+    fn shrink_to(&self, bytes: u64) {
+        self.written.store(true, Relaxed);
+        self.cut.fetch_and(bytes > 0, Relaxed);
+        self.size.shrink_to(bytes);
+    }
+}
+
+/// What became of a task's files, as far as its outputs depend on it. Both are by inode.
+#[derive(Default)]
+pub struct Edits {
+    /// The copies of inputs that it never wrote to, with where each was put.
+    pub untouched: FxHashMap<u64, String>,
+    /// The files that were refused bytes, and the folders that were refused a name.
+    pub cut: FxHashSet<u64>,
+}
+
 /// A file or folder that the task has open. A removed file stays charged while one of these lives.
 pub struct Open {
     pub file: Arc<File>,
     /// Whether preview 1 writes at the end.
     pub appends: AtomicBool,
-    size: Option<Arc<Charge>>,
+    own: Option<Arc<OwnFile>>,
     _counted: Arc<()>,
 }
 
 impl Open {
-    /// The charge for the file's size, if the task may write to it.
-    pub fn size(&self) -> io::Result<&Charge> {
-        self.size.as_deref().ok_or(Errno::BADF.into())
+    /// Fails unless the task may write to it.
+    fn own(&self) -> io::Result<&OwnFile> {
+        self.own.as_deref().ok_or(Errno::BADF.into())
     }
 
     /// Charges for a write at `offset`, or with `None` at the end.
     pub fn before_write(&self, offset: Option<u64>, length: usize) -> io::Result<()> {
-        let size = self.size()?;
-        let end = offset.unwrap_or(size.bytes()).saturating_add(length as u64);
-        if length == 0 { Ok(()) } else { size.grow_to(end) }
+        let own = self.own()?;
+        let end = offset.unwrap_or(own.size.bytes()).saturating_add(length as u64);
+        if length == 0 { Ok(()) } else { own.grow_to(end) }
     }
 
     pub fn resize(&self, length: u64) -> io::Result<()> {
-        let size = self.size()?;
-        size.grow_to(length)?;
+        let own = self.own()?;
+        own.grow_to(length)?;
         self.file.set_len(length)?;
-        size.shrink_to(length);
+        own.shrink_to(length);
         Ok(())
     }
 }
@@ -159,8 +191,10 @@ const REPAIRABLE_NAMES: u64 = 1000;
 
 pub struct Ledger {
     quota: Arc<Quota>,
-    /// The size of each thing that the task made and that still has a name, by inode.
-    own: FxHashMap<u64, Arc<Charge>>,
+    /// Each thing that the task made and that still has a name, by inode.
+    own: FxHashMap<u64, Arc<OwnFile>>,
+    /// The folders in which it was refused a name, by inode.
+    cut_folders: FxHashSet<u64>,
     /// One for each name that it made and that is still there.
     names: Vec<Charge>,
     attempted_names: u64,
@@ -176,12 +210,23 @@ impl Ledger {
         Self {
             quota,
             own: FxHashMap::default(),
+            cut_folders: FxHashSet::default(),
             names: Vec::new(),
             attempted_names: 0,
             disturbed: false,
             open: FxHashMap::default(),
             counter: Arc::default(),
         }
+    }
+
+    pub fn edits(&self) -> Edits {
+        let mut edits = Edits { cut: self.cut_folders.clone(), ..Edits::default() };
+        for (inode, own) in &self.own {
+            let untouched = own.input_at.as_ref().filter(|_| !own.written.load(Relaxed));
+            edits.untouched.extend(untouched.map(|path| (*inode, path.clone())));
+            edits.cut.extend(own.cut.load(Relaxed).then_some(*inode));
+        }
+        edits
     }
 
     /// The program's files stay charged, since the shuffle may work on for its task.
@@ -220,7 +265,7 @@ impl Ledger {
             Ok(found) if mode.truncate || mode.write => self.refuse_input(&found)?,
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::NotFound && mode.create => {
-                opening.new_name = Some(self.before_naming()?);
+                opening.new_name = Some(self.before_naming(folder, path)?);
             }
             Err(error) => return Err(error),
         }
@@ -228,25 +273,35 @@ impl Ledger {
     }
 
     pub fn opened(&mut self, opening: Opening, file: Arc<File>) -> io::Result<Arc<Open>> {
-        let mut size = None;
+        let mut own = None;
         if opening.new_name.is_some() || !self.own.is_empty() {
             let inode = file.metadata().inspect_err(|_| self.disturbed = true)?.ino();
             if let Some(name) = opening.new_name {
-                self.add(name, inode);
+                self.add(name, inode, None);
             }
-            size = self.own.get(&inode).cloned();
+            own = self.own.get(&inode).cloned();
         }
-        if let Some(size) = size.as_ref().filter(|_| opening.truncates) {
-            size.shrink_to(0);
+        if let Some(own) = own.as_ref().filter(|_| opening.truncates) {
+            own.shrink_to(0);
         }
-        Ok(self.hold(file, size))
+        Ok(Arc::new(Open { file, appends: false.into(), own, _counted: self.counter.clone() }))
     }
 
-    pub fn hold(&self, file: Arc<File>, size: Option<Arc<Charge>>) -> Arc<Open> {
-        Arc::new(Open { file, appends: false.into(), size, _counted: self.counter.clone() })
+    /// Holds open something that the task may not write to.
+    pub fn hold(&self, file: Arc<File>) -> Arc<Open> {
+        Arc::new(Open { file, appends: false.into(), own: None, _counted: self.counter.clone() })
     }
 
-    pub fn before_naming(&mut self) -> io::Result<Charge> {
+    /// Charges for a new name at `path`.
+    pub fn before_naming(&mut self, folder: &File, path: &str) -> io::Result<Charge> {
+        self.charge_name().inspect_err(|_| {
+            let parent =
+                path.trim_end_matches('/').rsplit_once('/').map_or(".", |(above, _)| above);
+            self.cut_folders.extend(stat(folder, parent, true).map(|parent| parent.ino()));
+        })
+    }
+
+    fn charge_name(&mut self) -> io::Result<Charge> {
         self.attempted_names += 1;
         let name = Charge::empty(&self.quota);
         name.grow_to(bounds::NAME_COST)?;
@@ -256,15 +311,20 @@ impl Ledger {
     /// Records a new folder or symbolic link.
     pub fn made(&mut self, name: Charge, folder: &File, path: &str) {
         match Self::occupant(folder, path).0 {
-            Ok(made) => self.add(name, made.ino()),
+            Ok(made) => self.add(name, made.ino(), None),
             Err(_) => self.disturbed = true,
         }
     }
 
     /// A second name for an input would outlive the checks on the first.
-    pub fn before_link(&mut self, folder: &File, source: &str) -> io::Result<Charge> {
-        self.refuse_input(&Self::occupant(folder, source).0?)?;
-        self.before_naming()
+    pub fn before_link(
+        &mut self,
+        source: Occupant,
+        folder: &File,
+        path: &str,
+    ) -> io::Result<Charge> {
+        self.refuse_input(&source.0?)?;
+        self.before_naming(folder, path)
     }
 
     pub fn linked(&mut self, name: Charge) {
@@ -281,6 +341,7 @@ impl Ledger {
                 self.names.pop();
                 if was.is_dir() || was.nlink() <= 1 {
                     self.own.remove(&was.ino());
+                    self.cut_folders.remove(&was.ino());
                 }
             }
             _ => self.disturbed = true,
@@ -317,16 +378,19 @@ impl Ledger {
         Ok(())
     }
 
-    /// Gives the task a new, empty file that is about to be filled with `size` bytes for it.
-    pub fn adopt(&mut self, file: &File, size: u64) -> io::Result<()> {
-        let (name, inode) = (self.before_naming()?, file.metadata()?.ino());
-        self.add(name, inode);
-        self.own[&inode].grow_to(size)
+    /// Gives the task a new, empty file at `path`, which is about to be filled with an input of
+    /// `size` bytes.
+    pub fn adopt(&mut self, file: &File, path: &str, size: u64) -> io::Result<()> {
+        let (name, inode) = (self.charge_name()?, file.metadata()?.ino());
+        self.add(name, inode, Some(path.into()));
+        self.own[&inode].size.grow_to(size)
     }
 
-    fn add(&mut self, name: Charge, inode: u64) {
+    fn add(&mut self, name: Charge, inode: u64, input_at: Option<String>) {
         self.names.push(name);
-        self.own.insert(inode, Arc::new(Charge::empty(&self.quota)));
+        let size = Charge::empty(&self.quota);
+        let own = OwnFile { size, input_at, written: false.into(), cut: false.into() };
+        self.own.insert(inode, Arc::new(own));
     }
 
     fn refuse_input(&self, found: &Metadata) -> io::Result<()> {

@@ -123,11 +123,20 @@ impl Machine {
         &self.engine
     }
 
-    pub fn link_module(&self, module: &Module) -> Result<Linked> {
-        let linker = self.modules.get_or_init(|| {
+    pub fn module_linker(&self) -> &Linker<State> {
+        self.modules.get_or_init(|| {
             guest::module_linker(&self.engine).expect("the host's functions are well formed")
-        });
-        let linked = linker.instantiate_pre(module)?;
+        })
+    }
+
+    pub fn component_linker(&self) -> &component::Linker<State> {
+        self.components.get_or_init(|| {
+            guest::component_linker(&self.engine).expect("the host's functions are well formed")
+        })
+    }
+
+    pub fn link_module(&self, module: &Module) -> Result<Linked> {
+        let linked = self.module_linker().instantiate_pre(module)?;
         match module.get_export(guest::START) {
             Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {}
             _ => bail!("it exports no `{}` function, so it may be a library", guest::START),
@@ -136,10 +145,8 @@ impl Machine {
     }
 
     pub fn link_component(&self, component: &Component) -> Result<Linked> {
-        let linker = self.components.get_or_init(|| {
-            guest::component_linker(&self.engine).expect("the host's functions are well formed")
-        });
-        Ok(Linked::Component(CommandPre::new(linker.instantiate_pre(component)?)?))
+        let linked = self.component_linker().instantiate_pre(component)?;
+        Ok(Linked::Component(CommandPre::new(linked)?))
     }
 
     /// # Safety

@@ -32,6 +32,10 @@ fn divide(total: f64, bids: &[Bid]) -> Vec<f64> {
 }
 
 impl Scheduler {
+    pub fn has_waiting_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
     /// Every queue, each parent just before the queues below it.
     pub fn queues(&self) -> Vec<QueueStatus> {
         let mut rows: BTreeMap<_, _> =

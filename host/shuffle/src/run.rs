@@ -76,6 +76,14 @@ impl Run {
         Ok((index, segment.start..segment.start + segment.size))
     }
 
+    /// The same for any two runs that have the same lines in each partition.
+    pub fn checksum(&self) -> Result<u64> {
+        let mut index = vec![0; index_bytes(self.partitions.end) as usize];
+        self.read_at(&mut index, 0)?;
+        let hash = blake3::hash(&index);
+        Ok(u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at])))
+    }
+
     /// The scratch file that it is in, unless it was [opened](Self::open).
     pub fn scratch(&self) -> Option<&Scratch> {
         match &self.storage {

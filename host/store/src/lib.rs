@@ -214,7 +214,9 @@ impl Store {
             true => disk::salvage(source, dir.parent().unwrap_or(dir))?,
             false => Image::load(source)?,
         };
-        image.term += TERMS_SKIPPED_BY_RESTORE;
+        // Two restores from one backup must not share terms either, since ids are made of them.
+        let spread = u64::from_le_bytes(creel_net::random()) % TERMS_SKIPPED_BY_RESTORE;
+        image.term += TERMS_SKIPPED_BY_RESTORE + spread;
         disk::restore(dir, image)
     }
 

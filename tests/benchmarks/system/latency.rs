@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use creel_client::{Client, News, Options, Plan, Request, Stdin};
+use creel_client::{Client, News, Options, Piped, Plan, Request, Stdin};
 use creel_model::wire::user::Watch;
 use creel_model::{AppState, journal::Entry};
 use futures::TryStreamExt;
@@ -19,7 +19,8 @@ pub async fn ready(desk: &Desk) -> (Client, Plan) {
     let mut options = Options::default();
     options.program = Some(HELLO.into());
     let request = Request::new(options);
-    let plan = Plan::new(&request, Stdin { source: &mut std::io::empty(), piped: false }).unwrap();
+    let plan = Plan::new(&request, Stdin { source: &mut std::io::empty(), piped: Piped::Nothing })
+        .unwrap();
     let client = Client::new(Arc::new(wire::connect(&desk.profile())));
     client.upload(&plan, &|_| ()).await.unwrap();
     (client, plan)

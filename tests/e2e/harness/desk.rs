@@ -79,6 +79,11 @@ impl Desk {
         fs::write(path, bytes).unwrap();
     }
 
+    /// Makes `relative` a symbolic link.
+    pub fn link(&self, relative: &str, target: impl AsRef<Path>) {
+        std::os::unix::fs::symlink(target, self.path(relative)).unwrap();
+    }
+
     #[track_caller]
     pub fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap()

@@ -11,6 +11,7 @@ mod desk;
 mod gate;
 mod http;
 mod process;
+mod s3;
 mod standing;
 pub mod wire;
 
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
-pub use self::{cluster::*, desk::*, gate::*, http::*, process::*, standing::*};
+pub use self::{cluster::*, desk::*, gate::*, http::*, process::*, s3::*, standing::*};
 
 /// Only a hang should take this long, even on a machine under heavy load.
 const DEADLINE: Duration = Duration::from_secs(180);

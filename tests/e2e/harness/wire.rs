@@ -36,7 +36,7 @@ pub fn empty_array() -> Job {
 
 pub async fn submit_array(manager: &dyn Dial) -> AppId {
     let key = u128::from_ne_bytes(creel_net::random());
-    manager.call(Submit { key, job: empty_array(), blobs: Vec::new() }).await.unwrap()
+    manager.call(Submit { key: key.into(), job: empty_array(), blobs: Vec::new() }).await.unwrap()
 }
 
 pub struct FakeNode {

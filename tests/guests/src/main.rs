@@ -7,6 +7,7 @@ mod files;
 mod misdeeds;
 mod system;
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::{env, hint::black_box, net::TcpListener, net::TcpStream, thread, time::Duration};
 
@@ -33,6 +34,12 @@ fn run(command: &[&str]) -> io::Result<()> {
         ["args", ..] => env::args().for_each(|arg| println!("{arg}")),
         ["env"] => env::vars().for_each(|(name, value)| println!("{name}={value}")),
         ["cat"] => drop(io::copy(&mut io::stdin(), &mut io::stdout())?),
+        ["salt"] => {
+            let salt = RandomState::new();
+            for line in io::stdin().lines() {
+                line.map(|line| println!("{}\t{line}", salt.hash_one(&line)))?;
+            }
+        }
         ["print", bytes] => fill(&mut io::stdout(), number(bytes))?,
         ["exit", code] => system::exit(number(code)),
         ["trap"] => trap(),

@@ -28,6 +28,8 @@ fn run(master: Master, name: &str, args: &[&str]) -> Result<()> {
         ("serve", []) => well_behaved::serve(master),
         ("sum", [tasks, options @ ..]) => well_behaved::sum(master, tasks.parse()?, options),
         ("pipe", [bytes]) => well_behaved::pipe(master, bytes.parse()?),
+        ("relay", []) => well_behaved::relay(master),
+        ("reorder", []) => well_behaved::reorder(master),
         ("linger", []) => well_behaved::linger(master),
         ("keep", []) => well_behaved::keep(master),
         ("listen", []) => well_behaved::listen(master),

@@ -1,7 +1,7 @@
 //! Masters that use each part of the interface as it is meant to be used.
 
 use creel_sdk::api::{Content, Entry, Event};
-use creel_sdk::{Master, Result};
+use creel_sdk::{Master, Result, Task};
 
 use crate::task;
 
@@ -103,4 +103,31 @@ pub fn listen(mut master: Master) -> Result<()> {
         }
     }
     master.succeed("listened")
+}
+
+/// Has `guest.wasm` add a file to the folder `d`, and then print what the folder came back with.
+pub fn relay(mut master: Master) -> Result<()> {
+    let guest = |args: &[&str]| args.iter().fold(Task::new("guest.wasm"), Task::arg);
+    let add = guest(&["write", "d/new", "added"]).input("d").output("d");
+    let added = master.fan_out([add]).next().expect("one result")?;
+    let read = guest(&["cat", "d/kept", "d/new"]).file(added.outcome.outputs[0].clone());
+    print!("{}", master.fan_out([read]).next().expect("one result")?.text()?);
+    master.succeed("")
+}
+
+/// Traps once half of its tasks have ended. The next attempt lists them backwards.
+pub fn reorder(mut master: Master) -> Result<()> {
+    let (cluster, is_first) = (master.cluster(), master.registration().attempt == 1);
+    let numbers = Vec::from_iter((0..100).map(|at| if is_first { at } else { 99 - at }));
+    let outputs = master.fan_out(numbers.iter().map(|number| task("print").arg(number)));
+    for (ended, output) in outputs.enumerate() {
+        let output = output?;
+        assert_eq!(output.text()?.trim().parse::<u64>()?, numbers[output.position() as usize]);
+        if is_first && ended == 50 {
+            cluster.flush()?;
+            panic!("this attempt was to crash");
+        }
+    }
+    println!("every result is its task's own");
+    master.succeed("")
 }

@@ -51,6 +51,7 @@ impl Runner {
         let completions = self.held.values().filter_map(|held| held.completion.clone());
         self.outbox = completions.map(FromRunner::Completed).collect();
         Attach {
+            protocol: creel_model::wire::PROTOCOL.into(),
             containers: self.held.values().map(|held| held.container.clone()).collect(),
             completed: Vec::new(),
             apps: self.apps.iter().copied().collect(),

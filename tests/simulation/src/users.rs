@@ -40,7 +40,7 @@ impl Order {
         }
         if self.due <= network.now {
             self.due = network.after(if self.app.is_some() { 20_000..90_000 } else { 100..2000 });
-            let submit = Submit { key: self.key, job: self.job.clone(), blobs: Vec::new() };
+            let submit = Submit { key: self.key.into(), job: self.job.clone(), blobs: Vec::new() };
             manager.cluster.advance(network.now);
             let app = manager.cluster.submit(&alice(), submit).unwrap();
             manager.held.push(Held::Submitted(self.key, app));

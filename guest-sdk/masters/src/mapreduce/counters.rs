@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use creel_sdk::api::{Content, Outcome, Volume};
+use creel_sdk::api::{Content, Flow, Outcome};
 use creel_sdk::mapreduce::COUNTER_PREFIX;
 use creel_sdk::{Cluster, Result, mib};
 
@@ -15,34 +15,37 @@ const PART: u64 = mib(1);
 #[derive(Default)]
 pub struct Counters {
     pub rerun_maps: u64,
-    /// The maps', and the reduces'.
-    stages: [Totals; 2],
-    kept_bytes: u64,
-    own: BTreeMap<String, i64>,
+    pub rerun_reduces: u64,
+    /// The maps' and the reduces', by position. They are kept apart so that a rerun replaces one.
+    tasks: [BTreeMap<usize, TaskCounters>; 2],
+    /// The programs' own counters, each with the number that it has here.
+    names: BTreeMap<String, u8>,
     overflowed: bool,
 }
 
 #[derive(Default)]
-struct Totals {
-    tasks: u64,
-    /// Lines, and bytes.
-    read: [u64; 2],
-    printed: [u64; 2],
+struct TaskCounters {
+    /// Lines read, bytes read, lines printed, bytes printed and bytes kept.
+    flow: [u64; 5],
+    own: Vec<(u8, i64)>,
 }
 
 impl Counters {
-    pub fn add(&mut self, cluster: &dyn Cluster, is_map: bool, outcome: &Outcome) -> Result<()> {
-        let totals = &mut self.stages[usize::from(!is_map)];
-        totals.tasks += 1;
-        if let Some(flow) = &outcome.flow {
-            let plus =
-                |[lines, bytes]: [u64; 2], more: Volume| [lines + more.lines, bytes + more.bytes];
-            (totals.read, totals.printed) =
-                (plus(totals.read, flow.read), plus(totals.printed, flow.printed));
-            self.kept_bytes += flow.kept.map_or(0, |(_, size)| size);
+    /// Makes `outcome` the one run that counts of the task at `at`.
+    pub fn set(
+        &mut self,
+        cluster: &dyn Cluster,
+        is_map: bool,
+        at: usize,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        let mut task = TaskCounters::default();
+        if let Some(Flow { read, printed, kept, .. }) = &outcome.flow {
+            let kept = kept.map_or(0, |(_, size)| size);
+            task.flow = [read.lines, read.bytes, printed.lines, printed.bytes, kept];
         }
         match &outcome.stderr {
-            Content::Inline(text) => self.scan(text),
+            Content::Inline(text) => self.scan(text, &mut task),
             Content::Blob(blob) => {
                 let mut offset = 0;
                 while offset < blob.size {
@@ -51,48 +54,60 @@ impl Counters {
                         .iter()
                         .rposition(|byte| *byte == b'\n')
                         .map_or(part.len(), |at| at + 1);
-                    self.scan(&part[..whole]);
+                    self.scan(&part[..whole], &mut task);
                     offset += whole as u64;
                 }
             }
         }
+        self.tasks[usize::from(!is_map)].insert(at, task);
         Ok(())
     }
 
-    fn scan(&mut self, text: &[u8]) {
+    fn scan(&mut self, text: &[u8], task: &mut TaskCounters) {
         for (name, amount) in text.split(|byte| *byte == b'\n').filter_map(parse) {
-            if name.len() > NAME_BYTES
-                || (self.own.len() == COUNTERS && !self.own.contains_key(name))
-            {
+            let next = self.names.len();
+            if name.len() > NAME_BYTES || (next == COUNTERS && !self.names.contains_key(name)) {
                 self.overflowed = true;
-            } else {
-                let sum = self.own.entry(name.into()).or_default();
-                *sum = sum.saturating_add(amount);
+                continue;
+            }
+            let number = *self.names.entry(name.into()).or_insert(next as u8);
+            match task.own.iter_mut().find(|(known, _)| *known == number) {
+                Some((_, sum)) => *sum = sum.saturating_add(amount),
+                None => task.own.push((number, amount)),
             }
         }
     }
 
     pub fn summary(&self, twins: u64) -> String {
-        let mut text = String::from("counters:");
-        for (name, Totals { tasks, read, printed }) in ["map", "reduce"].iter().zip(&self.stages) {
-            let ([lines_in, bytes_in], [lines_out, bytes_out]) = (read, printed);
+        let (mut text, mut shuffled) = (String::from("counters:"), 0);
+        for (name, tasks) in ["map", "reduce"].iter().zip(&self.tasks) {
+            let [lines_in, bytes_in, lines_out, bytes_out, kept]: [u64; 5] =
+                std::array::from_fn(|at| tasks.values().map(|task| task.flow[at]).sum());
+            shuffled += kept;
             _ = write!(
                 text,
-                "\n  {name} tasks: {tasks}\
+                "\n  {name} tasks: {}\
                  \n  {name} input: {lines_in} lines, {bytes_in} bytes\
-                 \n  {name} output: {lines_out} lines, {bytes_out} bytes"
+                 \n  {name} output: {lines_out} lines, {bytes_out} bytes",
+                tasks.len()
             );
         }
         let events = [
-            ("shuffled bytes", self.kept_bytes),
+            ("shuffled bytes", shuffled),
             ("maps run again", self.rerun_maps),
+            ("reduces run again, since a map's output changed", self.rerun_reduces),
             ("speculative twins", twins),
         ];
         for (name, count) in events.into_iter().filter(|(_, count)| *count > 0) {
             _ = write!(text, "\n  {name}: {count}");
         }
-        for (name, sum) in &self.own {
-            _ = write!(text, "\n  {}: {sum}", name.replacen(',', " ", 1));
+        let mut sums = [0_i64; COUNTERS];
+        for (number, amount) in self.tasks.iter().flatten().flat_map(|(_, task)| &task.own) {
+            let sum = &mut sums[usize::from(*number)];
+            *sum = sum.saturating_add(*amount);
+        }
+        for (name, number) in &self.names {
+            _ = write!(text, "\n  {}: {}", name.replacen(',', " ", 1), sums[usize::from(*number)]);
         }
         if self.overflowed {
             _ = write!(

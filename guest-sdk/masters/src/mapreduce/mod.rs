@@ -3,6 +3,10 @@
 //!
 //! The journal has each task's first success. Notes add the boundaries of a total order, and where
 //! the output of a map that had to run again is now.
+//!
+//! A map that runs again may print other lines, as one that salts its keys does. Every reduce so far
+//! has then read lines that the rest will not, so all of them run again. That map and those reduces
+//! are journalled a second time, and a task's last result is the one that counts.
 
 mod boundaries;
 mod counters;
@@ -26,6 +30,9 @@ const LOSSES: u32 = 10;
 /// What the running reduces may take of the 256 MiB that a master may have queued.
 const QUEUED_BYTES: u64 = mib(240);
 
+/// The low bits of a kept output's id, which unlike the rest do not depend on its lines.
+const KEPT_SERIAL_BITS: u32 = 24;
+
 /// Kept outputs, by node.
 type Places = Vec<(String, Vec<KeptId>)>;
 
@@ -41,7 +48,13 @@ struct Stage {
 #[derive(Clone, Default)]
 struct Output {
     place: Option<(String, KeptId)>,
+    /// Of the lines that its map last printed, which outlasts their loss.
+    checksum: Option<u64>,
     losses: u32,
+}
+
+fn checksum(id: KeptId) -> u64 {
+    id >> KEPT_SERIAL_BITS
 }
 
 struct MapReduce {
@@ -146,7 +159,9 @@ impl MapReduce {
         while let Some(news) = self.next(&mut phase, None)? {
             let News::Ended(at, result) = news else { continue };
             self.record(match kept(&result) {
-                Some((node, id)) if self.maps.done[at] => Note::Moved(at, node, id).into(),
+                Some((node, id)) if self.outputs[at].checksum == Some(checksum(id)) => {
+                    Note::Moved(at, node, id).into()
+                }
                 _ => Entry::Task(*result),
             })?;
         }
@@ -235,10 +250,7 @@ impl MapReduce {
                         keep.boundaries = Some(keys);
                     }
                 }
-                Note::Moved(at, node, id) => {
-                    self.outputs[at].place = Some((node, id));
-                    self.counters.rerun_maps += 1;
-                }
+                Note::Moved(at, node, id) => self.place_output(at, Some((node, id))),
             },
         }
         Ok(())
@@ -257,9 +269,20 @@ impl MapReduce {
         let Some(at) = stage.position(result.name.id) else { return Ok(()) };
         stage.finished += usize::from(!std::mem::replace(&mut stage.done[at], true));
         if is_map {
-            self.outputs[at].place = kept(&result);
+            self.place_output(at, kept(&result));
         }
-        self.counters.add(&*self.crew.cluster, is_map, &result.outcome)
+        self.counters.set(&*self.crew.cluster, is_map, at, &result.outcome)
+    }
+
+    fn place_output(&mut self, map: usize, place: Option<(String, KeptId)>) {
+        let (output, now) = (&mut self.outputs[map], place.as_ref().map(|(_, id)| checksum(*id)));
+        let before = std::mem::replace(&mut output.checksum, now);
+        output.place = place;
+        self.counters.rerun_maps += u64::from(before.is_some());
+        if before.is_some() && before != now {
+            self.counters.rerun_reduces += std::mem::take(&mut self.reduces.finished) as u64;
+            self.reduces.done.fill(false);
+        }
     }
 
     /// The tracking text is also the answer to any `creel call`.

@@ -56,7 +56,8 @@ pub struct Pool {
     failed: u64,
     halted: bool,
     results: Vec<TaskResult>,
-    fault: Option<Error>,
+    /// With the run that showed it, if one did.
+    fault: Option<(Error, Option<TaskResult>)>,
 }
 
 /// A task without a result.
@@ -150,7 +151,7 @@ impl Pool {
         std::mem::take(&mut self.results)
     }
 
-    pub fn take_fault(&mut self) -> Option<Error> {
+    pub fn take_fault(&mut self) -> Option<(Error, Option<TaskResult>)> {
         self.fault.take()
     }
 
@@ -186,7 +187,7 @@ impl Pool {
                     Slot { node, phase, queue, taking_back: 0, asked: false, noticed: false };
                 self.slots.insert(container, slot);
             }
-            Event::Refused(refusal) => self.fail(Error::refused(refusal.error)),
+            Event::Refused(refusal) => self.fail(Error::refused(refusal.error), None),
             Event::Outcomes(Outcomes { container, tasks }) => {
                 tasks.into_iter().for_each(|(id, outcome)| self.ran(container, id, outcome, nodes));
             }
@@ -212,7 +213,10 @@ impl Pool {
         match pending.tries.ran(&outcome, self.plan.retries, &node, nodes) {
             Ok(true) => self.waiting.push_front(pending),
             Ok(false) => self.conclude(pending, node, outcome),
-            Err(fault) => self.fail(fault),
+            Err(fault) => {
+                let (name, attempts) = (pending.task.name, pending.tries.attempts());
+                self.fail(fault, Some(TaskResult { name, attempts, node, outcome }));
+            }
         }
     }
 
@@ -256,9 +260,9 @@ impl Pool {
         }
     }
 
-    fn fail(&mut self, fault: Error) {
+    fn fail(&mut self, fault: Error, result: Option<TaskResult>) {
         if !self.halted {
-            self.fault = Some(fault);
+            self.fault = Some((fault, result));
         }
         self.halt();
     }

@@ -1,16 +1,19 @@
 //! Job files, and the order of a workflow's steps.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
-use creel_model::{Doing, Refusal, Result, bounds, config, refusal, refuse};
+use creel_model::{Refusal, Result, bounds, config, refusal, refuse};
 
 use super::{Options, Request, StepRequest};
+
+/// The keys whose values reach a task as text, so that `1.10` must not become `1.1`.
+const VERBATIM_KEYS: [&str; 2] = ["args", "env"];
 
 impl Request {
     /// Reads a job file. `overrides` win over all that it says.
     pub fn from_file(path: &Path, overrides: Options) -> Result<Self> {
         let shown = path.display();
-        let text = fs::read_to_string(path).doing(|| format!("read {shown}"))?;
+        let text = creel_net::read_text(path)?;
         // Patterns find their files without a leading `./`.
         let base = path.parent().unwrap_or(path);
         let base = base.strip_prefix(".").unwrap_or(base);
@@ -30,7 +33,7 @@ impl Request {
     }
 
     pub(super) fn parse(text: &str, base: &Path, overrides: Options) -> Result<Self> {
-        let mut file: Options = config::read_toml(text)?;
+        let mut file: Options = config::read_toml_verbatim(text, &VERBATIM_KEYS)?;
         if !file.after.is_empty() {
             return Err(config::refuse_key(
                 text,
@@ -45,7 +48,13 @@ impl Request {
         for step in &mut steps {
             step.options = overrides.clone().over(&std::mem::take(&mut step.options).over(&file));
         }
-        Ok(Self { base: base.into(), application: overrides.over(&file), steps, confined: false })
+        Ok(Self {
+            base: base.into(),
+            application: overrides.over(&file),
+            steps,
+            confined: false,
+            is_delivered_here: false,
+        })
     }
 }
 

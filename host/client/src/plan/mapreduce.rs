@@ -8,8 +8,9 @@ use creel_model::units::{MIB, Size};
 use creel_model::{Feed, Invocation, JobKind, Keep, Result, Shuffle, Step, Task, TaskName};
 use creel_model::{bounds, refuse};
 
+use super::locate::{Locator, check_writable};
 use super::stage::{Pager, Stage};
-use super::{Options, Plan, Request, Stdin, StepRequest, program};
+use super::{Options, Piped, Plan, Request, Stdin, StepRequest, program};
 use crate::splits::{Inputs, Piece};
 use crate::{Client, part_name};
 
@@ -70,6 +71,7 @@ impl Draft {
             refuse!(Invalid, "`--output` names one folder");
         };
         check_empty(Path::new(&output))?;
+        check_writable(&Locator::new(Path::new("")).locate(&output), &output)?;
         let patterns = std::mem::replace(&mut options.input, own.file.clone());
         let inputs = Inputs::find(patterns, own.split_size)?;
         if own.reducers == Some(0)
@@ -86,7 +88,7 @@ impl Draft {
         let mut plan = Plan::of_kind(
             JobKind::MapReduce,
             &own.request(options),
-            Stdin { source: &mut io::empty(), piped: false },
+            Stdin { source: &mut io::empty(), piped: Piped::Nothing },
         )?;
         let combiner = own.combiner(&mut plan)?;
         let keep = Keep { partitions: 1, boundaries: own.total_order.then(Vec::new), combiner };

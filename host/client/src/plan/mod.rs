@@ -3,30 +3,28 @@
 
 mod claims;
 mod confine;
+mod earlier;
 mod items;
 mod job_file;
+mod lines;
+mod locate;
 mod mapreduce;
 mod options;
+mod planner;
 mod program;
 mod recipe;
 mod stage;
 
 use std::{io::Read, path::PathBuf};
 
-use creel_model::units::{GIB, MIB};
-use creel_model::{Acl, Blob, Content, Delivery, Job, JobKind, Resource, Result, Step, Task};
-use creel_model::{Code, Program, TaskName, Template, bounds, codec, refusal, refuse};
+use creel_model::{Acl, Blob, Content, Job, JobKind, Result, Task, codec, refusal, refuse};
 use creel_net::blob::Origin;
 
-use self::recipe::{Recipe, Sides, default_place};
-use self::{claims::Claims, confine::Confinement, items::Item, stage::Pager, stage::Stage};
 pub use self::{
     items::Numbers, mapreduce::Draft, mapreduce::MapReduce, options::Options, options::Variable,
 };
-pub(crate) use self::{items::files as matching_files, stage::open};
-use crate::placeholder::{Colsep, Syntax, Values};
-
-const DEFAULT_RESOURCE: Resource = Resource { millicores: 1000, memory: 512 * MIB, disk: GIB };
+pub(crate) use self::{locate::Locator, stage::open, stage::unreadable, stage::utf8};
+use self::{planner::Planner, stage::Stage};
 
 /// A job as its user describes it.
 #[derive(Clone, Debug)]
@@ -36,6 +34,8 @@ pub struct Request {
     application: Options,
     steps: Vec<StepRequest>,
     confined: bool,
+    /// Its results are to be written into `base`, so whether they could be is checked first.
+    pub is_delivered_here: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,15 +49,61 @@ impl Request {
     /// One program, array or master.
     pub fn new(options: Options) -> Self {
         let step = StepRequest { options: options.clone(), ..StepRequest::default() };
-        Self { base: PathBuf::new(), application: options, steps: vec![step], confined: false }
+        Self {
+            base: PathBuf::new(),
+            application: options,
+            steps: vec![step],
+            confined: false,
+            is_delivered_here: false,
+        }
+    }
+
+    /// A list of items uses standard input up, and whatever read it next would find it empty.
+    fn check_stdin_readers(&self) -> Result<()> {
+        let count = |key: fn(&Options) -> &Option<String>| {
+            self.steps.iter().filter(|step| key(&step.options).as_deref() == Some("-")).count()
+        };
+        let (lists, streams) = (count(|it| &it.each_line), count(|it| &it.stdin));
+        if lists > 0 && lists + streams > 1 {
+            refuse!(
+                Invalid,
+                "standard input can be read only once, and `each-line` is not its only reader\n\
+                 help: put the list in a file"
+            );
+        }
+        Ok(())
     }
 }
 
 /// The user's standard input.
 pub struct Stdin<'a> {
     pub source: &'a mut dyn Read,
-    /// A single task then gets it without asking.
-    pub piped: bool,
+    pub piped: Piped,
+}
+
+/// What a single task that names no standard input gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Piped {
+    Nothing,
+    /// The user's, read to its end as the job is planned.
+    ReadNow,
+    /// The user's, which the caller [supplies](crate::Client::supply_stdin) if the program reads it.
+    OnDemand,
+}
+
+/// Standard input that has been read to its end, and is ready to upload.
+pub struct StagedStdin {
+    pub(crate) content: Content,
+    pub(crate) blobs: Vec<(Blob, Origin)>,
+}
+
+impl StagedStdin {
+    /// This blocks.
+    pub fn read(source: &mut dyn Read) -> Result<Self> {
+        let mut stage = Stage::default();
+        let content = stage.stream(source, &"standard input")?;
+        Ok(Self { content, blobs: stage.blobs })
+    }
 }
 
 /// A job that is ready to upload and submit.
@@ -76,10 +122,10 @@ impl Plan {
 
     /// A plain program turns out to be of another kind if it is an array, a workflow or a master.
     fn of_kind(kind: JobKind, request: &Request, stdin: Stdin) -> Result<Self> {
-        let stage = Stage::new(request.confined.then(|| Confinement::new(&request.base)));
-        let mut planner = Planner { request, stdin, stage, kind, next_id: 0 };
-        let steps = request.steps.iter().map(|step| {
-            planner.step(step).map_err(|mut refusal| {
+        request.check_stdin_readers()?;
+        let mut planner = Planner::new(kind, request, stdin);
+        let steps = request.steps.iter().enumerate().map(|(at, step)| {
+            planner.step(at).map_err(|mut refusal| {
                 if !step.name.is_empty() {
                     refusal.message = format!("step `{}`: {refusal}", step.name);
                 }
@@ -98,7 +144,7 @@ impl Plan {
             lifetime: options.lifetime.map(|span| span.0),
             queue_timeout: options.queue_timeout.map(|span| span.0),
             kind: planner.kind,
-            master_memory: options.master_memory.map_or(Job::MASTER_MEMORY, |size| size.0),
+            master_memory: options.master_memory.map_or(planner.master_memory(), |size| size.0),
             steps,
         };
         Ok(Self { job, blobs: planner.stage.blobs, stored: Vec::new() })
@@ -122,124 +168,5 @@ impl Plan {
         let found = self.blobs.iter().find(|(staged, _)| staged == blob);
         let (_, origin) = found.ok_or_else(|| refusal!(NotFound, "not a page of this job"))?;
         codec::unpack(&origin.read_blocking(0, blob.size as usize)?)
-    }
-}
-
-struct Planner<'a, 'b> {
-    request: &'a Request,
-    stdin: Stdin<'b>,
-    stage: Stage,
-    kind: JobKind,
-    next_id: u64,
-}
-
-impl Planner<'_, '_> {
-    fn step(&mut self, step: &StepRequest) -> Result<Step> {
-        let options = &step.options;
-        let syntax = match (options.item_sources(), &options.colsep) {
-            (0, _) => Syntax::Plain,
-            (_, None) => Syntax::Items,
-            (_, Some(_)) => Syntax::Columns,
-        };
-        if self.kind == JobKind::Program && (syntax != Syntax::Plain || !step.name.is_empty()) {
-            self.kind = JobKind::Tasks;
-        }
-        let (shared, own) = Recipe::split(options, &self.request.base, syntax);
-        let template = self.template(options, &shared)?;
-        let first_id = self.next_id;
-        let pages = self.pages(options, &own, syntax)?;
-        Ok(Step {
-            name: step.name.clone(),
-            after: step.after.clone(),
-            template,
-            resource: Resource {
-                millicores: options.cpu.map_or(DEFAULT_RESOURCE.millicores, |vcores| vcores.0),
-                memory: options.memory.map_or(DEFAULT_RESOURCE.memory, |size| size.0),
-                disk: options.disk.map_or(DEFAULT_RESOURCE.disk, |size| size.0),
-            },
-            retries: options.retries.unwrap_or(0),
-            max_fails: options.max_fails,
-            max_running: options.max_running.map(u64::from),
-            pages,
-            tasks: self.next_id - first_id,
-            delivery: Delivery {
-                stdout: options.stdout.clone(),
-                stderr: options.stderr.clone(),
-                colsep: options.colsep.clone(),
-                tag: options.tag,
-            },
-        })
-    }
-
-    fn program(&mut self, options: &Options) -> Result<Program> {
-        let Some(path) = &options.program else {
-            if self.kind == JobKind::MapReduce {
-                let (name, visibility) =
-                    ("pass-through".into(), options.visibility.unwrap_or_default());
-                return Ok(Program { name, code: Code::PassThrough, visibility });
-            }
-            refuse!(Invalid, "the job has no program\nhelp: add `program = \"FILE.wasm\"`");
-        };
-        let (path, visibility) = (self.request.base.join(path), options.visibility);
-        let (program, master) =
-            program::stage(&path, visibility.unwrap_or_default(), &mut self.stage)?;
-        match self.kind {
-            JobKind::Tasks | JobKind::MapReduce if master => refuse!(
-                Invalid,
-                "{} is a master, so it cannot be a task of an array, a workflow or a MapReduce\n\
-                 help: run it on its own",
-                program.name
-            ),
-            _ if master => self.kind = JobKind::Master,
-            _ => {}
-        }
-        Ok(program)
-    }
-
-    fn template(&mut self, options: &Options, shared: &Recipe) -> Result<Template> {
-        let program = self.program(options)?;
-        let mut invocation = shared.fill(Sides::NONE, &mut self.stage)?;
-        let unasked = self.kind == JobKind::Program && self.stdin.piped;
-        if options.stdin.as_ref().map_or(unasked, |file| file == "-") {
-            invocation.stdin = Some(self.stage.stream(self.stdin.source, &"standard input")?);
-        }
-        Ok(Template {
-            program,
-            invocation,
-            fuel: options.fuel.map(|fuel| fuel.0),
-            timeout: options.timeout.map(|span| span.0),
-            ok_exit: if options.ok_exit.is_empty() { vec![0] } else { options.ok_exit.clone() },
-            allow_net: options.allow_net.clone(),
-            shuffle: None,
-        })
-    }
-
-    /// A step of a workflow that is no array has one task, and a job without the built-in master
-    /// has none.
-    fn pages(&mut self, options: &Options, own: &Recipe, syntax: Syntax) -> Result<Vec<Content>> {
-        let base = &self.request.base;
-        let mut claims = Claims::new(options, base, syntax);
-        if self.kind != JobKind::Tasks {
-            return claims.add(Sides::NONE).map(|()| Vec::new());
-        }
-        let colsep = options.colsep.as_deref().map(Colsep::new).transpose()?;
-        let only = || Box::new([Ok(Item { index: 1, text: String::new() })].into_iter()) as _;
-        let items = items::of(options, base, self.stdin.source)?.unwrap_or_else(only);
-        let mut pager = Pager::default();
-        for (item, position) in items.zip(1..) {
-            if self.next_id == bounds::TASKS_PER_JOB {
-                refuse!(Limit, "a job may have at most {} tasks\nhelp: split it up", self.next_id);
-            }
-            let Item { index, text } = item?;
-            let local = Values { item: &text, position, colsep: colsep.as_ref() };
-            let item = if options.each_file.is_some() { default_place(&text) } else { &text };
-            let sides = Sides { local, task: Values { item, ..local } };
-            let invocation = own.fill(sides, &mut self.stage)?;
-            claims.add(sides)?;
-            let name = TaskName { id: self.next_id, index, item: text };
-            pager.push(Task { name, invocation }, &mut self.stage)?;
-            self.next_id += 1;
-        }
-        pager.finish(&mut self.stage)
     }
 }

@@ -62,7 +62,8 @@ pub struct Options {
     #[arg(long, value_name = "SRC[:DEST]", help_heading = FILES)]
     #[serde(deserialize_with = "list")]
     pub input: Vec<String>,
-    /// A file or folder that the task writes, brought back to the same relative path
+    /// A file or folder that the task writes, brought back to the same relative path; with a
+    /// final `/`, the folder is made for it
     #[arg(long, value_name = "PATH", help_heading = FILES)]
     #[serde(deserialize_with = "list")]
     pub output: Vec<String>,
@@ -93,8 +94,9 @@ pub struct Options {
     /// One task for each matching file, which is also its input
     #[arg(long, value_name = "GLOB", group = "items", help_heading = ARRAYS)]
     pub each_file: Option<String>,
-    /// Split each item into the columns {1}, {2} and so on
-    #[arg(long, value_name = "REGEX", help_heading = ARRAYS)]
+    /// Split each item into the columns {1}, {2} and so on: as a CSV row if this is one character,
+    /// else by it as a regular expression
+    #[arg(long, value_name = "SEPARATOR", help_heading = ARRAYS)]
     pub colsep: Option<String>,
     /// Put the item before each line of output
     #[arg(long, help_heading = ARRAYS)]

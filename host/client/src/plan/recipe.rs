@@ -4,6 +4,7 @@ use std::path::Path;
 
 use creel_model::{File, Invocation, Result, Source, TaskPath, Visibility, refuse};
 
+use super::earlier::{EarlierOutputs, Handling};
 use super::{Options, stage::Stage};
 use crate::placeholder::{Pattern, Room, Syntax, Values};
 
@@ -54,8 +55,19 @@ impl Sides<'_> {
     pub const NONE: Self = Self { local: Values::NONE, task: Values::NONE };
 }
 
+/// A recipe, filled in.
+#[derive(Default)]
+pub struct Filled {
+    pub invocation: Invocation,
+    /// Inputs of one task's that must join those which all the tasks share.
+    pub to_share: Vec<File>,
+    /// The local paths of its inputs and its standard input.
+    pub reads: Vec<String>,
+}
+
 pub struct Recipe<'a> {
     base: &'a Path,
+    is_shared: bool,
     visibility: Visibility,
     args: Vec<Pattern>,
     env: Vec<(Pattern, Pattern)>,
@@ -70,6 +82,7 @@ impl<'a> Recipe<'a> {
         let pattern = |text: &String| Pattern::new(text, syntax);
         let mut shared = Self {
             base,
+            is_shared: true,
             visibility: options.visibility.unwrap_or_default(),
             args: options.args.iter().map(pattern).collect(),
             env: options.env.iter().map(|pair| (pattern(&pair.0), pattern(&pair.1))).collect(),
@@ -79,6 +92,7 @@ impl<'a> Recipe<'a> {
         };
         let first_own = shared.args.iter().position(Pattern::varies).unwrap_or(shared.args.len());
         let mut own = Self {
+            is_shared: false,
             args: shared.args.split_off(first_own),
             env: shared.env.extract_if(.., |(key, value)| key.varies() || value.varies()).collect(),
             inputs: shared.inputs.extract_if(.., |input| input.varies()).collect(),
@@ -87,8 +101,7 @@ impl<'a> Recipe<'a> {
             ..shared
         };
         let item = || Pattern::new("{}", syntax);
-        let mut streams = options.stdout.iter().chain(&options.stderr);
-        if syntax != Syntax::Plain && own.is_empty() && !streams.any(|to| pattern(to).varies()) {
+        if syntax != Syntax::Plain && !own.is_seen_by_the_task() {
             own.args.push(item());
         }
         if options.each_file.is_some() {
@@ -97,56 +110,90 @@ impl<'a> Recipe<'a> {
         (shared, own)
     }
 
-    fn is_empty(&self) -> bool {
-        self.args.len() + self.env.len() + self.inputs.len() + self.outputs.len() == 0
-            && self.stdin.is_none()
+    /// A program cannot tell what is declared as its outputs, or where its streams go.
+    fn is_seen_by_the_task(&self) -> bool {
+        self.args.len() + self.env.len() + self.inputs.len() > 0 || self.stdin.is_some()
     }
 
-    pub fn fill(&self, sides: Sides, stage: &mut Stage) -> Result<Invocation> {
+    /// `shared` has the inputs that the task gets from its step.
+    pub fn fill(
+        &self,
+        sides: Sides,
+        shared: &[File],
+        stage: &mut Stage,
+        earlier: &mut EarlierOutputs,
+    ) -> Result<Filled> {
         let text = &Room::default();
         let fill = |pattern: &Pattern| pattern.fill_within(sides.task, text);
-        let mut env = Vec::new();
+        let mut filled = self.inputs(sides, text, stage, earlier)?;
+        let Invocation { args, env, inputs, outputs, stdin, .. } = &mut filled.invocation;
+        *args = self.args.iter().map(fill).collect::<Result<_>>()?;
         for (key, value) in &self.env {
             let key = fill(key)?;
             env.retain(|(earlier, _)| *earlier != key);
             env.push((key, fill(value)?));
         }
-        let stdin = self.stdin.as_ref().map(|file| file.fill(sides.local)).transpose()?;
-        Ok(Invocation {
-            args: self.args.iter().map(fill).collect::<Result<_>>()?,
-            env,
-            outputs: self.outputs.iter().map(|path| output(&fill(path)?)).collect::<Result<_>>()?,
-            inputs: self.inputs(sides, text, stage)?,
-            stdin: stdin.map(|file| stage.file(&self.base.join(file))).transpose()?,
-            feed: None,
-        })
+        for spelled in self.outputs.iter().map(fill) {
+            let spelled = spelled?;
+            let path = output(&spelled)?;
+            // An empty folder among the inputs makes the folder in the task.
+            let is_given = inputs.iter().chain(shared).any(|input| input.path == path);
+            if spelled.ends_with('/') && !path.is_root() && !is_given {
+                let (path, source) = (path.clone(), Source::Folder(Vec::new()));
+                inputs.push(File { path, source, visibility: self.visibility });
+            }
+            outputs.push(path);
+        }
+        if let Some(file) = &self.stdin {
+            let file = file.fill(sides.local)?;
+            earlier.check_read_now("stdin", &file)?;
+            *stdin = Some(stage.file(&self.base.join(&file))?);
+            filled.reads.push(file);
+        }
+        Ok(filled)
     }
 
-    fn inputs(&self, sides: Sides, text: &Room, stage: &mut Stage) -> Result<Vec<File>> {
-        let (mut files, mut room) = (Vec::new(), INLINE_ROOM);
+    fn inputs(
+        &self,
+        sides: Sides,
+        text: &Room,
+        stage: &mut Stage,
+        earlier: &mut EarlierOutputs,
+    ) -> Result<Filled> {
+        let (mut filled, mut room) = (Filled::default(), INLINE_ROOM);
         for input in &self.inputs {
             let local = input.source.fill_within(sides.local, text)?;
-            let place = input
-                .place
-                .as_ref()
-                .map(|place| place.fill_within(sides.task, text))
-                .transpose()?;
-            let mut source = stage.source(&self.base.join(&local))?;
-            let path = input_path(&local, place.as_deref(), &source)?;
+            if local.is_empty() {
+                refuse!(
+                    Invalid,
+                    "an input's path is empty\nhelp: for this whole folder, write `.`"
+                );
+            }
+            let place = input.place.as_ref().map(|place| place.fill_within(sides.task, text));
+            let (place, whole) = (place.transpose()?, self.base.join(&local));
+            stage.admit(&whole)?;
+            let path = input_path(&local, place.as_deref(), &whole)?;
+            let files = match earlier.check_input(&local, &path, self.is_shared)? {
+                Handling::LeftOut => continue,
+                Handling::Shared if !self.is_shared => &mut filled.to_share,
+                Handling::Shared | Handling::AsItIs => &mut filled.invocation.inputs,
+            };
+            let mut source = stage.source(&whole)?;
             match &mut source {
                 Source::File(content) => stage.fit(content, &mut room)?,
                 Source::Folder(pages) => {
                     pages.iter_mut().try_for_each(|page| stage.fit(page, &mut room))?;
                 }
             }
-            add_input(&mut files, File { path, source, visibility: self.visibility })?;
+            add_input(files, File { path, source, visibility: self.visibility })?;
+            filled.reads.push(local);
         }
-        Ok(files)
+        Ok(filled)
     }
 }
 
 /// As with `cp`, a file goes inside a place that is written as a folder.
-fn input_path(local: &str, place: Option<&str>, source: &Source) -> Result<TaskPath> {
+fn input_path(local: &str, place: Option<&str>, source: &Path) -> Result<TaskPath> {
     let Some(place) = place else { return default_place(local).parse() };
     if climbs(place) {
         refuse!(
@@ -157,7 +204,7 @@ fn input_path(local: &str, place: Option<&str>, source: &Source) -> Result<TaskP
         );
     }
     let path: TaskPath = place.parse()?;
-    let inside = matches!(source, Source::File(_)) && (path.is_root() || place.ends_with('/'));
+    let inside = (path.is_root() || place.ends_with('/')) && !source.is_dir();
     Ok(if inside { path.join(&last_part(local).parse()?) } else { path })
 }
 

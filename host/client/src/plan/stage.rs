@@ -8,8 +8,9 @@ use std::{fs, sync::Arc};
 use bytes::Bytes;
 use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
 use creel_model::{
-    Blob, Content, Doing, FolderEntry, Hash, Result, Source, codec, refusal, refuse,
+    Blob, Content, Doing, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
 };
+use creel_model::{File, TaskPath, Visibility};
 use creel_net::blob::Origin;
 use serde::Serialize;
 
@@ -34,9 +35,13 @@ impl Stage {
         Self { confinement, ..Self::default() }
     }
 
+    /// Refuses a path that the job's user has no right to read.
+    pub fn admit(&self, path: &Path) -> Result<()> {
+        self.confinement.iter().try_for_each(|confinement| confinement.admit(path))
+    }
+
     pub fn open(&self, path: &Path) -> Result<(fs::File, fs::Metadata)> {
-        self.confinement.iter().try_for_each(|confinement| confinement.admit(path))?;
-        open(path)
+        self.admit(path).and_then(|()| open(path))
     }
 
     pub fn source(&mut self, path: &Path) -> Result<Source> {
@@ -142,7 +147,10 @@ impl Stage {
         let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(true);
         let mut pager = Pager::default();
         for entry in walk.sort_by(|a, b| a.file_name().cmp(b.file_name())) {
-            let entry = entry.doing(|| format!("read {}", root.display()))?;
+            let entry = entry.map_err(|error| {
+                let path = error.path().unwrap_or(root);
+                error.io_error().map_or_else(|| link_loop(path), |error| unreadable(path, error))
+            })?;
             let (local, kind) = (entry.path(), entry.file_type());
             if !kind.is_dir() && !kind.is_file() {
                 refuse!(
@@ -162,21 +170,69 @@ impl Stage {
 
 pub fn open(path: &Path) -> Result<(fs::File, fs::Metadata)> {
     let opened = fs::File::open(path).and_then(|file| file.metadata().map(|about| (file, about)));
-    opened.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => refusal!(
+    opened.map_err(|error| unreadable(path, &error))
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> Refusal {
+    let shown = path.display();
+    match (error.kind(), fs::read_link(path)) {
+        (io::ErrorKind::NotFound, Ok(target)) => refusal!(
             NotFound,
-            "{} does not exist\nhelp: a relative path starts from the current folder, or from the \
-             job file's",
-            path.display()
+            "{shown} is a link to {}, which does not exist\nhelp: mend the link, or remove it",
+            target.display()
         ),
-        _ => refusal!(Failed, "could not read {}: {error}", path.display()),
-    })
+        (io::ErrorKind::NotFound, Err(_)) => refusal!(
+            NotFound,
+            "{shown} does not exist\nhelp: a relative path starts from the current folder, or from \
+             the job file's"
+        ),
+        _ => refusal!(Failed, "could not read {shown}: {error}"),
+    }
+}
+
+fn link_loop(link: &Path) -> Refusal {
+    refusal!(
+        Invalid,
+        "{} is a link to a folder that it is in, so it cannot be copied\nhelp: remove the link",
+        link.display()
+    )
 }
 
 pub fn utf8(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| {
         refusal!(Invalid, "the name {path:?} is not UTF-8, which WASI requires\nhelp: rename it")
     })
+}
+
+/// Gathers any number of files and folders into few inputs.
+#[derive(Default)]
+pub struct Bundle {
+    files: Pager<FolderEntry>,
+    folders: Vec<File>,
+    paths: HashSet<TaskPath>,
+}
+
+impl Bundle {
+    pub fn add(&mut self, file: File, stage: &mut Stage) -> Result<()> {
+        match file.source {
+            Source::Folder(ref pages) if pages.is_empty() => {}
+            _ if !self.paths.insert(file.path.clone()) => {}
+            Source::Folder(_) => self.folders.push(file),
+            Source::File(content) => {
+                self.files.push(FolderEntry { path: file.path, content: Some(content) }, stage)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, visibility: Visibility, stage: &mut Stage) -> Result<Vec<File>> {
+        let pages = self.files.finish(stage)?;
+        if !pages.is_empty() {
+            let (path, source) = (TaskPath::default(), Source::Folder(pages));
+            self.folders.push(File { path, source, visibility });
+        }
+        Ok(self.folders)
+    }
 }
 
 /// Packs a long list into pages as it is made.

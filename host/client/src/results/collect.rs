@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use creel_clashes::Writer;
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::{LogOf, Watch};
 use creel_model::{AppId, AppState, AppStatus, Failure, Job, JobKind, Outcome, Result, Step};
-use creel_model::{TaskName, TaskPath};
+use creel_model::{Cause, TaskName, TaskPath};
 use futures::TryStreamExt;
 
-use super::courier::{Courier, Parcel};
-use super::feed::no_last_status;
+use super::courier::{Courier, Existing, Parcel};
 use super::printer::{Printer, Printout};
 use super::{Channel, Destination, News, Observer, catalog::Catalog, live::Live, parts::Parts};
-use crate::Client;
-use crate::placeholder::{Colsep, Pattern, Syntax, Values};
+use super::{feed::no_last_status, tasks::only_task};
+use crate::placeholder::{Pattern, Syntax, Values};
+use crate::{Client, columns::Colsep};
 
 /// How many failed tasks a [`Summary`] names.
 const FAILURES: usize = 100;
@@ -55,6 +56,9 @@ pub struct Summary {
     pub failed: Vec<FailedTask>,
     /// Why results that exist were not written.
     pub problems: Vec<creel_model::Refusal>,
+    /// The first of the files that were to be a task's standard output, and stay as they were
+    /// because it failed.
+    pub kept: Vec<String>,
 }
 
 pub struct FailedTask {
@@ -77,9 +81,10 @@ impl Client {
             && let status = self.last_status(app, follow, observer).await?
             && (status.state, status.tasks.failed) == (AppState::Succeeded, 0)
         {
-            return Ok(Summary { status, failure: None, failed: Vec::new(), problems: Vec::new() });
+            let (failed, problems, kept) = (Vec::new(), Vec::new(), Vec::new());
+            return Ok(Summary { status, failure: None, failed, problems, kept });
         }
-        let mut collector = Collector::new(Catalog::new(self, app, job), wants, observer)?;
+        let mut collector = Collector::new(Catalog::new(self, app, job), wants, observer).await?;
         let mut feed = self.watch(Watch { app, journal: Some(0), follow });
         loop {
             let news = tokio::select! {
@@ -167,19 +172,27 @@ struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    fn new(catalog: Catalog<'a>, wants: Wants, observer: &'a mut dyn Observer) -> Result<Self> {
+    async fn new(
+        catalog: Catalog<'a>,
+        wants: Wants,
+        observer: &'a mut dyn Observer,
+    ) -> Result<Self> {
         let Catalog { client, app, job, .. } = catalog;
         let built_in = job.kind.is_built_in();
         let routes =
             job.steps.iter().map(|step| Routes::new(step, &wants, job.kind == JobKind::Tasks));
         let routes = routes.collect::<Result<Vec<_>>>()?;
         let live = if built_in { [false; 2] } else { routes[0].shown(Show::Live) };
+        let courier = match wants.files {
+            Some(files) => Some(Courier::new(client, app, job, files).await?),
+            None => None,
+        };
         Ok(Self {
             catalog,
             observer,
             follow: wants.follow,
             routes,
-            courier: wants.files.map(|files| Courier::new(client, app, files)),
+            courier,
             parts: Parts::default(),
             printer: Printer::new(client, app),
             live: Live::new(client, app, live),
@@ -219,8 +232,8 @@ impl<'a> Collector<'a> {
         {
             let declared = &self.catalog.outputs(step, name.id).await?;
             let (outputs, under) = (&outcome.outputs, &TaskPath::default());
-            let exclusive = built_in.then_some((step, &name));
-            courier.deliver(Parcel { outputs, declared, under, exclusive }).await?;
+            let writer = built_in.then_some(Writer { step, index: name.index });
+            courier.deliver(Parcel { outputs, declared, under, writer }).await?;
         }
         if job.kind == JobKind::MapReduce {
             self.parts.take(job, (step, position), &mut outcome);
@@ -230,8 +243,8 @@ impl<'a> Collector<'a> {
             if self.routes[step].channels.iter().any(|route| matches!(route, Route::File(_)))
                 && let Some(task) = self.catalog.task(name.id).await?
             {
-                let item = task.name.item.clone();
-                self.streams_to_files(step, &item, position, &outcome).await?;
+                let name = task.name.clone();
+                self.streams_to_files(step, &name, position, &outcome).await?;
             }
             self.print(step, &name, &mut outcome).await?;
         }
@@ -258,18 +271,24 @@ impl<'a> Collector<'a> {
         self.printer.add(name.id, printout, self.observer).await
     }
 
+    /// Standard error is a log, and always the latest. Standard output is a result, so a failed
+    /// task's replaces nothing.
     async fn streams_to_files(
         &mut self,
         step: usize,
-        item: &str,
+        TaskName { index, item, .. }: &TaskName,
         position: u64,
         outcome: &Outcome,
     ) -> Result<()> {
-        let Routes { channels, colsep } = &self.routes[step];
+        let Routes { channels, colsep } = &mut self.routes[step];
+        let columns = &colsep.as_mut().map_or(Vec::new(), |colsep| colsep.split(item));
         for (route, channel) in channels.iter().zip(Channel::BOTH) {
             if let (Route::File(path), Some(courier)) = (route, &mut self.courier) {
-                let path = path.fill(Values { item, position, colsep: colsep.as_ref() })?;
-                courier.stream(&path, channel.of(outcome)).await;
+                let path = path.fill(Values { item, position, columns })?;
+                let is_no_result = channel == Channel::Stdout && outcome.failure.is_some();
+                let existing = if is_no_result { Existing::Keep } else { Existing::Replace };
+                let writer = Some(Writer { step, index: *index });
+                courier.stream(&path, channel.of(outcome), writer, existing).await;
             }
         }
         Ok(())
@@ -281,9 +300,12 @@ impl<'a> Collector<'a> {
         if let Some(courier) = self.courier.as_mut().filter(|_| good) {
             let declared = &job.steps[0].template.invocation.outputs;
             let (outputs, under) = (&outcome.outputs, &TaskPath::default());
-            courier.deliver(Parcel { outputs, declared, under, exclusive: None }).await?;
+            let writer = Some(Writer { step: 0, index: only_task().index });
+            courier.deliver(Parcel { outputs, declared, under, writer }).await?;
         }
-        self.streams_to_files(0, "", 1, outcome).await?;
+        // A master may exit cleanly after it has finished its application with a failure.
+        let failure = Outcome::failed(Cause::Exit, "").failure.filter(|_| !good);
+        self.streams_to_files(0, &only_task(), 1, &Outcome { failure, ..outcome.clone() }).await?;
         let mut once = Live::new(client, app, self.routes[0].shown(Show::Once));
         once.finish(LogOf::Attempt(number), outcome, self.observer).await
     }
@@ -304,11 +326,13 @@ impl<'a> Collector<'a> {
             self.parts.deliver(self.catalog.job, courier).await;
         }
         self.observer.flush()?;
+        let (problems, kept) = self.courier.map(|it| (it.problems, it.kept)).unwrap_or_default();
         Ok(Summary {
             status,
             failure: last.and_then(|(_, outcome)| outcome.failure),
             failed: self.failed.into_values().collect(),
-            problems: self.courier.map(|courier| courier.problems).unwrap_or_default(),
+            problems,
+            kept,
         })
     }
 }

@@ -1,12 +1,12 @@
-//! Writes results into a [`Destination`]. The journal may come from an untrusted master, so only
-//! what the job declared is written.
+//! Writes an application's outputs and streams into a [`Destination`].
 
-use std::collections::HashMap;
+use std::io;
 
-use creel_model::{AppId, Content, File, FolderEntry, Refusal, Result, Source, TaskName, TaskPath};
-use creel_model::{codec, refuse};
+use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
+use creel_model::{AppId, Content, Doing, File, Job, Refusal, Result, TaskPath, refusal};
 
-use super::destination::{Arriving, Destination, PathKey};
+use super::outputs::{MasterInputs, walk};
+use super::{arriving::Arriving, destination::Destination};
 use crate::Client;
 
 /// How many undelivered results are named. A full disk would otherwise name them all.
@@ -18,120 +18,141 @@ pub struct Parcel<'a> {
     pub declared: &'a [TaskPath],
     /// The folder, inside the destination, to put them in.
     pub under: &'a TaskPath,
-    /// The step and the task, if no other task of that step may write the same file.
-    pub exclusive: Option<(usize, &'a TaskName)>,
+    /// `None` if they may replace anything, as those of a user's own master's tasks may.
+    pub writer: Option<Writer>,
 }
 
-/// Gives `each` the files among `outputs` that were declared, and the folders, with no content.
-pub async fn walk(
-    client: &Client,
-    app: AppId,
-    outputs: &[File],
-    declared: &[TaskPath],
-    mut each: impl AsyncFnMut(&TaskPath, Option<&Content>) -> Result<()>,
-) -> Result<()> {
-    let mut offer = async |path: &TaskPath, content: Option<&Content>| {
-        let is_declared = declared.iter().any(|wanted| wanted.contains(path));
-        if is_declared { each(path, content).await } else { Ok(()) }
-    };
-    for File { path, source, .. } in outputs {
-        let pages = match source {
-            Source::File(content) => {
-                offer(path, Some(content)).await?;
-                continue;
-            }
-            Source::Folder(pages) => pages,
-        };
-        if !declared.iter().any(|wanted| wanted.contains(path) || path.contains(wanted)) {
-            continue;
-        }
-        offer(path, None).await?;
-        for page in pages {
-            for entry in codec::unpack::<FolderEntry>(&client.read(app, page).await?)? {
-                offer(&path.join(&entry.path), entry.content.as_ref()).await?;
-            }
-        }
-    }
-    Ok(())
+/// What becomes of a file that is in a stream's way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Existing {
+    Replace,
+    Keep,
 }
 
 pub struct Courier<'a> {
     client: &'a Client,
     app: AppId,
-    destination: Destination,
-    /// The id and index of the task that each exclusive file came from.
-    written: HashMap<PathKey, (u64, u64)>,
+    pub destination: Destination,
+    inputs: MasterInputs,
+    /// The cluster knows nothing of the files that streams go to, so they can still clash here.
+    clashes: ClashDetector,
     /// One result that cannot be written does not hold up the others.
     pub problems: Vec<Refusal>,
+    /// The files that a failed task's standard output did not replace.
+    pub kept: Vec<String>,
 }
 
 impl<'a> Courier<'a> {
-    pub fn new(client: &'a Client, app: AppId, destination: Destination) -> Self {
-        Self { client, app, destination, written: HashMap::new(), problems: Vec::new() }
+    pub async fn new(
+        client: &'a Client,
+        app: AppId,
+        job: &Job,
+        destination: Destination,
+    ) -> Result<Self> {
+        Ok(Self {
+            client,
+            app,
+            destination,
+            inputs: MasterInputs::of(client, app, job).await?,
+            clashes: ClashDetector::new(StepOrder::new(job.steps.iter().map(|it| &it.after[..]))),
+            problems: Vec::new(),
+            kept: Vec::new(),
+        })
     }
 
     pub async fn deliver(&mut self, parcel: Parcel<'_>) -> Result<()> {
         let (client, app) = (self.client, self.app);
         let write = async |path: &TaskPath, content: Option<&Content>| {
-            self.entry(&parcel, path, content).await;
+            if !self.inputs.has(path, content) {
+                let written = self.entry(&parcel, path, content).await;
+                self.note(written);
+            }
             Ok(())
         };
         walk(client, app, parcel.outputs, parcel.declared, write).await
     }
 
     /// Writes a standard stream to the file that the job names for it.
-    pub async fn stream(&mut self, path: &str, content: &Content) {
-        let file = self.destination.create_for_stream(path);
-        let written = self.fill(file, content).await;
-        self.note(written);
-    }
-
-    async fn entry(&mut self, parcel: &Parcel<'_>, path: &TaskPath, content: Option<&Content>) {
-        let path = parcel.under.join(path);
-        let written = match content {
-            None => self.destination.create_folder(&path),
-            Some(content) => {
-                let claimed = self.claim(parcel, &path);
-                let file = claimed.and_then(|()| self.destination.create(path.as_str()));
-                self.fill(file, content).await
+    pub async fn stream(
+        &mut self,
+        path: &str,
+        content: &Content,
+        writer: Option<Writer>,
+        existing: Existing,
+    ) {
+        let written = async {
+            let file = self.destination.create(path, path).doing(|| writing(path))?;
+            if existing == Existing::Keep && file.replaces() {
+                self.kept.extend((self.kept.len() < PROBLEMS).then(|| path.into()));
+                return Ok(());
             }
+            // A stream counts as another writer than its own task, whose files it may not replace.
+            let writer = writer.map(|writer| Writer { index: !writer.index, ..writer });
+            if let Some(inside) = path.parse().ok().filter(|_| !path.starts_with('/')) {
+                self.claim(writer.filter(|_| !file.is_device()), &inside)?;
+            }
+            self.fill(file, path, content).await
         };
+        let written = written.await;
         self.note(written);
     }
 
-    fn claim(&mut self, parcel: &Parcel, path: &TaskPath) -> Result<()> {
-        let Some((step, task)) = parcel.exclusive else { return Ok(()) };
-        let owner = self.written.entry(PathKey::of(step, path.as_str()));
-        let (id, index) = *owner.or_insert((task.id, task.index));
-        if id != task.id {
-            refuse!(
+    async fn entry(
+        &mut self,
+        parcel: &Parcel<'_>,
+        path: &TaskPath,
+        content: Option<&Content>,
+    ) -> Result<()> {
+        let declared = parcel.declared.iter().filter(|declared| declared.contains(path));
+        let named = declared.max().filter(|_| parcel.under.is_root()).cloned().unwrap_or_default();
+        let path = &parcel.under.join(path);
+        let Some(content) = content else {
+            return self
+                .destination
+                .create_folder(&named, path)
+                .doing(|| format!("make the folder {path}"));
+        };
+        self.claim(parcel.writer, path)?;
+        let file =
+            self.destination.create(named.as_str(), path.as_str()).doing(|| writing(path))?;
+        self.fill(file, path.as_str(), content).await
+    }
+
+    fn claim(&mut self, writer: Option<Writer>, path: &TaskPath) -> Result<()> {
+        let Some(writer) = writer else { return Ok(()) };
+        self.clashes.claim(writer, path.as_str(), EntryKind::File).map_err(|clash| {
+            refusal!(
                 Invalid,
-                "tasks {index} and {} both wrote {path}; the file here is task {index}'s\n\
-                 help: have each task name its files after its item",
-                task.index
-            );
-        }
-        Ok(())
+                "two results are both to be written to {}, and the file here is the first\n\
+                 help: keep `--stdout` and `--stderr` apart from the files that tasks write",
+                clash.path
+            )
+        })
     }
 
-    async fn fill(&self, file: Result<Arriving>, content: &Content) -> Result<()> {
-        let mut file = file?;
-        self.client.download(self.app, content, 0, |bytes| file.write(bytes)).await?;
-        file.finish()
+    async fn fill(&self, mut file: Arriving, path: &str, content: &Content) -> Result<()> {
+        let explain = |written: io::Result<()>| written.doing(|| writing(path));
+        self.client.download(self.app, content, 0, |bytes| explain(file.write(bytes))).await?;
+        explain(file.finish())
     }
 
-    fn note(&mut self, written: Result<()>) {
+    pub fn note(&mut self, written: Result<()>) {
         if self.problems.len() < PROBLEMS {
             self.problems.extend(written.err());
         }
     }
 }
 
+fn writing(path: impl std::fmt::Display) -> String {
+    format!("write {path}")
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use creel_model::{ClusterId, Visibility};
+    use creel_model::{ClusterId, Code, FolderEntry, JobKind, Program, Resource, Source, Step};
+    use creel_model::{Template, Visibility, codec, refuse};
     use creel_net::{Dial, Stream};
 
     use super::*;
@@ -158,10 +179,13 @@ mod tests {
         ];
         let (client, folder) = (Client::new(Arc::new(NoManager)), tempfile::tempdir().unwrap());
         let app = AppId { cluster: ClusterId(1), number: 1 };
-        let mut courier =
-            Courier::new(&client, app, Destination::open(folder.path(), true).unwrap());
+        let program =
+            Program { name: "p".into(), code: Code::BuiltIn, visibility: Visibility::Public };
+        let job = Job::of(JobKind::Master, vec![Step::of(Template::of(program), Resource::ZERO)]);
+        let destination = Destination::open(folder.path(), true).unwrap();
+        let mut courier = Courier::new(&client, app, &job, destination).await.unwrap();
         let (declared, under) = (&[path("out")], &path(""));
-        courier.deliver(Parcel { outputs, declared, under, exclusive: None }).await.unwrap();
+        courier.deliver(Parcel { outputs, declared, under, writer: None }).await.unwrap();
 
         let count = |below| std::fs::read_dir(folder.path().join(below)).unwrap().count();
         assert_eq!((count(""), count("out"), courier.problems), (1, 2, vec![]));

@@ -1,147 +1,130 @@
-//! The local folder that results are written into, each file by an atomic rename.
+//! The local folder that results are written into, and where in it each path leads.
+//!
+//! A path that the user named in their own job is followed through links, as any program would. The
+//! rest of a path comes from a journal, which nobody vouches for, and can never lead out of the
+//! folder that it starts in.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io, io::Write, os::unix::fs::PermissionsExt, sync::Arc};
+use std::{fs, io, sync::Arc};
 
-use cap_std::{ambient_authority, fs::Dir, fs::MetadataExt, fs::OpenOptions};
-use creel_model::{Doing, Result, TaskPath, refusal};
+use cap_std::{ambient_authority, fs::Dir};
+use creel_model::{Doing, Result, TaskPath};
 
-/// Stands for a path within a step, in a set of millions.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct PathKey([u8; 16]);
+use super::arriving::Arriving;
 
-impl PathKey {
-    pub fn of(step: usize, path: &str) -> Self {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&step.to_le_bytes()).update(&[path.starts_with('/').into()]);
-        for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-            hasher.update(part.as_bytes()).update(b"/");
-        }
-        let mut key = [0; 16];
-        hasher.finalize_xof().fill(&mut key);
-        Self(key)
-    }
-}
+/// As many links in a row as Linux follows.
+const LINKS: usize = 40;
 
 pub struct Destination {
     path: PathBuf,
-    root: Dir,
-    /// Whether the job is the user's own, so that its `--stdout` and `--stderr` may lead anywhere.
+    /// Whether the job is the user's own, so that the paths that it names may lead anywhere.
     trusted: bool,
     /// The folder last written into, which is usually the next one too.
-    recent: Option<(PathBuf, Arc<Dir>)>,
-    temporary_name: Arc<str>,
+    recent: Option<([PathBuf; 2], Arc<Dir>)>,
 }
 
 impl Destination {
     /// The folder at `path`, which is made if need be. Empty is the current folder.
     pub fn open(path: &Path, trusted: bool) -> Result<Self> {
-        let root = open_anywhere(path).doing(|| format!("open the folder {path:?}"))?;
-        let random = u64::from_le_bytes(creel_net::random());
-        let temporary_name = format!(".creel-{random:016x}.tmp").into();
-        Ok(Self { path: path.into(), root, trusted, recent: None, temporary_name })
+        open_anywhere(path).doing(|| format!("open the folder {path:?}"))?;
+        Ok(Self { path: path.into(), trusted, recent: None })
     }
 
-    pub(super) fn create_folder(&self, path: &TaskPath) -> Result<()> {
-        self.root.create_dir_all(path.as_str()).doing(|| format!("make the folder {path}"))
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.path.join(path).symlink_metadata().is_ok()
     }
 
-    /// Starts a file below the folder. No link can lead it outside.
-    pub(super) fn create(&mut self, path: &str) -> Result<Arriving> {
-        let path = Path::new(path);
-        let folder = self.below(path.parent().unwrap_or(path)).map_err(|error| {
-            let outside = error.kind() == io::ErrorKind::PermissionDenied;
-            let help = match outside && error.raw_os_error().is_none() {
-                true => "\nhelp: results stay inside the folder, so no `..` or link may lead out",
-                false => "",
-            };
-            refusal!(Failed, "could not write {}: {error}{help}", path.display())
-        })?;
-        self.start(folder, path)
+    /// `named` is the start of `path` that the job declared.
+    pub(super) fn create_folder(&mut self, named: &TaskPath, path: &TaskPath) -> io::Result<()> {
+        let (named, rest) = self.split(named.as_str(), path.as_str());
+        self.folder(named, rest).map(drop)
     }
 
-    /// Starts a file that `--stdout` or `--stderr` names.
-    pub(super) fn create_for_stream(&mut self, path: &str) -> Result<Arriving> {
-        if !self.trusted {
-            return self.create(path);
+    /// Starts a file. `named` is the start of `path` that the job declared, or all of it.
+    pub(super) fn create(&mut self, named: &str, path: &str) -> io::Result<Arriving> {
+        let (named, rest) = self.split(named, path);
+        if let Some((folder, name)) = rest.parent().zip(rest.file_name()) {
+            return Arriving::start(self.folder(named, folder)?, name);
         }
-        let path = self.path.join(path);
-        let writing = || format!("write {}", path.display());
-        // A rename would replace `/dev/null`, a pipe or a link, where writing through it is meant.
-        if fs::symlink_metadata(&path).is_ok_and(|existing| !existing.is_file()) {
-            let file = fs::File::create(&path).doing(writing)?;
-            return Ok(Arriving { file, path, temporary: None });
+        if !rest.as_os_str().is_empty() {
+            return Err(io::ErrorKind::IsADirectory.into());
         }
-        let folder = open_anywhere(path.parent().unwrap_or(&path)).doing(writing)?;
-        self.start(Arc::new(folder), &path)
+        let Some(file) = follow_links(&named) else { return Arriving::through(&named) };
+        let (folder, name) =
+            file.parent().zip(file.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        Arriving::start(self.folder(folder.into(), Path::new(""))?, name)
     }
 
-    fn below(&mut self, path: &Path) -> io::Result<Arc<Dir>> {
-        if let Some((_, folder)) = self.recent.as_ref().filter(|(recent, _)| recent == path) {
+    /// The part of `path` that is followed wherever it leads, and the part that must stay below it.
+    fn split<'a>(&self, named: &str, path: &'a str) -> (PathBuf, &'a Path) {
+        match Path::new(path).strip_prefix(named) {
+            Ok(rest) if self.trusted => (self.path.join(named), rest),
+            _ => (self.path.clone(), Path::new(path)),
+        }
+    }
+
+    fn folder(&mut self, named: PathBuf, rest: &Path) -> io::Result<Arc<Dir>> {
+        let wanted = [named, rest.into()];
+        if let Some((_, folder)) = self.recent.as_ref().filter(|(recent, _)| *recent == wanted) {
             return Ok(folder.clone());
         }
-        self.root.create_dir_all(path)?;
-        let folder = Arc::new(self.root.open_dir(Path::new(".").join(path))?);
-        self.recent = Some((path.into(), folder.clone()));
+        let top = open_anywhere(&wanted[0])?;
+        let open = || top.open_dir(Path::new(".").join(rest));
+        let folder = Arc::new(match open() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                top.create_dir_all(rest).and_then(|()| open())?
+            }
+            // cap-std's own refusal has no number.
+            Err(error) if error.raw_os_error().is_none() => {
+                return Err(io::Error::other(LEADS_OUT));
+            }
+            opened => opened?,
+        });
+        self.recent = Some((wanted, folder.clone()));
         Ok(folder)
     }
-
-    fn start(&self, folder: Arc<Dir>, path: &Path) -> Result<Arriving> {
-        let name = self.temporary_name.clone();
-        let file = folder.open_with(&*name, OpenOptions::new().write(true).create_new(true));
-        let file = file.doing(|| format!("write {}", path.display()))?.into_std();
-        let replaced = folder.symlink_metadata(path.file_name().unwrap_or_default());
-        let arriving = Arriving { file, path: path.into(), temporary: Some((folder, name)) };
-        // What was private stays private.
-        if let Some(replaced) = replaced.ok().filter(|replaced| replaced.is_file()) {
-            let mode = fs::Permissions::from_mode(replaced.mode() & 0o777);
-            arriving.file.set_permissions(mode).doing(|| format!("write {}", path.display()))?;
-        }
-        Ok(arriving)
-    }
 }
+
+const LEADS_OUT: &str = "a `..` or a link on the way leads out of the folder\n\
+                         help: a link is followed only if your own job names it in an `--output`";
 
 fn open_anywhere(path: &Path) -> io::Result<Dir> {
     let open = || Dir::open_ambient_dir(Path::new(".").join(path), ambient_authority());
     open().or_else(|_| fs::create_dir_all(path).and_then(|()| open()))
 }
 
-/// A file that is being written. If it is dropped unfinished, it leaves nothing.
-pub(super) struct Arriving {
-    file: fs::File,
-    path: PathBuf,
-    temporary: Option<(Arc<Dir>, Arc<str>)>,
+/// Whether `path` is something to write through, such as `/dev/null`, and not to replace.
+pub(crate) fn is_device(path: &Path) -> bool {
+    follow_links(path).is_none()
 }
 
-impl Arriving {
-    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).doing(|| format!("write {}", self.path.display()))
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        if let Some((folder, name)) = &self.temporary {
-            let renamed = folder.rename(&**name, folder, self.path.file_name().unwrap_or_default());
-            renamed.doing(|| format!("write {}", self.path.display()))?;
+/// The file that writing to `path` would make or replace, or `None` for a device.
+fn follow_links(path: &Path) -> Option<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..LINKS {
+        match path.symlink_metadata() {
+            Ok(found) if found.is_symlink() => {}
+            Ok(found) if !found.is_file() && !found.is_dir() => return None,
+            _ => return Some(path),
         }
-        self.temporary = None;
-        Ok(())
-    }
-}
-
-impl Drop for Arriving {
-    fn drop(&mut self) {
-        if let Some((folder, name)) = &self.temporary {
-            folder.remove_file(&**name).ok();
+        let folder = Path::new(".").join(path.parent()?);
+        // `/dev/stdout` leads to a descriptor, which may be a file that a shell holds open.
+        if folder.canonicalize().is_ok_and(|folder| folder.starts_with("/proc")) {
+            return None;
         }
+        path = folder.join(path.read_link().ok()?);
     }
+    None
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     #[test]
-    fn only_the_owners_streams_may_leave_the_folder() {
+    fn only_what_its_owner_named_may_leave_the_folder() {
         let outside = tempfile::tempdir().unwrap();
         let inside = outside.path().join("inside");
         let mut own = Destination::open(&inside, true).unwrap();
@@ -149,11 +132,11 @@ mod tests {
         std::os::unix::fs::symlink("..", inside.join("link")).unwrap();
         let target = outside.path().join("x");
         for path in ["../x", "link/x", target.to_str().unwrap()] {
-            assert!(own.create(path).is_err(), "{path}");
-            assert!(foreign.create_for_stream(path).is_err(), "{path}");
+            assert!(own.create("", path).is_err(), "{path}");
+            assert!(foreign.create(path, path).is_err(), "{path}");
+            own.create(path, path).unwrap().finish().unwrap();
+            fs::remove_file(&target).unwrap();
         }
-        own.create_for_stream("../x").unwrap().finish().unwrap();
-        assert!(target.exists());
     }
 
     #[test]
@@ -161,7 +144,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a");
         creel_net::write_private(&path, b"old").unwrap();
-        Destination::open(folder.path(), true).unwrap().create("a").unwrap().finish().unwrap();
+        Destination::open(folder.path(), true).unwrap().create("", "a").unwrap().finish().unwrap();
         let new = fs::metadata(path).unwrap();
         assert_eq!((new.len(), new.permissions().mode() & 0o777), (0, 0o600));
     }
@@ -171,7 +154,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a"), "old").unwrap();
         let mut destination = Destination::open(folder.path(), true).unwrap();
-        destination.create("a").unwrap().write(b"new").unwrap();
+        destination.create("", "a").unwrap().write(b"new").unwrap();
         assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

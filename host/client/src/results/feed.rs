@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use creel_model::journal::Entry;
 use creel_model::wire::user::{LogChunk, ReadLog, Update, Watch};
-use creel_model::{AppStatus, Refusal, Result};
+use creel_model::{AppStatus, ClusterId, Refusal, Result, refuse};
 use creel_net::Calls;
 use futures::stream::{self, BoxStream, StreamExt};
 
@@ -28,6 +28,10 @@ struct Feed {
     /// What is still wanted, were the stream to break now.
     watch: Watch,
     stream: Option<creel_net::Stream>,
+    /// Which history of the cluster the batches so far came from, once one has come.
+    read_from: Option<ClusterId>,
+    /// The same for the stream that is open.
+    incarnation: Option<ClusterId>,
     ended: bool,
 }
 
@@ -47,6 +51,7 @@ impl Feed {
             Update::Batch(batch) => {
                 let page = client.read(self.watch.app, &batch.page).await?;
                 self.watch.journal = Some(batch.offset + 1);
+                self.read_from = self.incarnation;
                 News::Entries(batch.entries(&page)?)
             }
             Update::Status(status) => {
@@ -60,8 +65,17 @@ impl Feed {
         let (status, mut stream) = match self.stream.take() {
             Some(stream) => (None, stream),
             None => {
-                let (status, stream) = self.client.manager().open(self.watch.clone()).await?;
-                (Some(status), stream)
+                let (watching, stream) = self.client.manager().open(self.watch.clone()).await?;
+                self.incarnation = Some(watching.incarnation);
+                if self.read_from.is_some_and(|before| before != watching.incarnation) {
+                    let app = self.watch.app;
+                    refuse!(
+                        Failed,
+                        "the cluster was restored from a backup, which has undone some results of \
+                         {app}\nhelp: `creel wait {app}`, and then `creel fetch {app}`, gives them anew"
+                    );
+                }
+                (Some(watching.status), stream)
             }
         };
         let caught_up = |now: &AppStatus| self.watch.journal.is_none_or(|next| next >= now.journal);
@@ -118,7 +132,14 @@ impl Tail {
 impl Client {
     /// Each entry comes once. The last item is a status: a settled one if `watch.follow` is set.
     pub fn watch(&self, watch: Watch) -> BoxStream<'static, Result<News>> {
-        let feed = Feed { client: self.clone(), watch, stream: None, ended: false };
+        let feed = Feed {
+            client: self.clone(),
+            watch,
+            stream: None,
+            read_from: None,
+            incarnation: None,
+            ended: false,
+        };
         let step = |mut feed: Feed| async { Ok(feed.next().await?.map(|news| (news, feed))) };
         stream::try_unfold(feed, step).boxed()
     }

@@ -1,5 +1,6 @@
 //! From an application's journal to bytes on standard output and files in a folder.
 
+mod arriving;
 mod catalog;
 mod collect;
 mod courier;
@@ -7,6 +8,7 @@ mod destination;
 mod feed;
 mod live;
 mod order;
+mod outputs;
 mod parts;
 mod pieces;
 mod printer;
@@ -15,7 +17,7 @@ mod tasks;
 use creel_model::{AppStatus, Content, Outcome, Result};
 
 pub use self::{collect::*, destination::Destination, feed::News, pieces::ResultPage, tasks::*};
-pub(crate) use self::{destination::PathKey, parts::part_name};
+pub(crate) use self::{destination::is_device, parts::part_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use creel_model::{Content, Job, JobKind, Outcome};
+use creel_model::{Content, Job, JobKind, Outcome, refusal};
 
-use super::courier::Courier;
+use super::courier::{Courier, Existing};
 
 pub fn part_name(number: u64) -> String {
     format!("part-{number:05}")
@@ -30,8 +30,17 @@ impl Parts {
         let Some(folder) = folder.filter(|_| job.kind == JobKind::MapReduce) else { return };
         // With no input and no reducers there was no task.
         let parts = if self.0.is_empty() { [(1, Content::default())].into() } else { self.0 };
+        let path = |number| format!("{folder}/{}", part_name(number));
+        let stray = path(parts.len() as u64);
+        if courier.destination.has(&stray) {
+            return courier.note(Err(refusal!(
+                Invalid,
+                "{stray} is from another job, and would be taken for a part of this one\n\
+                 help: remove {folder}, or fetch `--into` another folder"
+            )));
+        }
         for (position, content) in parts {
-            courier.stream(&format!("{folder}/{}", part_name(position - 1)), &content).await;
+            courier.stream(&path(position - 1), &content, None, Existing::Replace).await;
         }
     }
 }

@@ -6,7 +6,8 @@ use creel_model::{AppId, AppState, Content, JobKind, Result, TaskPath, bounds};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use super::{News, TaskRow, catalog::Catalog, courier, tasks::only_task};
+use super::outputs::{MasterInputs, walk};
+use super::{News, TaskRow, catalog::Catalog, tasks::only_task};
 use crate::Client;
 
 /// Some of an application's finished tasks, in the order in which they were recorded.
@@ -58,6 +59,10 @@ impl Client {
     ) -> Result<()> {
         let job = self.call(GetJob(app)).await?;
         let mut catalog = Catalog::new(self, app, &job);
+        let inputs = MasterInputs::of(self, app, &job).await?;
+        let mut each = async |path: &TaskPath, content: Option<&Content>| {
+            if inputs.has(path, content) { Ok(()) } else { each(path, content).await }
+        };
         let mut feed = self.watch(Watch { app, journal: Some(0), follow });
         let (mut last_attempt, mut succeeded) = (Vec::new(), false);
         while let Some(news) = feed.try_next().await? {
@@ -75,7 +80,7 @@ impl Client {
                     {
                         let Some((step, _)) = catalog.locate(name.id) else { continue };
                         let declared = &catalog.outputs(step, name.id).await?;
-                        courier::walk(self, app, &outcome.outputs, declared, &mut each).await?;
+                        walk(self, app, &outcome.outputs, declared, &mut each).await?;
                     }
                     Entry::Attempt { outcome, .. } => last_attempt = outcome.outputs,
                     Entry::Task(_) | Entry::Note(_) => {}
@@ -84,6 +89,6 @@ impl Client {
         }
         let declared = &job.steps[0].template.invocation.outputs;
         let own = if succeeded { &last_attempt[..] } else { &[] };
-        courier::walk(self, app, own, declared, each).await
+        walk(self, app, own, declared, each).await
     }
 }

@@ -257,6 +257,7 @@ impl Client {
         // Until a master's task is in the journal, its id can only be taken to be the SDK's.
         let of = LogOf::Task(id.unwrap_or(index.saturating_sub(1)));
         let mut live = Live::new(self, app, [true; 2]);
+        let mut found = None;
         let mut feed = self.watch(Watch { app, journal: Some(0), follow });
         loop {
             let news = tokio::select! {
@@ -266,28 +267,34 @@ impl Client {
                     continue;
                 }
             };
-            let entries = match news {
-                Some(News::Entries(entries)) => entries,
-                Some(News::Status(status)) if !status.state.has_ended() => {
-                    live.start(of, follow);
-                    if follow {
+            let status = match news {
+                // A MapReduce may journal a task again, and the last result counts.
+                Some(News::Entries(entries)) => {
+                    let mut results = entries.into_iter().rev().filter_map(|entry| match entry {
+                        Entry::Task(result) => Some(result),
+                        Entry::Note(_) | Entry::Attempt { .. } => None,
+                    });
+                    found = results.find(|result| wanted(&result.name)).or(found);
+                    if found.is_none() || job.kind == JobKind::MapReduce {
                         continue;
                     }
-                    return live.snapshot(of, observer).await;
+                    None
                 }
-                Some(News::Status(_)) => continue,
+                Some(News::Status(status)) => Some(status),
                 None if live.has_shown() => return Ok(()),
                 None => refuse!(NotFound, "{app} ended with no result for a task {index}"),
             };
-            for entry in entries {
-                if let Entry::Task(result) = entry
-                    && wanted(&result.name)
-                {
-                    if result.attempts > 1 {
-                        live.restart();
-                    }
-                    live.finish(of, &result.outcome, observer).await?;
-                    return observer.flush();
+            if let Some(result) = found {
+                if result.attempts > 1 {
+                    live.restart();
+                }
+                live.finish(of, &result.outcome, observer).await?;
+                return observer.flush();
+            }
+            if status.is_some_and(|status| !status.state.has_ended()) {
+                live.start(of, follow);
+                if !follow {
+                    return live.snapshot(of, observer).await;
                 }
             }
         }
@@ -304,14 +311,14 @@ impl Client {
             Ok(())
         };
         catalog.results(note).await?;
-        let mut courier = Courier::new(self, app, into);
+        let mut courier = Courier::new(self, app, &job, into).await?;
         for TaskResult { name, outcome, .. } in &failed {
             let Some((step, _)) = catalog.locate(name.id) else { continue };
             let under = &format!("{}/{}", job.steps[step].name, name.index).parse()?;
             let (outputs, declared) = (&stream_files(outcome)?, &[TaskPath::default()]);
-            courier.deliver(Parcel { outputs, declared, under, exclusive: None }).await?;
+            courier.deliver(Parcel { outputs, declared, under, writer: None }).await?;
             let (outputs, declared) = (&outcome.outputs, &catalog.outputs(step, name.id).await?);
-            courier.deliver(Parcel { outputs, declared, under, exclusive: None }).await?;
+            courier.deliver(Parcel { outputs, declared, under, writer: None }).await?;
         }
         Ok((failed.len(), courier.problems))
     }

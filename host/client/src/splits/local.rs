@@ -1,29 +1,76 @@
 //! Cuts local files into splits that end at line ends. Small files share a split.
 
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::{fs::File, path::Path, sync::Arc, vec::IntoIter};
 
 use bytes::Bytes;
+use creel_decompress::{Decompressor, Format, HEAD_BYTES};
 use creel_model::units::{GIB, MIB, Size};
-use creel_model::{Blob, Content, Doing, Result, bounds, is_gzip};
+use creel_model::{Blob, Content, Doing, Hidden, Result, bounds, refuse};
+use futures::{executor::block_on, io::AllowStdIo};
 
-use crate::plan::{matching_files, open};
+use crate::matching::{files_below, matching_files};
+use crate::plan::{Locator, open};
 
+/// The most that a compressed file's window may take.
+const WINDOW_BYTES: u64 = 2 * GIB;
 /// No task could sort a longer one.
 const LONGEST_LINE: u64 = GIB;
 /// What the inline splits may hold together, since the master has them all in memory.
 const INLINE_ROOM: usize = 4 * MIB as usize;
 
-/// A file, all the files below a folder, or those that match a pattern.
-pub fn files(pattern: &str) -> Result<Vec<String>> {
-    let (path, here) = (Path::new(pattern), Path::new(""));
-    if path.is_dir() {
-        return matching_files(
-            &format!("{}/**/*", glob::Pattern::escape(pattern.trim_end_matches('/'))),
-            here,
-        );
+/// The files that `patterns` name, are above or match. One that several of them cover comes once.
+pub fn files(patterns: &[String]) -> Result<Vec<String>> {
+    let (mut files, hidden) = (Vec::new(), Hidden::DotAndUnderscore);
+    for pattern in patterns {
+        let found = match Path::new(pattern).metadata() {
+            Ok(found) if found.is_dir() => files_below(pattern, hidden)?,
+            Ok(_) => vec![pattern.clone()],
+            Err(_) => matching_files(pattern, Path::new(""), hidden)?,
+        };
+        if found.is_empty() {
+            refuse!(
+                Invalid,
+                "the folder {pattern} has no file to read, so there is nothing to run"
+            );
+        }
+        files.extend(found);
     }
-    if path.exists() { Ok(vec![pattern.into()]) } else { matching_files(pattern, here) }
+    // A link to a file is a name of its own, which its user made on purpose.
+    let (mut locator, mut seen) = (Locator::new(Path::new("")), HashSet::new());
+    files.retain(|file| {
+        let path = Path::new(file);
+        let folder = locator.locate(path.parent().unwrap_or(path));
+        seen.insert(folder.join(path.file_name().unwrap_or_default()))
+    });
+    Ok(files)
+}
+
+/// A blocking reader of what a [`Decompressor`] yields.
+struct Decompressed {
+    chunks: Decompressor<'static>,
+    chunk: Cursor<Vec<u8>>,
+}
+
+impl Read for Decompressed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.fill_buf()?.is_empty() {
+            self.chunk = Cursor::new(block_on(self.chunks.next_chunk())?.unwrap_or_default());
+        }
+        self.chunk.read(buffer)
+    }
+}
+
+fn lines_of(name: &str, file: Arc<File>) -> io::Result<Box<dyn Read + Send>> {
+    let mut head = Vec::new();
+    (&*file).take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    let format = Format::detect(name, &head)?;
+    let bytes = Cursor::new(head).chain(file);
+    let Some(format) = format else { return Ok(Box::new(bytes)) };
+    let source = Box::new(AllowStdIo::new(BufReader::with_capacity(128 << 10, bytes)));
+    let chunks = Decompressor::new(format, source, WINDOW_BYTES);
+    Ok(Box::new(Decompressed { chunks, chunk: Cursor::default() }))
 }
 
 pub struct Chunk {
@@ -45,10 +92,7 @@ struct Source {
 impl Source {
     fn open(name: String) -> Result<Self> {
         let file = Arc::new(open(Path::new(&name))?.0);
-        let lines: Box<dyn Read + Send> = match is_gzip(&name) {
-            true => Box::new(flate2::read::MultiGzDecoder::new(file.clone())),
-            false => Box::new(file.clone()),
-        };
+        let lines = lines_of(&name, file.clone()).doing(|| format!("read {name}"))?;
         Ok(Self { name, file, lines: BufReader::new(lines), offset: 0 })
     }
 

@@ -2,12 +2,13 @@
 
 mod local;
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
+use creel_decompress::Format;
 use creel_model::units::{GIB, MIB, Size};
 use creel_model::wire::shuffle::{ListObjects, Locate};
 use creel_model::{Blob, Content, Feed, Object, QueueName, Result, Split, Visibility};
-use creel_model::{bounds, is_gzip, refusal, refuse};
+use creel_model::{bounds, refuse};
 use creel_net::blob::{self, Origin};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -65,10 +66,7 @@ impl Inputs {
         }
         let (urls, patterns): (Vec<_>, Vec<_>) =
             patterns.into_iter().partition(|it| it.starts_with("s3://"));
-        let mut files = Vec::new();
-        for pattern in patterns {
-            files.extend(local::files(&pattern)?);
-        }
+        let files = local::files(&patterns)?;
         let local_bytes =
             files.iter().flat_map(|file| Path::new(file).metadata()).map(|it| it.len()).sum();
         Ok(Self { files, local_bytes, urls, split_size })
@@ -86,8 +84,11 @@ impl Client {
     ) -> Result<Vec<Piece>> {
         let mut objects = Vec::new();
         for url in &inputs.urls {
-            objects.extend(self.objects(url, queue.clone()).await?);
+            objects
+                .extend(self.call(ListObjects { queue: queue.clone(), url: url.clone() }).await?);
         }
+        let mut seen = HashSet::new();
+        objects.retain(|object| seen.insert(object.url.clone()));
         let total = inputs.local_bytes + objects.iter().map(|object| object.size).sum::<u64>();
         let size = inputs
             .split_size
@@ -144,27 +145,11 @@ impl Client {
         }
         Ok(())
     }
-
-    async fn objects(&self, url: &str, queue: Option<QueueName>) -> Result<Vec<Object>> {
-        let Some(wildcard) = url.find(['*', '?', '[']) else {
-            return self.call(ListObjects { queue, url: url.into() }).await;
-        };
-        let pattern = glob::Pattern::new(url)
-            .map_err(|error| refusal!(Invalid, "bad pattern {url:?}: {}", error.msg))?;
-        let folder = url[..wildcard].rsplit_once('/').map_or(url, |(folder, _)| folder);
-        let mut objects = self.call(ListObjects { queue, url: folder.into() }).await?;
-        let options =
-            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        objects.retain(|object| pattern.matches_with(&object.url, options));
-        if objects.is_empty() {
-            refuse!(NotFound, "no object matches {url}");
-        }
-        Ok(objects)
-    }
 }
 
 fn ranges(object: &Object, split_size: u64) -> impl Iterator<Item = Piece> {
-    let step = if is_gzip(&object.url) { object.size.max(1) } else { split_size };
+    // A compressed object cannot be read from the middle, so more splits would all be empty.
+    let step = if Format::of_name(&object.url).is_some() { object.size.max(1) } else { split_size };
     (0..object.size).step_by(step as usize).map(move |start| Piece {
         label: format!("{}:{start}", object.url),
         feed: Feed::Object(object.clone(), start..object.size.min(start + step)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use creel_model::units::{Fuel, KIB, Size, Span};
-use creel_model::wire::user::{LimitChanges, Retry, Submit};
+use creel_model::wire::user::{LimitChanges, Retry, SubmissionKey, Submit};
 use creel_model::{
     AppId, AppState, Code, Hash, Job, JobKind, QueueName, Resource, Result, Step, User,
 };
@@ -31,10 +31,24 @@ pub fn weigh(job: &Job) -> u64 {
 }
 
 impl Cluster {
+    /// The application that `user` has submitted with this key, if it is still on record.
+    pub fn find_submission(&self, user: &User, key: SubmissionKey) -> Result<Option<AppId>> {
+        let number = self.records.get(schema::SUBMISSIONS, &(user.name.clone(), key.key))?;
+        let record = number.map(|number| self.records.get(schema::APPS, &number)).transpose()?;
+        match record.flatten() {
+            Some(record) if record.request != key.request => refuse!(
+                Invalid,
+                "that idempotency key was used for another job, {}\n\
+                 help: give each job a key of its own",
+                record.id
+            ),
+            record => Ok(record.map(|record| record.id)),
+        }
+    }
+
     pub fn submit(&mut self, user: &User, Submit { key, mut job, blobs }: Submit) -> Result<AppId> {
-        let submission = (user.name.clone(), key);
-        if let Some(number) = self.records.get(schema::SUBMISSIONS, &submission)? {
-            return Ok(AppId { cluster: self.id, number });
+        if let Some(id) = self.find_submission(user, key)? {
+            return Ok(id);
         }
         let weight = weigh(&job);
         check_shape(&job, weight, &blobs)?;
@@ -52,10 +66,11 @@ impl Cluster {
             );
         }
         let number = self.records.get(schema::LAST_APP, &())?.unwrap_or(0) + 1;
-        let id = AppId { cluster: self.id, number };
+        let id = AppId { cluster: self.incarnation, number };
         let record = AppRecord {
             id,
-            submission: key,
+            submission: key.key,
+            request: key.request,
             retry: None,
             name: job.name.clone(),
             user: user.name.clone(),
@@ -87,7 +102,7 @@ impl Cluster {
             (account.apps, account.bytes) = (account.apps + 1, account.bytes + bytes);
         })?;
         self.records.put(schema::LAST_APP, &(), &number);
-        self.records.put(schema::SUBMISSIONS, &submission, &number);
+        self.records.put(schema::SUBMISSIONS, &(user.name.clone(), key.key), &number);
         self.open_app(record, job, weight);
         Ok(id)
     }

@@ -30,6 +30,8 @@ pub struct App {
     /// Those that have been given any of its containers.
     pub nodes: BTreeSet<NodeName>,
     pub activity: Option<(NodeName, String)>,
+    /// Its program has begun to read standard input that the client has yet to supply.
+    pub waits_for_stdin: bool,
 }
 
 pub fn first_kind(job: &Job) -> Kind {
@@ -37,6 +39,14 @@ pub fn first_kind(job: &Job) -> Kind {
 }
 
 impl App {
+    /// Something slow that it is waiting for, other than room.
+    pub fn activity(&self) -> Option<String> {
+        if self.waits_for_stdin {
+            return Some("waiting for the end of standard input, from `creel run`".into());
+        }
+        self.activity.as_ref().map(|(_, text)| text.clone())
+    }
+
     /// The first container of the attempt that has one.
     pub fn first_container(&self) -> Option<Container> {
         Some(Container {
@@ -71,8 +81,16 @@ impl Cluster {
         for limit in [job.lifetime, job.queue_timeout].into_iter().flatten() {
             self.set_timer(record.opened + limit, Timer::Deadline(id));
         }
-        let (containers, nodes) = (BTreeSet::new(), BTreeSet::new());
-        let app = App { record, job, weight, master: None, containers, nodes, activity: None };
+        let app = App {
+            record,
+            job,
+            weight,
+            master: None,
+            containers: BTreeSet::new(),
+            nodes: BTreeSet::new(),
+            activity: None,
+            waits_for_stdin: false,
+        };
         let first = app.first_container().zip(app.record.attempt().map(|at| at.node.clone()));
         let is_stopping = app.record.verdict().is_some();
         self.apps.insert(id, app);
@@ -120,8 +138,10 @@ impl Cluster {
         self.happen(id, Event::Abort(AppState::Failed, finish));
     }
 
-    fn request_first_container(&mut self, id: AppId) {
-        let Some(App { record, job, .. }) = self.apps.get(&id) else { return };
+    pub(super) fn request_first_container(&mut self, id: AppId) {
+        let Some(App { record, job, waits_for_stdin: false, .. }) = self.apps.get(&id) else {
+            return;
+        };
         let tried: Vec<_> = record.history.iter().rev().take(3).map(|at| at.node.clone()).collect();
         self.scheduler.set_avoided(id, &tried);
         let need = Need { resource: job.first_resource(), ..Need::default() };

@@ -72,6 +72,13 @@ impl Cluster {
         self.check_keys();
     }
 
+    /// Rolls, and gives the older keys no grace.
+    pub(super) fn replace_keys(&mut self) {
+        self.roll_keys();
+        self.keys.records.drain(..self.keys.records.len() - 1);
+        self.publish_keys();
+    }
+
     fn publish_keys(&mut self) {
         self.records.put(schema::KEYS, &(), &self.keys.records);
         self.send_terms();

@@ -13,8 +13,10 @@ mod lifecycle;
 mod masters;
 mod members;
 mod nodes;
+mod restore;
 mod settings;
 mod shuffle;
+mod stdin;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -72,12 +74,14 @@ enum Timer {
     Node(NodeName),
     Master(AppId),
     Deadline(AppId),
+    Stdin(AppId),
     Keys,
     Usage,
 }
 
 pub struct Cluster {
-    id: ClusterId,
+    /// The cluster's id, or what took its place in applications' ids at the last restore.
+    incarnation: ClusterId,
     term: Term,
     now: Time,
     /// Secrets are drawn from this, so that a simulation replays exactly.
@@ -122,7 +126,7 @@ impl Cluster {
         }
         let config = Config::parse(&settings.config)?;
         let mut cluster = Self {
-            id,
+            incarnation: records.get(schema::INCARNATION, &())?.unwrap_or(id),
             term,
             now,
             entropy: blake3::Hasher::new_keyed(&seed.0).finalize_xof(),
@@ -179,6 +183,7 @@ impl Cluster {
                 Timer::Node(name) => self.check_node(&name),
                 Timer::Master(app) => self.check_master(app),
                 Timer::Deadline(app) => self.check_deadlines(app),
+                Timer::Stdin(app) => self.check_stdin_wait(app),
                 Timer::Keys => self.check_keys(),
                 Timer::Usage => self.check_usage(),
             }

@@ -39,8 +39,8 @@ fn job_of(bytes: usize) -> Job {
 #[test]
 fn a_users_unfinished_jobs_are_bounded_in_size_until_one_ends() {
     let ((mut cluster, user), job) = (start(), job_of(bounds::JOB_BYTES - 1000));
-    let submit = |cluster: &mut Cluster, key| {
-        cluster.submit(&user, Submit { key, job: job.clone(), blobs: Vec::new() })
+    let submit = |cluster: &mut Cluster, key: u128| {
+        cluster.submit(&user, Submit { key: key.into(), job: job.clone(), blobs: Vec::new() })
     };
 
     let most = bounds::UNFINISHED_JOB_BYTES.div_ceil(admission::weigh(&job)).into();
@@ -57,7 +57,9 @@ fn an_offered_blob_waits_a_day_for_its_job_and_an_hour_once_another_has_named_it
         (0..offers).for_each(|_| _ = cluster.offer(&user.name, BLOB).unwrap());
         cluster.stored(&user.name, BLOB).unwrap();
         for key in 0..submissions {
-            cluster.submit(&user, Submit { key, job: job_of(1), blobs: vec![BLOB.hash] }).unwrap();
+            cluster
+                .submit(&user, Submit { key: key.into(), job: job_of(1), blobs: vec![BLOB.hash] })
+                .unwrap();
         }
         let is_garbage = [minutes, minutes + 1].map(|minutes| {
             cluster.condemn(&user.name, BLOB.hash, Time(0) + Duration::from_mins(minutes)).unwrap()

@@ -4,7 +4,7 @@ use creel_model::wire::user::LogOf;
 use creel_model::{AppId, AppState, AppStatus, Explanation, Job, JobKind, NodeDetail, NodeName};
 use creel_model::{NodeStatus, QueueStatus, Refusal, Result, TaskCounts, User, refusal, refuse};
 
-use super::{Cluster, SessionId, nodes, nodes::Node};
+use super::{Cluster, SessionId, apps::App, nodes, nodes::Node};
 use crate::schema::{self, AppRecord, Phase};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,7 +90,7 @@ impl Cluster {
             containers: held.containers,
             usage: record.usage,
             tracking: record.tracking.clone(),
-            activity: live.and_then(|app| Some(app.activity.as_ref()?.1.clone())),
+            activity: live.and_then(App::activity),
             submitted: record.submitted,
             started: record.started,
             ending: record.verdict().map(|verdict| verdict.ending.clone()),
@@ -159,6 +159,11 @@ fn count_tasks(record: &AppRecord, state: AppState, claimed_running: u64) -> Tas
         (succeeded.into(), (has_run && !succeeded).into(), running.into())
     } else {
         (record.journal.tally.succeeded, record.journal.tally.failed, claimed_running)
+    };
+    // A MapReduce journals a task again if its first result has become stale.
+    let succeeded = match record.kind {
+        JobKind::MapReduce => succeeded.min(record.tasks.saturating_sub(failed)),
+        _ => succeeded,
     };
     let done = succeeded.saturating_add(failed);
     let total = record.tasks.max(done);

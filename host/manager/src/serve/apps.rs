@@ -6,7 +6,8 @@ use bytes::Bytes;
 use creel_model::journal::StoredBatch;
 use creel_model::token::{ClientClaims, Token};
 use creel_model::units::{KIB, MIB, Size};
-use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority, Update, Watch};
+use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority, Update};
+use creel_model::wire::user::{Watch, Watching};
 use creel_model::wire::{master::ToMaster, node::Tail};
 use creel_model::{
     AppId, AppStatus, Doing, Refusal, Result, User, UserName, bounds, refusal, refuse,
@@ -73,7 +74,8 @@ impl Visit<'_> {
         let mut news = self.active.watch(app).await?;
         let mut now = news.borrow_and_update().clone()?;
         let Stream { reader, writer } = stream;
-        writer.queue(&Ok::<_, Refusal>(&now.status))?;
+        let watching = Watching { status: now.status.clone(), incarnation: now.incarnation };
+        writer.queue(&Ok::<_, Refusal>(watching))?;
 
         // From here a failure only ends the stream: the reader calls again, and is told why.
         let updates = async {

@@ -8,6 +8,7 @@ mod members;
 mod route;
 mod sessions;
 mod shuffle;
+mod stdin;
 
 use std::{
     sync::{

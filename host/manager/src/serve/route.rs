@@ -19,6 +19,14 @@ impl Visit<'_> {
             Follow(_) | Replicate(_) => refuse!(Denied, "that is for managers"),
 
             Submit(submit) => reply(stream, self.as_user(|c, user| c.submit(user, *submit))).await,
+            FindSubmission(find) => {
+                reply(stream, self.as_user(|c, user| c.find_submission(user, find.0))).await
+            }
+            AwaitStdinRead(app) => self.await_stdin_read(app.0, stream).await,
+            SupplyStdin(supply) => {
+                reply(stream, self.as_user(|c, user| c.supply_stdin(user, *supply))).await
+            }
+            ReadStdin(app) => self.read_stdin(app.0, stream).await,
             ListApps(filter) => reply(stream, self.list_apps(*filter)).await,
             GetStatus(app) => {
                 reply(stream, self.as_user(|c, user| c.status_for(user, app.0))).await

@@ -1,6 +1,7 @@
 //! Reads the TOML files that people write, and points at their mistakes. It knows no schema.
 
 use serde::de::DeserializeOwned;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::{Refusal, Result, clip, refusal};
@@ -11,10 +12,72 @@ const QUOTED_BYTES: usize = 120;
 /// Reads `text` as a `T`. A refusal starts with the line's number and, for a key or a choice that
 /// `T` does not know, names the nearest one that it does. `T` must deny unknown fields.
 pub fn read_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
-        let cause = suggest(error.message()).unwrap_or_else(|| error.message().to_owned());
+    read_toml_verbatim(text, &[])
+}
+
+/// The same, except that a number or a date under one of `keys` is the text that it is spelled as.
+pub fn read_toml_verbatim<T: DeserializeOwned>(text: &str, keys: &[&str]) -> Result<T> {
+    let read = DeTable::parse(text).and_then(|mut root| {
+        spell_out(root.get_mut(), text, keys);
+        T::deserialize(toml::de::Deserializer::from(root))
+    });
+    read.map_err(|error| {
+        let cause = suggest(error.message()).unwrap_or_else(|| in_plain_words(error.message()));
         refuse_at_offset(text, error.span().map(|span| span.start), &cause)
     })
+}
+
+fn spell_out<'a>(table: &mut DeTable<'a>, text: &'a str, keys: &[&str]) {
+    fn spell<'a>(value: &mut Spanned<DeValue<'a>>, text: &'a str) {
+        let span = value.span();
+        match value.get_mut() {
+            DeValue::Array(values) => values.iter_mut().for_each(|value| spell(value, text)),
+            DeValue::Table(table) => table.iter_mut().for_each(|(_, value)| spell(value, text)),
+            DeValue::String(_) => {}
+            other => *other = DeValue::String(text[span].into()),
+        }
+    }
+    for (key, value) in table.iter_mut() {
+        // A table that has such a key for its own name, as a step may, is not one of their values.
+        let is_named_table = |value: &DeValue| {
+            value.as_table().is_some_and(|it| keys.iter().any(|key| it.contains_key(*key)))
+        };
+        if keys.contains(&&**key.get_ref()) && !is_named_table(value.get_ref()) {
+            spell(value, text);
+        } else if let DeValue::Table(inner) = value.get_mut() {
+            spell_out(inner, text, keys);
+        }
+    }
+}
+
+/// Rewords the names of Rust's types in serde's "invalid type: string, expected u32".
+fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    let Some(found) =
+        ["invalid type: ", "invalid value: "].iter().find_map(|it| found.strip_prefix(it))
+    else {
+        return message.into();
+    };
+    let expected = match expected {
+        "u8" => "a whole number from 0 to 255",
+        "u32" => "a whole number from 0 to 4294967295",
+        "u64" | "usize" => "a whole number, 0 or more",
+        "a nonzero u64" => "a whole number, 1 or more",
+        "i32" => "a whole number from -2147483648 to 2147483647",
+        "f64" => "a number",
+        "a boolean" => "`true` or `false`",
+        "a string" | "path string" => "text in quotes",
+        "a sequence" => "a list in square brackets",
+        _ if expected == "a map" || expected.starts_with("struct ") => "a table",
+        _ => expected,
+    };
+    let found = match found.split_once(' ') {
+        Some(("string", text)) => format!("the text {text}"),
+        Some(("integer" | "boolean", value)) => value.into(),
+        Some(("floating", value)) => value.trim_start_matches("point ").into(),
+        _ => found.replace("sequence", "a list").replace("map", "a table"),
+    };
+    format!("this should be {expected}, but it is {found}")
 }
 
 /// Refuses a value that [`read_toml`] accepted, at the line of the key that `path` leads to, or of
@@ -52,7 +115,9 @@ fn suggest(message: &str) -> Option<String> {
     let (what, rest) = (message.strip_prefix("unknown field `").map(|rest| ("key", rest)))
         .or(message.strip_prefix("unknown variant `").map(|rest| ("value", rest)))?;
     let (word, expected) = rest.rsplit_once("`, expected ")?;
-    let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+    let mut known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+    // A choice may also be written with capitals, which are aliases to serde.
+    known.retain(|name| !name.contains(char::is_uppercase));
     let best = nearest(word, known.iter().copied())?;
     let (word, known) = (word.escape_debug(), known.join(", "));
     Some(format!("unknown {what} `{word}`\nhelp: did you mean `{best}`? The {what}s are {known}"))

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, shuffle::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
-use crate::{AppId, AppStatus, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
+use crate::{AppId, AppStatus, Content, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
 use crate::{NodeStatus, Object, QueueStatus, Term, Time, UsageRow, User};
 
 /// A request, with the enum that carries it and the type of its answer.
@@ -64,11 +64,15 @@ calls! {
         AddManager -> (),
 
         Submit -> AppId,
+        FindSubmission -> Option<AppId>,
+        AwaitStdinRead -> bool,
+        SupplyStdin -> (),
+        ReadStdin -> Content,
         ListApps -> Vec<AppStatus>,
         GetStatus -> AppStatus,
         GetJob -> Job,
         Explain -> Explanation,
-        Watch -> AppStatus,
+        Watch -> Watching,
         ReadLog -> (),
         Kill -> (),
         Remove -> (),
@@ -220,3 +224,6 @@ pub struct NodeAddress {
     pub name: NodeName,
     pub address: SocketAddr,
 }
+
+/// The version of all that is in this module. Processes that differ in it do not talk.
+pub const PROTOCOL: &str = "creel/2";

@@ -24,6 +24,9 @@ pub const UNRUNNABLE: i32 = 3;
 /// [`ToRunner`] frames flow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attach {
+    /// The runner's [`PROTOCOL`](super::PROTOCOL): it may have outlived an upgrade of the daemon.
+    #[serde(default)]
+    pub protocol: String,
     pub containers: Vec<Container>,
     /// Containers that have ended unacknowledged. Their completions follow, a frame each.
     pub completed: Vec<Container>,

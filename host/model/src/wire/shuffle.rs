@@ -62,7 +62,8 @@ pub struct Fetch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Locate(pub Vec<Hash>);
 
-/// Lists the object at `url`, or else those below it, if the queue allows that.
+/// Lists the object at `url`, or else those below it or those that match it as a pattern, if the
+/// queue allows that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListObjects {
     pub queue: Option<QueueName>,

@@ -7,12 +7,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::StoredBatch;
 use crate::token::{ClientClaims, Secret, Token};
-use crate::{AppId, AppState, AppStatus, Hash, Job, NodeName, QueueName, Time, UserName};
+use crate::{AppId, AppState, AppStatus, ClusterId, Content, Hash, Job, NodeName, QueueName};
+use crate::{Time, UserName};
+
+/// Makes a submission safe to repeat: a second one with the same key gets the first one's id.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SubmissionKey {
+    pub key: u128,
+    /// A hash of the request, if its user chose the key. The same key with another is refused.
+    pub request: Option<Hash>,
+}
+
+impl From<u128> for SubmissionKey {
+    fn from(key: u128) -> Self {
+        Self { key, request: None }
+    }
+}
+
+/// Returns the application that the caller has submitted with this key, if there is one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindSubmission(pub SubmissionKey);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submit {
-    /// Chosen at random. A second submission with the same key gets the first one's id.
-    pub key: u128,
+    pub key: SubmissionKey,
     pub job: Job,
     /// Every blob that the job names, directly or inside its pages, all uploaded already.
     pub blobs: Vec<Hash>,
@@ -45,7 +63,7 @@ pub struct GetJob(pub AppId);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explain(pub AppId);
 
-/// Reads an application. After the reply, which is its status now, come [`Update`] frames: the
+/// Reads an application. After the reply, a [`Watching`], come [`Update`] frames: the
 /// batches that a status counts always arrive before that status does, the first included.
 /// The last frame is a status, a settled one if `follow` is set. Open to a node that holds one of
 /// the application's containers too, for its master.
@@ -55,6 +73,14 @@ pub struct Watch {
     /// The first batch wanted, or `None` for statuses alone.
     pub journal: Option<u64>,
     pub follow: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watching {
+    pub status: AppStatus,
+    /// Changes when the cluster is restored from a backup. The journal's offsets then count other
+    /// batches, so a reader cannot carry on from where it was.
+    pub incarnation: ClusterId,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,6 +116,23 @@ pub enum LogChunk {
     Stdout(Bytes),
     Stderr(Bytes),
 }
+
+/// Waits until the program of a job with `stdin_on_demand` reads its standard input. Returns false
+/// if the application ended first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwaitStdinRead(pub AppId);
+
+/// Makes `content`, which is uploaded already, the standard input of every attempt from now on.
+/// A repeat changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SupplyStdin {
+    pub app: AppId,
+    pub content: Content,
+}
+
+/// From the node whose program has begun to read standard input. It waits for [`SupplyStdin`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadStdin(pub AppId);
 
 /// Ends an application and keeps its finished results. Harmless if it has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use creel_model::{End, Outcome, Task};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
+use super::stopwatch::Stopwatch;
 use crate::{app::Recipe, logs::Logs};
 
 pub struct Queued {
@@ -25,6 +26,7 @@ pub struct Mailbox {
     mail: Mutex<Mail>,
     stop: OnceLock<End>,
     waker: AtomicWaker,
+    pub(super) stopwatch: Stopwatch,
 }
 
 #[derive(Default)]

@@ -6,21 +6,23 @@
 mod mailbox;
 mod piped;
 mod results;
+mod stdin;
+mod stopwatch;
 mod verdict;
 
 use std::{sync::Arc, time::Instant};
 
 use creel_model::{Cause, Completion, Container, Content, End, Invocation, Outcome, Permit};
-use creel_model::{Refusal, RefusalKind, Result, TaskPath, Visibility};
+use creel_model::{Refusal, RefusalKind, Result, TaskPath};
 use futures::{SinkExt, channel::mpsc};
 use tokio::sync::SemaphorePermit;
 
 pub use self::mailbox::{Mailbox, Queued};
 use self::{piped::Pipes, results::Finished, verdict::Terms};
 use crate::app::{App, Recipe};
-use crate::disk::{Changes, Ledger};
+use crate::disk::{Changes, Edits, Ledger};
 use crate::engine::Linked;
-use crate::guest::{self, Ending, Grant, Network, Reader};
+use crate::guest::{self, Ending, Grant, Network, OnDemand, Reader};
 use crate::{bounds, cpu::pace, logs::Logs, master::Session, shipment::Later, workdir::Workdir};
 
 pub struct Worker {
@@ -54,6 +56,7 @@ struct Aftermath {
     outcome: Outcome,
     stopped: Option<End>,
     files: Option<(Workdir, Changes)>,
+    edits: Edits,
 }
 
 impl Worker {
@@ -136,7 +139,7 @@ impl Worker {
             spoil(&mut over.outcome, verdict::stopped(end));
             self.gather_logs(&logs, &mut over.outcome, now).await;
         }
-        let Aftermath { outcome, stopped, files } = over;
+        let Aftermath { outcome, stopped, files, .. } = over;
         // Any other is removed meanwhile, which the result need not wait for.
         if let Some((workdir, Changes::Added(0))) = files.filter(|(used, _)| used.is_blank()) {
             self.app.keep_workdir(workdir);
@@ -207,10 +210,7 @@ impl Worker {
         let workdir = workdir.arrange(&self.app, plan, order.layers(), ledger).await?;
         let stdin = match order.stdin() {
             None => None,
-            Some(Content::Inline(bytes)) => Some(Reader::of_bytes(bytes.clone())),
-            Some(Content::Blob(blob)) => Some(Reader::of_file(
-                Box::pin(self.app.open(*blob, Visibility::Application)).await?,
-            )),
+            Some(content) => Some(self.open_stdin(content).await?),
         };
         Ok((workdir, stdin))
     }
@@ -223,10 +223,12 @@ impl Worker {
     ) -> Aftermath {
         let Setup { program, slot, workdir, ledger, stdin } = setup;
         let terms = self.terms(order);
+        let on_demand = terms.template.stdin_on_demand.then(OnDemand::default);
         let grant = Grant {
             args: order.args(),
             env: order.env(),
             stdin,
+            stdin_on_demand: on_demand.clone(),
             pipes: order.pipes.map(Pipes::ends),
             logs: order.logs,
             workdir: &workdir,
@@ -235,10 +237,17 @@ impl Worker {
             master: session.map(Session::guest),
             memory: terms.memory(),
             fuel: terms.fuel().map(|fuel| fuel.saturating_sub(order.burnt)),
-            timeout: terms.timeout(),
         };
         let (started, clock) = (creel_net::now().0, Instant::now());
-        let run = guest::run(program, grant, self.interrupted(order)).await;
+        let expiry = self.mailbox.stopwatch.expiry(terms.timeout());
+        let interrupted = async {
+            tokio::select! {
+                biased;
+                end = self.interrupted(order) => Ending::Stopped(end),
+                refusal = self.supply_stdin(on_demand) => Ending::NoStdin(refusal),
+            }
+        };
+        let run = guest::run(program, grant, interrupted, expiry).await;
         drop(slot);
 
         let outcome = Outcome {
@@ -249,8 +258,9 @@ impl Worker {
             ..terms.judge(&run, order.logs)
         };
         let stopped = if let Ending::Stopped(end) = run.ending { Some(end) } else { None };
+        let edits = run.ledger.edits();
         let changes = run.ledger.close(matches!(run.ending, Ending::Exit(_)));
-        Aftermath { outcome, stopped, files: Some((workdir, changes)) }
+        Aftermath { outcome, stopped, files: Some((workdir, changes)), edits }
     }
 
     async fn interrupted(&self, order: &Order<'_>) -> End {
@@ -297,7 +307,8 @@ impl Order<'_> {
 
 impl Aftermath {
     fn unstarted(outcome: Outcome, stopped: Option<End>) -> Self {
-        Self { outcome: Outcome { started: creel_net::now().0, ..outcome }, stopped, files: None }
+        let outcome = Outcome { started: creel_net::now().0, ..outcome };
+        Self { outcome, stopped, files: None, edits: Edits::default() }
     }
 }
 

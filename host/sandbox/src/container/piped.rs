@@ -4,7 +4,7 @@
 //! Half of the container's memory is the program's. The merging and the sorting that go on beside
 //! it share the other half.
 
-use std::{pin::pin, time::Instant};
+use std::{pin::pin, time::Duration, time::Instant};
 
 use creel_model::units::Size;
 use creel_model::{Cause, Code, End, Feed, Flow, Invocation, Keep, Outcome, Program};
@@ -14,7 +14,6 @@ use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{Aftermath, Order, Worker, error, spoil, verdict};
-use crate::guest;
 use crate::shuffle::{self, Fault, Flowed, Pipe};
 use crate::workdir::Workdir;
 
@@ -66,7 +65,8 @@ impl Worker {
         let (started, clock) = (creel_net::now().0, Instant::now());
         let pipes = Pipes::around(&order.recipe.template.program);
         let order = &Order { pipes: Some(&pipes), ..*order };
-        let mut task = Piped { worker: self, order, clock, flow: Flow::default(), over: None };
+        let began = self.mailbox.stopwatch.elapsed();
+        let mut task = Piped { worker: self, order, began, flow: Flow::default(), over: None };
         if let Err(halt) = task.run(&pipes, workdir).await {
             task.halt(halt);
         }
@@ -81,8 +81,8 @@ impl Worker {
 struct Piped<'a> {
     worker: &'a Worker,
     order: &'a Order<'a>,
-    /// When it began, less the time that its programs took to get ready.
-    clock: Instant,
+    /// What the container's stopwatch showed when it began.
+    began: Duration,
     flow: Flow,
     /// Of the programs that have run so far.
     over: Option<Aftermath>,
@@ -169,7 +169,8 @@ impl<'a> Piped<'a> {
         if order.recipe.template.program.code == Code::PassThrough {
             return self.watch(flowing).await;
         }
-        let (worker, preparing) = (self.worker, Instant::now());
+        let worker = self.worker;
+        let preparing = worker.mailbox.stopwatch.hold();
         let setup = match worker.prepare(order, workdir).await {
             Ok(setup) => setup,
             Err(over) => {
@@ -177,7 +178,7 @@ impl<'a> Piped<'a> {
                 return Ok(None);
             }
         };
-        self.clock += preparing.elapsed();
+        drop(preparing);
         let (mut over, flowed) = {
             let (mut flowing, mut program) =
                 (pin!(self.watch(flowing)), pin!(worker.run(order, setup, None)));
@@ -211,12 +212,13 @@ impl<'a> Piped<'a> {
     /// Holds the host's work to the task's time, and to its container's life.
     async fn watch<T>(&self, work: impl Future<Output = Flowed<T>>) -> Result<T, Halt> {
         let timeout = self.worker.terms(self.order).timeout();
-        let left = timeout.map(|timeout| timeout.saturating_sub(self.clock.elapsed()));
+        let stopwatch = &self.worker.mailbox.stopwatch;
+        let left = timeout.map(|timeout| timeout.saturating_sub(stopwatch.elapsed() - self.began));
         tokio::select! {
             biased;
             end = self.worker.mailbox.stopped() => Err(Halt::Stopped(end)),
             flowed = work => flowed.map_err(Halt::Fault),
-            () = guest::expiry(left) => Err(Halt::Timeout),
+            () = stopwatch.expiry(left) => Err(Halt::Timeout),
         }
     }
 

@@ -19,15 +19,21 @@ impl Worker {
         let Some((workdir, _)) = over.files.as_ref().filter(|_| !declared.is_empty()) else {
             return;
         };
-        match Box::pin(workdir::collect(&self.app, workdir, &declared, later)).await {
-            Ok(outputs) => outcome.outputs = outputs,
-            Err(refusal) => return spoil(outcome, error(refusal)),
-        }
-        // The two lists are in one order. A master's outputs are its tasks' to write.
-        let mut found = outcome.outputs.iter().map(|output| &output.path);
-        let missing = declared.iter().find(|path| found.next() != Some(path));
-        if let Some(path) = missing.filter(|_| !self.container.master) {
-            spoil(outcome, verdict::missing(path));
+        let (files, whole) = ((workdir, &over.edits), order.recipe.template.whole_outputs);
+        let found =
+            match Box::pin(workdir::collect(&self.app, files, &declared, whole, later)).await {
+                Ok(found) => found,
+                Err(refusal) => return spoil(outcome, error(refusal)),
+            };
+        outcome.outputs = found.outputs;
+        // A master's outputs are its tasks' to write.
+        match (found.cut, found.missing.filter(|_| !self.container.master)) {
+            (Some(path), _) => spoil(outcome, self.terms(order).cut_output(&path)),
+            (None, Some(_)) if order.logs.quota.was_refused() => {
+                spoil(outcome, self.terms(order).out_of_disk());
+            }
+            (None, Some(path)) => spoil(outcome, verdict::missing(&path)),
+            (None, None) => {}
         }
     }
 

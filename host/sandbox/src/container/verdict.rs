@@ -43,6 +43,7 @@ impl Terms<'_> {
         match &run.ending {
             Ending::Stopped(end) => stopped(*end),
             Ending::Timeout => self.timed_out(),
+            Ending::NoStdin(refusal) => failed(Cause::Error, refusal.message.clone()),
             Ending::OutOfFuel => {
                 let limit = Fuel(self.fuel().unwrap_or(u64::MAX));
                 let help = raise("--fuel", self.fuel() == self.permit.max_fuel);
@@ -83,16 +84,23 @@ impl Terms<'_> {
         )
     }
 
+    /// For a program that went on as if a refused write had worked.
+    pub fn cut_output(&self, path: &TaskPath) -> Outcome {
+        let path = if path.is_root() { "." } else { path.as_str() };
+        failed(Cause::Disk, format!("its output {path} was cut short: {}", self.disk_shortage()))
+    }
+
     pub fn out_of_disk(&self) -> Outcome {
+        failed(Cause::Disk, self.disk_shortage())
+    }
+
+    fn disk_shortage(&self) -> String {
         let (limit, help) = (Size(self.container.resource.disk), raise("--disk", false));
         let counted = match self.is_piped {
             true => "which counts files, what it prints, and the lines that it sorts or fetches",
             false => "which counts files, standard output and standard error",
         };
-        failed(
-            Cause::Disk,
-            format!("it needed more disk than its limit of {limit}, {counted}\n{help}"),
-        )
+        format!("it needed more disk than its limit of {limit}, {counted}\n{help}")
     }
 }
 

@@ -10,18 +10,40 @@ pub struct MemoryLimit {
     limit: u64,
     /// Nothing is given back while a task runs, so this is also its peak.
     pub used: u64,
-    pub refused: bool,
+    refused: Refused,
+}
+
+/// What has been refused room to grow. Wasmtime does not say which memory is asking, so each is
+/// known by the size that it had.
+#[derive(Clone, Copy, PartialEq)]
+enum Refused {
+    Nothing,
+    MemoryOf(usize),
+    /// A table, or memories of more than one size.
+    Several,
 }
 
 impl MemoryLimit {
     pub fn new(limit: u64) -> Self {
-        Self { limit, used: 0, refused: false }
+        Self { limit, used: 0, refused: Refused::Nothing }
+    }
+
+    /// Whether anything was refused but the GC heap, which now has this size. The heap tries to
+    /// double as a matter of routine, and is collected if it may not.
+    pub fn refused_other_than(&self, gc_heap: usize) -> bool {
+        match self.refused {
+            Refused::Nothing => false,
+            Refused::MemoryOf(size) => size == 0 || size != gc_heap,
+            Refused::Several => true,
+        }
     }
 
     /// `possible` says whether the memory or table could grow that far under any limit.
-    fn grow(&mut self, bytes: u64, possible: bool) -> bool {
+    fn grow(&mut self, asker: Refused, bytes: u64, possible: bool) -> bool {
         let fits = bytes <= self.limit - self.used;
-        self.refused |= !fits;
+        if !fits && self.refused != asker {
+            self.refused = if self.refused == Refused::Nothing { asker } else { Refused::Several };
+        }
         if fits && possible {
             self.used += bytes;
         }
@@ -31,13 +53,14 @@ impl MemoryLimit {
 
 impl ResourceLimiter for MemoryLimit {
     fn memory_growing(&mut self, now: usize, wanted: usize, most: Option<usize>) -> Result<bool> {
-        Ok(self.grow(wanted.saturating_sub(now) as u64, most.is_none_or(|most| wanted <= most)))
+        let possible = most.is_none_or(|most| wanted <= most);
+        Ok(self.grow(Refused::MemoryOf(now), wanted.saturating_sub(now) as u64, possible))
     }
 
     fn table_growing(&mut self, now: usize, wanted: usize, most: Option<usize>) -> Result<bool> {
         let most = most.unwrap_or(usize::MAX).min(bounds::TABLE_ELEMENTS);
         let bytes = (wanted.saturating_sub(now) as u64).saturating_mul(ELEMENT_BYTES);
-        Ok(self.grow(bytes, wanted <= most))
+        Ok(self.grow(Refused::Several, bytes, wanted <= most))
     }
 
     fn instances(&self) -> usize {

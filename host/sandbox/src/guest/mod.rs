@@ -5,21 +5,23 @@
 
 mod memory;
 mod network;
+mod on_demand;
 mod p1;
 mod p2;
 mod p2_files;
 pub mod service;
 mod streams;
 
-use std::{fs::File, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fs::File, panic::AssertUnwindSafe, sync::Arc};
 
-use creel_model::End;
+use creel_model::{End, Refusal};
 use futures::FutureExt;
-use wasmtime::{Engine, Memory, Store, Trap, format_err};
+use wasmtime::{Engine, GcHeapOutOfMemory, Memory, Store, Trap, format_err};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView, p1::WasiP1Ctx};
 
 use self::{memory::MemoryLimit, streams::Printer};
-pub use self::{network::Network, p1::module_linker, p2::component_linker, streams::Reader};
+pub use self::{network::Network, on_demand::OnDemand, streams::Reader};
+pub use self::{p1::module_linker, p2::component_linker};
 use crate::logs::{Logs, Which};
 use crate::{bounds, disk::Ledger, engine::Linked, master, shuffle::Pipe, workdir::Workdir};
 
@@ -33,6 +35,8 @@ pub struct Grant<'a> {
     pub args: Vec<&'a str>,
     pub env: Vec<(&'a str, &'a str)>,
     pub stdin: Option<Reader>,
+    /// In place of `stdin`.
+    pub stdin_on_demand: Option<OnDemand>,
     /// Standard input and output, in place of `stdin` and the log.
     pub pipes: Option<[Pipe; 2]>,
     pub logs: &'a Arc<Logs>,
@@ -42,7 +46,6 @@ pub struct Grant<'a> {
     pub master: Option<master::Guest>,
     pub memory: u64,
     pub fuel: Option<u64>,
-    pub timeout: Option<Duration>,
 }
 
 pub enum Ending {
@@ -51,6 +54,8 @@ pub enum Ending {
     OutOfFuel,
     Timeout,
     Stopped(End),
+    /// It read standard input that could not be fetched.
+    NoStdin(Refusal),
 }
 
 /// How a run ended, and what it used.
@@ -96,6 +101,9 @@ impl State {
         if let Some(stdin) = grant.stdin {
             builder.stdin(stdin);
         }
+        if let Some(stdin) = grant.stdin_on_demand {
+            builder.stdin(stdin);
+        }
         if let Some([stdin, stdout]) = grant.pipes {
             builder.stdin(stdin).stdout(stdout);
         }
@@ -122,38 +130,34 @@ fn new_store(engine: &Engine, grant: Grant<'_>) -> Store<State> {
     store
 }
 
-/// Runs a program until it ends, passes a limit, or `stopped` completes.
-pub async fn run(program: &Linked, grant: Grant<'_>, stopped: impl Future<Output = End>) -> Run {
-    let (fuel, timeout, root) =
-        (grant.fuel.unwrap_or(u64::MAX), grant.timeout, &grant.workdir.root);
+/// Runs a program until it ends or passes a limit, or until `interrupted` or `expiry` completes.
+pub async fn run(
+    program: &Linked,
+    grant: Grant<'_>,
+    interrupted: impl Future<Output = Ending>,
+    expiry: impl Future<Output = ()>,
+) -> Run {
+    let (fuel, root) = (grant.fuel.unwrap_or(u64::MAX), &grant.workdir.root);
     let mut store = new_store(program.engine(), grant);
 
     let ending = tokio::select! {
         biased;
-        end = stopped => Ending::Stopped(end),
+        ending = interrupted => ending,
         result = AssertUnwindSafe(start(program, &mut store, root)).catch_unwind() => {
             let result = result.unwrap_or_else(|_| Err(format_err!("a call to the host failed")));
             result.map_or_else(Ending::from, Ending::Exit)
         }
-        () = expiry(timeout) => Ending::Timeout,
+        () = expiry => Ending::Timeout,
     };
 
     let fuel = fuel - store.get_fuel().expect("the engine counts fuel");
+    let gc_heap = store.gc_heap_capacity();
     let State { mut ledger, limit, .. } = store.into_data();
     ledger.open.clear();
-    Run { ending, fuel, peak_memory: limit.used, refused_memory: limit.refused, ledger }
-}
-
-/// Completes once `timeout` has passed from now. The timer is only registered when this is polled,
-/// which for a short task it never is.
-pub fn expiry(timeout: Option<Duration>) -> impl Future<Output = ()> {
-    let deadline = timeout.and_then(|timeout| tokio::time::Instant::now().checked_add(timeout));
-    async move {
-        match deadline {
-            Some(deadline) => tokio::time::sleep_until(deadline).await,
-            None => std::future::pending().await,
-        }
-    }
+    let is_heap_full =
+        matches!(&ending, Ending::Trap(error) if error.is::<GcHeapOutOfMemory<()>>());
+    let refused_memory = is_heap_full || limit.refused_other_than(gc_heap);
+    Run { ending, fuel, peak_memory: limit.used, refused_memory, ledger }
 }
 
 async fn start(

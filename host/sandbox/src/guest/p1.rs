@@ -66,7 +66,7 @@ pub fn module_linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
 }
 
 pub fn preopen(ledger: &mut Ledger, root: &Arc<File>) {
-    ledger.open.insert(ROOT, ledger.hold(root.clone(), None));
+    ledger.open.insert(ROOT, ledger.hold(root.clone()));
 }
 
 fn pace_slow_calls(linker: &mut Linker<State>) -> wasmtime::Result<()> {
@@ -147,21 +147,22 @@ fn guard_paths(linker: &mut Linker<State>) -> wasmtime::Result<()> {
         };
         path_create_directory(fd, path, size) => {
             let (folder, name) = call.path(fd, path, size)?;
-            let charge = call.ledger.before_naming().map_err(errno)?;
+            let charge = call.ledger.before_naming(&folder, &name).map_err(errno)?;
             forward!(call.path_create_directory(fd, path, size).await)?;
             call.ledger.made(charge, &folder, &name);
             Ok(())
         };
         path_symlink(target, target_size, fd, path, size) => {
             let (folder, name) = call.path(fd, path, size)?;
-            let charge = call.ledger.before_naming().map_err(errno)?;
+            let charge = call.ledger.before_naming(&folder, &name).map_err(errno)?;
             forward!(call.path_symlink(target, target_size, fd, path, size).await)?;
             call.ledger.made(charge, &folder, &name);
             Ok(())
         };
         path_link(fd, lookup, path, size, to_fd, to, to_size) => {
-            let (folder, name) = call.path(fd, path, size)?;
-            let charge = call.ledger.before_link(&folder, &name).map_err(errno)?;
+            let source = call.occupant(fd, path, size)?;
+            let (folder, name) = call.path(to_fd, to, to_size)?;
+            let charge = call.ledger.before_link(source, &folder, &name).map_err(errno)?;
             forward!(call.path_link(fd, lookup, path, size, to_fd, to, to_size).await)?;
             call.ledger.linked(charge);
             Ok(())

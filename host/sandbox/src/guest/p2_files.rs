@@ -126,22 +126,24 @@ impl HostDescriptor for State {
         }
 
         fn create_directory_at(self, fd: Fd, path: String) -> () {
-            let (folder, charge) = (self.file(&fd)?, self.ledger.before_naming()?);
+            let folder = self.file(&fd)?;
+            let charge = self.ledger.before_naming(&folder, &path)?;
             self.filesystem().create_directory_at(fd, path.clone()).await?;
             self.ledger.made(charge, &folder, &path);
             Ok(())
         }
 
         fn symlink_at(self, fd: Fd, target: String, path: String) -> () {
-            let (folder, charge) = (self.file(&fd)?, self.ledger.before_naming()?);
+            let folder = self.file(&fd)?;
+            let charge = self.ledger.before_naming(&folder, &path)?;
             self.filesystem().symlink_at(fd, target, path.clone()).await?;
             self.ledger.made(charge, &folder, &path);
             Ok(())
         }
 
         fn link_at(self, fd: Fd, lookup: PathFlags, path: String, to_fd: Fd, to: String) -> () {
-            let folder = self.file(&fd)?;
-            let charge = self.ledger.before_link(&folder, &path)?;
+            let (source, folder) = (self.occupant(&fd, &path)?, self.file(&to_fd)?);
+            let charge = self.ledger.before_link(source, &folder, &to)?;
             self.filesystem().link_at(fd, lookup, path, to_fd, to).await?;
             self.ledger.linked(charge);
             Ok(())

@@ -82,6 +82,7 @@ impl Sandbox {
             args: vec![service.name.as_str()],
             env: Vec::new(),
             stdin: None,
+            stdin_on_demand: None,
             pipes: None,
             logs: &logs,
             workdir: &Workdir::lasting(folder)?,
@@ -90,7 +91,6 @@ impl Sandbox {
             master: None,
             memory: service.memory,
             fuel: None,
-            timeout: None,
         };
         let store = new_store(code.engine(), grant);
         Ok(Self { service, code, store, logs, instance: None })
@@ -141,14 +141,14 @@ impl Sandbox {
         let Service { memory, fuel, .. } = self.service;
         match Ending::from(error) {
             Ending::OutOfFuel => refusal!(Limit, "it needed more `fuel` than {}", Fuel(fuel)),
-            _ if self.store.data().limit.refused => {
+            _ if self.store.data().limit.refused_other_than(self.store.gc_heap_capacity()) => {
                 refusal!(Limit, "it needed more `memory` than {}", Size(memory))
             }
             _ if self.logs.cut().is_some() => {
                 refusal!(Limit, "it printed more than {} for one event", Size(PRINTED_BYTES))
             }
             Ending::Trap(error) => refusal!(Failed, "it trapped: {}", error.root_cause()),
-            Ending::Exit(_) | Ending::Timeout | Ending::Stopped(_) => refusal!(Failed, "it exited"),
+            _ => refusal!(Failed, "it exited"),
         }
     }
 }
@@ -165,7 +165,7 @@ fn take_stock(folder: &Path, ledger: &mut Ledger) -> io::Result<()> {
         let entry = entry?;
         if !entry.path_is_symlink() {
             let size = if entry.file_type().is_file() { entry.metadata()?.len() } else { 0 };
-            ledger.adopt(&File::open(entry.path())?, size)?;
+            ledger.adopt(&File::open(entry.path())?, &entry.path().to_string_lossy(), size)?;
         }
     }
     Ok(())

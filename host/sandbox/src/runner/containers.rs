@@ -68,6 +68,7 @@ impl Containers {
         }
         self.attempts.keys().for_each(|attempt| self.repeat(*attempt));
         Attach {
+            protocol: creel_model::wire::PROTOCOL.into(),
             containers: self.running.values().map(|running| running.container.clone()).collect(),
             completed: self.completed.values().map(|(container, _)| container.clone()).collect(),
             apps: self.apps.keys().copied().collect(),

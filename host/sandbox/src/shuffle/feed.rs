@@ -14,7 +14,9 @@ pub(super) const CHUNK: usize = 128 << 10;
 pub async fn feed(app: &App, feed: &Feed, room: Room, pipe: &Pipe) -> Flowed {
     match feed {
         Feed::Split(split) => feed_content(app, &split.content, split.visibility, pipe).await?,
-        Feed::Object(object, range) => object::feed(app, object, range, pipe).await?,
+        Feed::Object(object, range) => {
+            Box::pin(object::feed(app, object, range, room.memory as u64, pipe)).await?;
+        }
         Feed::Merge { partition, outputs } => {
             feed_merged(gather(app, *partition, outputs, room).await?, pipe).await?;
         }

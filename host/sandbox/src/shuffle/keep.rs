@@ -1,9 +1,9 @@
 //! Empties a task's standard output: into its log, a sample, or a kept output.
 
-use std::fs;
+use std::{fs, io};
 
 use creel_model::wire::shuffle::{KEPT, Kept, kept_path};
-use creel_model::{Keep, KeptId};
+use creel_model::{KEPT_SERIAL_BITS, Keep, KeptId};
 use creel_shuffle::{Partitioner, Room, Run, Sampler, Sorter};
 use tempfile::TempPath;
 
@@ -44,12 +44,19 @@ pub async fn sort(pipe: &Pipe, partitioner: Partitioner, room: Room) -> Flowed<R
 /// Hands a sorter's run over to the node. Returns its name there, and its size.
 pub async fn keep(app: &App, run: &Run) -> Flowed<(KeptId, u64)> {
     let scratch = run.scratch().expect("a sorter writes a scratch file");
-    let (id, size) = (fastrand::u64(..), scratch.size());
+    let (checksum, size) = (run.checksum()? << KEPT_SERIAL_BITS, scratch.size());
     fs::create_dir_all(KEPT)?;
+    // Maps with the same output have the same checksum, so a serial number may be taken.
+    let id = loop {
+        let id = checksum | fastrand::u64(..1 << KEPT_SERIAL_BITS);
+        match fs::hard_link(scratch.path(), kept_path(app.id, id)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            linked => break linked.map(|()| id)?,
+        }
+    };
     // Until the daemon answers for it, it goes if the task does.
     let path = TempPath::try_from_path(kept_path(app.id, id))?;
-    fs::hard_link(scratch.path(), &path)?;
     app.daemon.ask(Kept { app: app.id, id, size }).await?;
-    path.keep().map_err(std::io::Error::from)?;
+    path.keep().map_err(io::Error::from)?;
     Ok((id, size))
 }

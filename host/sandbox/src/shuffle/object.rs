@@ -1,10 +1,12 @@
 //! Lines from an object in S3, which the manager reads.
 
-use std::{io::Write, ops::Range};
+use std::{io, ops::Range};
 
 use bytes::Bytes;
-use creel_model::{Object, Result, is_gzip, refusal, wire::shuffle::ReadObject};
+use creel_decompress::{Decompressor, Format, HEAD_BYTES};
+use creel_model::{Object, Result, refusal, wire::shuffle::ReadObject};
 use creel_net::{Calls, Stream};
+use futures::{TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
 use super::{Fault, Flowed, Pipe, feed::CHUNK};
@@ -13,11 +15,36 @@ use crate::{app::App, daemon::RETRY_PAUSE, daemon::persist};
 /// A read fails once this many streams in a row have brought nothing.
 const EMPTY_STREAMS: u32 = 5;
 
-/// Sends the lines that start in `range`.
-pub async fn feed(app: &App, object: &Object, range: &Range<u64>, pipe: &Pipe) -> Flowed {
-    if is_gzip(&object.url) {
-        return feed_gzip(Reading { app, object, offset: 0, stream: None }, pipe).await;
+/// Sends the lines that start in `range`. Decompressing may use `memory` bytes.
+pub async fn feed(
+    app: &App,
+    object: &Object,
+    range: &Range<u64>,
+    memory: u64,
+    pipe: &Pipe,
+) -> Flowed {
+    let unreadable = |why| Fault::from(refusal!(Invalid, "could not read {}: {why}", object.url));
+    let from_start = || Reading { app, object, offset: 0, stream: None };
+    let head = from_start().head().await?;
+    match Format::detect(&object.url, &head).map_err(unreadable)? {
+        None => feed_range(app, object, range, pipe).await,
+        Some(_) if range.start > 0 => Ok(()),
+        Some(format) => {
+            let chunks = stream::try_unfold(from_start(), |mut reading| async {
+                let chunk = reading.next().await.map_err(io::Error::other)?;
+                io::Result::Ok(chunk.map(|chunk| (chunk, reading)))
+            });
+            let source = Box::new(Box::pin(chunks).into_async_read());
+            let mut lines = Decompressor::new(format, source, memory);
+            while let Some(chunk) = lines.next_chunk().await.map_err(unreadable)? {
+                pipe.send(chunk).await;
+            }
+            Ok(())
+        }
     }
+}
+
+async fn feed_range(app: &App, object: &Object, range: &Range<u64>, pipe: &Pipe) -> Flowed {
     // A line starts after a newline, so each end is at the first one from the byte before it.
     let mut reading = Reading { app, object, offset: range.start.saturating_sub(1), stream: None };
     let mut has_begun = range.start == 0;
@@ -39,21 +66,6 @@ pub async fn feed(app: &App, object: &Object, range: &Range<u64>, pipe: &Pipe) -
     Ok(())
 }
 
-async fn feed_gzip(mut reading: Reading<'_>, pipe: &Pipe) -> Flowed {
-    let url = &reading.object.url;
-    let damaged = |error| Fault::from(refusal!(Invalid, "{url} is not a whole gzip file: {error}"));
-    let mut decoder = flate2::write::MultiGzDecoder::new(Vec::new());
-    while let Some(chunk) = reading.next().await? {
-        // A byte can unpack to a thousand.
-        for piece in chunk.chunks(1024) {
-            decoder.write_all(piece).map_err(damaged)?;
-            pipe.send(std::mem::take(decoder.get_mut())).await;
-        }
-    }
-    pipe.send(decoder.finish().map_err(damaged)?).await;
-    Ok(())
-}
-
 /// Carries on from where it was if its stream breaks.
 struct Reading<'a> {
     app: &'a App,
@@ -63,6 +75,17 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    /// Enough of the object's first bytes to tell its format by.
+    async fn head(mut self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        while head.len() < HEAD_BYTES
+            && let Some(chunk) = self.next().await?
+        {
+            head.extend_from_slice(&chunk);
+        }
+        Ok(head)
+    }
+
     async fn next(&mut self) -> Result<Option<Bytes>> {
         if self.offset >= self.object.size {
             return Ok(None);

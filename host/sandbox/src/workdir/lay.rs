@@ -122,7 +122,9 @@ impl<'a> Layer<'a> {
             let file = beneath(self.root).open_with(path, new.write(true).create_new(true));
             let file = file.doing(|| placing(path))?.into_std();
             match &mut ledger {
-                Some(ledger) => ledger.adopt(&file, input.blob.size).doing(|| placing(path))?,
+                Some(ledger) => {
+                    ledger.adopt(&file, path, input.blob.size).doing(|| placing(path))?
+                }
                 None => self.count_copy(input.blob.size)?,
             }
             self.fill(file, path, input).await?;

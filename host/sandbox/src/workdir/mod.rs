@@ -117,11 +117,14 @@ impl Workdir {
         None
     }
 
+    /// Whether `path` is a folder or a read-only input that was put there for the task.
+    fn was_laid(&self, path: &str) -> bool {
+        self.addition.entries.contains_key(path) || self.base.entries.contains_key(path)
+    }
+
     /// Looks for the task's names in the likeliest places first. Returns how many were not found.
     fn remove_added(&self, mut names: u64, outputs: &[&TaskPath]) -> io::Result<u64> {
-        let is_laid = |path: &str| {
-            self.addition.entries.contains_key(path) || self.base.entries.contains_key(path)
-        };
+        let is_laid = |path: &str| self.was_laid(path);
         for output in outputs.iter().map(|output| output.as_str()) {
             if names > 0 && !is_laid(output) && beneath(&self.root).remove_file(output).is_ok() {
                 names -= 1;

@@ -9,51 +9,75 @@ use rustc_hash::FxHashMap;
 
 use super::Workdir;
 use crate::shipment::{Later, Shipment};
-use crate::{app::App, cpu::pace, disk::beneath};
+use crate::{app::App, cpu::pace, disk::Edits, disk::beneath};
 
 /// What an entry adds to a page, besides its path and its bytes.
 const ENTRY_OVERHEAD: usize = 80;
 
-/// Those of the `declared` outputs that are there, in order, and uploaded or in `later`.
+/// What was found under a task's declared outputs.
+#[derive(Default)]
+pub struct Collected {
+    /// In order, and uploaded or in `later`.
+    pub outputs: Vec<File>,
+    /// The first declared output that is not there.
+    pub missing: Option<TaskPath>,
+    /// The first file or folder that lacks something because the disk was refused.
+    pub cut: Option<TaskPath>,
+}
+
+/// With `whole`, the inputs that the task left alone are listed too.
 pub async fn collect(
     app: &App,
-    workdir: &Workdir,
+    (workdir, edits): (&Workdir, &Edits),
     declared: &[&TaskPath],
+    whole: bool,
     later: &mut Later,
-) -> Result<Vec<File>> {
-    let shipment = Shipment::new(app);
-    let mut collector = Collector { root: &workdir.root, shipment, seen: FxHashMap::default() };
-    let mut outputs = Vec::with_capacity(declared.len());
+) -> Result<Collected> {
+    let mut collector = Collector {
+        workdir,
+        edits,
+        whole,
+        shipment: Shipment::new(app),
+        seen: FxHashMap::default(),
+        collected: Collected::default(),
+    };
     for &path in declared {
         if let Some(source) = collector.output(path).await? {
-            outputs.push(File { path: path.clone(), source, visibility: Visibility::Application });
+            let output = File { path: path.clone(), source, visibility: Visibility::Application };
+            collector.collected.outputs.push(output);
         }
     }
     collector.shipment.finish(later).await?;
-    Ok(outputs)
+    Ok(collector.collected)
 }
 
 struct Collector<'a> {
-    root: &'a fs::File,
+    workdir: &'a Workdir,
+    edits: &'a Edits,
+    whole: bool,
     shipment: Shipment<'a>,
     /// Large files by inode, so that one with many names is read once.
     seen: FxHashMap<u64, Content>,
+    collected: Collected,
 }
 
 impl Collector<'_> {
     async fn output(&mut self, path: &TaskPath) -> Result<Option<Source>> {
         use io::ErrorKind::{NotADirectory, NotFound};
         let (file, metadata) = match self.open(path) {
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                self.collected.missing.get_or_insert_with(|| path.clone());
+                return Ok(None);
+            }
             opened => opened.doing(|| reading(path))?,
         };
         if metadata.is_dir() {
             return Ok(Some(Source::Folder(Box::pin(self.folder(path)).await?)));
         }
-        Ok(Some(Source::File(match self.content(file, &metadata).await? {
-            Content::Inline(bytes) => self.shipment.bytes(bytes).await?,
-            blob => blob,
-        })))
+        Ok(match self.content(path, file, &metadata).await? {
+            Some(Content::Inline(bytes)) => Some(Source::File(self.shipment.bytes(bytes).await?)),
+            content => content.map(Source::File),
+        })
     }
 
     async fn folder(&mut self, top: &TaskPath) -> Result<Vec<Content>> {
@@ -63,30 +87,41 @@ impl Collector<'_> {
             pace().await;
             let content = if is_folder {
                 let children = self.children(top, &path)?;
-                if !children.is_empty() {
+                let was_given = !self.whole && self.workdir.was_laid(top.join(&path).as_str());
+                if !children.is_empty() || was_given {
                     pending.extend(children);
                     continue;
                 }
                 None
             } else {
-                Some(self.file_in_folder(&top.join(&path)).await?)
+                let Some(content) = self.file_in_folder(&top.join(&path)).await? else { continue };
+                Some(content)
             };
             let inline = if let Some(Content::Inline(bytes)) = &content { bytes.len() } else { 0 };
             page_bytes += ENTRY_OVERHEAD + path.as_str().len() + inline;
             page.push(FolderEntry { path, content });
-            if page_bytes >= PAGE_TARGET_BYTES || pending.is_empty() {
+            if page_bytes >= PAGE_TARGET_BYTES {
                 pages.push(self.shipment.bytes(codec::pack(&page)).await?);
                 (page, page_bytes) = (Vec::new(), 0);
             }
+        }
+        if !page.is_empty() {
+            pages.push(self.shipment.bytes(codec::pack(&page)).await?);
         }
         Ok(pages)
     }
 
     /// What is in one folder below `top`, last first, and whether each is a folder itself.
-    fn children(&self, top: &TaskPath, folder: &TaskPath) -> Result<Vec<(TaskPath, bool)>> {
+    fn children(&mut self, top: &TaskPath, folder: &TaskPath) -> Result<Vec<(TaskPath, bool)>> {
         let whole = top.join(folder);
+        if !self.edits.cut.is_empty() {
+            let (_, metadata) = self.open(&whole).doing(|| reading(&whole))?;
+            self.note_if_cut(&whole, &metadata);
+        }
         let mut children = Vec::new();
-        for entry in beneath(self.root).read_dir(or_dot(&whole)).doing(|| reading(&whole))? {
+        for entry in
+            beneath(&self.workdir.root).read_dir(or_dot(&whole)).doing(|| reading(&whole))?
+        {
             let entry = entry.doing(|| reading(&whole))?;
             let path = format!("{folder}/{}", entry.file_name().display()).parse()?;
             children.push((path, entry.file_type().doing(|| reading(&whole))?.is_dir()));
@@ -95,27 +130,44 @@ impl Collector<'_> {
         Ok(children)
     }
 
-    async fn file_in_folder(&mut self, path: &TaskPath) -> Result<Content> {
+    async fn file_in_folder(&mut self, path: &TaskPath) -> Result<Option<Content>> {
         let (file, metadata) = self.open(path).doing(|| reading(path))?;
         if !metadata.is_file() {
             refuse!(Invalid, "the output {path} is a link to a folder, which cannot be delivered");
         }
-        self.content(file, &metadata).await
+        self.content(path, file, &metadata).await
     }
 
-    async fn content(&mut self, file: fs::File, metadata: &fs::Metadata) -> Result<Content> {
-        if let Some(seen) = self.seen.get(&metadata.ino()) {
-            return Ok(seen.clone());
+    /// `None` for an input that is to be left out, because the task did not change it.
+    async fn content(
+        &mut self,
+        path: &TaskPath,
+        file: fs::File,
+        metadata: &fs::Metadata,
+    ) -> Result<Option<Content>> {
+        let inode = metadata.ino();
+        if !self.whole && self.edits.untouched.get(&inode).is_some_and(|at| at == path.as_str()) {
+            return Ok(None);
+        }
+        self.note_if_cut(path, metadata);
+        if let Some(seen) = self.seen.get(&inode) {
+            return Ok(Some(seen.clone()));
         }
         let content = self.shipment.file(file, metadata.len()).await?;
         if let Content::Blob(_) = content {
-            self.seen.insert(metadata.ino(), content.clone());
+            self.seen.insert(inode, content.clone());
         }
-        Ok(content)
+        Ok(Some(content))
+    }
+
+    fn note_if_cut(&mut self, path: &TaskPath, metadata: &fs::Metadata) {
+        if self.edits.cut.contains(&metadata.ino()) {
+            self.collected.cut.get_or_insert_with(|| path.clone());
+        }
     }
 
     fn open(&self, path: &TaskPath) -> io::Result<(fs::File, fs::Metadata)> {
-        let file = beneath(self.root).open(or_dot(path))?.into_std();
+        let file = beneath(&self.workdir.root).open(or_dot(path))?.into_std();
         let metadata = file.metadata()?;
         Ok((file, metadata))
     }

@@ -8,9 +8,12 @@ use std::{collections::HashMap, fs, io, sync::Arc};
 use axum::extract::{self, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::{Json, body::Body, response::IntoResponse};
-use creel_client::{Plan, Request, Stdin};
+use creel_client::{Piped, Plan, Request, Stdin};
 use creel_model::units::{GIB, KIB, Size};
-use creel_model::{Doing, Refusal, Result, TaskPath, UserName, refusal, refuse};
+use creel_model::wire::user::{FindSubmission, SubmissionKey};
+use creel_model::{
+    AppId, Doing, Hash, Refusal, Result, TaskPath, UserName, codec, refusal, refuse,
+};
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
@@ -31,6 +34,7 @@ const DISK_RESERVE: u64 = GIB;
 const KEPT: Duration = Duration::from_secs(60 * 60);
 /// Jobs whose arrays are being expanded at one time.
 const PLANNERS: usize = 2;
+const IDEMPOTENCY_KEY_BYTES: usize = 255;
 
 pub struct Uploads {
     root: PathBuf,
@@ -178,6 +182,13 @@ pub async fn submit(
     headers: HeaderMap,
     body: String,
 ) -> Answer<impl IntoResponse> {
+    let key = idempotency_key(&headers, &name, &body)?;
+    // This comes before the folder is looked for, since a failover may have taken that away.
+    if let Some(key) = key
+        && let Some(id) = visitor.client.call(FindSubmission(key)).await?
+    {
+        return Ok(created(id));
+    }
     let kind = headers.get(header::CONTENT_TYPE).map_or(&b""[..], |kind| kind.as_bytes());
     let text = if kind.starts_with(b"application/json") { json_as_toml(&body)? } else { body };
     let mut shelf = site.uploads.shelf(&visitor).await;
@@ -191,9 +202,26 @@ pub async fn submit(
     let (plan, _shelf, ()) = planned.await.doing(|| "read the job")?;
     let plan = plan?;
     visitor.client.upload(&plan, &|_| {}).await?;
-    let id = visitor.client.submit(&plan).await?;
+    let id = match key {
+        Some(key) => visitor.client.submit_as(key, &plan).await?,
+        None => visitor.client.submit(&plan).await?,
+    };
+    Ok(created(id))
+}
+
+fn created(id: AppId) -> impl IntoResponse {
     let location = [(header::LOCATION, format!("/api/v1/apps/{id}"))];
-    Ok((StatusCode::CREATED, location, Json(json!({ "id": id }))))
+    (StatusCode::CREATED, location, Json(json!({ "id": id })))
+}
+
+fn idempotency_key(headers: &HeaderMap, folder: &str, job: &str) -> Result<Option<SubmissionKey>> {
+    let Some(chosen) = headers.get("idempotency-key") else { return Ok(None) };
+    if !(1..=IDEMPOTENCY_KEY_BYTES).contains(&chosen.len()) {
+        refuse!(Invalid, "an `Idempotency-Key` has 1 to {IDEMPOTENCY_KEY_BYTES} bytes");
+    }
+    let hash = Hash::of(chosen.as_bytes()).0;
+    let key = u128::from_le_bytes(std::array::from_fn(|at| hash[at]));
+    Ok(Some(SubmissionKey { key, request: Some(Hash::of(&codec::encode(&(folder, job)))) }))
 }
 
 fn json_as_toml(json: &str) -> Result<String> {
@@ -205,7 +233,7 @@ fn json_as_toml(json: &str) -> Result<String> {
 
 /// Messages name files as their user does, without the manager's own folders.
 fn plan(text: &str, base: &Path) -> Result<Plan> {
-    let stdin = Stdin { source: &mut io::empty(), piped: false };
+    let stdin = Stdin { source: &mut io::empty(), piped: Piped::Nothing };
     Request::confined(text, base).and_then(|request| Plan::new(&request, stdin)).map_err(|why| {
         refusal!(Invalid, "{}", why.message.replace(&format!("{}/", base.display()), ""))
     })

@@ -24,15 +24,7 @@ fn node() -> NodeName {
 
 fn template() -> Command {
     let (code, visibility) = (Code::BuiltIn, Visibility::Private);
-    Command::Template(Box::new(Template {
-        program: Program { name: "task".into(), code, visibility },
-        invocation: Invocation::default(),
-        fuel: None,
-        timeout: None,
-        ok_exit: vec![0],
-        shuffle: None,
-        allow_net: Vec::new(),
-    }))
+    Command::Template(Box::new(Template::of(Program { name: "task".into(), code, visibility })))
 }
 
 /// A session, and the node's end of the channel of container 1.

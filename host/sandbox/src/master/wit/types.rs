@@ -193,6 +193,8 @@ impl Guest {
             timeout: template.timeout.map(Duration::from_nanos),
             ok_exit: template.ok_exit,
             allow_net: template.allow_net,
+            whole_outputs: self.job.kind == model::JobKind::Master,
+            stdin_on_demand: false,
         })
     }
 }

@@ -1,0 +1,120 @@
+//! Matches the results that earlier attempts' fan-outs left to the tasks that this one asks for.
+//!
+//! A restarted master may list its tasks in another order, as it does if it walks a `HashMap`. So
+//! each result is journalled after a note with its task's fingerprint, and is replayed only for a
+//! task with the same one. Each result is replayed once, so equal tasks still each have their own.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::api::{Entry, TaskResult};
+use crate::{Cluster, Result, Task, TaskSet};
+
+/// Starts the SDK's own notes. Each task's id and fingerprint follow, little-endian.
+const NOTE_TAG: &[u8] = b"\0creel-sdk fan-out\0";
+const ID_BYTES: usize = size_of::<u64>();
+const RECORD_BYTES: usize = ID_BYTES + size_of::<Fingerprint>();
+
+/// A task's id is its fan-out's number, and then a number in these many bits.
+pub const POSITION_BITS: u32 = 40;
+
+/// 96 bits of a hash of all that a task was asked to do. Every attempt runs the same program, so
+/// the standard hasher gives the same answer in each.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint([u8; 12]);
+
+impl Fingerprint {
+    pub fn of(task: &Task) -> Self {
+        let mut hasher = DefaultHasher::new();
+        task.hash(&mut hasher);
+        let low = hasher.finish();
+        hasher.write_u8(0);
+        let bytes = (u128::from(hasher.finish()) << 64 | u128::from(low)).to_le_bytes();
+        Self(std::array::from_fn(|at| bytes[at]))
+    }
+}
+
+/// A fan-out's task that has no result yet.
+pub struct Asked {
+    pub fingerprint: Fingerprint,
+    /// In its fan-out, from 0.
+    pub position: u64,
+}
+
+/// The note that must come before `results` in the journal, if any of them is a fan-out's.
+pub fn note(asked: &BTreeMap<u64, Asked>, results: &[TaskResult]) -> Option<Entry> {
+    let mut bytes = Vec::new();
+    for id in results.iter().map(|result| result.name.id) {
+        if let Some(Asked { fingerprint, .. }) = asked.get(&id) {
+            bytes.extend(id.to_le_bytes().into_iter().chain(fingerprint.0));
+        }
+    }
+    (!bytes.is_empty()).then(|| Entry::Note([NOTE_TAG, &bytes].concat()))
+}
+
+pub fn is_own_note(entry: &Entry) -> bool {
+    matches!(entry, Entry::Note(bytes) if bytes.starts_with(NOTE_TAG))
+}
+
+fn read_note(bytes: &[u8]) -> impl Iterator<Item = (u64, Fingerprint)> {
+    let (records, _) = bytes.strip_prefix(NOTE_TAG).unwrap_or_default().as_chunks::<RECORD_BYTES>();
+    records.iter().map(|record| {
+        let id = u64::from_le_bytes(std::array::from_fn(|at| record[at]));
+        (id, Fingerprint(std::array::from_fn(|at| record[ID_BYTES + at])))
+    })
+}
+
+/// Where a result is in the journal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub batch: u32,
+    pub entry: u32,
+}
+
+#[derive(Default)]
+pub struct Past {
+    /// Sorted, so that equal tasks' results are together, oldest first.
+    results: Vec<(Fingerprint, Place)>,
+    /// For the first of each run of equal fingerprints in `results`, how many have been taken.
+    taken: Vec<u32>,
+    /// The ids of all the results.
+    pub ids: TaskSet,
+    /// By fan-out, how many tasks the master had before it when its tasks were given their indexes.
+    pub earlier: BTreeMap<u64, u64>,
+}
+
+impl Past {
+    pub fn read(cluster: &dyn Cluster, batches: u64) -> Result<Self> {
+        let (mut past, mut noted) = (Self::default(), BTreeMap::new());
+        for batch in 0..batches {
+            for (entry, read) in (0..).zip(cluster.read_journal(batch)?) {
+                let name = match read {
+                    Entry::Task(result) => result.name,
+                    Entry::Note(bytes) => {
+                        noted.extend(read_note(&bytes));
+                        continue;
+                    }
+                };
+                past.ids.insert(name.id);
+                if let Some(fingerprint) = noted.remove(&name.id) {
+                    past.results.push((fingerprint, Place { batch: batch as u32, entry }));
+                    let count = name.id % (1 << POSITION_BITS) + 1;
+                    past.earlier.insert(name.id >> POSITION_BITS, name.index.saturating_sub(count));
+                }
+            }
+        }
+        past.results.sort_unstable();
+        past.taken = vec![0; past.results.len()];
+        Ok(past)
+    }
+
+    /// The oldest result of such a task that has not been taken yet.
+    pub fn take(&mut self, fingerprint: Fingerprint) -> Option<Place> {
+        let first = self.results.partition_point(|(other, _)| *other < fingerprint);
+        let taken = self.taken.get_mut(first)?;
+        let next = self.results.get(first + *taken as usize);
+        let (_, place) = next.filter(|(other, _)| *other == fingerprint)?;
+        *taken += 1;
+        Some(*place)
+    }
+}

@@ -1,0 +1,46 @@
+//! The folder in which embedded runs keep their state and their compiled code.
+
+use std::os::unix::fs::MetadataExt;
+use std::{env, fs, path::Path, path::PathBuf};
+
+use creel_model::{Result, refusal};
+use rustix::fs::{Access, access};
+
+/// The folders that may hold runs, best first: the user's cache, and for one who has no home folder
+/// that they can write, as under cron or in a container, their own in the temporary folder.
+pub fn folders() -> impl Iterator<Item = PathBuf> {
+    let temporary = env::temp_dir().join(format!("creel-{}", rustix::process::geteuid().as_raw()));
+    let own = dirs::cache_dir().map(|cache| cache.join("creel"));
+    // Anyone may make that name, and compiled code is trusted.
+    own.into_iter()
+        .chain(Some(temporary).filter(|it| is_private(it) || it.symlink_metadata().is_err()))
+}
+
+/// The first folder in which a new run can be made.
+pub fn writable_folder() -> Result<PathBuf> {
+    let is_writable = |folder: PathBuf| {
+        creel_net::create_private_folder(&folder).is_ok()
+            && access(&folder, Access::WRITE_OK).is_ok()
+    };
+    let is_usable = |cache: &PathBuf| {
+        ["runs", "code"].into_iter().all(|name| is_writable(cache.join(name)))
+            && folders().any(|safe| safe == *cache)
+    };
+    folders().find(is_usable).ok_or_else(|| {
+        refusal!(
+            Failed,
+            "neither your cache folder nor {} can be written, so there is nowhere to run\n\
+             help: set XDG_CACHE_HOME or TMPDIR to a folder that you can write",
+            env::temp_dir().display()
+        )
+    })
+}
+
+fn is_private(folder: &Path) -> bool {
+    let is_own = |found: fs::Metadata| {
+        found.is_dir()
+            && found.uid() == rustix::process::geteuid().as_raw()
+            && found.mode() & 0o077 == 0
+    };
+    folder.symlink_metadata().is_ok_and(is_own)
+}
