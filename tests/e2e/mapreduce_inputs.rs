@@ -109,7 +109,7 @@ fn what_hadoop_leaves_out_is_left_out_and_no_file_counts_twice() {
     for place in ["", "s3://b/"] {
         for (inputs, expected) in [
             ("in", "in/a\nin/sub/b\n"),
-            ("in/*", "in/a\n"),
+            ("in/*", "in/a\nin/sub/b\n"),
             ("in/ in/a in/**/b", "in/a\nin/sub/b\n"),
             ("in/_SUCCESS in/_l*/*", "in/_SUCCESS\nin/_logs/c\n"),
             ("run[2]", "run[2]/d\n"),
@@ -132,4 +132,13 @@ fn a_wildcard_matches_among_any_number_of_other_keys() {
     assert_eq!(sort(&cluster, "s3://b/logs/*.txt"), b"wanted\n");
     refused(&cluster, "s3://b/logs/*.json", "over 50000 objects");
     refused(&cluster, "s3://b/logs/**/o*", "\"s3://b/logs//odd.json\" cannot be read");
+}
+
+#[test]
+fn a_folder_that_matches_is_read_and_a_link_beside_its_target_is_not() {
+    let desk = Desk::new();
+    desk.write("logs/day/part", "a\n");
+    desk.write("logs/top", "b\n");
+    std::os::unix::fs::symlink("top", desk.path("logs/latest")).unwrap();
+    assert_eq!(sort(&desk, "logs/*"), b"a\nb\n");
 }

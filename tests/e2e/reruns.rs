@@ -125,3 +125,14 @@ fn a_submission_that_is_repeated_with_its_key_runs_once() {
     submit(&admin, "b").is(400).says("another job");
     assert_eq!(cluster.json(&["ls"]).as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn up_restores_a_backup_of_its_own_machine() {
+    let desk = Desk::new();
+    for options in [&["--dir", "old"][..], &["--dir", "new", "--restore", "saved"]] {
+        let mut up = desk.creel(&[&["up"], options].concat()).start();
+        up.wait_for("ready");
+        let profile = format!("{}/admin.toml", options[1]);
+        desk.creel(&["admin", "backup", "--profile", &profile, "saved"]).ok();
+    }
+}

@@ -162,3 +162,33 @@ fn standard_input_reaches_every_step_that_asks_or_is_refused() {
     desk.write("list.toml", job("each-line = '-'"));
     desk.creel(&["run", "list.toml"]).stdin("x").run().exits(125).says("only once");
 }
+
+#[test]
+fn an_earlier_steps_folder_brings_nothing_that_the_last_run_left() {
+    let desk = Desk::new();
+    for run in ["1", "2"] {
+        let steps = format!(
+            "[steps.a]\nargs = ['write', 'k/{run}', 'x']\noutput = 'k/'\n\
+             [steps.b]\nafter = 'a'\ninput = 'k'\nargs = ['tree']"
+        );
+        assert_eq!(flow(&desk, "run", &steps).exits(0).out(), format!("/k/\n/k/{run}\n/tmp/\n"));
+    }
+}
+
+#[test]
+fn a_forgotten_after_is_refused() {
+    let desk = Desk::new();
+    desk.write("n.txt", "the last run's");
+    for (a, b) in [("output", "input"), ("input", "output")] {
+        let steps = format!("[steps.a]\n{a} = 'n.txt'\n[steps.b]\n{b} = 'n.txt'");
+        flow(&desk, "run", &steps).exits(125).says("add `after =");
+    }
+}
+
+#[test]
+fn results_clash_however_their_place_is_spelled() {
+    let desk = Desk::new();
+    let options = format!("run --output o/ --stdout {}", desk.path("o/f").display());
+    desk.guest(&options, "write o/f data then echo log").run().exits(125).says("two results");
+    assert_eq!(desk.read("o/f"), "data");
+}

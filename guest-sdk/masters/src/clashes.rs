@@ -58,7 +58,7 @@ impl Clashes {
             _ => (String::new(), "have each task name its files after its item"),
         };
         let message = format!(
-            "{CLASH}{}{whose} both wrote {path}, and only that task's outputs count\nhelp: {help}",
+            "{CLASH}{}{whose} both wrote {path}; task {0} ended first, and its file stands\nhelp: {help}",
             other.index
         );
         outcome.exit_code = COULD_NOT;

@@ -44,11 +44,7 @@ async fn find(bucket: &AmazonS3, name: &str, pattern: &str, url: &str) -> Result
         None => format!("{pattern}/"),
     };
     let (at, below) = (Glob::new(pattern, hidden)?, Glob::new(&format!("{pattern}/**"), hidden)?);
-    // A name with brackets but no other wildcard may be a folder's.
-    let is_wanted = |key: &str, brackets| {
-        let may_be_folder = brackets == Brackets::Literal && !pattern.contains(['*', '?']);
-        at.matches(key, brackets) || (may_be_folder && below.matches(key, brackets))
-    };
+    let is_wanted = |key: &str, brackets| at.matches(key, brackets) || below.matches(key, brackets);
     let mut found = Brackets::IN_TURN.map(|brackets| (brackets, Vec::new()));
     let mut listing = Listing::new(bucket, prefix)?;
     while let Some(page) = listing.next_page().await.map_err(|why| unreadable(url, &why))? {

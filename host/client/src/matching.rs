@@ -1,6 +1,6 @@
 //! Finds the local files that match a pattern. Each is found once, or is refused by its name.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,22 +12,18 @@ use crate::plan::{unreadable, utf8};
 
 /// The files that match, sorted, and named as the pattern names them. There is at least one.
 pub fn matching_files(pattern: &str, base: &Path, hidden: Hidden) -> Result<Vec<String>> {
-    let start = if pattern.starts_with('/') { "/" } else { "" };
-    let files = Search { base, hidden }.run(start.into(), &Glob::new(pattern, hidden)?)?;
-    if files.is_empty() {
-        refuse!(
-            Invalid,
-            "no file matches {}, so there is nothing to run\n\
-             help: check the pattern, and quote it so that the shell leaves it alone",
-            base.join(pattern).display()
-        );
-    }
-    Ok(files)
+    Search { base, hidden }.any_of(pattern, &[pattern])
+}
+
+/// The same, with the files at any depth below the folders that match.
+pub fn matching_or_below(pattern: &str, hidden: Hidden) -> Result<Vec<String>> {
+    Search { base: Path::new(""), hidden }.any_of(pattern, &[pattern, &format!("{pattern}/**")])
 }
 
 /// The files at any depth below `folder`, sorted.
 pub fn files_below(folder: &str, hidden: Hidden) -> Result<Vec<String>> {
-    Search { base: Path::new(""), hidden }.run(folder.into(), &Glob::new("**", hidden)?)
+    let search = Search { base: Path::new(""), hidden };
+    search.files(search.paths(folder.into(), &Glob::new("**", hidden)?)?)
 }
 
 /// Its paths are relative to `base`, unless they are absolute.
@@ -37,7 +33,25 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn run(&self, start: PathBuf, glob: &Glob) -> Result<Vec<String>> {
+    /// `typed` is what the user knows the patterns as.
+    fn any_of(&self, typed: &str, patterns: &[&str]) -> Result<Vec<String>> {
+        let (start, mut found) = (if typed.starts_with('/') { "/" } else { "" }, BTreeSet::new());
+        for pattern in patterns {
+            found.extend(self.paths(start.into(), &Glob::new(pattern, self.hidden)?)?);
+        }
+        let files = self.files(found)?;
+        if files.is_empty() {
+            refuse!(
+                Invalid,
+                "no file matches {}, so there is nothing to run\n\
+                 help: check the pattern, and quote it so that the shell leaves it alone",
+                self.base.join(typed).display()
+            );
+        }
+        Ok(files)
+    }
+
+    fn paths(&self, start: PathBuf, glob: &Glob) -> Result<BTreeSet<PathBuf>> {
         let mut found = BTreeSet::from([start]);
         for part in &glob.parts {
             found = match part {
@@ -46,18 +60,39 @@ impl Search<'_> {
                 GlobPart::AnyDepth => self.descendants(found)?,
             };
         }
-        let mut files = Vec::new();
-        for path in found {
+        Ok(found)
+    }
+
+    fn files(&self, paths: BTreeSet<PathBuf>) -> Result<Vec<String>> {
+        let mut names = HashMap::<_, Vec<String>>::new();
+        for path in paths {
             let local = self.local(&path);
             match fs::metadata(&local) {
                 Ok(found) if found.is_dir() => {}
-                Ok(_) => files.push(utf8(&path)?.to_owned()),
+                Ok(file) => {
+                    names.entry((file.dev(), file.ino())).or_default().push(utf8(&path)?.into())
+                }
                 Err(error) if is_absent(&error) && !local.is_symlink() => {}
                 Err(error) => return Err(unreadable(&local, &error)),
             }
         }
+        let mut files =
+            Vec::from_iter(names.into_values().flat_map(|names| self.most_direct(names)));
         files.sort_unstable();
         Ok(files)
+    }
+
+    /// Of one file's names, those that pass through fewest links. So `latest.log` beside its target
+    /// adds nothing, while links into a store of files, where two may have one content, all count.
+    fn most_direct(&self, mut names: Vec<String>) -> Vec<String> {
+        if names.len() > 1 {
+            let links = |name: &String| {
+                Path::new(name).ancestors().filter(|it| self.local(it).is_symlink()).count()
+            };
+            let fewest = names.iter().map(links).min();
+            names.retain(|name| Some(links(name)) == fewest);
+        }
+        names
     }
 
     fn children(

@@ -24,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-use creel_model::wire::{Role, admin::Invitee};
+use creel_model::wire::{Role, admin::Invitee, admin::Revoke};
 use creel_model::{ClusterId, NodeName, Refusal, Result, refusal};
 use creel_net::{Credentials, Home, Member, Ticket};
 
@@ -105,7 +105,14 @@ impl Manager {
         let credentials = match home.credentials(None)? {
             Some(known) if known.managers.contains(&host.local_address()) => return Ok(()),
             Some(known) => Credentials { managers: host.addresses_from_here(), ..known },
-            None => host.enrol(Member::Node(name.clone()), Invitee::Node, Role::Node(name)).await?,
+            None => {
+                // A restored cluster knows this machine's node by a key that went with its folder.
+                if let Ok(active) = host.active() {
+                    active.with(|cluster| cluster.revoke(Revoke::Node(name.clone()))).ok();
+                    active.saved().await?;
+                }
+                host.enrol(Member::Node(name.clone()), Invitee::Node, Role::Node(name)).await?
+            }
         };
         credentials.save(&home.credentials_file())
     }

@@ -24,6 +24,7 @@ mod programs;
 mod runner;
 mod shipment;
 mod shuffle;
+mod stopwatch;
 mod throttle;
 mod workdir;
 

@@ -4,7 +4,7 @@
 //! input is right if it is among those, at the very path that the output has. Whatever is read
 //! before the job starts, such as a list of items or a program, cannot be right, and is refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -21,13 +21,19 @@ struct Write {
     may_be_folder: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Reads,
+    Writes,
+}
+
 /// How an input must be given to a task.
 #[derive(PartialEq)]
 pub enum Handling {
     AsItIs,
     /// An earlier step may write it, so it must be among the inputs that all the tasks share.
     Shared,
-    /// It is not here, and an earlier step may write it.
+    /// It is an earlier step's output, or is not here and an earlier step may write it.
     LeftOut,
 }
 
@@ -37,25 +43,72 @@ pub struct EarlierOutputs<'a> {
     locator: Locator,
     /// By where they lead on this machine.
     writes: BTreeMap<PathBuf, Vec<Write>>,
+    /// The paths that steps name, where another step may run at the same time.
+    contested: HashMap<PathBuf, Vec<(usize, Use)>>,
     /// The step that is being planned.
     step: usize,
     is_followed: bool,
+    runs_alone: bool,
 }
 
 impl<'a> EarlierOutputs<'a> {
     pub fn new(request: &'a Request, order: StepOrder) -> Self {
         let locator = Locator::new(&request.base);
-        Self { request, order, locator, writes: BTreeMap::new(), step: 0, is_followed: false }
+        let (writes, contested) = Default::default();
+        Self {
+            request,
+            order,
+            locator,
+            writes,
+            contested,
+            step: 0,
+            is_followed: false,
+            runs_alone: true,
+        }
     }
 
     pub fn begin_step(&mut self, step: usize) {
         self.step = step;
         self.is_followed = self.order.is_followed(step);
+        self.runs_alone = self.order.runs_alone(step);
+    }
+
+    /// Refuses a path that one step reads and another writes, with neither after the other.
+    fn check_order(&mut self, path: &Path, how: Use) -> Result<()> {
+        if self.runs_alone {
+            return Ok(());
+        }
+        let (step, located) = (self.step, self.locator.locate(path));
+        // Steps may share a folder that is here, each to read some files and write others.
+        if located.is_dir() {
+            return Ok(());
+        }
+        let uses = self.contested.entry(located).or_default();
+        let races = |&&(other, theirs): &&(usize, Use)| {
+            theirs != how && other != step && !self.order.follows(step, other)
+        };
+        if let Some(&(other, _)) = uses.iter().find(races) {
+            let [reader, writer] = if how == Use::Reads { [step, other] } else { [other, step] };
+            let [reader, writer] = [reader, writer].map(|at| &self.request.steps[at].name);
+            return Err(refusal!(
+                Invalid,
+                "step `{reader}` reads {}, which step `{writer}` writes, so it would read what the \
+                 last run left here\nhelp: add `after = \"{writer}\"` to step `{reader}`",
+                path.display()
+            ));
+        }
+        if !uses.contains(&(step, how)) {
+            uses.push((step, how));
+        }
+        Ok(())
     }
 
     /// Notes what a task of the present step writes.
-    pub fn add(&mut self, targets: Vec<Target>) {
+    pub fn add(&mut self, targets: Vec<Target>) -> Result<()> {
         let step = self.step;
+        for target in targets.iter().filter(|target| target.kind != Some(EntryKind::Folder)) {
+            self.check_order(target.spelled.as_ref(), Use::Writes)?;
+        }
         for target in targets.into_iter().filter(|_| self.is_followed) {
             let writes = self.writes.entry(target.located).or_default();
             if writes.last().is_none_or(|last| last.step != step) {
@@ -67,6 +120,7 @@ impl<'a> EarlierOutputs<'a> {
                 });
             }
         }
+        Ok(())
     }
 
     fn is_first_step(&self) -> bool {
@@ -86,6 +140,7 @@ impl<'a> EarlierOutputs<'a> {
 
     /// For a file that is read as the job is submitted. `key` is the one that names it.
     pub fn check_read_now(&mut self, key: &str, file: impl AsRef<Path>) -> Result<()> {
+        self.check_order(file.as_ref(), Use::Reads)?;
         if self.is_first_step() {
             return Ok(());
         }
@@ -129,6 +184,7 @@ impl<'a> EarlierOutputs<'a> {
         place: &TaskPath,
         is_shared: bool,
     ) -> Result<Handling> {
+        self.check_order(source.as_ref(), Use::Reads)?;
         if self.is_first_step() {
             return Ok(Handling::AsItIs);
         }
@@ -152,7 +208,13 @@ impl<'a> EarlierOutputs<'a> {
                     format!("leave it out; the task finds that output at {}", output.display());
                 return Err(self.stale(write, &named, &help));
             }
-            handling = if located.exists() { Handling::Shared } else { Handling::LeftOut };
+            // What is here of that very output is the last run's, and the step may write less now.
+            let is_that_output = path == located && path != self.locator.base();
+            if is_that_output || !located.exists() {
+                handling = Handling::LeftOut;
+            } else if handling == Handling::AsItIs {
+                handling = Handling::Shared;
+            }
         }
         let is_hidden = |(path, write): &(&Path, &Write)| {
             write.place.is_some() && path.starts_with(&place_here)

@@ -90,6 +90,8 @@ impl<'a, 'b> Planner<'a, 'b> {
             to_share: Bundle::default(),
             edited_in_place: self.order.is_followed(at).then(Bundle::default),
         };
+        draft.shared.reads.extend(options.each_line.clone());
+        draft.shared.reads.extend(options.program.iter().map(|path| path.display().to_string()));
         let stdin_on_demand = self.take_stdin(options, &mut draft.shared.invocation)?;
         let first_id = self.next_id;
         let pages = self.pages(&mut draft, &own)?;
@@ -208,7 +210,7 @@ impl<'a, 'b> Planner<'a, 'b> {
                 .reads
                 .extend(draft.shared.reads.iter().filter(|_| options.stderr.is_some()).cloned());
             let writer = Writer { step: draft.at, index };
-            self.earlier.add(self.claims.add(writer, &draft.declared, sides, &filled.reads)?);
+            self.earlier.add(self.claims.add(writer, &draft.declared, sides, &filled.reads)?)?;
             let invocation = draft.add_task(filled, &mut self.stage)?;
             let name = TaskName { id: self.next_id, index, item: text };
             pager.push(Task { name, invocation }, &mut self.stage)?;

@@ -51,8 +51,11 @@ impl Arriving {
         Ok(arriving)
     }
 
-    pub fn is_device(&self) -> bool {
-        self.target.is_none()
+    /// Names its place, however the way there was spelled. A device has none.
+    pub fn place(&self) -> io::Result<Option<String>> {
+        let Some(Target { folder, name, .. }) = &self.target else { return Ok(None) };
+        let folder = folder.dir_metadata()?;
+        Ok(Some(format!("{}:{}:{}", folder.dev(), folder.ino(), name.display())))
     }
 
     /// Whether finishing it would replace something.

@@ -34,7 +34,7 @@ pub struct Courier<'a> {
     app: AppId,
     pub destination: Destination,
     inputs: MasterInputs,
-    /// The cluster knows nothing of the files that streams go to, so they can still clash here.
+    /// The cluster knows nothing of links, or of the files that streams go to, so results can still clash here.
     clashes: ClashDetector,
     /// One result that cannot be written does not hold up the others.
     pub problems: Vec<Refusal>,
@@ -88,9 +88,7 @@ impl<'a> Courier<'a> {
             }
             // A stream counts as another writer than its own task, whose files it may not replace.
             let writer = writer.map(|writer| Writer { index: !writer.index, ..writer });
-            if let Some(inside) = path.parse().ok().filter(|_| !path.starts_with('/')) {
-                self.claim(writer.filter(|_| !file.is_device()), &inside)?;
-            }
+            self.claim(writer, &file, path)?;
             self.fill(file, path, content).await
         };
         let written = written.await;
@@ -112,20 +110,22 @@ impl<'a> Courier<'a> {
                 .create_folder(&named, path)
                 .doing(|| format!("make the folder {path}"));
         };
-        self.claim(parcel.writer, path)?;
         let file =
             self.destination.create(named.as_str(), path.as_str()).doing(|| writing(path))?;
+        self.claim(parcel.writer, &file, path.as_str())?;
         self.fill(file, path.as_str(), content).await
     }
 
-    fn claim(&mut self, writer: Option<Writer>, path: &TaskPath) -> Result<()> {
-        let Some(writer) = writer else { return Ok(()) };
-        self.clashes.claim(writer, path.as_str(), EntryKind::File).map_err(|clash| {
+    fn claim(&mut self, writer: Option<Writer>, file: &Arriving, path: &str) -> Result<()> {
+        let Some((writer, place)) = writer.zip(file.place().doing(|| writing(path))?) else {
+            return Ok(());
+        };
+        self.clashes.claim(writer, &place, EntryKind::File).map_err(|_| {
             refusal!(
                 Invalid,
-                "two results are both to be written to {}, and the file here is the first\n\
-                 help: keep `--stdout` and `--stderr` apart from the files that tasks write",
-                clash.path
+                "two results are both to be written to {path}, and the file here is the first\n\
+                 help: keep `--stdout` and `--stderr` apart from the files that tasks write, and \
+                 name each output folder in one way"
             )
         })
     }

@@ -10,7 +10,7 @@ use creel_model::units::{GIB, MIB, Size};
 use creel_model::{Blob, Content, Doing, Hidden, Result, bounds, refuse};
 use futures::{executor::block_on, io::AllowStdIo};
 
-use crate::matching::{files_below, matching_files};
+use crate::matching::{files_below, matching_or_below};
 use crate::plan::{Locator, open};
 
 /// The most that a compressed file's window may take.
@@ -27,7 +27,7 @@ pub fn files(patterns: &[String]) -> Result<Vec<String>> {
         let found = match Path::new(pattern).metadata() {
             Ok(found) if found.is_dir() => files_below(pattern, hidden)?,
             Ok(_) => vec![pattern.clone()],
-            Err(_) => matching_files(pattern, Path::new(""), hidden)?,
+            Err(_) => matching_or_below(pattern, hidden)?,
         };
         if found.is_empty() {
             refuse!(
@@ -37,7 +37,7 @@ pub fn files(patterns: &[String]) -> Result<Vec<String>> {
         }
         files.extend(found);
     }
-    // A link to a file is a name of its own, which its user made on purpose.
+    // A link to a file that its user named apart is meant to count.
     let (mut locator, mut seen) = (Locator::new(Path::new("")), HashSet::new());
     files.retain(|file| {
         let path = Path::new(file);

@@ -11,8 +11,7 @@ use creel_model::{End, Outcome, Task};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::stopwatch::Stopwatch;
-use crate::{app::Recipe, logs::Logs};
+use crate::{app::Recipe, logs::Logs, stopwatch::Stopwatch};
 
 pub struct Queued {
     pub recipe: Arc<Recipe>,
@@ -26,7 +25,7 @@ pub struct Mailbox {
     mail: Mutex<Mail>,
     stop: OnceLock<End>,
     waker: AtomicWaker,
-    pub(super) stopwatch: Stopwatch,
+    pub(super) stopwatch: Arc<Stopwatch>,
 }
 
 #[derive(Default)]

@@ -7,7 +7,6 @@ mod mailbox;
 mod piped;
 mod results;
 mod stdin;
-mod stopwatch;
 mod verdict;
 
 use std::{sync::Arc, time::Instant};
@@ -223,7 +222,8 @@ impl Worker {
     ) -> Aftermath {
         let Setup { program, slot, workdir, ledger, stdin } = setup;
         let terms = self.terms(order);
-        let on_demand = terms.template.stdin_on_demand.then(OnDemand::default);
+        let on_demand =
+            terms.template.stdin_on_demand.then(|| OnDemand::new(self.mailbox.stopwatch.clone()));
         let grant = Grant {
             args: order.args(),
             env: order.env(),

@@ -31,8 +31,6 @@ impl Worker {
     }
 
     async fn fetch_stdin(&self) -> Result<Reader> {
-        // The time that another program takes to write the input is not this one's.
-        let _held = self.mailbox.stopwatch.hold();
         let manager = self.app.daemon.manager();
         let content = persist(|| manager.call(ReadStdin(self.app.id))).await?;
         self.open_stdin(&content).await

@@ -10,15 +10,21 @@ use wasmtime_wasi::cli::{IsTerminal, StdinStream};
 use wasmtime_wasi::p2::{InputStream, Pollable, StreamResult};
 
 use super::Reader;
+use crate::stopwatch::Stopwatch;
 
 /// Clones are the same stream.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct OnDemand {
     wanted: Arc<SetOnce<()>>,
     supplied: Arc<SetOnce<Reader>>,
+    stopwatch: Arc<Stopwatch>,
 }
 
 impl OnDemand {
+    pub fn new(stopwatch: Arc<Stopwatch>) -> Self {
+        Self { wanted: Arc::default(), supplied: Arc::default(), stopwatch }
+    }
+
     /// Completes at the guest's first read.
     pub async fn wanted(&self) {
         self.wanted.wait().await;
@@ -54,6 +60,8 @@ impl InputStream for OnDemand {
 impl Pollable for OnDemand {
     async fn ready(&mut self) {
         self.wanted.set(()).ok();
+        // The time that another program takes to write the input is not this one's.
+        let _held = self.stopwatch.hold();
         self.supplied.wait().await;
     }
 }
