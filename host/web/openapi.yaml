@@ -263,7 +263,7 @@ components:
         journal: { type: integer, description: There are no more results once a page's `next` has reached this. }
         tasks:
           type: object
-          required: [total, waiting, running, succeeded, failed]
+          required: [total, waiting, running, paused, succeeded, failed]
           additionalProperties: { type: integer }
         submitted: { type: integer }
         started: { type: [integer, "null"] }
@@ -291,7 +291,7 @@ components:
         step: { type: string }
         index: { type: integer }
         item: { type: string }
-        state: { type: string, enum: [waiting, running, succeeded, failed] }
+        state: { type: string, enum: [waiting, running, paused, succeeded, failed] }
         attempts: { type: integer }
         exit_code: { type: [integer, "null"] }
         cause: { type: [string, "null"] }

@@ -17,7 +17,8 @@ fn a_submitted_array_is_followed_from_start_to_removal() {
     let cluster = Cluster::start(1);
     let submit = "submit --name sweep --array 0,9999 --output {}.o";
     let id = cluster.guest(submit, "write {}.o x then echo at {} then sleep {}").ok().word();
-    let tasks = json!({"total": 2, "waiting": 0, "running": 1, "succeeded": 1, "failed": 0});
+    let tasks =
+        json!({"total": 2, "waiting": 0, "running": 1, "paused": 0, "succeeded": 1, "failed": 0});
     let status = cluster.status_when(&id, |status| status["tasks"] == tasks);
     let expected = json!([id, "sweep", "default", "running", 1, null]);
     assert_eq!(fields(&status, "id name queue state attempts expires"), expected);

@@ -6,6 +6,7 @@ mod errors;
 mod exits;
 mod failing_nodes;
 mod failover;
+mod fairness;
 mod format_1;
 mod harness;
 mod input_files;

@@ -129,6 +129,7 @@ fn a_short_job_does_not_wait_for_a_long_array() {
 #[test]
 fn a_guarantee_is_taken_back_by_force_at_no_cost_in_retries() {
     let config = "timing.preemption-grace = '200ms'
+        scheduler.pause-after = 'never'
         queues = { a.guarantee = '50%', b.guarantee = '50%' }";
     let cluster = Cluster::with_config(config, 1);
     let array = submit(&cluster, "--queue a --array 1-2", "sleep then echo {}");

@@ -189,9 +189,10 @@ fn status_json(status: &AppStatus) -> serde_json::Value {
     })
 }
 
-fn counts(TaskCounts { total, waiting, running, succeeded, failed }: TaskCounts) -> String {
+fn counts(TaskCounts { total, waiting, running, paused, succeeded, failed }: TaskCounts) -> String {
+    let paused = if paused > 0 { format!("{paused} paused, ") } else { String::new() };
     format!(
-        "{total} in all: {succeeded} succeeded, {failed} failed, {running} running, {waiting} waiting"
+        "{total} in all: {succeeded} succeeded, {failed} failed, {running} running, {paused}{waiting} waiting"
     )
 }
 

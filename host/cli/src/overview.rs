@@ -96,8 +96,10 @@ pub fn queue_table(queues: &[QueueStatus]) -> String {
             amount(queue.demand),
             format!("{:.0}%", queue.share * 100.0),
             format!("{} running, {} waiting", queue.running_apps, queue.waiting_apps),
+            or_blank((queue.paused_containers > 0).then_some(queue.paused_containers)),
         ]
     };
-    let headings = ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS"];
+    let headings =
+        ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS", "PAUSED"];
     Table::new(headings, queues.iter().map(row)).to_string()
 }

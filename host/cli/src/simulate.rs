@@ -3,7 +3,7 @@
 use std::{path::Path, path::PathBuf};
 
 use creel_model::{Result, config::Config, refusal};
-use creel_scheduler::simulate::{QueueReport, simulate};
+use creel_scheduler::simulate::{Row, simulate};
 
 use crate::terminal::{self, row};
 
@@ -43,7 +43,7 @@ impl Simulate {
         }
         let seconds = |seconds: f64| format!("{seconds:.1}s");
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
-        let row = |queue: &QueueReport| {
+        let row = |queue: &Row| {
             row![
                 queue.name,
                 queue.applications,
@@ -54,6 +54,7 @@ impl Simulate {
                 percent(queue.mean_share),
                 percent(queue.peak_share),
                 queue.preempted,
+                queue.pauses,
             ]
         };
         let headings = [
@@ -66,8 +67,15 @@ impl Simulate {
             "MEAN SHARE",
             "PEAK SHARE",
             "PREEMPTED",
+            "PAUSES",
         ];
         terminal::print_table(headings, report.queues.iter().map(row))?;
+        if report.users.len() > 1 {
+            let mut headings = headings;
+            headings[0] = "USER";
+            terminal::print("")?;
+            terminal::print_table(headings, report.users.iter().map(row))?;
+        }
         report.problems.iter().for_each(terminal::say);
         terminal::print(format!("\nThe workload took {}.", seconds(report.seconds)))
     }

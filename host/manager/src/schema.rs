@@ -85,6 +85,9 @@ pub struct AppRecord {
     pub queue: QueueName,
     pub kind: JobKind,
     pub priority: i32,
+    /// An administrator of its queue chose the priority.
+    #[serde(default)]
+    pub priority_by_administrator: bool,
     pub view: Acl,
     pub modify: Acl,
     pub submitted: Time,

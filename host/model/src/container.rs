@@ -37,6 +37,9 @@ pub struct Container {
     /// It holds a master, and draws on the node's allowance for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub master: bool,
+    /// Its vcores are another's for now. It keeps its memory and disk.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: bool,
 }
 
 /// Why a container is over. None of these counts against a task's retries.
@@ -48,7 +51,7 @@ pub enum End {
     Released,
     /// It was not started in time.
     Expired,
-    /// A queue's guarantee needed it.
+    /// Another queue or user needed its room.
     Preempted,
     /// Its attempt or application ended.
     Killed,

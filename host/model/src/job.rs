@@ -87,6 +87,12 @@ impl Job {
     pub const MASTER_MEMORY: u64 = 128 * MIB;
     /// What a master may write: files, standard output and standard error.
     pub const MASTER_DISK: u64 = 256 * MIB;
+    /// A master's container, unless the job asks for other memory.
+    pub const MASTER: Resource = Resource {
+        millicores: Self::MASTER_MILLICORES,
+        memory: Self::MASTER_MEMORY,
+        disk: Self::MASTER_DISK,
+    };
 
     pub fn has_master(&self) -> bool {
         self.kind != JobKind::Program
@@ -96,7 +102,7 @@ impl Job {
     pub fn first_resource(&self) -> Resource {
         if self.has_master() {
             let memory = self.master_memory;
-            Resource { millicores: Self::MASTER_MILLICORES, memory, disk: Self::MASTER_DISK }
+            Resource { memory, ..Self::MASTER }
         } else {
             self.steps[0].resource
         }

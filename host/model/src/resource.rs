@@ -30,6 +30,16 @@ impl Resource {
         self.millicores <= room.millicores && self.memory <= room.memory && self.disk <= room.disk
     }
 
+    /// What a container gives up when it is paused.
+    pub fn only_vcores(self) -> Self {
+        Self { millicores: self.millicores, ..Self::ZERO }
+    }
+
+    /// What a container keeps when it is paused.
+    pub fn without_vcores(self) -> Self {
+        Self { millicores: 0, ..self }
+    }
+
     /// Combines two amounts, one dimension at a time.
     #[inline]
     pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {

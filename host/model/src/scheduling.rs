@@ -114,8 +114,28 @@ pub enum Reason {
     Reserved {
         node: NodeName,
         containers: u64,
-        forced: bool,
+        fate: Fate,
     },
+    /// Its user holds as much of the allowance for masters as one user may.
+    MasterShare {
+        user: UserName,
+        used: Resource,
+        limit: Resource,
+        asked: Resource,
+    },
+    /// So many of its containers have lent their vcores to others.
+    Paused {
+        containers: u64,
+    },
+}
+
+/// How containers will come to make room.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    Finish,
+    Pause,
+    KillForGuarantee,
+    KillForShare,
 }
 
 impl fmt::Display for Reason {
@@ -159,11 +179,31 @@ impl fmt::Display for Reason {
             Self::KeptForOthers { asked } => {
                 write!(f, "the room for {asked} is reserved for a request that is ahead in line")
             }
-            Self::Reserved { node, containers, forced } => {
+            Self::Reserved { node, containers, fate } => {
                 let plural = if *containers == 1 { "" } else { "s" };
-                let fate = if *forced { "be preempted for its guarantee" } else { "finish" };
+                let fate = match fate {
+                    Fate::Finish => "finish",
+                    Fate::Pause => "finish or be paused",
+                    Fate::KillForGuarantee => "be preempted for its guarantee",
+                    Fate::KillForShare => "be preempted for its user's share",
+                };
                 write!(f, "node {node} is reserved for it, waiting for {containers} ")?;
                 write!(f, "container{plural} to {fate}")
+            }
+            Self::MasterShare { user, used, limit, asked } => {
+                let numbers = at_limit(*used, *limit, *asked);
+                write!(f, "{user}'s masters hold one user's part of the allowance, {numbers}")
+            }
+            Self::Paused { containers } => {
+                let (verb, turns) = match containers {
+                    1 => ("is", "it keeps its work"),
+                    _ => ("are", "they keep their work"),
+                };
+                write!(
+                    f,
+                    "{containers} of its tasks {verb} paused while others have their share "
+                )?;
+                write!(f, "of the vcores; {turns}")
             }
         }
     }
@@ -209,7 +249,9 @@ pub struct QueueStatus {
     pub demand: Resource,
     /// How many containers are asked for and not yet granted, those of masters included.
     pub waiting_containers: u64,
+    /// Their memory and disk are in `used`, and their vcores in `demand`.
+    pub paused_containers: u64,
     pub running_apps: u64,
-    /// Applications that have not had a container yet.
+    /// Applications that have not had a container for a task yet.
     pub waiting_apps: u64,
 }

@@ -79,6 +79,9 @@ pub struct TaskCounts {
     pub total: u64,
     pub waiting: u64,
     pub running: u64,
+    /// Begun, and waiting to have their vcores back.
+    #[serde(default)]
+    pub paused: u64,
     pub succeeded: u64,
     pub failed: u64,
 }

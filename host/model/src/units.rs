@@ -131,6 +131,33 @@ impl fmt::Display for Span {
 
 serde_as_text!(Span);
 
+/// A [`Span`] after which something is done, or `never`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delay(pub Option<Duration>);
+
+impl FromStr for Delay {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("never") {
+            return Ok(Self(None));
+        }
+        let Span(span) = text.parse().map_err(|why| refusal!(Invalid, "{why}, or \"never\""))?;
+        Ok(Self(Some(span)))
+    }
+}
+
+impl fmt::Display for Delay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(span) => Span(span).fmt(f),
+            None => f.pad("never"),
+        }
+    }
+}
+
+serde_as_text!(Delay);
+
 /// Lets a TOML file give an amount as text or as a bare number, checked by `FromStr` either way.
 macro_rules! deserialize_amounts {
     ($($type:ty),+) => {$(

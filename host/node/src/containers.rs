@@ -42,6 +42,8 @@ pub struct Containers {
     /// Containers that must not start, or start again, kept until their tokens have expired.
     spent: BTreeSet<ContainerId>,
     spent_order: VecDeque<(Time, ContainerId)>,
+    /// Containers that were paused before they started.
+    paused_early: BTreeSet<ContainerId>,
     /// `None` from stating what is held until the manager answers, so that nothing starts unseen.
     registration: Option<Registration>,
     terms: Option<Terms>,
@@ -58,6 +60,7 @@ impl Containers {
             apps: BTreeMap::new(),
             spent: BTreeSet::new(),
             spent_order: VecDeque::new(),
+            paused_early: BTreeSet::new(),
             registration: None,
             terms: None,
             clock: (Time(0), Time(0)),
@@ -88,6 +91,7 @@ impl Containers {
     /// Begins a registration, and returns the containers to state in it.
     pub fn register(&mut self) -> Vec<Container> {
         self.registration = None;
+        self.paused_early.clear();
         self.held.values().map(|held| held.container.clone()).collect()
     }
 
@@ -116,6 +120,7 @@ impl Containers {
             }
             ToNode::Launch(launch) => self.launch(launch),
             ToNode::Stop(id, end) => self.stop(id, end, now),
+            ToNode::Pause(id, paused) => self.pause(id, paused),
             ToNode::Acknowledge(id) => {
                 if self.held.get(&id).is_some_and(|held| held.completion.is_some())
                     && let Some(held) = self.held.remove(&id)
@@ -141,9 +146,22 @@ impl Containers {
         }
     }
 
-    fn launch(&mut self, launch: Box<Launch>) {
+    fn pause(&mut self, id: ContainerId, paused: bool) {
+        match self.held.get_mut(&id) {
+            Some(Held { container, .. }) => {
+                container.paused = paused;
+                self.effects
+                    .push(Effect::Runner(container.user.clone(), ToRunner::Pause(id, paused)));
+            }
+            None if paused && !self.spent.contains(&id) => drop(self.paused_early.insert(id)),
+            None => drop(self.paused_early.remove(&id)),
+        }
+    }
+
+    fn launch(&mut self, mut launch: Box<Launch>) {
         let Container { id, user, .. } = launch.container.clone();
         if !self.spent.contains(&id) && !self.held.contains_key(&id) {
+            launch.container.paused = self.paused_early.remove(&id);
             self.hold(launch.container.clone());
             self.tell_runner(user, ToRunner::Launch(launch));
             self.effects.push(Effect::Manager(FromNode::Started(id)));
@@ -202,6 +220,7 @@ impl Containers {
         if self.spent.contains(&id) {
             refuse!(Denied, "{id} has been used or taken back");
         }
+        let container = Container { paused: self.paused_early.remove(&id), ..container };
         self.hold(container.clone());
         self.tell_runner(
             container.user.clone(),
@@ -273,6 +292,7 @@ impl Containers {
 
     fn spend(&mut self, id: ContainerId, now: Time) {
         let life = self.terms.as_ref().map(|terms| terms.token_life).unwrap_or_default();
+        self.paused_early.remove(&id);
         if self.spent.insert(id) {
             self.spent_order.push_back((self.managers_time(now) + life * 2, id));
         }

@@ -40,7 +40,8 @@ impl Stopwatch {
         Hold(self)
     }
 
-    fn change_holds(&self, by: i32) {
+    /// The clock runs while there are none.
+    pub fn change_holds(&self, by: i32) {
         let mut state = self.0.lock();
         let holds = state.holds.saturating_add_signed(by);
         *state = State { counted: state.elapsed(), since: Instant::now(), holds };

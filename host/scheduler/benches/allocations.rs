@@ -85,7 +85,8 @@ impl Bench {
             let (app, user) =
                 (AppId { cluster: ClusterId(1), number }, format!("u{}", number % 200));
             let queue = queue_name(number % setting.queues).parse()?;
-            let spec = AppSpec { user: user.parse()?, queue, priority: 0, require: Vec::new() };
+            let spec =
+                AppSpec { user: user.parse()?, queue, priority: 0.into(), require: Vec::new() };
             bench.scheduler.add_app(app, spec);
             bench.ask(app)?;
         }
@@ -97,7 +98,8 @@ impl Bench {
     /// The requests name a node that never comes. Most of them are refused.
     fn hoard(&mut self, number: u64) -> Result<()> {
         let (app, queue) = (AppId { cluster: ClusterId(1), number }, queue_name(0).parse()?);
-        let spec = AppSpec { user: "hoarder".parse()?, queue, priority: 0, require: Vec::new() };
+        let spec =
+            AppSpec { user: "hoarder".parse()?, queue, priority: 0.into(), require: Vec::new() };
         self.scheduler.add_app(app, spec);
         let mut need = Need { resource: size(SIZES[0]), ..Need::default() };
         (need.locality.nodes, need.locality.strict) = (vec!["absent".parse()?], true);
@@ -121,7 +123,7 @@ impl Bench {
                     self.allocations += 1;
                 }
                 Decision::Notice { app, container, .. } => self.noticed.push((container, app)),
-                Decision::Kill { .. } | Decision::Refuse { .. } => {}
+                Decision::Kill { .. } | Decision::Pause { .. } | Decision::Refuse { .. } => {}
             }
         }
     }

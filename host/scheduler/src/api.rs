@@ -29,13 +29,27 @@ pub struct Admission {
     pub permit: Permit,
 }
 
+/// Which of several applications goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Priority {
+    /// Higher goes first. Where users share a queue, it orders only each user's own applications.
+    pub level: i32,
+    /// An administrator of the queue chose it, so above 0 it also goes before other users'.
+    pub by_administrator: bool,
+}
+
+impl From<i32> for Priority {
+    fn from(level: i32) -> Self {
+        Self { level, by_administrator: false }
+    }
+}
+
 /// An application, as far as the scheduler cares.
 #[derive(Clone, Debug)]
 pub struct AppSpec {
     pub user: UserName,
     pub queue: QueueName,
-    /// Higher goes first within the queue.
-    pub priority: i32,
+    pub priority: Priority,
     /// Labels that a node must have to run its tasks.
     pub require: Vec<Label>,
 }
@@ -57,8 +71,10 @@ pub enum Decision {
     Grant { request: RequestId, lease: Lease },
     /// The container is wanted back at its next task boundary. With a grace, a kill may follow.
     Notice { app: AppId, container: ContainerId, grace: Option<Duration> },
-    /// The grace has passed, and a guarantee still needs the room.
+    /// The room is still needed after the grace, or the container is an idle master.
     Kill { app: AppId, container: ContainerId },
+    /// From now the container holds no vcores, or, with `paused` false, holds them again.
+    Pause { app: AppId, container: ContainerId, paused: bool },
     /// A waiting request turns out never to fit, or to be one kind too many, and is dropped.
     Refuse { app: AppId, request: RequestId, refusal: Refusal },
 }
@@ -71,4 +87,6 @@ pub struct Held {
     /// Of their allowance for masters.
     pub masters: Resource,
     pub containers: u64,
+    /// How many of them are paused.
+    pub paused: u64,
 }

@@ -8,7 +8,7 @@ use crate::catalog::lineage;
 use crate::measure::{Pool, Pools};
 use crate::queues::Queue;
 use crate::tree::MemberKey;
-use crate::{AppSpec, Held, Scheduler};
+use crate::{AppSpec, Held, Priority, Scheduler};
 
 pub(crate) type AppKey = usize;
 
@@ -16,7 +16,7 @@ pub(crate) type AppKey = usize;
 pub(crate) enum Stage {
     /// Its queue runs as many applications as it may, so its requests are not heard.
     Gated,
-    /// It may have containers, and has had none yet.
+    /// It may have containers, and has had none yet but its master.
     Cleared,
     Started,
     /// It is remembered until its containers are released.
@@ -86,8 +86,16 @@ impl Scheduler {
         self.join_queue(key);
     }
 
-    pub fn set_priority(&mut self, app: AppId, priority: i32) {
+    pub fn set_priority(&mut self, app: AppId, priority: Priority) {
         let Some(key) = self.live_app(app) else { return };
+        let spec = &self.apps[key].spec;
+        let queue = &self.queues[&spec.queue];
+        if queue.raises(priority) != queue.raises(spec.priority) {
+            self.drop_all_claims();
+            self.leave_queue(key);
+            self.apps[key].spec.priority = priority;
+            return self.join_queue(key);
+        }
         self.count_app(key, -1);
         self.apps[key].spec.priority = priority;
         self.count_app(key, 1);
@@ -97,7 +105,7 @@ impl Scheduler {
     /// Its containers keep their room until they are released.
     pub fn remove_app(&mut self, app: AppId) {
         let Some(key) = self.live_app(app) else { return };
-        self.drop_requests(app);
+        self.requests_of(key).into_iter().for_each(|request| self.drop_request(request));
         self.set_stage(key, Stage::Ended);
         self.forget_if_over(key);
     }
@@ -108,7 +116,7 @@ impl Scheduler {
         let blacklist: Arc<[NodeName]> = sorted(nodes);
         if self.apps[key].blacklist != blacklist {
             self.apps[key].blacklist = blacklist;
-            self.requests_of(key).into_iter().for_each(|request| self.reshape(request));
+            self.asked_by(key).into_iter().for_each(|request| self.reshape(request));
         }
     }
 
@@ -123,7 +131,8 @@ impl Scheduler {
         self.app_keys.get(&app).map_or_else(Held::default, |&key| {
             let members = self.apps[key].members;
             Held {
-                ordinary: self.tree[members[Pool::Ordinary]].used,
+                ordinary: self.tree[members[Pool::Ordinary]].held(),
+                paused: self.tree[members[Pool::Ordinary]].paused_containers,
                 masters: self.tree[members[Pool::Masters]].used,
                 containers: self.container_count(key) as u64,
             }
@@ -161,7 +170,7 @@ impl Scheduler {
                 *count = count.saturating_add_signed(change);
             }
         }
-        let place = (Reverse(spec.priority), id);
+        let place = (Reverse(spec.priority.level), id);
         if stage == Stage::Gated {
             let line = self.gated.entry(spec.queue.clone()).or_default();
             if change > 0 {

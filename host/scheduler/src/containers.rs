@@ -19,6 +19,16 @@ pub(crate) struct Container {
     /// Its request's.
     pub priority: i32,
     pub granted: Time,
+    pub paused: bool,
+    /// When it was last paused or resumed, if ever.
+    pub switched: Time,
+}
+
+impl Container {
+    fn new(member: Option<MemberKey>, node: NodeKey, resource: Resource, kind: Kind) -> Self {
+        let (granted, switched) = (Time(0), Time(0));
+        Self { member, node, resource, kind, priority: 0, granted, paused: false, switched }
+    }
 }
 
 impl Scheduler {
@@ -52,6 +62,8 @@ impl Scheduler {
                 ordinary: node.bins[Pool::Ordinary].used,
                 masters: node.bins[Pool::Masters].used,
                 containers: node.containers.len() as u64,
+                paused: node.containers.iter().filter(|&&id| self.containers[id].paused).count()
+                    as u64,
             }
         })
     }
@@ -62,14 +74,14 @@ impl Scheduler {
         let node = self.cluster.key(&node).filter(|_| !self.containers.contains(id));
         if let Some(node) = node {
             let member = self.app_keys.get(&app).map(|&app| self.apps[app].members[Pool::of(kind)]);
-            self.occupy(
-                id,
-                Container { member, node, resource, kind, priority: 0, granted: Time(0) },
-            );
+            self.occupy(id, Container::new(member, node, resource, kind));
         }
     }
 
     pub fn release(&mut self, id: ContainerId) {
+        if !self.paused.is_empty() && self.paused.contains_key(&id) {
+            self.set_paused(id, false, Time(0));
+        }
         let Some(container) = self.containers.remove(id) else { return };
         let Container { member, node, resource, kind, .. } = container;
         let (pool, app) = (Pool::of(kind), self.owner(&container));
@@ -79,7 +91,9 @@ impl Scheduler {
                 node.containers.swap_remove(index);
             }
         });
-        self.note_release(id, node, pool);
+        self.reclaim.warnings.remove(&id);
+        self.note_room(id, node, pool);
+        self.pending.masters |= pool == Pool::Masters;
         if let Some((member, app)) = member.zip(app) {
             self.tree.charge(member, |held| held - resource);
             self.tree[member].containers -= 1;
@@ -102,6 +116,7 @@ impl Scheduler {
             node.containers.push(id);
         });
         self.pending.claims = true;
+        self.pending.masters |= pool == Pool::Masters;
         let Some((member, key)) = container.member.zip(self.owner(&container)) else { return };
         let app = &mut self.apps[key];
         // Sweeping only when half are gone keeps a release from touching this list.
@@ -113,8 +128,9 @@ impl Scheduler {
         app.newcomer &= kind == Kind::Master;
         self.tree[member].fragile = kind != Kind::Task;
         self.tree.charge(member, |held| held + resource);
-        if Stage::WAITING.contains(&app.stage) {
-            self.set_stage(key, Stage::Started);
+        let stage = if app.newcomer { Stage::Cleared } else { Stage::Started };
+        if Stage::WAITING.contains(&app.stage) && app.stage != stage {
+            self.set_stage(key, stage);
         }
     }
 
@@ -128,6 +144,7 @@ impl Scheduler {
 
     /// Grants, in order, everything that fits.
     pub(crate) fn allocate(&mut self, now: Time, decisions: &mut Vec<Decision>) {
+        self.limit_masters();
         for pool in Pool::BOTH {
             while let Some(key) =
                 self.tree.next_request(pool, self.cluster.shapes.ready(), |key| self.can_grant(key))
@@ -147,7 +164,10 @@ impl Scheduler {
     }
 
     pub(crate) fn grant(&mut self, key: RequestKey, node: NodeKey, now: Time) -> Decision {
-        let Request { app, id, kind, member, ref need, .. } = self.requests[key];
+        let Request { app, id, kind, member, ref need, resumes, .. } = self.requests[key];
+        if let Some(container) = resumes {
+            return self.switch(app, container, false, now);
+        }
         let Need { resource, priority, .. } = *need;
         let (container, member) = (self.containers.next_id(), Some(member));
         let (app, name) = (self.apps[app].id, self.cluster[node].name.clone());
@@ -157,7 +177,10 @@ impl Scheduler {
         if request.outstanding == 0 {
             self.drop_request(key);
         }
-        self.occupy(container, Container { member, node, resource, kind, priority, granted: now });
+        let new =
+            Container { priority, granted: now, ..Container::new(member, node, resource, kind) };
+        self.occupy(container, new);
+        self.limit_masters();
         Decision::Grant { request: id, lease: Lease { container, app, node: name, resource, kind } }
     }
 }

@@ -3,6 +3,7 @@
 use creel_model::{AppId, Dimension, Label, QueueName, Refusal, Resource, Result, refusal, refuse};
 
 use crate::measure::{Pool, dominant};
+use crate::users::master_share;
 use crate::{Kind, Scheduler};
 
 impl Scheduler {
@@ -22,15 +23,21 @@ impl Scheduler {
         }
         let pool = Pool::of(kind);
         let sizes = self.node_sizes(pool, if pool == Pool::Masters { &[] } else { require });
+        if pool == Pool::Masters {
+            let share = master_share(sizes.clone().sum());
+            return match closest(resource, sizes.map(|size| size.zip(share, u64::min))) {
+                Some(most) if !resource.fits_in(most) => Err(master_too_large(resource, most)),
+                _ => Ok(()),
+            };
+        }
         if !sizes.clone().any(|size| resource.fits_in(size)) {
             return Err(match closest(resource, sizes) {
-                Some(size) if pool == Pool::Masters => master_too_large(resource, size),
                 Some(size) => too_large(resource, size, "the largest suitable node has", ""),
                 None => no_such_labels(require),
             });
         }
         match self.queue_cap(queue) {
-            cap if pool == Pool::Masters || resource.fits_in(cap) => Ok(()),
+            cap if resource.fits_in(cap) => Ok(()),
             cap => {
                 let holder = format!("queue {queue} allows you at most");
                 Err(too_large(resource, cap, &holder, ", or choose another queue with `--queue`"))
@@ -82,7 +89,7 @@ fn master_too_large(asked: Resource, most: Resource) -> Refusal {
     };
     refusal!(
         Invalid,
-        "a master of {} can never fit: no node keeps more than {} for masters\nhelp: {help}",
+        "a master of {} can never fit: no node keeps more than {} for one user's masters\nhelp: {help}",
         short.describe(asked),
         short.describe(most)
     )

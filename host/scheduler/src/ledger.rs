@@ -3,7 +3,10 @@
 //! Ids are given out in order and most containers are young, so the latest are kept in that order
 //! and found by subtraction. Only those that outlive their time move to a hash table.
 
-use std::{collections::VecDeque, ops::Index};
+use std::{
+    collections::VecDeque,
+    ops::{Index, IndexMut},
+};
 
 use creel_model::ContainerId;
 use rustc_hash::FxHashMap;
@@ -77,5 +80,14 @@ impl<T: Copy> Index<ContainerId> for Ledger<T> {
 
     fn index(&self, id: ContainerId) -> &T {
         self.recent_index(id).map_or_else(|| &self.older[&id], |index| &self.recent[index])
+    }
+}
+
+impl<T: Copy> IndexMut<ContainerId> for Ledger<T> {
+    fn index_mut(&mut self, id: ContainerId) -> &mut T {
+        match self.recent_index(id) {
+            Some(index) => &mut self.recent[index],
+            None => self.older.get_mut(&id).expect("only containers that exist are changed"),
+        }
     }
 }

@@ -15,6 +15,7 @@ mod containers;
 mod fit;
 mod ledger;
 mod measure;
+mod pauses;
 mod policy;
 mod queues;
 mod reclaim;
@@ -22,6 +23,7 @@ mod requests;
 pub mod simulate;
 mod status;
 mod tree;
+mod users;
 mod variety;
 mod why;
 
@@ -39,7 +41,7 @@ use self::catalog::Catalog;
 use self::cluster::Cluster;
 use self::containers::Container;
 use self::ledger::Ledger;
-use self::queues::{Queue, Users};
+use self::queues::Queue;
 use self::reclaim::Reclaim;
 use self::requests::{Request, RequestKey};
 use self::tree::Tree;
@@ -53,8 +55,6 @@ pub struct Scheduler {
     /// Those that are configured, and those made on demand while they have applications.
     queues: BTreeMap<QueueName, Queue>,
     stopped: BTreeSet<QueueName>,
-    /// Those who share the masters' allowance.
-    master_users: Users,
     tree: Tree,
     cluster: Cluster,
     apps: Slab<App>,
@@ -67,6 +67,8 @@ pub struct Scheduler {
     /// When each request's locality next widens.
     relaxing: BTreeSet<(Time, RequestKey)>,
     containers: Ledger<Container>,
+    /// For each paused container, its request to resume, unless its application has ended.
+    paused: BTreeMap<ContainerId, Option<RequestKey>>,
     reclaim: Reclaim,
     pending: Pending,
 }
@@ -80,6 +82,8 @@ struct Pending {
     gates: bool,
     /// A request was made when there was no node to check it against.
     fits: bool,
+    /// What each user may hold of the allowance for masters has changed.
+    masters: bool,
     /// The claims may be out of date.
     claims: bool,
     /// Requests that were dropped, of which the caller has not been told.
@@ -95,7 +99,6 @@ impl Scheduler {
             grace: config.timing.preemption_grace.0,
             queues: BTreeMap::new(),
             stopped: BTreeSet::new(),
-            master_users: Users::evenly(),
             tree: Tree::new(),
             cluster: Cluster::default(),
             apps: Slab::new(),
@@ -106,6 +109,7 @@ impl Scheduler {
             varieties: FxHashMap::default(),
             relaxing: BTreeSet::new(),
             containers: Ledger::starting_at(ContainerId::new(term, 1)),
+            paused: BTreeMap::new(),
             reclaim: Reclaim::default(),
             pending: Pending::default(),
         };
@@ -118,7 +122,7 @@ impl Scheduler {
     pub fn schedule(&mut self, now: Time) -> Vec<Decision> {
         if std::mem::take(&mut self.pending.sizes) {
             self.size_queues();
-            self.pending.claims = true;
+            (self.pending.claims, self.pending.masters) = (true, true);
         }
         if self.pending.gates {
             self.open_gates();

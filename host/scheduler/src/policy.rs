@@ -56,7 +56,7 @@ impl Policy for Capacity {
     }
 }
 
-/// Queues share by weight, and applications evenly.
+/// Queues share by weight, then users evenly, then each user's applications.
 struct Fair;
 
 impl Policy for Fair {

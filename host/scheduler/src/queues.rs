@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use creel_model::config::{Amount, Config, Order, Percent, QueueConfig};
-use creel_model::{QueueName, Resource, Result, User, UserName, refuse};
+use creel_model::{QueueName, Resource, Result, User, refuse};
 
 use crate::apps::{AppKey, Seniority, Stage};
 use crate::catalog::{Catalog, lineage};
 use crate::measure::{Pool, narrowest};
 use crate::policy::{self, Standing};
 use crate::tree::{MemberKey, Rank, Ranking, Tree};
-use crate::{Admission, Scheduler};
+use crate::users::Users;
+use crate::{Admission, Priority, Scheduler};
 
-/// The tier of a queue or a user. Tier 0 is for those below their guarantee.
+/// The tier of a queue. Tier 0 is for those below their guarantee.
 const ORDINARY_TIER: u32 = 1;
 
 pub(crate) struct Queue {
@@ -21,7 +22,12 @@ pub(crate) struct Queue {
     pub settings: QueueConfig,
     /// Applications here and below, by [`Stage`].
     pub apps: [u64; Stage::COUNT],
+    /// If it has a `user-limit`, the level just below the queue, which holds each user to that.
+    limited_users: Users,
+    /// If its users compete, the level just above their applications.
     pub users: Users,
+    /// Its users in the allowance for masters, where each is an equal of any other queue's.
+    pub master_users: Users,
     /// Its own applications that are past the gate, if it does not serve them by seniority.
     reordered: BTreeSet<Seniority>,
 }
@@ -37,7 +43,7 @@ impl Queue {
 
     /// Takes note that an application is now past the gate, or no longer.
     pub fn note_app(&mut self, tree: &mut Tree, app: Seniority, present: bool) {
-        if self.users.seats.is_none() && self.settings.order != Some(Order::Fair) {
+        if !self.users.compete() {
             return;
         }
         match present {
@@ -50,6 +56,11 @@ impl Queue {
         }
     }
 
+    /// Whether an application goes before all users. `min-user-share` is above any priority.
+    pub fn raises(&self, Priority { level, by_administrator }: Priority) -> bool {
+        by_administrator && level > 0 && self.settings.min_user_share.is_none()
+    }
+
     /// Where queues do not contend. An order of its own means nothing outside the queue, so such
     /// a queue stands where its most senior application would.
     fn ranking_in_one_line(&self) -> Ranking {
@@ -59,52 +70,6 @@ impl Queue {
 
 fn by_arrival((Reverse(priority), id): Seniority) -> Ranking {
     Ranking::Arrival { tier: Rank::tier_of(priority), number: id.number as u32 }
-}
-
-/// The level of the tree between a parent and its applications, in the users' order of arrival.
-#[derive(Default)]
-pub(crate) struct Users {
-    members: Vec<(UserName, MemberKey)>,
-    /// So many of the first users share evenly, and the rest have what they leave. With `None`,
-    /// applications compete whoever owns them.
-    seats: Option<usize>,
-    limit: Option<Resource>,
-}
-
-impl Users {
-    pub fn evenly() -> Self {
-        Self { seats: Some(usize::MAX), ..Self::default() }
-    }
-
-    fn enter(&mut self, tree: &mut Tree, parent: MemberKey, user: &UserName) -> MemberKey {
-        let index = self.members.iter().position(|(name, _)| name == user).unwrap_or_else(|| {
-            self.members.push((user.clone(), tree.add_under(parent)));
-            self.members.len() - 1
-        });
-        self.apply(tree, index);
-        self.members[index].1
-    }
-
-    /// Removes the user if no application is left, and passes the seat on.
-    fn tidy(&mut self, tree: &mut Tree, member: MemberKey) {
-        let index = self.members.iter().position(|(_, known)| *known == member);
-        if let Some(index) = index.filter(|_| tree[member].line.is_empty()) {
-            tree.remove(self.members.remove(index).1);
-            if let Some(seats) = self.seats.filter(|&seats| seats <= self.members.len()) {
-                self.apply(tree, seats - 1);
-            }
-        }
-    }
-
-    fn apply(&self, tree: &mut Tree, index: usize) {
-        let key = self.members[index].1;
-        tree[key].limit = self.limit;
-        tree[key].ranking = self.seats.map_or(Ranking::Through, |seats| Ranking::Share {
-            tier: ORDINARY_TIER + u32::from(index >= seats),
-            weight: 1.0,
-        });
-        tree.refresh(key);
-    }
 }
 
 impl Scheduler {
@@ -219,10 +184,20 @@ impl Scheduler {
             None => self.tree.roots[Pool::Ordinary],
         };
         let (member, settings) = (self.tree.add_under(parent), self.catalog.settings(name));
-        let seats = settings.min_user_share.map(|least| (Percent::ALL.0 / least.0.max(1)) as usize);
-        let users = Users { seats, ..Users::default() };
-        let (apps, reordered) = Default::default();
-        self.queues.insert(name.clone(), Queue { member, settings, apps, users, reordered });
+        let seats = match settings.min_user_share {
+            Some(least) => Some((Percent::ALL.0 / least.0.max(1)) as usize),
+            None => (self.order_of(&settings) == Order::Fair).then_some(Users::ALL),
+        };
+        let queue = Queue {
+            member,
+            settings,
+            apps: Default::default(),
+            limited_users: Users::default(),
+            users: Users::with_seats(seats),
+            master_users: Users::with_seats(Some(Users::ALL)),
+            reordered: BTreeSet::new(),
+        };
+        self.queues.insert(name.clone(), queue);
         self.pending.sizes = true;
         member
     }
@@ -231,33 +206,36 @@ impl Scheduler {
     pub(crate) fn join_queue(&mut self, key: AppKey) {
         let (spec, members) = (self.apps[key].spec.clone(), self.apps[key].members);
         let mut parent = self.open_queue(&spec.queue);
-        if let Some(Queue { settings, users, .. }) = self.queues.get_mut(&spec.queue)
-            && (settings.user_limit.is_some() || users.seats.is_some())
-        {
-            parent = users.enter(&mut self.tree, parent, &spec.user);
+        let mut allowance = self.tree.roots[Pool::Masters];
+        if let Some(queue) = self.queues.get_mut(&spec.queue) {
+            if queue.settings.user_limit.is_some() {
+                parent = queue.limited_users.enter(&mut self.tree, parent, &spec.user);
+            }
+            if queue.users.compete() && !queue.raises(spec.priority) {
+                parent = queue.users.enter(&mut self.tree, parent, &spec.user);
+            }
+            allowance = queue.master_users.enter(&mut self.tree, allowance, &spec.user);
         }
-        let allowance = self.tree.roots[Pool::Masters];
-        let owner = self.master_users.enter(&mut self.tree, allowance, &spec.user);
         self.rank_app(key);
         self.tree.attach(members[Pool::Ordinary], parent);
-        self.tree.attach(members[Pool::Masters], owner);
+        self.tree.attach(members[Pool::Masters], allowance);
+        self.pending.masters |= self.tree[allowance].limit.is_none();
         self.count_app(key, 1);
     }
 
     /// Takes an application out of the tree, and with it a queue that was made on demand for it.
     pub(crate) fn leave_queue(&mut self, key: AppKey) {
         self.count_app(key, -1);
-        let (name, members) = (&self.apps[key].spec.queue, self.apps[key].members);
-        let own = self.queues.get_mut(name).map(|queue| &mut queue.users);
-        for (pool, users) in [(Pool::Ordinary, own), (Pool::Masters, Some(&mut self.master_users))]
-        {
-            let parent = self.tree[members[pool]].parent();
-            self.tree.detach(members[pool]);
-            if let Some((users, parent)) = users.zip(parent) {
-                users.tidy(&mut self.tree, parent);
+        let (spec, members) = (&self.apps[key].spec, self.apps[key].members);
+        Pool::BOTH.into_iter().for_each(|pool| self.tree.detach(members[pool]));
+        if let Some(queue) = self.queues.get_mut(&spec.queue) {
+            for users in [&mut queue.users, &mut queue.limited_users, &mut queue.master_users] {
+                if let Some(gone) = users.tidy(&mut self.tree, &spec.user) {
+                    self.reclaim.starvation.forget(gone);
+                }
             }
         }
-        for name in lineage(name) {
+        for name in lineage(&spec.queue) {
             if self.queues[&name].is_drained() && !self.catalog.contains(&name) {
                 self.tree.remove(self.queues[&name].member);
                 self.queues.remove(&name);
@@ -266,13 +244,16 @@ impl Scheduler {
         }
     }
 
+    fn order_of(&self, queue: &QueueConfig) -> Order {
+        queue.order.unwrap_or(policy::named(self.settings.policy).order())
+    }
+
     /// Ranks an application by its priority and its queue's order.
     pub(crate) fn rank_app(&mut self, key: AppKey) {
         let app = &self.apps[key];
-        let tier = Rank::tier_of(app.spec.priority);
-        let arrival = by_arrival((Reverse(app.spec.priority), app.id));
-        let order = self.queues[&app.spec.queue].settings.order;
-        let ordinary = match order.unwrap_or(policy::named(self.settings.policy).order()) {
+        let tier = Rank::tier_of(app.spec.priority.level);
+        let arrival = by_arrival((Reverse(app.spec.priority.level), app.id));
+        let ordinary = match self.order_of(&self.queues[&app.spec.queue].settings) {
             Order::Fifo => arrival,
             Order::Fair => Ranking::Share { tier, weight: 1.0 },
         };
@@ -296,8 +277,8 @@ impl Scheduler {
                 Some(weight) => Ranking::Share { tier: ORDINARY_TIER, weight },
                 None => queue.ranking_in_one_line(),
             };
-            queue.users.limit = queue.settings.user_limit.map(|most: Amount| most.of(limit));
-            (0..queue.users.members.len()).for_each(|at| queue.users.apply(&mut self.tree, at));
+            let user_limit = queue.settings.user_limit.map(|most: Amount| most.of(limit));
+            queue.limited_users.set_limit(&mut self.tree, user_limit);
         }
         self.tree.refresh_all();
     }

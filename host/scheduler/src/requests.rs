@@ -1,9 +1,9 @@
 //! What applications ask for, and how a request's locality relaxes as it waits.
 
-use creel_model::{AppId, Locality, Need, Refusal, RequestId, Result, Time};
+use creel_model::{AppId, ContainerId, Locality, Need, Refusal, RequestId, Result, Time};
 
 use crate::apps::AppKey;
-use crate::cluster::ShapeKey;
+use crate::cluster::{Places, Shape, ShapeKey};
 use crate::measure::Pool;
 use crate::reclaim::Claims;
 use crate::tree::{Entry, MemberKey, Rank};
@@ -53,6 +53,8 @@ pub(crate) struct Request {
     pub member: MemberKey,
     pub reach: Reach,
     pub claims: Claims,
+    /// It is no application's, but is for the vcores of this paused container.
+    pub resumes: Option<ContainerId>,
     /// Its slot in the member's line.
     slot: usize,
     /// Its entry in [`Scheduler::relaxing`].
@@ -92,8 +94,15 @@ impl Scheduler {
     }
 
     pub fn drop_requests(&mut self, app: AppId) {
-        let requests = self.live_app(app).map(|app| self.requests_of(app)).unwrap_or_default();
+        let requests = self.live_app(app).map(|app| self.asked_by(app)).unwrap_or_default();
         requests.into_iter().for_each(|key| self.drop_request(key));
+    }
+
+    /// Its requests for new containers.
+    pub(crate) fn asked_by(&self, app: AppKey) -> Vec<RequestKey> {
+        let mut requests = self.requests_of(app);
+        requests.retain(|&key| self.requests[key].resumes.is_none());
+        requests
     }
 
     /// In the order in which they are served.
@@ -125,6 +134,7 @@ impl Scheduler {
             member,
             reach,
             claims: Claims::default(),
+            resumes: None,
             slot: self.tree[member].line.insert(),
             relax_at: None,
         });
@@ -135,12 +145,45 @@ impl Scheduler {
         Ok(())
     }
 
+    /// No bound on its user's requests applies, since the container has been granted already.
+    pub(crate) fn ask_to_resume(&mut self, app: AppKey, id: ContainerId) -> RequestKey {
+        let (container, member) = (self.containers[id], self.apps[app].members[Pool::Ordinary]);
+        let node = &self.cluster[container.node];
+        // Its node may have started again with fewer vcores.
+        let resource =
+            container.resource.only_vcores().zip(node.bins[Pool::Ordinary].size, u64::min);
+        let within = Some(Places { nodes: vec![node.name.clone()], racks: Vec::new() });
+        let (labels, blacklist) = Default::default();
+        let shape = Shape { rare: true, pool: Pool::Ordinary, resource, labels, within, blacklist };
+        let key = self.requests.insert(Request {
+            app,
+            id: 0,
+            need: Need { resource, ..Need::default() },
+            kind: container.kind,
+            outstanding: 1,
+            shape: self.cluster.track(shape),
+            member,
+            reach: Reach::Named,
+            claims: Claims::default(),
+            resumes: Some(id),
+            slot: self.tree[member].line.insert(),
+            relax_at: None,
+        });
+        self.publish(key);
+        key
+    }
+
     pub(crate) fn drop_request(&mut self, key: RequestKey) {
         self.drop_claims_of(key);
         self.set_relax_at(key, None);
         let request = self.requests.remove(key);
-        self.request_keys.remove(&(self.apps[request.app].id, request.id));
-        self.release_shape(request.app, request.shape);
+        if let Some(container) = request.resumes {
+            self.paused.entry(container).and_modify(|request| *request = None);
+            self.cluster.shapes.release(request.shape);
+        } else {
+            self.request_keys.remove(&(self.apps[request.app].id, request.id));
+            self.release_shape(request.app, request.shape);
+        }
         self.tree[request.member].line.remove(request.slot);
         self.tree.refresh(request.member);
     }
@@ -169,7 +212,10 @@ impl Scheduler {
     fn publish(&mut self, key: RequestKey) {
         let request = &self.requests[key];
         let bit = self.cluster.shapes[request.shape].bit;
-        let first = Rank::new(Rank::tier_of(request.need.priority), 0, request.id.into());
+        let first = match request.resumes {
+            Some(container) => Rank::new(0, 0, self.containers[container].switched.0),
+            None => Rank::new(Rank::tier_of(request.need.priority), 1, request.id.into()),
+        };
         self.tree.least[bit] = self.cluster.shapes.least(bit);
         self.tree[request.member]
             .line
@@ -203,7 +249,8 @@ impl Scheduler {
 
     /// Refuses the requests that were made before there was a node, and that no node can meet.
     pub(crate) fn refuse_unfit(&mut self) {
-        for key in self.requests.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+        let asked = self.requests.iter().filter(|(_, request)| request.resumes.is_none());
+        for key in Vec::from_iter(asked.map(|(key, _)| key)) {
             let Request { app, ref need, kind, .. } = self.requests[key];
             let spec = &self.apps[app].spec;
             if let Err(refusal) = self.check_fit(&spec.queue, need.resource, kind, &spec.require) {

@@ -43,7 +43,8 @@ impl Scheduler {
         for (key, app) in &self.apps {
             let requests = self.requests_of(key);
             let requests = requests.iter().map(|&key| &self.requests[key]);
-            let containers = requests.clone().map(|r| r.outstanding).fold(0, u64::saturating_add);
+            let asked = requests.clone().filter(|r| r.resumes.is_none());
+            let containers = asked.map(|r| r.outstanding).fold(0, u64::saturating_add);
             let demand: Resource = (requests.filter(|r| Pool::of(r.kind) == Pool::Ordinary))
                 .map(|r| {
                     r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding))
@@ -72,10 +73,11 @@ impl Scheduler {
             guarantee: self.catalog.guarantee(name, total).unwrap_or_default(),
             limit: self.catalog.limit(name, total),
             share: 0.0,
-            used: self.tree[queue.member].used,
+            used: self.tree[queue.member].held(),
             masters: Resource::ZERO,
             demand: Resource::ZERO,
             waiting_containers: 0,
+            paused_containers: self.tree[queue.member].paused_containers,
             running_apps: queue.count(&[Stage::Started]),
             waiting_apps: queue.count(Stage::WAITING),
         }

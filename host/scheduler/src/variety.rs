@@ -136,7 +136,7 @@ mod tests {
         (0..NODES).for_each(|node| scheduler.set_node(&near(node).locality.nodes[0], &offer));
         let (user, queue) = ("ann".parse().unwrap(), "default".parse().unwrap());
         let id = AppId { cluster: ClusterId(1), number: 1 };
-        scheduler.add_app(id, AppSpec { user, queue, priority: 0, require: Vec::new() });
+        scheduler.add_app(id, AppSpec { user, queue, priority: 0.into(), require: Vec::new() });
         let app = scheduler.app_keys[&id];
         (scheduler, app)
     }

@@ -8,7 +8,6 @@ use crate::catalog::lineage;
 use crate::cluster::Node;
 use crate::fit::closest;
 use crate::measure::Pool;
-use crate::reclaim::Rule;
 use crate::requests::{Request, RequestKey};
 
 /// How many of an application's requests are explained, and how many closed nodes are named.
@@ -21,9 +20,11 @@ impl Scheduler {
         if let Some(reason) = self.gate_reason(&self.apps[key]) {
             return vec![reason];
         }
-        let mut requests = self.requests_of(key);
+        let mut requests = self.asked_by(key);
         requests.dedup_by_key(|request| self.requests[*request].shape);
-        let mut reasons = Vec::new();
+        let paused = self.held(app).paused;
+        let mut reasons =
+            Vec::from_iter((paused > 0).then_some(Reason::Paused { containers: paused }));
         for reason in requests.into_iter().take(EXAMPLES).flat_map(|key| self.explain(key)) {
             if !reasons.contains(&reason) {
                 reasons.push(reason);
@@ -78,7 +79,10 @@ impl Scheduler {
         let (spec, asked) = (&self.apps[request.app].spec, request.need.resource);
         let key = self.tree.binding(request.member, |up| up.used + up.claimed + asked)?;
         let member = &self.tree[key];
-        let (used, limit) = (member.used, member.limit?);
+        let (used, limit) = (member.held(), member.limit?);
+        if member.pool == Pool::Masters {
+            return Some(Reason::MasterShare { user: spec.user.clone(), used, limit, asked });
+        }
         Some(match lineage(&spec.queue).find(|name| self.queues[name].member == key) {
             Some(queue) => Reason::QueueLimit { queue, used, limit, asked },
             None => {
@@ -115,7 +119,7 @@ impl Scheduler {
         Some(Reason::Reserved {
             node: self.cluster[node].name.clone(),
             containers: claim.leaving.len() as u64,
-            forced: claim.terms.rule == Rule::Guarantee,
+            fate: claim.terms.fate(),
         })
     }
 }

@@ -51,7 +51,7 @@ interface App {
   state: string;
   node: string | null;
   fuel: number;
-  tasks: { total: number; waiting: number; running: number; succeeded: number; failed: number };
+  tasks: Record<"total" | "waiting" | "running" | "paused" | "succeeded" | "failed", number>;
   held: Resource;
   containers: number;
   tracking: string;

@@ -15,7 +15,7 @@ use crate::{disk::Disk, runner::Runner};
 
 pub const MOST_MACHINES: usize = 4;
 pub const CAPACITY: Resource = Resource { millicores: 2000, memory: 4 * GIB, disk: 8 * GIB };
-pub const ALLOWANCE: Resource = Resource { millicores: 200, memory: GIB, disk: GIB };
+pub const ALLOWANCE: Resource = Resource { millicores: 400, memory: GIB, disk: GIB };
 
 pub fn name_of(machine: usize) -> NodeName {
     format!("n{machine}").parse().unwrap()
@@ -25,8 +25,9 @@ pub fn key_of(machine: usize) -> Hash {
     Hash([machine as u8; 32])
 }
 
-pub fn user() -> UserName {
-    "alice".parse().unwrap()
+/// One runner stands for those of all users.
+pub fn users() -> [UserName; 3] {
+    ["alice", "bob", "cy"].map(|name| name.parse().unwrap())
 }
 
 pub struct Machine {
@@ -65,14 +66,14 @@ impl Machine {
     pub fn crash_runner(&mut self, network: &mut Network) {
         self.runner.crash(network);
         if let Some(daemon) = &mut self.daemon {
-            daemon.containers.runner_ended(&user(), End::Crashed);
+            users().iter().for_each(|user| daemon.containers.runner_ended(user, End::Crashed));
         }
     }
 
     pub fn tick(&mut self, network: &mut Network) {
         if self.daemon.is_none() && self.restarts <= network.now {
             let mut containers = Containers::new(name_of(self.index));
-            containers.attached(&user(), self.runner.attach());
+            users().iter().for_each(|user| containers.attached(user, self.runner.attach(user)));
             let (link, next_heartbeat, sessions) = (None, Time(0), BTreeMap::new());
             self.daemon = Some(Daemon { containers, link, next_heartbeat, sessions });
         }
@@ -131,7 +132,9 @@ impl Machine {
             }
             for message in take(&mut self.runner.outbox) {
                 match message {
-                    FromRunner::Completed(done) => daemon.containers.completed(&user(), done),
+                    FromRunner::Completed(done) => users()
+                        .iter()
+                        .for_each(|user| daemon.containers.completed(user, done.clone())),
                     FromRunner::Packet(attempt, packet) => {
                         if let Some((stream, _)) = daemon.sessions.get(&attempt) {
                             network.send(*stream, me, Frame::FromLease(FromLease::Packet(packet)));

@@ -1,11 +1,11 @@
 //! A model of a runner, whose tasks do nothing but take time.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use creel_model::wire::lease::{Channel, Command, Report};
 use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
 use creel_model::{
-    AppId, AttemptId, Cause, Completion, Container, ContainerId, End, Outcome, Time,
+    AppId, AttemptId, Cause, Completion, Container, ContainerId, End, Outcome, Time, UserName,
 };
 
 use crate::network::{Delivery, Network, Party};
@@ -15,7 +15,7 @@ pub struct Runner {
     machine: usize,
     disk: Disk,
     held: BTreeMap<ContainerId, Held>,
-    apps: BTreeSet<AppId>,
+    apps: BTreeMap<AppId, UserName>,
     pub outbox: Vec<FromRunner>,
     /// Every task that has been started here. A plain program is its application's task 0.
     pub started: Vec<(AppId, u64)>,
@@ -47,14 +47,19 @@ impl Runner {
         self.held.is_empty() && self.apps.is_empty()
     }
 
-    pub fn attach(&mut self) -> Attach {
+    pub fn attach(&mut self, user: &UserName) -> Attach {
         let completions = self.held.values().filter_map(|held| held.completion.clone());
         self.outbox = completions.map(FromRunner::Completed).collect();
         Attach {
             protocol: creel_model::wire::PROTOCOL.into(),
             containers: self.held.values().map(|held| held.container.clone()).collect(),
             completed: Vec::new(),
-            apps: self.apps.iter().copied().collect(),
+            apps: self
+                .apps
+                .iter()
+                .filter(|(_, owner)| *owner == user)
+                .map(|(app, _)| *app)
+                .collect(),
         }
     }
 
@@ -97,6 +102,9 @@ impl Runner {
             }
             ToRunner::Repeat(attempt) => self.repeat(attempt),
             ToRunner::Stop(id, end) => self.end(id, end, network),
+            ToRunner::Pause(id, paused) => {
+                self.held.entry(id).and_modify(|held| held.container.paused = paused);
+            }
             ToRunner::Acknowledge(id) => drop(self.held.remove(&id)),
             ToRunner::EndApp(app) => _ = self.apps.remove(&app),
             _ => {}
@@ -104,7 +112,7 @@ impl Runner {
     }
 
     fn hold(&mut self, container: Container, work: Work) {
-        self.apps.insert(container.attempt.app);
+        self.apps.insert(container.attempt.app, container.user.clone());
         let earlier = self.held.insert(container.id, Held { container, work, completion: None });
         assert!(earlier.is_none(), "a container was started twice");
     }
@@ -148,6 +156,11 @@ impl Runner {
         for (id, held) in self.held.iter_mut().filter(|(_, held)| held.completion.is_none()) {
             let attempt = held.container.attempt;
             match &mut held.work {
+                Work::Program { ends } | Work::Tasks { running: Some((_, ends)), .. }
+                    if held.container.paused =>
+                {
+                    *ends = *ends + crate::world::TICK;
+                }
                 Work::Program { ends } => finished.extend((*ends <= network.now).then_some(*id)),
                 Work::Master(master) => {
                     master.tick(has_daemon, network);

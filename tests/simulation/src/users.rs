@@ -12,15 +12,12 @@ use crate::{disk::Disk, machine, network::Network};
 
 pub struct Order {
     key: u128,
+    pub user: User,
     job: Job,
     /// When it is next submitted, if it has had no answer.
     due: Time,
     pub app: Option<AppId>,
     pub may_be_killed: bool,
-}
-
-pub fn alice() -> User {
-    User { name: machine::user(), groups: Vec::new(), administrator: false }
 }
 
 impl Order {
@@ -29,8 +26,17 @@ impl Order {
         let (kind, tasks) =
             if rng.u8(..3) == 0 { (JobKind::Program, 1) } else { (JobKind::Tasks, rng.u64(1..25)) };
         let millicores = *rng.choice(&[500, 1000, 2000]).unwrap();
-        let job = job(kind, tasks, Resource { millicores, memory: 256 * MIB, disk: MIB });
-        Self { key, job, due: network.after(0..30_000), app: None, may_be_killed: false }
+        let job = job(
+            kind,
+            tasks,
+            Resource { millicores, memory: rng.choice([256, 256, 1024]).unwrap() * MIB, disk: MIB },
+        );
+        let user = User {
+            name: rng.choice(machine::users()).unwrap(),
+            groups: Vec::new(),
+            administrator: false,
+        };
+        Self { key, user, job, due: network.after(0..30_000), app: None, may_be_killed: false }
     }
 
     /// Submits it again and again until it is answered, and now and then once more after that.
@@ -42,7 +48,7 @@ impl Order {
             self.due = network.after(if self.app.is_some() { 20_000..90_000 } else { 100..2000 });
             let submit = Submit { key: self.key.into(), job: self.job.clone(), blobs: Vec::new() };
             manager.cluster.advance(network.now);
-            let app = manager.cluster.submit(&alice(), submit).unwrap();
+            let app = manager.cluster.submit(&self.user, submit).unwrap();
             manager.held.push(Held::Submitted(self.key, app));
         }
     }

@@ -26,8 +26,15 @@ pub enum TaskState {
     #[default]
     Waiting,
     Running,
+    Paused,
     Succeeded,
     Failed,
+}
+
+impl TaskState {
+    fn begun(paused: bool) -> Self {
+        if paused { Self::Paused } else { Self::Running }
+    }
 }
 
 impl std::fmt::Display for TaskState {
@@ -178,8 +185,10 @@ impl Client {
         let status = catalog.results(add).await?;
         match job.kind {
             JobKind::Program if !failed_only && rows.is_empty() => {
-                let AppStatus { attempts, node, .. } = status;
-                let state = if node.is_some() { TaskState::Running } else { TaskState::Waiting };
+                let AppStatus { attempts, node, tasks, .. } = status;
+                let state = node
+                    .as_ref()
+                    .map_or(TaskState::Waiting, |_| TaskState::begun(tasks.paused > 0));
                 let row = TaskRow::waiting(String::new(), only_task());
                 rows.insert(0, TaskRow { state, attempts, node, ..row });
             }
@@ -191,7 +200,7 @@ impl Client {
                         row.insert(weigh(TaskRow::waiting(catalog.step_name(id), name))?);
                     }
                 }
-                if status.tasks.running > 0 {
+                if status.tasks.running + status.tasks.paused > 0 {
                     self.mark_running(app, &mut rows).await;
                 }
             }
@@ -209,12 +218,14 @@ impl Client {
         let probe = |id| async move {
             let read =
                 ReadLog { app, of: LogOf::Task(id), stdout: None, stderr: None, follow: false };
-            self.manager().call(read).await.ok().map(|()| id)
+            self.manager().call(read).await.ok().map(|running| (id, running.paused))
         };
         let mut answers = stream::iter(likely).map(probe).buffer_unordered(16);
         while let Some(answer) = answers.next().await {
-            if let Some(row) = answer.and_then(|id| rows.get_mut(&id)) {
-                (row.state, row.attempts) = (TaskState::Running, 1);
+            if let Some((id, paused)) = answer
+                && let Some(row) = rows.get_mut(&id)
+            {
+                (row.state, row.attempts) = (TaskState::begun(paused), 1);
             }
         }
     }

@@ -74,6 +74,7 @@ impl Cluster {
             retry: None,
             name: job.name.clone(),
             user: user.name.clone(),
+            priority_by_administrator: self.scheduler.administers(user, &queue),
             queue,
             kind: job.kind,
             priority: job.priority,

@@ -9,7 +9,7 @@ use creel_model::{
     AppId, AppState, Cause, Container, ContainerId, Content, End, Job, JobKind, Need,
 };
 use creel_model::{NodeName, Outcome, Permit, Refusal, Result, User, codec, refuse};
-use creel_scheduler::{AppSpec, Kind};
+use creel_scheduler::{AppSpec, Kind, Priority};
 
 use super::lifecycle::{Consequence, Context, Event};
 use super::{Cluster, Effect, Right, Timer, admission::weigh, masters::Master};
@@ -55,6 +55,7 @@ impl App {
             user: self.record.user.clone(),
             resource: self.job.first_resource(),
             master: self.job.has_master(),
+            paused: false,
         })
     }
 }
@@ -74,7 +75,9 @@ impl Cluster {
     /// Takes up an application that is new, retried, or inherited from an earlier manager.
     pub(super) fn make_live(&mut self, record: AppRecord, job: Job, weight: u64) {
         let id = record.id;
-        let AppRecord { user, queue, priority, .. } = record.clone();
+        let AppRecord { user, queue, priority: level, priority_by_administrator, .. } =
+            record.clone();
+        let priority = Priority { level, by_administrator: priority_by_administrator };
         let all = self.unfinished.entry(user.clone()).or_default();
         (all.apps, all.bytes) = (all.apps + 1, all.bytes + weight);
         self.scheduler.add_app(id, AppSpec { user, queue, priority, require: job.require.clone() });
@@ -275,8 +278,9 @@ impl Cluster {
     pub fn set_priority(&mut self, user: &User, id: AppId, priority: i32) -> Result<()> {
         self.record_for(user, id, Right::Modify)?;
         let Some(app) = self.apps.get_mut(&id) else { refuse!(Invalid, "{id} has ended") };
-        app.record.priority = priority;
-        self.scheduler.set_priority(id, priority);
+        let by_administrator = self.scheduler.administers(user, &app.record.queue);
+        (app.record.priority, app.record.priority_by_administrator) = (priority, by_administrator);
+        self.scheduler.set_priority(id, Priority { level: priority, by_administrator });
         self.save_app(id);
         Ok(())
     }

@@ -50,6 +50,12 @@ impl Cluster {
                 self.tell_master(app, ToMaster::Notice { container, grace });
             }
             Decision::Kill { container, .. } => self.stop_container(container, End::Preempted),
+            Decision::Pause { container, paused, .. } => {
+                self.note_paused(container, paused);
+                if let Some(node) = self.containers.get(&container).map(|held| held.node.clone()) {
+                    self.tell_node(&node, ToNode::Pause(container, paused));
+                }
+            }
             Decision::Refuse { app, request, refusal } => {
                 if self.apps.get(&app).is_some_and(|app| app.master.is_some()) {
                     self.refuse_request(app, request, refusal);
@@ -63,7 +69,7 @@ impl Cluster {
     fn grant(&mut self, request: RequestId, lease: Lease) {
         let Lease { container: id, app, node, resource, kind } = lease;
         let Some((attempt, user)) = self.count_grant(app, request) else { return };
-        let container = Container { id, attempt, user, resource, master: false };
+        let container = Container { id, attempt, user, resource, master: false, paused: false };
         let expires = self.now + self.config.timing.container_expiry.0;
         let token = self.container_token(container.clone(), &node, expires);
         self.hold_container(container, &node, kind);
@@ -98,7 +104,25 @@ impl Cluster {
         let kind = if is_first { first_kind(&app.job) } else { Kind::Task };
         let lease = Lease { container: id, app: app_id, node: node.clone(), resource, kind };
         self.scheduler.restore(lease);
-        self.hold_container(container, node, kind);
+        let paused = container.paused;
+        self.hold_container(Container { paused: false, ..container }, node, kind);
+        if paused {
+            self.restore_pause(id);
+        }
+    }
+
+    /// Takes a node's word that an earlier manager paused a container.
+    pub(super) fn restore_pause(&mut self, id: ContainerId) {
+        self.scheduler.restore_pause(id);
+        self.note_paused(id, true);
+    }
+
+    fn note_paused(&mut self, id: ContainerId, paused: bool) {
+        let Some(mut held) = self.containers.remove(&id) else { return };
+        self.charge(&mut held, 0);
+        held.container.paused = paused;
+        self.outbox.changed.insert(held.container.attempt.app);
+        self.containers.insert(id, held);
     }
 
     /// Asks the node to end a container. If the node is away, it is asked when it registers.

@@ -162,7 +162,7 @@ impl AppRecord {
         };
         // A user's master is not done until its output is in, which may go down with its node.
         let is_cut_short = context.job.kind == JobKind::Master
-            && (end.is_crash() || end == End::Revoked)
+            && (end.is_crash() || matches!(end, End::Revoked | End::Preempted))
             && !attempt.hung;
         if let Some(Finish { exit_code, message }) =
             attempt.finish.clone().filter(|_| !is_cut_short)

@@ -127,6 +127,13 @@ impl Cluster {
                 if let Some(end) = self.containers.get(&id).and_then(|held| held.stopping) {
                     self.tell_node(name, ToNode::Stop(id, end));
                 }
+                match self.containers.get(&id).map(|held| held.container.paused) {
+                    Some(false) if inherited && container.paused => self.restore_pause(id),
+                    Some(paused) if paused != container.paused => {
+                        self.tell_node(name, ToNode::Pause(id, paused));
+                    }
+                    _ => {}
+                }
             } else if inherited && self.is_still_wanted(&container, is_claimed) {
                 self.restore_container(container, name);
             } else {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use creel_model::{AppId, QueueName, Time, Usage, UserName};
+use creel_model::{AppId, Container, QueueName, Time, Usage, UserName};
 
 use super::{Cluster, Timer, containers::Held};
 use crate::schema;
@@ -23,7 +23,8 @@ impl Cluster {
     /// Charges for a container up to now.
     pub(super) fn charge(&mut self, held: &mut Held, fuel: u64) {
         let seconds = (self.now - std::mem::replace(&mut held.charged, self.now)).as_secs_f64();
-        let resource = held.container.resource;
+        let Container { resource, paused, .. } = held.container;
+        let resource = if paused { resource.without_vcores() } else { resource };
         let (vcore_seconds, memory_seconds) =
             (resource.millicores as f64 / 1000.0 * seconds, resource.memory as f64 * seconds);
         let used = if held.container.master {

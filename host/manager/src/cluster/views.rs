@@ -85,7 +85,7 @@ impl Cluster {
             attempts: record.attempt_id().number,
             node: record.attempt().map(|attempt| attempt.node.clone()),
             fuel: record.journal.tally.fuel,
-            tasks: count_tasks(record, state, running),
+            tasks: count_tasks(record, state, running, held.paused),
             held: held.ordinary + held.masters,
             containers: held.containers,
             usage: record.usage,
@@ -151,7 +151,12 @@ impl Cluster {
 }
 
 /// The counts always add up to the total, whatever a master has claimed.
-fn count_tasks(record: &AppRecord, state: AppState, claimed_running: u64) -> TaskCounts {
+fn count_tasks(
+    record: &AppRecord,
+    state: AppState,
+    claimed_running: u64,
+    paused: u64,
+) -> TaskCounts {
     let (succeeded, failed, running) = if record.kind == JobKind::Program {
         let has_run = record.started.is_some() && state.has_ended();
         let succeeded = state == AppState::Succeeded;
@@ -167,6 +172,7 @@ fn count_tasks(record: &AppRecord, state: AppState, claimed_running: u64) -> Tas
     };
     let done = succeeded.saturating_add(failed);
     let total = record.tasks.max(done);
-    let running = running.min(total - done);
-    TaskCounts { total, waiting: total - done - running, running, succeeded, failed }
+    let begun = running.min(total - done);
+    let (paused, running) = (paused.min(begun), begun.saturating_sub(paused));
+    TaskCounts { total, waiting: total - done - begun, running, paused, succeeded, failed }
 }

@@ -137,8 +137,10 @@ impl Visit<'_> {
             true => None,
             false => futures::future::select_ok(asks).await.ok(),
         };
-        let Some((((), node), _)) = found else { refuse!(NotFound, "that is not running now") };
-        stream.writer.reply(()).await?;
+        let Some(((running, node), _)) = found else {
+            refuse!(NotFound, "that is not running now")
+        };
+        stream.writer.reply(running).await?;
         stream.splice(node).await.ok();
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{Amount, Percent};
-use crate::units::{Fuel, Span};
+use crate::units::{Delay, Fuel, Span};
 use crate::{Acl, GroupName, QueueName, Result, UserName};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -16,7 +16,11 @@ pub struct Scheduling {
     pub locality_delay: Span,
     /// How long an application keeps its last container while an equal has none.
     pub turn: Span,
-    /// Whether containers are killed for a queue that is below its guarantee.
+    /// How long a container has to reach a task boundary before it is paused for its vcores.
+    pub pause_after: Delay,
+    /// How long a user may be under half of their share before containers are killed for them.
+    pub kill_for_user_after: Delay,
+    /// Whether containers are ever killed for their room.
     pub preemption: bool,
     /// A queue that is over its guarantee by no more than this part of it loses nothing by force.
     pub dead_zone: Percent,
@@ -28,6 +32,8 @@ impl Default for Scheduling {
             policy: PolicyName::Fair,
             locality_delay: Span(Duration::from_millis(500)),
             turn: Span(Duration::from_secs(2)),
+            pause_after: Delay(Some(Duration::from_secs(1))),
+            kill_for_user_after: Delay(Some(Duration::from_secs(10 * 60))),
             preemption: true,
             dead_zone: Percent(100_000),
         }
@@ -52,7 +58,7 @@ pub enum Order {
     /// The oldest first.
     #[serde(alias = "Fifo", alias = "FIFO")]
     Fifo,
-    /// The one that holds least first.
+    /// The user who holds least first, and of their applications the one that holds least.
     #[serde(alias = "Fair", alias = "FAIR")]
     Fair,
 }

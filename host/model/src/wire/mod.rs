@@ -73,7 +73,7 @@ calls! {
         GetJob -> Job,
         Explain -> Explanation,
         Watch -> Watching,
-        ReadLog -> (),
+        ReadLog -> Running,
         Kill -> (),
         Remove -> (),
         Retry -> (),
@@ -118,7 +118,7 @@ calls! {
     /// The first frame of a stream to a node, from a manager or another node.
     NodeCall {
         OpenSession -> (),
-        Tail -> (),
+        Tail -> Running,
         Fetch -> (),
     }
 }

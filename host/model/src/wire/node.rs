@@ -62,6 +62,8 @@ pub enum ToNode {
     Launch(Box<Launch>),
     /// End this container, or never start it, and report its completion.
     Stop(ContainerId, End),
+    /// Whether this container, which may not have started yet, is to be paused.
+    Pause(ContainerId, bool),
     /// This container's completion is recorded.
     Acknowledge(ContainerId),
     /// Refuse this attempt's tokens, and earlier ones'.

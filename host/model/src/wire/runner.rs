@@ -46,6 +46,8 @@ pub enum ToRunner {
     /// This attempt's master has a new session: repeat its unacknowledged reports.
     Repeat(AttemptId),
     Stop(ContainerId, End),
+    /// Whether this container is to be paused.
+    Pause(ContainerId, bool),
     /// The manager has recorded this container's completion.
     Acknowledge(ContainerId),
     /// Nobody will read this attempt's reports any more, nor earlier ones'.
@@ -110,6 +112,6 @@ pub enum Tunnel {
 }
 
 /// Turns the connection into the answer to a [`ToRunner::Tail`]. After the daemon's reply, the
-/// runner writes what a [`ReadLog`] expects: a `Result<(), Refusal>`, then chunks.
+/// runner writes what a [`ReadLog`] expects: its reply, then chunks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TailAnswer(pub u64);

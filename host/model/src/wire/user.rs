@@ -103,6 +103,11 @@ pub struct ReadLog {
     pub follow: bool,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Running {
+    pub paused: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LogOf {
     /// The first container of the attempt with this number.

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     future::poll_fn,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     sync::{Arc, OnceLock},
     task::Poll,
 };
@@ -24,6 +25,7 @@ pub struct Queued {
 pub struct Mailbox {
     mail: Mutex<Mail>,
     stop: OnceLock<End>,
+    paused: AtomicBool,
     waker: AtomicWaker,
     pub(super) stopwatch: Arc<Stopwatch>,
 }
@@ -33,7 +35,7 @@ struct Mail {
     queue: VecDeque<Queued>,
     weight: usize,
     closed: bool,
-    paused: bool,
+    held_back: bool,
     /// The id and output of the task that is running.
     running: Option<(u64, Arc<Logs>)>,
     outcomes: Vec<(u64, Outcome)>,
@@ -67,9 +69,17 @@ impl Mailbox {
         self.change(|mail| mail.closed = true);
     }
 
-    /// While it is paused, the container starts no task.
+    /// While it is held back, the container starts no task.
+    pub fn hold_back(&self, held_back: bool) {
+        self.change(|mail| mail.held_back = held_back);
+    }
+
+    /// While it is paused, its guest does not run, and its timeout stands still.
     pub fn pause(&self, paused: bool) {
-        self.change(|mail| mail.paused = paused);
+        if self.paused.swap(paused, Relaxed) != paused {
+            self.stopwatch.change_holds(if paused { 1 } else { -1 });
+            self.waker.wake();
+        }
     }
 
     /// The first reason given stands.
@@ -106,7 +116,7 @@ impl Mailbox {
                 Poll::Ready(Err(*end))
             } else if mail.closed && mail.queue.is_empty() {
                 Poll::Ready(Err(End::Finished))
-            } else if !mail.paused
+            } else if !mail.held_back
                 && let Some(queued) = mail.queue.pop_front()
             {
                 mail.weight -= queued.weight;
@@ -133,6 +143,22 @@ impl Mailbox {
             done = work => Ok(done),
             end = self.stopped() => Err(end),
         }
+    }
+
+    /// Runs a guest except while the container is paused. Fetching and storing go on meanwhile,
+    /// since other containers may be waiting for the same files.
+    pub async fn unless_paused<T>(&self, guest: impl Future<Output = T>) -> T {
+        let mut guest = std::pin::pin!(guest);
+        poll_fn(|context| {
+            if self.paused.load(Relaxed) {
+                self.waker.register(context.waker());
+                if self.paused.load(Relaxed) && self.stop.get().is_none() {
+                    return Poll::Pending;
+                }
+            }
+            guest.as_mut().poll(context)
+        })
+        .await
     }
 
     pub fn begin(&self, task: u64, logs: Arc<Logs>) {

@@ -9,7 +9,7 @@ mod results;
 mod stdin;
 mod verdict;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use creel_model::{Cause, Completion, Container, Content, End, Invocation, Outcome, Permit};
 use creel_model::{Refusal, RefusalKind, Result, TaskPath};
@@ -238,7 +238,7 @@ impl Worker {
             memory: terms.memory(),
             fuel: terms.fuel().map(|fuel| fuel.saturating_sub(order.burnt)),
         };
-        let (started, clock) = (creel_net::now().0, Instant::now());
+        let (started, clock) = (creel_net::now().0, self.mailbox.stopwatch.elapsed());
         let expiry = self.mailbox.stopwatch.expiry(terms.timeout());
         let interrupted = async {
             tokio::select! {
@@ -247,12 +247,12 @@ impl Worker {
                 refusal = self.supply_stdin(on_demand) => Ending::NoStdin(refusal),
             }
         };
-        let run = guest::run(program, grant, interrupted, expiry).await;
+        let run = self.mailbox.unless_paused(guest::run(program, grant, interrupted, expiry)).await;
         drop(slot);
 
         let outcome = Outcome {
             started,
-            micros: clock.elapsed().as_micros() as u64,
+            micros: (self.mailbox.stopwatch.elapsed() - clock).as_micros() as u64,
             fuel: run.fuel,
             peak_memory: run.peak_memory,
             ..terms.judge(&run, order.logs)

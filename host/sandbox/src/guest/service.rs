@@ -176,7 +176,9 @@ fn application(id: model::AppId, user: &model::UserName) -> Application {
 }
 
 impl From<model::Container> for Container {
-    fn from(model::Container { id, attempt, user, resource, master }: model::Container) -> Self {
+    fn from(
+        model::Container { id, attempt, user, resource, master, .. }: model::Container,
+    ) -> Self {
         let model::Resource { millicores, memory, disk } = resource;
         let application = application(attempt.app, &user);
         Self { id: id.0, application, millicores, memory, disk, master }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use creel_model::wire::lease::{Command, Packet, Report};
 use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
-use creel_model::wire::{node::Launch, user::LogOf, user::ReadLog};
+use creel_model::wire::{node::Launch, user, user::LogOf, user::ReadLog};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
@@ -93,6 +93,12 @@ impl Containers {
             ToRunner::Packet(attempt, packet) => self.receive(attempt, packet),
             ToRunner::Repeat(attempt) => self.repeat(attempt),
             ToRunner::Stop(container, end) => self.stop(container, end),
+            ToRunner::Pause(container, paused) => {
+                if let Some(running) = self.running.get_mut(&container) {
+                    running.container.paused = paused;
+                    running.mailbox.pause(paused);
+                }
+            }
             ToRunner::Acknowledge(container) => drop(self.completed.remove(&container)),
             ToRunner::EndAttempt(last) => {
                 self.abandon(|attempt| attempt.app == last.app && attempt.number <= last.number);
@@ -151,9 +157,9 @@ impl Containers {
         }
         let reports = self.attempts.entry(container.attempt).or_default();
         if reports.open(container.id) {
-            let paused = reports.paused;
+            let held_back = reports.held_back;
             let worker = self.worker(container, permit);
-            worker.mailbox.pause(paused);
+            worker.mailbox.hold_back(held_back);
             self.spawn(worker, false, Worker::serve);
         }
     }
@@ -167,7 +173,9 @@ impl Containers {
         let Self { daemon, programs, ground, .. } = self;
         let new = || Arc::new(App::new(id, daemon.clone(), programs.clone(), ground.clone()));
         let app = self.apps.entry(id).or_insert_with(new).clone();
-        Worker { container, permit, app, mailbox: Arc::default() }
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.pause(container.paused);
+        Worker { container, permit, app, mailbox }
     }
 
     fn spawn<F>(&mut self, worker: Worker, is_first: bool, work: impl FnOnce(Worker) -> F)
@@ -252,10 +260,10 @@ impl Containers {
     /// Holds back the containers of a master that is not reading their reports.
     fn regulate(&mut self, attempt: AttemptId) {
         let Some(reports) = self.attempts.get_mut(&attempt) else { return };
-        let paused = reports.backlog > bounds::BACKLOG_BYTES;
-        if std::mem::replace(&mut reports.paused, paused) != paused {
+        let held_back = reports.backlog > bounds::BACKLOG_BYTES;
+        if std::mem::replace(&mut reports.held_back, held_back) != held_back {
             let running = reports.containers().filter_map(|id| self.running.get(&id));
-            running.for_each(|running| running.mailbox.pause(paused));
+            running.for_each(|running| running.mailbox.hold_back(held_back));
         }
         if reports.backlog > bounds::ABANDON_BYTES {
             tracing::warn!("ending the containers of {attempt}, whose master reads no reports");
@@ -269,7 +277,7 @@ impl Containers {
         }
     }
 
-    fn logs(&self, request: &ReadLog) -> Option<Arc<Logs>> {
+    fn logs(&self, request: &ReadLog) -> Option<(user::Running, Arc<Logs>)> {
         let mut of_app =
             self.running.values().filter(|each| each.container.attempt.app == request.app);
         of_app.find_map(|Running { container, mailbox, is_first, .. }| {
@@ -278,7 +286,7 @@ impl Containers {
                 LogOf::Attempt(number) => *is_first && container.attempt.number == number,
                 LogOf::Task(id) => !container.master && task == id,
             };
-            matches.then_some(logs)
+            matches.then_some((user::Running { paused: container.paused }, logs))
         })
     }
 }

@@ -19,7 +19,7 @@ pub struct Reports {
     /// The weight of all unacknowledged reports.
     pub backlog: usize,
     /// Whether the attempt's containers have been told to start no task.
-    pub paused: bool,
+    pub held_back: bool,
 }
 
 struct Line {

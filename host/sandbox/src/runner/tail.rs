@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use creel_model::wire::runner::TailAnswer;
-use creel_model::wire::user::{LogChunk, ReadLog};
+use creel_model::wire::user::{LogChunk, ReadLog, Running};
 use creel_model::{Doing, Result, refusal};
 use creel_net::{Calls, Stream};
 use tokio::io::AsyncReadExt;
@@ -15,14 +15,14 @@ pub async fn answer(
     daemon: Daemon,
     number: u64,
     request: ReadLog,
-    logs: Option<Arc<Logs>>,
+    task: Option<(Running, Arc<Logs>)>,
 ) -> Result<()> {
     let ((), Stream { mut reader, mut writer }) = daemon.open(TailAnswer(number)).await?;
-    let Some(logs) = logs else {
+    let Some((running, logs)) = task else {
         writer.refuse(refusal!(NotFound, "it is not running on this node")).await;
         return Ok(());
     };
-    writer.reply(()).await?;
+    writer.reply(running).await?;
 
     let mut offsets = [(Which::Stdout, request.stdout), (Which::Stderr, request.stderr)];
     loop {

@@ -1,12 +1,14 @@
-//! Makes room for requests that do not fit: reservations, notices and kills.
+//! Makes room for requests that do not fit: reservations, notices, pauses and kills.
 //!
-//! All three are one thing, a [`Claim`]: room on one node is kept back for one request while
+//! All four are one thing, a [`Claim`]: room on one node is kept back for one request while
 //! chosen containers leave. A [review](review) throws the claims away and plans them afresh after
 //! every change, so a claim never outlives its reason. This file keeps claims between reviews.
 
+mod notices;
 mod plan;
 mod review;
 mod rules;
+mod starvation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +16,8 @@ use std::time::Duration;
 use creel_model::{ContainerId, Resource, Time};
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::rules::{Rule, Terms};
+use self::rules::{Means, Rule, Terms};
+use self::starvation::Starvation;
 use crate::cluster::NodeKey;
 use crate::measure::Pool;
 use crate::requests::{Request, RequestKey};
@@ -31,7 +34,7 @@ pub(crate) struct Claim {
     pub request: RequestKey,
     pub node: NodeKey,
     pub terms: Terms,
-    /// The containers that must leave. They are on the node, or under a limit that binds.
+    /// The containers that must leave or pause. They are on the node, or under a limit that binds.
     pub leaving: Vec<ContainerId>,
 }
 
@@ -58,8 +61,13 @@ impl Claims {
 /// What a container has been told.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Warning {
-    Asked { at: Time },
-    Doomed { deadline: Time },
+    Asked {
+        at: Time,
+    },
+    /// It is killed once the grace has passed.
+    Doomed {
+        at: Time,
+    },
     Killed,
 }
 
@@ -75,6 +83,7 @@ pub(crate) struct Reclaim {
     due: Option<Time>,
     /// The steps that reviews have taken, on a scale where the clock pays them off.
     steps: u64,
+    pub starvation: Starvation,
 }
 
 impl Reclaim {
@@ -95,21 +104,25 @@ impl Scheduler {
         let wanting = |pool| self.tree[self.tree.roots[pool]].line.wants();
         if !Pool::BOTH.into_iter().any(wanting) && self.reclaim.claims.is_empty() {
             (self.pending.claims, self.reclaim.due) = (false, None);
+            self.reclaim.starvation.clear();
         }
         // If the clock was set back, the debt must not last until it catches up.
         let clock = now.0 * STEPS_PER_MILLISECOND;
         self.reclaim.steps = self.reclaim.steps.clamp(clock, clock + 2 * review::STEPS_PER_REVIEW);
         while self.next_review().is_some_and(|time| time <= now) {
-            let before = self.containers.next_id();
-            self.reclaim.steps += review::review(self, now, decisions);
+            let before = decisions.len();
+            self.resume_on_closed_nodes(now, decisions);
+            self.reclaim.steps += self.paused.len() as u64 + review::review(self, now, decisions);
             self.meet_claims(now, decisions);
             self.allocate(now, decisions);
-            self.pending.claims = self.containers.next_id() != before;
+            let moves =
+                |it: &Decision| matches!(it, Decision::Grant { .. } | Decision::Pause { .. });
+            self.pending.claims = decisions[before..].iter().any(moves);
         }
     }
 
-    pub(crate) fn note_release(&mut self, id: ContainerId, node: NodeKey, pool: Pool) {
-        self.reclaim.warnings.remove(&id);
+    /// Takes note that a container has left or paused.
+    pub(crate) fn note_room(&mut self, id: ContainerId, node: NodeKey, pool: Pool) {
         self.reclaim.stirred.extend(self.reclaim.awaited.remove(&id));
         if self.cluster[node].bins[pool].claimed != Resource::ZERO {
             self.reclaim.stirred.insert(node);
@@ -132,7 +145,8 @@ impl Scheduler {
     fn can_meet(&self, claim: &Claim) -> bool {
         let Request { member, kind, ref need, .. } = self.requests[claim.request];
         // Until its own containers have left, the room that is there may be another claim's.
-        let cleared = !claim.leaving.iter().any(|&id| self.containers.contains(id));
+        let runs = |&id: &ContainerId| self.containers.contains(id) && !self.containers[id].paused;
+        let cleared = !claim.leaving.iter().any(runs);
         let wanted = |claimed| if cleared { need.resource } else { claimed };
         let node = &self.cluster[claim.node];
         let bin = node.bins[Pool::of(kind)];

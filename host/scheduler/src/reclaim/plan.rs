@@ -8,9 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::review::Review;
 use super::rules::Want;
-use super::{Claim, Rule};
+use super::{Claim, Means, Rule};
 use crate::cluster::NodeKey;
-use crate::tree::{Donors, MemberKey, Ranking};
+use crate::tree::{Donors, Member, MemberKey, Ranking};
 
 /// One search for containers gives up after this many steps.
 const STEPS_PER_SEARCH: u64 = 50_000;
@@ -32,7 +32,9 @@ impl Review<'_> {
         self.settle(want, |review| {
             review.retake(want, earlier, |review, id| {
                 let scheduler = &review.scheduler;
-                want.terms.patient || scheduler.is_ending(id) || scheduler.answers(id, review.now)
+                scheduler.is_ending(id)
+                    || scheduler.answers(id, review.now)
+                    || (want.terms.means != Means::Notice && !scheduler.containers[id].paused)
             });
             (review.binding(want).is_none() && review.has_room(want, earlier.node))
                 .then_some(earlier.node)
@@ -42,13 +44,17 @@ impl Review<'_> {
     pub(super) fn plan(&mut self, want: Want) -> Option<Claim> {
         self.settle(want, |review| {
             review.clear_limits(want).then_some(())?;
-            review.node_with_room(want).or_else(|| {
-                let mut tried = FxHashSet::default();
-                review.search(want, None, |review, id| {
-                    let node = review.scheduler.containers[id].node;
-                    (tried.insert(node) && review.clear_node(want, node, Some(id))).then_some(node)
-                })
-            })
+            if let Some(node) = want.resumes.map(|id| review.scheduler.containers[id].node) {
+                return review.clear_node(want, node, None).then_some(node);
+            }
+            let mut tried = FxHashSet::default();
+            let mut clear = |review: &mut Self, id: ContainerId| {
+                let node = review.scheduler.containers[id].node;
+                (tried.insert(node) && review.clear_node(want, node, Some(id))).then_some(node)
+            };
+            (review.node_with_room(want))
+                .or_else(|| review.search(want, None, &mut clear))
+                .or_else(|| review.search_paused(want, &mut clear))
         })
     }
 
@@ -58,7 +64,8 @@ impl Review<'_> {
         want: Want,
         choose: impl FnOnce(&mut Self) -> Option<NodeKey>,
     ) -> Option<Claim> {
-        let Some(node) = choose(self) else {
+        let is_possible = want.terms.means != Means::Pause || self.limits_allow_pausing(want);
+        let Some(node) = is_possible.then(|| choose(self)).flatten() else {
             self.give_back(want, 0);
             return None;
         };
@@ -85,9 +92,17 @@ impl Review<'_> {
         self.scheduler.tree.binding(want.member, |member| member.load + want.size)
     }
 
+    /// Whether the request would be within its limits if the others kept their memory and disk.
+    fn limits_allow_pausing(&self, want: Want) -> bool {
+        let kept = |up: &Member| (up.used + up.claimed + want.size).without_vcores();
+        self.scheduler.tree.binding(want.member, kept).is_none()
+    }
+
     fn clear_limits(&mut self, want: Want) -> bool {
         while let Some(limited) = self.binding(want) {
-            match self.search(want, Some(limited), |_, id| Some(id)) {
+            let if_running =
+                |review: &mut Self, id| (!review.scheduler.containers[id].paused).then_some(id);
+            match self.search(want, Some(limited), if_running) {
                 Some(id) => self.take(want, id),
                 None => return false,
             }
@@ -112,6 +127,10 @@ impl Review<'_> {
         bin.used - leaving + bin.claimed + want.size - bin.size
     }
 
+    fn lacks_only_vcores(&self, want: Want, node: NodeKey) -> bool {
+        self.shortfall(want, node).without_vcores() == Resource::ZERO
+    }
+
     fn has_room(&self, want: Want, node: NodeKey) -> bool {
         self.shortfall(want, node) == Resource::ZERO && self.suits(want, node)
     }
@@ -129,7 +148,8 @@ impl Review<'_> {
     /// it then would not.
     fn clear_node(&mut self, want: Want, node: NodeKey, first: Option<ContainerId>) -> bool {
         let kept = self.chosen.len();
-        if !self.suits(want, node) {
+        let needs_more = want.terms.means == Means::Pause && !self.lacks_only_vcores(want, node);
+        if needs_more || !self.suits(want, node) {
             return false;
         }
         first.into_iter().for_each(|id| self.take_if_useful(want, node, id));
@@ -160,8 +180,7 @@ impl Review<'_> {
     }
 
     fn take_if_useful(&mut self, want: Want, node: NodeKey, id: ContainerId) {
-        let relief =
-            self.shortfall(want, node).zip(self.scheduler.containers[id].resource, u64::min);
+        let relief = self.shortfall(want, node).zip(self.room_from(id), u64::min);
         if relief != Resource::ZERO && self.may_take(want, id) {
             self.take(want, id);
         }
@@ -172,15 +191,42 @@ impl Review<'_> {
     }
 
     fn may_take(&self, want: Want, id: ContainerId) -> bool {
-        self.is_staying(id) && self.scheduler.may_take(want, id, self.now)
+        self.is_staying(id)
+            && self.scheduler.may_take(want, id, self.now)
+            && self.has_come(self.scheduler.takeable_from(want, id))
+    }
+
+    /// Whether pausing a container would do. Nothing is killed for vcores alone.
+    fn would_pause(&self, want: Want, id: ContainerId) -> bool {
+        let (scheduler, container) = (&self.scheduler, self.scheduler.containers[id]);
+        let spares = || {
+            want.terms.kills()
+                && scheduler.settings.pause_after.0.is_some()
+                && self.lacks_only_vcores(want, container.node)
+                && self.limits_allow_pausing(want)
+        };
+        !container.paused
+            && !scheduler.is_ending(id)
+            && (want.terms.means == Means::Pause || spares())
+    }
+
+    /// What a container would free on its node.
+    fn room_from(&self, id: ContainerId) -> Resource {
+        let container = &self.scheduler.containers[id];
+        match (container.paused, self.pausing.contains(&id)) {
+            (true, _) => container.resource.without_vcores(),
+            (false, true) => container.resource.only_vcores(),
+            (false, false) => container.resource,
+        }
     }
 
     fn take(&mut self, want: Want, id: ContainerId) {
         self.taken.insert(id);
         self.chosen.push(id);
-        let container = self.scheduler.containers[id];
-        *self.leaving.entry((container.node, want.pool)).or_default() += container.resource;
-        if let Some(giver) = container.member {
+        self.pausing.extend(self.would_pause(want, id).then_some(id));
+        let (container, room) = (self.scheduler.containers[id], self.room_from(id));
+        *self.leaving.entry((container.node, want.pool)).or_default() += room;
+        if let Some(giver) = container.member.filter(|_| !container.paused) {
             self.scheduler.tree.along(giver, |member| member.load -= container.resource);
         }
     }
@@ -188,13 +234,28 @@ impl Review<'_> {
     /// Undoes all but the first `kept` choices of the plan in hand.
     fn give_back(&mut self, want: Want, kept: usize) {
         for id in self.chosen.split_off(kept) {
+            let (container, room) = (self.scheduler.containers[id], self.room_from(id));
             self.taken.remove(&id);
-            let container = self.scheduler.containers[id];
-            *self.leaving.entry((container.node, want.pool)).or_default() -= container.resource;
-            if let Some(giver) = container.member {
+            self.pausing.remove(&id);
+            *self.leaving.entry((container.node, want.pool)).or_default() -= room;
+            if let Some(giver) = container.member.filter(|_| !container.paused) {
                 self.scheduler.tree.along(giver, |member| member.load += container.resource);
             }
         }
+    }
+
+    /// Offers `visit` the paused containers that may be killed, which no walk by load would find.
+    fn search_paused<T>(
+        &mut self,
+        want: Want,
+        mut visit: impl FnMut(&mut Self, ContainerId) -> Option<T>,
+    ) -> Option<T> {
+        want.terms.kills().then_some(())?;
+        let youngest_first = Vec::from_iter(self.scheduler.paused.keys().rev().copied());
+        self.steps += youngest_first.len() as u64;
+        youngest_first
+            .into_iter()
+            .find_map(|id| self.may_take(want, id).then(|| visit(self, id))?)
     }
 
     /// Offers `visit` the containers that may be taken, until it is content: those of the best
@@ -210,7 +271,11 @@ impl Review<'_> {
             return self.search_app(want, want.member, until, &mut visit);
         }
         let path = self.scheduler.tree.path(want.member).take_while(|&key| Some(key) != within);
-        let sides: Vec<_> = path.collect();
+        // New work pauses none of its own user's, who may have thousands of applications.
+        let tree = &self.scheduler.tree;
+        let has_user = tree[want.member].parent().is_some_and(|parent| tree[parent].is_user);
+        let spares_own = has_user && want.terms.means == Means::Pause && want.resumes.is_none();
+        let sides: Vec<_> = path.skip(spares_own.into()).collect();
         sides.into_iter().rev().find_map(|side| self.search_beside(want, side, until, &mut visit))
     }
 
@@ -236,7 +301,9 @@ impl Review<'_> {
             let contends = sibling && tree[donor].ranking != Ranking::Through;
             let too_poor = match want.terms.rule {
                 Rule::Guarantee => sibling && !scheduler.is_past_dead_zone(donor),
-                Rule::Share => contends && !rank.beats(scheduler.rank_without(donor, want.size)),
+                Rule::Starved | Rule::Share => {
+                    contends && !rank.beats(scheduler.rank_without(donor, want.size))
+                }
                 Rule::Turn | Rule::Swap => false,
             };
             if too_poor {
@@ -256,7 +323,8 @@ impl Review<'_> {
         until: u64,
         visit: &mut impl FnMut(&mut Self, ContainerId) -> Option<T>,
     ) -> Option<T> {
-        let app = self.scheduler.tree[donor].app?;
+        let app =
+            self.scheduler.tree[donor].app.filter(|_| self.scheduler.may_take_from(want, donor))?;
         let granted = &self.scheduler.apps[app].granted;
         // The youngest were taken by earlier plans, and need not be passed over again.
         let mut end = self.spent.get(&app).map_or(granted.len(), |&end| end.min(granted.len()));

@@ -3,19 +3,20 @@
 //! Each claim moves load in the tree from the givers to the claimant as if it had been met, so
 //! that the next is judged against the outcome. The loads are put back at the end.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 
 use creel_model::{ContainerId, Resource, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rules::Want;
-use super::{Claim, PATIENCE, Rule, Terms, Warning};
+use super::{Claim, Means, PATIENCE, Rule, Terms};
 use crate::apps::AppKey;
 use crate::cluster::{NodeKey, ShapeKey};
 use crate::measure::{Pool, Pools};
 use crate::requests::RequestKey;
 use crate::tree::MemberKey;
-use crate::{Decision, Kind, Scheduler};
+use crate::{Decision, Scheduler};
 
 /// A review that has taken this many steps plans for no one further down the line.
 pub(super) const STEPS_PER_REVIEW: u64 = 500_000;
@@ -26,19 +27,34 @@ const NODES_PER_RESERVATION: usize = 16;
 /// How many nodes with room to spare from earlier plans a plan looks at.
 const SURPLUS_NODES: usize = 8;
 
-const fn terms(rule: Rule, patient: bool) -> Terms {
-    Terms { rule, patient }
+const fn terms(rule: Rule, means: Means) -> Terms {
+    Terms { rule, means }
 }
 
 /// The terms to try, from the least to the most disruptive.
-const FORCED: &[Terms] = &[terms(Rule::Guarantee, false), terms(Rule::Guarantee, true)];
-const FRIENDLY: &[Terms] = &[
-    terms(Rule::Share, false),
-    terms(Rule::Turn, false),
-    terms(Rule::Turn, true),
-    terms(Rule::Share, true),
+const FORCED: &[Terms] = &[
+    terms(Rule::Guarantee, Means::Pause),
+    terms(Rule::Guarantee, Means::Notice),
+    terms(Rule::Guarantee, Means::Wait),
+    terms(Rule::Starved, Means::Pause),
+    terms(Rule::Starved, Means::Wait),
 ];
-const SWAP: Terms = terms(Rule::Swap, false);
+const FRIENDLY: &[Terms] = &[
+    terms(Rule::Share, Means::Pause),
+    terms(Rule::Share, Means::Notice),
+    terms(Rule::Turn, Means::Pause),
+    terms(Rule::Turn, Means::Notice),
+    terms(Rule::Turn, Means::Wait),
+    terms(Rule::Share, Means::Wait),
+];
+const FOR_MASTERS: &[Terms] = &[
+    terms(Rule::Share, Means::Evict),
+    terms(Rule::Turn, Means::Wait),
+    terms(Rule::Share, Means::Wait),
+];
+const SWAP: Terms = terms(Rule::Swap, Means::Notice);
+/// How paused containers take turns with running ones.
+const ROTATE: Terms = terms(Rule::Swap, Means::Pause);
 
 pub(super) struct Review<'a> {
     pub scheduler: &'a mut Scheduler,
@@ -47,13 +63,21 @@ pub(super) struct Review<'a> {
     /// The containers that some plan counts on, and their sum on each node.
     pub taken: FxHashSet<ContainerId>,
     pub leaving: FxHashMap<(NodeKey, Pool), Resource>,
+    /// Those of them that are to give up only their vcores.
+    pub pausing: FxHashSet<ContainerId>,
+    /// Those of these whose time has come.
+    pub to_pause: Vec<ContainerId>,
     /// Those of the plan in hand.
     pub chosen: Vec<ContainerId>,
     /// For each giver, where the part of its list of containers ends that is worth reading.
     pub spent: FxHashMap<AppKey, usize>,
     /// The latest nodes on which more is leaving than is claimed.
     pub surplus: VecDeque<NodeKey>,
-    decisions: &'a mut Vec<Decision>,
+    pub decisions: &'a mut Vec<Decision>,
+    /// When the next review is due, if nothing changes.
+    due: Cell<Option<Time>>,
+    /// Terms that have failed for a shape under a parent, and would take long to fail again.
+    in_vain: FxHashSet<(Option<MemberKey>, ShapeKey, Terms)>,
     /// The claims of the last review.
     earlier: BTreeMap<RequestKey, Vec<Claim>>,
     /// Applications whose load has been moved.
@@ -64,30 +88,36 @@ pub(super) struct Review<'a> {
 
 /// Returns the steps that it took.
 pub(super) fn review(scheduler: &mut Scheduler, now: Time, decisions: &mut Vec<Decision>) -> u64 {
-    scheduler.reclaim.due = None;
     let claims = scheduler.drop_all_claims();
+    let (looking, next_look) = scheduler.look_for_starvation(now);
     let mut review = Review {
         scheduler,
         now,
-        steps: STEPS_PER_MOVE * (1 + claims.len() as u64),
+        steps: looking + STEPS_PER_MOVE * (1 + claims.len() as u64),
         taken: FxHashSet::default(),
         leaving: FxHashMap::default(),
+        pausing: FxHashSet::default(),
+        to_pause: Vec::new(),
         chosen: Vec::new(),
         spent: FxHashMap::default(),
         surplus: VecDeque::new(),
         decisions,
+        due: Cell::new(next_look),
+        in_vain: FxHashSet::default(),
         earlier: BTreeMap::new(),
         moved: FxHashSet::default(),
         reserving: Pools::default(),
     };
     claims.into_iter().for_each(|claim| review.remember(claim));
-    if review.is_any_guarantee_unmet() {
+    if review.is_any_guarantee_unmet() || review.scheduler.has_anyone_starved(now) {
         review.serve_all(Pool::Ordinary, FORCED, STEPS_PER_REVIEW / 2);
     }
     review.renew_standing();
     review.serve_all(Pool::Ordinary, FRIENDLY, STEPS_PER_REVIEW);
-    review.serve_all(Pool::Masters, FRIENDLY, review.steps + STEPS_PER_REVIEW / 10);
+    review.serve_all(Pool::Masters, FOR_MASTERS, review.steps + STEPS_PER_REVIEW / 10);
     review.restore_loads();
+    review.pause_those_due();
+    review.scheduler.reclaim.due = review.due.get();
     review.steps
 }
 
@@ -104,10 +134,10 @@ impl Review<'_> {
     }
 
     fn is_any_guarantee_unmet(&mut self) -> bool {
-        let Scheduler { settings, queues, tree, .. } = &*self.scheduler;
+        let Scheduler { queues, tree, .. } = &*self.scheduler;
         self.steps += queues.len() as u64;
         let mut members = queues.values().map(|queue| &tree[queue.member]);
-        settings.preemption && members.any(|q| q.is_below_guarantee() && q.line.wants())
+        members.any(|q| q.is_below_guarantee() && q.line.wants())
     }
 
     /// A turn stands even if the givers have shrunk below the claimant, as they will while a node
@@ -120,14 +150,36 @@ impl Review<'_> {
             let want = self.want(claim.request, claim.terms);
             let stands = match claim.terms.rule {
                 Rule::Turn => self.may_try(want) && !self.is_outranked(want),
-                Rule::Swap => self.may_try(want) && self.lacks_size(want),
-                Rule::Guarantee | Rule::Share => false,
+                Rule::Swap => claim.terms == SWAP && self.may_try(want) && self.lacks_size(want),
+                Rule::Guarantee | Rule::Starved | Rule::Share => false,
             };
-            if stands {
+            if stands && !self.shields_from_rival(want, claim) && !self.pause_instead(claim) {
                 self.renew(want, claim).into_iter().for_each(|claim| self.commit(want, claim));
             }
         }
         self.earlier = earlier;
+    }
+
+    /// Whether a claim is on its own user's containers, while another user is ahead in line.
+    fn shields_from_rival(&self, want: Want, claim: &Claim) -> bool {
+        let (scheduler, tree) = (&*self.scheduler, &self.scheduler.tree);
+        let is_own = |&id: &ContainerId| {
+            let giver = scheduler.containers.contains(id).then(|| scheduler.containers[id].member);
+            giver.flatten().is_some_and(|giver| !scheduler.are_rivals(want.member, giver))
+        };
+        let rival = tree.first_app(want.pool).filter(|&app| scheduler.are_rivals(want.member, app));
+        let fork = rival.and_then(|rival| tree.fork(rival, want.member));
+        let ranks =
+            fork.map(|it| it.contenders.map(|key| scheduler.rank_without(key, Resource::ZERO)));
+        ranks.is_some_and(|[theirs, ours]| theirs.beats(ours)) && claim.leaving.iter().any(is_own)
+    }
+
+    /// Makes a turn that has only been asked for into one that pauses, if it may by now.
+    fn pause_instead(&mut self, asked: &Claim) -> bool {
+        let want = self.want(asked.request, terms(Rule::Turn, Means::Pause));
+        let may = asked.terms.rule == Rule::Turn && asked.terms != want.terms && self.may_try(want);
+        let claim = may.then(|| self.plan_again(want, asked)).flatten();
+        claim.map(|claim| self.commit(want, claim)).is_some()
     }
 
     fn is_outranked(&self, want: Want) -> bool {
@@ -187,7 +239,8 @@ impl Review<'_> {
     ) -> bool {
         let Some(request) = self.scheduler.requests.get(key) else { return false };
         let entitled = ladder.iter().any(|&terms| self.may_try(self.want(key, terms)));
-        if !entitled || request.claims.nodes.len() as u64 >= request.outstanding {
+        let is_doomed = request.resumes.is_some_and(|id| self.taken.contains(&id));
+        if !entitled || is_doomed || request.claims.nodes.len() as u64 >= request.outstanding {
             return false;
         }
         if self.scheduler.can_grant(key) {
@@ -197,7 +250,7 @@ impl Review<'_> {
         }
         let member = &self.scheduler.tree[request.member];
         let case = (member.parent(), request.shape, member.load == Resource::ZERO);
-        let swap = (Some(request.member), request.shape, false);
+        let (swap, resumes) = ((Some(request.member), request.shape, false), request.resumes);
         // A request that is about to accept more nodes disturbs no one yet.
         if request.reach.next().is_some() {
             return false;
@@ -206,10 +259,13 @@ impl Review<'_> {
             return true;
         }
         hopeless.insert(case);
-        ladder == FRIENDLY
-            && hopeless.insert(swap)
-            && self.lacks_size(self.want(key, SWAP))
-            && self.claim(key, &[SWAP])
+        if ladder != FRIENDLY || !hopeless.insert(swap) {
+            return false;
+        }
+        match resumes {
+            Some(_) => self.claim(key, &[ROTATE]) && hopeless.remove(&swap),
+            None => self.lacks_size(self.want(key, SWAP)) && self.claim(key, &[SWAP]),
+        }
     }
 
     /// Whether the application has no container that is large enough, and none on its way.
@@ -230,14 +286,20 @@ impl Review<'_> {
                 continue;
             }
             let again = earlier.as_ref().and_then(|earlier| self.plan_again(want, earlier));
-            if let Some(claim) = again.or_else(|| self.plan(want)) {
+            let parent = self.scheduler.tree[want.member].parent();
+            let case = (parent, self.scheduler.requests[key].shape, terms);
+            let afresh = || (!self.in_vain.contains(&case)).then(|| self.plan(want)).flatten();
+            if let Some(claim) = again.or_else(afresh) {
                 self.commit(want, claim);
                 return true;
+            }
+            if terms.means == Means::Pause && want.resumes.is_none() {
+                self.in_vain.insert(case);
             }
         }
         self.earlier.entry(key).or_default().extend(earlier);
         let claims = &mut self.scheduler.requests[key].claims;
-        if ladder == FRIENDLY && claims.nodes.is_empty() && !claims.shunned.is_empty() {
+        if ladder != FORCED && claims.nodes.is_empty() && !claims.shunned.is_empty() {
             claims.shunned.clear();
             claims.rounds += 1;
         }
@@ -247,21 +309,31 @@ impl Review<'_> {
     fn want(&self, key: RequestKey, terms: Terms) -> Want {
         let request = &self.scheduler.requests[key];
         let (member, pool) = (request.member, Pool::of(request.kind));
-        Want { request: key, member, pool, size: request.need.resource, terms }
+        let (size, resumes) = (request.need.resource, request.resumes);
+        let load = resumes.map_or(size, |id| self.scheduler.containers[id].resource);
+        Want { request: key, member, pool, size, load, resumes, terms }
     }
 
     fn may_try(&self, want: Want) -> bool {
-        let Scheduler { tree, cluster, .. } = &*self.scheduler;
+        let Scheduler { tree, cluster, settings, .. } = &*self.scheduler;
         let (member, reserving) = (&tree[want.member], &self.reserving[want.pool]);
         let may_reserve = reserving.len() <= cluster.nodes().len() / NODES_PER_RESERVATION
             && !reserving.contains(&want.member);
         let has_right = match want.terms.rule {
             Rule::Guarantee => tree.path(want.member).any(|key| tree[key].is_below_guarantee()),
+            Rule::Starved => self.scheduler.has_starved(tree.path(want.member), self.now),
             Rule::Share => true,
-            Rule::Swap => member.used != Resource::ZERO,
+            Rule::Swap => member.used != Resource::ZERO || want.resumes.is_some(),
             Rule::Turn => member.used + member.claimed == Resource::ZERO,
         };
-        has_right && (may_reserve || !want.terms.is_rationed())
+        let has_means = match want.terms.means {
+            Means::Pause => want.pool == Pool::Ordinary && settings.pause_after.0.is_some(),
+            // Only vcores are short for a paused container.
+            _ if want.resumes.is_some() => false,
+            Means::Evict => settings.preemption,
+            Means::Notice | Means::Wait => settings.preemption || !want.terms.kills(),
+        };
+        has_right && has_means && (may_reserve || !want.terms.is_rationed())
     }
 
     fn commit(&mut self, want: Want, claim: Claim) {
@@ -281,7 +353,7 @@ impl Review<'_> {
         if want.terms.is_reservation() {
             self.reserve(want, claim.node);
         }
-        self.scheduler.tree.along(want.member, |member| member.load += want.size);
+        self.scheduler.tree.along(want.member, |member| member.load += want.load);
         self.moved.insert(want.member);
         // A claim that waits for no one may be possible to meet already.
         self.scheduler.reclaim.stirred.extend(claim.leaving.is_empty().then_some(claim.node));
@@ -297,51 +369,22 @@ impl Review<'_> {
         self.wake_at(until);
     }
 
-    /// Tells a container as much as is due by now.
-    fn warn(&mut self, want: Want, id: ContainerId) {
-        let (scheduler, now) = (&*self.scheduler, self.now);
-        let container = scheduler.containers[id];
-        let Some(app) = scheduler.owner(&container).filter(|_| !scheduler.is_ending(id)) else {
-            return;
-        };
-        let (app, grace) = (scheduler.apps[app].id, scheduler.grace);
-        let notice = |grace| Decision::Notice { app, container: id, grace };
-        let newcomer = scheduler.apps[scheduler.requests[want.request].app].newcomer;
-        let turn_ends = container.granted + scheduler.settings.turn.0;
-        let (warning, decision) = match (want.terms.rule, scheduler.reclaim.warnings.get(&id)) {
-            (Rule::Guarantee, Some(&Warning::Doomed { deadline })) if now < deadline => {
-                return self.wake_at(deadline);
-            }
-            // A deadline that passed long ago was let go, and the container is warned afresh.
-            (Rule::Guarantee, Some(&Warning::Doomed { deadline }))
-                if now <= deadline + grace.max(PATIENCE) =>
-            {
-                (Warning::Killed, Decision::Kill { app, container: id })
-            }
-            (Rule::Guarantee, _) => {
-                (Warning::Doomed { deadline: now + grace }, notice(Some(grace)))
-            }
-            (_, Some(&(Warning::Asked { at } | Warning::Doomed { deadline: at }))) => {
-                return self.wake_at(at + PATIENCE);
-            }
-            _ if container.kind != Kind::Task => return,
-            (Rule::Turn, _) if !newcomer && now < turn_ends => return self.wake_at(turn_ends),
-            (Rule::Share | Rule::Turn | Rule::Swap, _) => {
-                (Warning::Asked { at: now }, notice(None))
-            }
-        };
-        self.scheduler.reclaim.warnings.insert(id, warning);
-        self.decisions.push(decision);
-        match warning {
-            Warning::Asked { at } => self.wake_at(at + PATIENCE),
-            Warning::Doomed { deadline } => self.wake_at(deadline),
-            Warning::Killed => {}
-        }
+    pub(super) fn wake_at(&self, time: Time) {
+        self.due.set(self.due.get().into_iter().chain((time > self.now).then_some(time)).min());
     }
 
-    fn wake_at(&mut self, time: Time) {
-        let due = &mut self.scheduler.reclaim.due;
-        *due = due.iter().copied().chain((time > self.now).then_some(time)).min();
+    /// If the time has not come, another review is held when it does.
+    pub(super) fn has_come(&self, time: Time) -> bool {
+        self.wake_at(time);
+        time <= self.now
+    }
+
+    fn pause_those_due(&mut self) {
+        for id in std::mem::take(&mut self.to_pause) {
+            if let Some(app) = self.scheduler.owner(&self.scheduler.containers[id]) {
+                self.decisions.push(self.scheduler.switch(app, id, true, self.now));
+            }
+        }
     }
 
     fn restore_loads(&mut self) {

@@ -6,16 +6,16 @@
 mod report;
 mod workload;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use creel_model::config::Config;
 use creel_model::{AppId, ClusterId, ContainerId, Need, QueueName, Refusal, Result, Time, User};
 use rustc_hash::FxHashMap;
 
 use self::report::Tallies;
-pub use self::report::{QueueReport, Report};
+pub use self::report::{Report, Row};
 use self::workload::{Apps, Workload};
-use crate::{AppSpec, Decision, Kind, Scheduler};
+use crate::{AppSpec, Decision, Kind, Priority, Scheduler};
 
 /// `workload` is the text of a workload file.
 pub fn simulate(config: &Config, workload: &str) -> Result<Report> {
@@ -46,6 +46,10 @@ struct Job<'a> {
 struct Running {
     job: usize,
     noticed: bool,
+    /// When its task ends if it is not paused.
+    ends: Time,
+    /// While it is paused, how long its task has still to run.
+    left: Option<Duration>,
 }
 
 struct Simulation<'a> {
@@ -137,10 +141,11 @@ impl<'a> Simulation<'a> {
         let user = User { name, groups: apps.groups.clone(), administrator: apps.user.is_none() };
         let queue = self.scheduler.admit(&user, apps.queue.as_ref())?.queue;
         self.scheduler.check_fit(&queue, apps.resource(), Kind::Task, &apps.require)?;
+        let by_administrator = self.scheduler.administers(&user, &queue);
         Ok(AppSpec {
             user: user.name,
             queue,
-            priority: apps.priority,
+            priority: Priority { level: apps.priority, by_administrator },
             require: apps.require.clone(),
         })
     }
@@ -173,7 +178,10 @@ impl<'a> Simulation<'a> {
         match decision {
             Decision::Grant { lease, .. } => {
                 let (key, now) = (lease.app.number as usize, self.now);
-                self.running.insert(lease.container, Running { job: key, noticed: false });
+                self.running.insert(
+                    lease.container,
+                    Running { job: key, noticed: false, ends: now, left: None },
+                );
                 self.jobs[key].running += 1;
                 self.record(key, |tally| tally.used += lease.resource);
                 if !std::mem::replace(&mut self.jobs[key].started, true) {
@@ -193,17 +201,38 @@ impl<'a> Simulation<'a> {
                 // The container's task is gone, so this only brings on the next round.
                 self.events.insert((self.now, Event::TaskEnds(container)));
             }
+            Decision::Pause { container, paused, .. } => self.set_paused(container, paused),
             Decision::Refuse { app, refusal, .. } => self.refuse(app.number as usize, &refusal),
         }
     }
 
     fn start_task(&mut self, key: usize, container: ContainerId) {
         self.jobs[key].unstarted -= 1;
-        self.events.insert((self.now + self.jobs[key].apps.duration.0, Event::TaskEnds(container)));
+        self.run_for(container, self.jobs[key].apps.duration.0);
+    }
+
+    fn run_for(&mut self, container: ContainerId, span: Duration) {
+        self.running.entry(container).and_modify(|running| running.ends = self.now + span);
+        self.events.insert((self.now + span, Event::TaskEnds(container)));
+    }
+
+    fn set_paused(&mut self, container: ContainerId, paused: bool) {
+        let Some(running) = self.running.get_mut(&container) else { return };
+        let (key, ends) = (running.job, running.ends);
+        let resource = self.jobs[key].apps.resource();
+        if let Some(left) = std::mem::replace(&mut running.left, paused.then(|| ends - self.now)) {
+            self.run_for(container, left);
+            self.record(key, |tally| tally.used += resource);
+        } else {
+            self.events.remove(&(ends, Event::TaskEnds(container)));
+            self.record(key, |tally| {
+                (tally.used, tally.pauses) = (tally.used - resource, tally.pauses + 1)
+            });
+        }
     }
 
     fn end_task(&mut self, container: ContainerId) {
-        let Some(&Running { job: key, noticed }) = self.running.get(&container) else { return };
+        let Some(&Running { job: key, noticed, .. }) = self.running.get(&container) else { return };
         self.last_end = self.now;
         self.record(key, |tally| tally.tasks += 1);
         if noticed || self.jobs[key].unstarted == 0 {
@@ -214,17 +243,19 @@ impl<'a> Simulation<'a> {
     }
 
     fn release(&mut self, key: usize, container: ContainerId) {
-        self.running.remove(&container);
+        let was_paused = self.running.remove(&container).is_some_and(|it| it.left.is_some());
         self.scheduler.release(container);
         self.jobs[key].running -= 1;
         let resource = self.jobs[key].apps.resource();
-        self.record(key, |tally| tally.used -= resource);
+        if !was_paused {
+            self.record(key, |tally| tally.used -= resource);
+        }
         self.restate(key);
     }
 
     fn record(&mut self, key: usize, change: impl Fn(&mut report::Tally)) {
         if let Some(queue) = &self.jobs[key].queue {
-            self.tallies.record(queue, self.now, change);
+            self.tallies.record(queue, self.jobs[key].apps.user.as_ref(), self.now, change);
         }
     }
 
@@ -244,6 +275,7 @@ impl<'a> Simulation<'a> {
             }
         }
         let seconds = (self.last_end - Time(0)).as_secs_f64();
-        Report { seconds, queues: self.tallies.into_reports(), problems: self.problems }
+        let (queues, users) = self.tallies.into_reports();
+        Report { seconds, queues, users, problems: self.problems }
     }
 }

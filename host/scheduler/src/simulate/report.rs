@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use creel_model::{QueueName, Resource, Time};
+use creel_model::{QueueName, Resource, Time, UserName};
 use serde::Serialize;
 
 use crate::catalog::lineage;
@@ -13,14 +13,16 @@ pub struct Report {
     /// From the start until the last task ended.
     pub seconds: f64,
     /// Those that were given an application, each with the queues below it counted in.
-    pub queues: Vec<QueueReport>,
+    pub queues: Vec<Row>,
+    /// Those whom the workload names, over all queues.
+    pub users: Vec<Row>,
     /// The applications that were refused or could not finish, and why.
     pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct QueueReport {
-    pub name: QueueName,
+pub struct Row {
+    pub name: String,
     pub applications: u64,
     /// Those that ran to their end.
     pub tasks: u64,
@@ -33,6 +35,8 @@ pub struct QueueReport {
     pub peak_share: f64,
     /// Containers that were killed.
     pub preempted: u64,
+    /// How often a container was paused. Until it resumes it is not in the share.
+    pub pauses: u64,
 }
 
 #[derive(Default)]
@@ -41,6 +45,7 @@ pub(super) struct Tally {
     pub active: u64,
     pub tasks: u64,
     pub preempted: u64,
+    pub pauses: u64,
     pub waits: Vec<f64>,
     pub used: Resource,
     since: Time,
@@ -53,43 +58,62 @@ pub(super) struct Tally {
 pub(super) struct Tallies {
     pub total: Resource,
     queues: BTreeMap<QueueName, Tally>,
+    users: BTreeMap<UserName, Tally>,
 }
 
 impl Tallies {
-    /// Brings a queue and its ancestors up to `now`, and changes them.
-    pub fn record(&mut self, queue: &QueueName, now: Time, change: impl Fn(&mut Tally)) {
+    /// Brings a user, a queue and its ancestors up to `now`, and changes them.
+    pub fn record(
+        &mut self,
+        queue: &QueueName,
+        user: Option<&UserName>,
+        now: Time,
+        change: impl Fn(&mut Tally),
+    ) {
         for name in lineage(queue) {
-            let tally = self.queues.entry(name).or_default();
-            if now > tally.since && tally.active > 0 {
-                let (seconds, share) =
-                    ((now - tally.since).as_secs_f64(), dominant(tally.used, self.total));
-                tally.busy_seconds += seconds;
-                tally.share_seconds += seconds * share;
-                tally.peak_share = tally.peak_share.max(share);
-            }
-            tally.since = now;
-            change(tally);
+            change(self.queues.entry(name).or_default().at(now, self.total));
+        }
+        if let Some(user) = user {
+            change(self.users.entry(user.clone()).or_default().at(now, self.total));
         }
     }
 
-    pub fn into_reports(self) -> Vec<QueueReport> {
+    /// The queues' rows, and the users'.
+    pub fn into_reports(self) -> (Vec<Row>, Vec<Row>) {
+        let queues = self.queues.into_iter().map(|(name, tally)| tally.into_row(name.to_string()));
+        let users = self.users.into_iter().map(|(name, tally)| tally.into_row(name.to_string()));
+        (queues.collect(), users.collect())
+    }
+}
+
+impl Tally {
+    fn at(&mut self, now: Time, total: Resource) -> &mut Self {
+        if now > self.since && self.active > 0 {
+            let (seconds, share) = ((now - self.since).as_secs_f64(), dominant(self.used, total));
+            self.busy_seconds += seconds;
+            self.share_seconds += seconds * share;
+            self.peak_share = self.peak_share.max(share);
+        }
+        self.since = now;
+        self
+    }
+
+    fn into_row(mut self, name: String) -> Row {
         let mean = |sum: f64, count: f64| if count > 0.0 { sum / count } else { 0.0 };
-        let report = |(name, mut tally): (QueueName, Tally)| {
-            tally.waits.sort_by(f64::total_cmp);
-            let waits = &tally.waits;
-            let percentile = |p: usize| waits[..(waits.len() * p).div_ceil(100)].last().copied();
-            QueueReport {
-                name,
-                applications: tally.applications,
-                tasks: tally.tasks,
-                mean_wait: mean(waits.iter().sum(), waits.len() as f64),
-                p95_wait: percentile(95).unwrap_or(0.0),
-                max_wait: percentile(100).unwrap_or(0.0),
-                mean_share: mean(tally.share_seconds, tally.busy_seconds),
-                peak_share: tally.peak_share,
-                preempted: tally.preempted,
-            }
-        };
-        self.queues.into_iter().map(report).collect()
+        self.waits.sort_by(f64::total_cmp);
+        let waits = &self.waits;
+        let percentile = |p: usize| waits[..(waits.len() * p).div_ceil(100)].last().copied();
+        Row {
+            name,
+            applications: self.applications,
+            tasks: self.tasks,
+            mean_wait: mean(waits.iter().sum(), waits.len() as f64),
+            p95_wait: percentile(95).unwrap_or(0.0),
+            max_wait: percentile(100).unwrap_or(0.0),
+            mean_share: mean(self.share_seconds, self.busy_seconds),
+            peak_share: self.peak_share,
+            preempted: self.preempted,
+            pauses: self.pauses,
+        }
     }
 }

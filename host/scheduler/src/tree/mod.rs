@@ -36,15 +36,21 @@ pub(crate) struct Member {
     pub ranking: Ranking,
     pub guarantee: Option<Resource>,
     pub limit: Option<Resource>,
+    /// By the containers that are not paused.
     pub used: Resource,
     /// What it is ranked by: `used`, but for the exchanges in a plan that is being made.
     pub load: Resource,
+    /// The size of its paused containers. They count against its limit, but not in its rank, or
+    /// their memory could keep them from ever having vcores again.
+    pub paused: Resource,
+    pub paused_containers: u64,
     /// Kept back under its limit for claims.
     pub claimed: Resource,
     /// For an application, its key. The line then holds requests.
     pub app: Option<usize>,
+    pub is_user: bool,
     pub pool: Pool,
-    /// For an application, how many containers make up `used`.
+    /// For an application, how many containers it has.
     pub containers: usize,
     /// Its wants are not shown to its parent.
     pub hidden: bool,
@@ -58,6 +64,11 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    /// What its containers take up on their nodes.
+    pub fn held(&self) -> Resource {
+        self.used + self.paused.without_vcores()
+    }
+
     pub fn parent(&self) -> Option<MemberKey> {
         self.place.map(|(parent, _)| parent)
     }
@@ -132,8 +143,11 @@ impl Tree {
             limit: None,
             used: Resource::ZERO,
             load: Resource::ZERO,
+            paused: Resource::ZERO,
+            paused_containers: 0,
             claimed: Resource::ZERO,
             app: None,
+            is_user: false,
             containers: 0,
             hidden: false,
             fragile: false,
@@ -150,17 +164,25 @@ impl Tree {
     }
 
     pub fn attach(&mut self, key: MemberKey, parent: MemberKey) {
-        let (slot, used) = (self[parent].line.insert(), self[key].used);
-        self[key].place = Some((parent, slot));
-        self.along(parent, |member| member.change_use(|held| held + used));
+        let Member { used, paused, paused_containers, .. } = self[key];
+        self[key].place = Some((parent, self[parent].line.insert()));
+        self.along(parent, |member| {
+            member.change_use(|held| held + used);
+            member.paused += paused;
+            member.paused_containers += paused_containers;
+        });
         self.refresh(key);
     }
 
     pub fn detach(&mut self, key: MemberKey) {
         let Some((parent, slot)) = self[key].place.take() else { return };
-        let used = self[key].used;
+        let Member { used, paused, paused_containers, .. } = self[key];
         self[parent].line.remove(slot);
-        self.update(parent, |member| member.change_use(|held| held - used));
+        self.update(parent, |member| {
+            member.change_use(|held| held - used);
+            member.paused -= paused;
+            member.paused_containers -= paused_containers;
+        });
     }
 
     pub fn remove(&mut self, key: MemberKey) {
@@ -225,7 +247,9 @@ impl Tree {
                 _ => (tier, bits(dominant(load, self.totals[member.pool]) / weight)),
             },
         };
-        Some(Rank::new(tier, load, member.served))
+        // Of two equal applications, one that has work in hand goes before one that would begin more.
+        let begins_more = member.app.is_some() && member.paused_containers == 0;
+        Some(Rank::new(tier, load, u64::from(begins_more) << 62 | member.served))
     }
 
     fn entry(&self, key: MemberKey) -> Entry {
@@ -239,7 +263,7 @@ impl Tree {
         };
         let mut entry = Entry { child: key, ..Entry::EMPTY };
         if member.line.wants() && !member.hidden {
-            let room = member.limit.map(|limit| limit - member.used - member.claimed);
+            let room = member.limit.map(|limit| limit - member.held() - member.claimed);
             let shapes = member.line.shapes();
             (entry.first, entry.shapes) = (first, room.map_or(shapes, |r| self.within(shapes, r)));
         }
@@ -265,13 +289,16 @@ impl Tree {
         self[key].place.map_or(Entry::EMPTY, |(parent, slot)| self[parent].line.entries()[slot])
     }
 
-    /// The nearest member on the path whose limit `usage` would pass.
+    /// The nearest member on the path whose limit `usage` would pass, with what is paused.
     pub fn binding(
         &self,
         key: MemberKey,
         usage: impl Fn(&Member) -> Resource,
     ) -> Option<MemberKey> {
-        let passed = |member: &Member| member.limit.is_some_and(|all| !usage(member).fits_in(all));
+        let passed = |member: &Member| {
+            let all = |member: &Member| usage(member) + member.paused.without_vcores();
+            member.limit.is_some_and(|limit| !all(member).fits_in(limit))
+        };
         self.path(key).find(|&key| passed(&self[key]))
     }
 

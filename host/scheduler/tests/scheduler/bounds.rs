@@ -65,7 +65,8 @@ fn the_most_extreme_counts_sizes_and_priorities_are_served_in_order_or_refused()
     for policy in ["fifo", "capacity", "fair"] {
         let mut cluster = Scenario::new(&format!("scheduler.policy = '{policy}'"));
         let apps = [i32::MIN, i32::MAX].map(|priority| {
-            let app = cluster.add_app(AppSpec { priority, ..spec("eve", "default") });
+            let app = cluster
+                .add_app(AppSpec { priority: i32::into(priority), ..spec("eve", "default") });
             for (request, resource) in [(0, vast), (u32::MAX, cores(1))] {
                 let need = Need { priority, ..need(resource) };
                 cluster.scheduler.ask(app, request, &need, u64::MAX, Kind::Task).unwrap();

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod config;
+mod fairness;
 mod placement;
 mod preemption;
 mod properties;

@@ -1,16 +1,17 @@
-//! Notices, kills and reservations.
+//! Notices, kills and reservations. The tests of kills turn pausing off.
 
 use creel_model::{AppId, Need};
 use creel_scheduler::{Decision, Kind};
 
 use crate::scenario::*;
 
-const HALVES: &str = "queues = { a.guarantee = '50%', b.guarantee = '50%' }";
+const HALVES: &str = "scheduler.pause-after = 'never'
+    queues = { a.guarantee = '50%', b.guarantee = '50%' }";
 
 /// What A, B and C hold after A has asked for ten more, when no one answers a notice.
 fn after_preemption([a, b, c]: [u32; 3], used: [u64; 3]) -> [usize; 3] {
     let config = format!(
-        "scheduler.policy = 'capacity'
+        "scheduler = {{ policy = 'capacity', pause-after = 'never' }}
         queues = {{ a.guarantee = '{a}%', b.guarantee = '{b}%', c.guarantee = '{c}%' }}"
     );
     let mut cluster = Scenario::with_nodes(&config, 1, cores(used.iter().sum()));
@@ -53,7 +54,10 @@ fn a_guarantee_is_restored_under_every_policy_youngest_first_and_sparing_masters
 #[test]
 fn nothing_is_killed_without_a_guarantee_or_with_preemption_off() {
     let off = format!("scheduler.preemption = false\n{HALVES}");
-    for config in ["queues = { a = {}, b = {} }", &off] {
+    for config in [
+        "scheduler.policy = 'capacity'\nscheduler.pause-after = 'never'\nqueues = { a = {}, b = {} }",
+        &off,
+    ] {
         let mut cluster = Scenario::with_nodes(config, 1, cores(4));
         let apps = ["a", "b"].map(|queue| cluster.array(queue, 4, cores(1)));
         cluster.advance(100 * GRACE);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use creel_model::{AppId, Need, NodeOffer, Resource, config::Config};
-use creel_scheduler::{AppSpec, Decision, Held, Kind};
+use creel_scheduler::{AppSpec, Decision, Held, Kind, Priority};
 use fastrand::Rng;
 
 use crate::scenario::*;
@@ -56,7 +56,10 @@ impl Workload {
 
     fn submit(&mut self, rng: &mut Rng) {
         let app = self.cluster.add_app(AppSpec {
-            priority: rng.i32(..).rem_euclid(5) / 4,
+            priority: Priority {
+                level: rng.i32(..).rem_euclid(5) / 4,
+                by_administrator: rng.bool(),
+            },
             require: Vec::from_iter((rng.u8(..5) == 0).then(|| name("ssd"))),
             ..spec(["ann", "bob", "cy"][rng.usize(..3)], LEAVES[rng.usize(..LEAVES.len())])
         });
@@ -75,6 +78,9 @@ impl Workload {
     fn tick(&mut self, rng: &mut Rng) {
         let cluster = &mut self.cluster;
         for (id, lease) in cluster.leases.clone().into_iter().filter(|_| rng.u8(..4) == 0) {
+            if cluster.paused.contains(&id) {
+                continue;
+            }
             let held = cluster.containers(lease.app).len() as u64;
             let left = self.jobs.get_mut(&lease.app).map_or(0, |(.., left)| {
                 *left -= 1;
@@ -171,7 +177,10 @@ fn accounts_survive_reloads_lost_nodes_and_killed_applications() {
                     cluster.scheduler.set_node(&node, &cluster.nodes[&node]);
                 }
                 (3, Some(app)) => cluster.scheduler.set_blacklist(app, &[node]),
-                (4, Some(app)) => cluster.scheduler.set_priority(app, rng.i32(..)),
+                (4, Some(app)) => cluster.scheduler.set_priority(
+                    app,
+                    Priority { level: rng.i32(..), by_administrator: rng.bool() },
+                ),
                 (5, Some(app)) => {
                     cluster.scheduler.remove_app(app);
                     jobs.remove(&app);
@@ -192,6 +201,7 @@ fn accounts_survive_reloads_lost_nodes_and_killed_applications() {
 fn shares_converge_from_any_start_and_then_stay() {
     for_each_seed(|rng| {
         let mut config = format!("scheduler.policy = '{}'\n", ["fair", "capacity"][rng.usize(..2)]);
+        config += "scheduler.pause-after = 'never'\n";
         for queue in ["a", "b", "b/x"].into_iter().chain(LEAVES) {
             config += &format!("queues.'{queue}'.weight = {}\n", rng.u32(1..4));
         }

@@ -32,7 +32,7 @@ fn running_and_waiting_applications_are_limited_across_a_subtree() {
     let apps = ["q/a", "q/a", "q/b"].map(|queue| cluster.program(queue, cores(1)));
     assert_eq!(cluster.why(apps[2]), "queue q is at its limit, 1 of 1 running applications");
     assert_eq!(admit(&cluster, "ann", Some("q/b")).unwrap_err().kind, RefusalKind::Limit);
-    cluster.scheduler.set_priority(apps[2], 1);
+    cluster.scheduler.set_priority(apps[2], 1.into());
     cluster.finish(apps[0]);
     assert_eq!(cluster.running(apps), [0, 0, 1]);
     assert!(admit(&cluster, "ann", Some("q/b")).is_ok());

@@ -39,7 +39,7 @@ pub fn user(text: &str) -> User {
 }
 
 pub fn spec(owner: &str, queue: &str) -> AppSpec {
-    AppSpec { user: name(owner), queue: name(queue), priority: 0, require: Vec::new() }
+    AppSpec { user: name(owner), queue: name(queue), priority: 0.into(), require: Vec::new() }
 }
 
 /// Its allowance holds four masters of one core.
@@ -55,6 +55,7 @@ pub struct Scenario {
     pub leases: BTreeMap<ContainerId, Lease>,
     /// Containers that have had a notice and are still there.
     pub noticed: BTreeSet<ContainerId>,
+    pub paused: BTreeSet<ContainerId>,
     pub log: Vec<Decision>,
     apps: u64,
 }
@@ -67,6 +68,7 @@ impl Scenario {
             nodes: BTreeMap::new(),
             leases: BTreeMap::new(),
             noticed: BTreeSet::new(),
+            paused: BTreeSet::new(),
             log: Vec::new(),
             apps: 0,
         }
@@ -123,8 +125,18 @@ impl Scenario {
                 }
                 Decision::Notice { container, .. } => drop(self.noticed.insert(*container)),
                 Decision::Kill { container, .. } => {
-                    assert!(self.noticed.contains(container), "a kill follows a notice");
+                    let is_master = self.leases[container].kind == Kind::Master;
+                    assert!(
+                        is_master || self.noticed.contains(container),
+                        "a kill follows a notice"
+                    );
                     killed.push(*container);
+                }
+                Decision::Pause { container, paused: true, .. } => {
+                    assert!(self.paused.insert(*container))
+                }
+                Decision::Pause { container, paused: false, .. } => {
+                    assert!(self.paused.remove(container))
                 }
                 Decision::Refuse { .. } => {}
             }
@@ -137,10 +149,14 @@ impl Scenario {
     }
 
     fn check_nodes(&self) {
+        let holds = |lease: &Lease| match self.paused.contains(&lease.container) {
+            true => lease.resource.without_vcores(),
+            false => lease.resource,
+        };
         for (node, offer) in &self.nodes {
             let sum = |masters| {
                 let here = self.leases.values().filter(|lease| lease.node == *node);
-                here.filter(|l| (l.kind == Kind::Master) == masters).map(|l| l.resource).sum()
+                here.filter(|l| (l.kind == Kind::Master) == masters).map(holds).sum()
             };
             let used = self.scheduler.used(node);
             assert_eq!((used.ordinary, used.masters), (sum(false), sum(true)));
@@ -163,6 +179,7 @@ impl Scenario {
         for container in containers {
             self.leases.remove(&container);
             self.noticed.remove(&container);
+            self.paused.remove(&container);
             self.scheduler.release(container);
         }
         self.step();
@@ -170,7 +187,8 @@ impl Scenario {
 
     /// Every array reaches a task boundary, and gives back the containers that had a notice.
     pub fn task_boundary(&mut self) {
-        let answers = |id: &&ContainerId| self.leases[id].kind == Kind::Task;
+        let answers =
+            |id: &&ContainerId| self.leases[id].kind == Kind::Task && !self.paused.contains(id);
         self.release(self.noticed.iter().filter(answers).copied().collect());
     }
 
@@ -185,7 +203,7 @@ impl Scenario {
     }
 
     pub fn running<const N: usize>(&self, apps: [AppId; N]) -> [usize; N] {
-        apps.map(|app| self.containers(app).len())
+        apps.map(|app| self.containers(app).iter().filter(|id| !self.paused.contains(id)).count())
     }
 
     pub fn nodes_of(&self, app: AppId) -> Vec<&str> {

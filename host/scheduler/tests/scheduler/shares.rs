@@ -86,7 +86,7 @@ fn fifo_serves_by_priority_and_then_by_age_across_queues() {
     let mut cluster = Scenario::with_nodes(config, 1, cores(5));
     let apps =
         ["a", "b", "a", "b"].map(|q| cluster.enter(spec("ann", q), 2, &need(cores(1)), Kind::Task));
-    cluster.scheduler.set_priority(apps[3], 1);
+    cluster.scheduler.set_priority(apps[3], 1.into());
     cluster.step();
     assert_eq!(cluster.running(apps), [2, 1, 0, 2]);
 }
@@ -138,7 +138,7 @@ fn an_application_is_served_in_the_order_of_its_requests_priorities() {
 fn a_higher_priority_goes_ahead_of_a_program_that_already_waits() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1));
     let [running, early, late] = [(); 3].map(|()| cluster.program("default", cores(1)));
-    cluster.scheduler.set_priority(late, 1);
+    cluster.scheduler.set_priority(late, 1.into());
     cluster.finish(running);
     assert_eq!(cluster.running([early, late]), [0, 1]);
 }
@@ -149,10 +149,10 @@ fn the_allowance_is_shared_among_users_and_counts_against_no_queue() {
     let masters = ["ann", "ann", "ann", "ann", "bob", "bob"]
         .map(|owner| cluster.enter(spec(owner, "q"), 1, &need(cores(1)), Kind::Master));
     cluster.step();
-    assert_eq!(cluster.running(masters), [1, 1, 0, 0, 1, 1]);
-    assert_says(cluster.why(masters[2]), &["allowance for masters is full, 4 of 4 vcores"]);
+    assert_eq!(cluster.running(masters), [1, 1, 0, 0, 1, 0]);
+    assert_says(cluster.why(masters[2]), &["one user's part of the allowance, 2 of 2.25 vcores"]);
     let queue = cluster.queue("q").unwrap();
-    assert_eq!((queue.used, queue.masters), (Resource::ZERO, cores(4)));
+    assert_eq!((queue.used, queue.masters), (Resource::ZERO, cores(3)));
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn under_fifo_a_queue_with_an_order_of_its_own_keeps_its_place_in_line() {
         assert_eq!((cluster.running(apps), cluster.noticed.len()), ([4, 0, 0, 0], 0));
         cluster.finish(apps[0]);
         assert_eq!((cluster.running(apps), cluster.noticed.len()), ([0, 2, 2, 0], 0));
-        cluster.scheduler.set_priority(apps[3], 1);
+        cluster.scheduler.set_priority(apps[3], 1.into());
         cluster.step();
         cluster.task_boundary();
         assert_eq!(cluster.running(apps), [0, 0, 0, 4]);

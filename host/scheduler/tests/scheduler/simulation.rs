@@ -16,12 +16,12 @@ fn run(config: &str, apps: &str) -> creel_model::Result<Report> {
 fn a_simulation_shows_what_a_policy_does_to_waits_and_shares() {
     let apps = "{ queue = 'etl', tasks = 80, duration = '10s' },
         { queue = 'web', at = '4s', tasks = 4, duration = '10s' }";
-    for (policy, wait) in [("fair", 6.0), ("fifo", 96.0)] {
+    for (policy, wait, seconds) in [("fair", 1.0, 105.0), ("fifo", 96.0, 110.0)] {
         let config =
             format!("scheduler.policy = '{policy}'\nqueues = {{ etl = {{}}, web = {{}} }}");
         let report = run(&config, apps).unwrap();
         let [etl, web] = &report.queues[..] else { panic!("{report:?}") };
-        assert_eq!((report.seconds, etl.tasks, etl.peak_share), (110.0, 80, 1.0));
+        assert_eq!((report.seconds, etl.tasks, etl.peak_share), (seconds, 80, 1.0));
         assert_eq!((web.max_wait, web.mean_share), (wait, 5.0 / (wait + 10.0)));
     }
 }
@@ -31,7 +31,9 @@ fn preempted_tasks_run_again_and_refusals_are_reported() {
     let apps =
         "{ queue = 'a', count = 8, duration = '1h' }, { queue = 'b', at = '1s', duration = '1s' },
         { queue = 'a', cpu = 5, duration = '1s' }";
-    let report = run("queues = { a = {}, b.guarantee = '50%' }", apps).unwrap();
+    let report =
+        run("scheduler.pause-after = 'never'\nqueues = { a = {}, b.guarantee = '50%' }", apps)
+            .unwrap();
     assert_eq!((report.queues[0].preempted, report.queues[0].tasks), (1, 8));
     assert_eq!(report.queues[1].mean_wait, 15.0);
     assert_says(report.problems.concat(), &["[[apps]] 3 was refused", "--cpu"]);
@@ -42,4 +44,15 @@ fn a_bad_workload_is_refused() {
     assert_says(run("", "{ duraton = '1s' }").unwrap_err(), &["line 2", "`duration`"]);
     assert_says(run("", "{ duration = '1s', tasks = 0 }").unwrap_err(), &["line 2", "zero"]);
     assert_says(run("", "{ duration = '1s', count = 999999 }").unwrap_err(), &["scale it down"]);
+}
+
+#[test]
+fn pauses_are_shown_for_each_user_and_lose_no_work() {
+    let apps = "{ user = 'ann', tasks = 8, duration = '1h' },
+        { user = 'bob', at = '1m', tasks = 480, duration = '500ms' }";
+    let report = run("", apps).unwrap();
+    let [ann, bob] = &report.users[..] else { panic!("{report:?}") };
+    assert_eq!((ann.tasks, ann.preempted, bob.max_wait, bob.pauses), (8, 0, 1.0, 0));
+    assert!(ann.pauses >= 4 && bob.mean_share > 0.45, "{report:?}");
+    assert!(report.seconds < 3600.0 + 32.0, "{report:?}");
 }

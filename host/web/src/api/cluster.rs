@@ -40,7 +40,7 @@ pub async fn nodes(visitor: Visitor) -> Answer<Json<Vec<NodeStatus>>> {
 
 pub async fn node(visitor: Visitor, Path(name): Path<NodeName>) -> Answer {
     let node = visitor.client.call(GetNode(name)).await?;
-    let container = |Container { id, attempt, user, resource, master }| {
+    let container = |Container { id, attempt, user, resource, master, .. }| {
         let (id, app) = (id.to_string(), attempt.app);
         json!({ "id": id, "app": app, "user": user, "resource": resource, "master": master })
     };

@@ -58,6 +58,7 @@ function progressCard({ tasks, tracking, held, containers, fuel }, running) {
   const legend = states.map((state) =>
     key(state === "waiting" ? "muted" : state, `${count(tasks[state])} ${state}`),
   );
+  if (tasks.paused > 0) legend.push(key("waiting", `${count(tasks.paused)} paused`));
   const done = `${count(tasks.succeeded + tasks.failed)} of ${count(tasks.total)} tasks`;
   return card(
     "Progress",
