@@ -210,7 +210,8 @@ components:
     Refused:
       description: >-
         400 for a bad request, 401 with no valid token, 403 without the right, 404 for what does
-        not exist or may not be seen, 429 past a limit, and 503 while no manager is active.
+        not exist or may not be seen, 429 past a limit, 503 while no manager is active or the blob
+        store is away, and 507 when the cluster's disk is full.
       content:
         application/json:
           schema:
@@ -222,6 +223,8 @@ components:
                 required: [exception, message]
                 properties:
                   exception: { type: string }
+                  code:
+                    enum: [invalid, denied, not-found, limit, unavailable, failed, machine-fault, store-away, store-full, null]
                   message: { type: string, description: "The cause, and often a line of `help:`." }
   schemas:
     State: { type: string, enum: [accepted, running, succeeded, failed, killed] }

@@ -117,10 +117,7 @@ fn a_crashed_embedded_run_is_swept_and_a_live_one_is_not() {
         run
     });
     drop(crashed);
-    for run in desk.embedded_runs() {
-        let folder = std::fs::File::open(desk.cache().join("runs").join(run)).unwrap();
-        folder.set_modified(std::time::UNIX_EPOCH).unwrap();
-    }
+    desk.guest("run", "true").ok();
     assert_eq!(desk.json(&["ls"]).as_array().unwrap().len(), 1);
     assert_eq!(desk.embedded_runs().len(), 1);
 }

@@ -92,6 +92,27 @@ fn a_new_master_keeps_the_finished_maps() {
 }
 
 #[test]
+fn a_daemon_that_is_down_for_less_than_its_expiry_costs_no_map() {
+    let gate = Gate::closed();
+    let mut cluster = Cluster::with_config(&gate.config(), 3);
+    let text = prose(30_000);
+    cluster.write("in", &text);
+    let job = "--total-order --input in --output out --split-size 40KiB --reducers 9";
+    let run = mapreduce(&cluster, &format!("{job} {}", gated(&gate, "reducer"))).start();
+    let held = gate.detain();
+    let node = node_with_output(&cluster);
+    cluster.node(&node).kill();
+    drop(held);
+    gate.open();
+    // The fault itself: longer than a reduce waits for any one answer.
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    cluster.node(&node).start(&[]);
+    let ran = run.finish().exits(0);
+    assert!(!ran.stderr.contains("run again"), "{}", ran.stderr);
+    assert!(parts(&cluster, "out").concat() == sorted(&text));
+}
+
+#[test]
 fn a_restarted_node_still_serves_its_outputs_but_not_damaged_ones() {
     let ran = survive(&prose(30_000), false, |cluster| {
         let node = node_with_output(cluster);

@@ -1,6 +1,6 @@
-//! What a manager keeps: backups, formats and full disks.
+//! What a manager keeps: backups and formats.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use crate::harness::*;
 
@@ -108,102 +108,6 @@ fn a_backup_that_is_newer_or_damaged_is_refused_and_spoils_nothing() {
     cluster.managers[1].stop(Signal::TERM);
     let again = ["manager", "--dir", dir.to_str().unwrap(), "--restore", "saved"];
     cluster.creel(&again).run().exits(125).says("holds a manager already");
-}
-
-/// A small file system of its own at a new folder.
-struct SmallDisk<'a>(&'a Path);
-
-impl<'a> SmallDisk<'a> {
-    fn mount(at: &'a Path) -> Self {
-        fs::create_dir(at).unwrap();
-        in_namespaces("mount", &["-t", "tmpfs", "-o", "size=32m", "small", at.to_str().unwrap()]);
-        Self(at)
-    }
-
-    fn fill(&self) {
-        let mut filler = fs::File::create(self.0.join("filler")).unwrap();
-        std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
-    }
-
-    fn free(&self) {
-        fs::remove_file(self.0.join("filler")).unwrap();
-    }
-}
-
-impl Drop for SmallDisk<'_> {
-    fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(self.0).status().ok();
-    }
-}
-
-#[test]
-#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
-fn in_namespaces_a_full_disk_is_named_and_harms_nothing_acknowledged() {
-    let mut cluster = Cluster::unfounded("");
-    let manager = cluster.new_manager();
-    let dir = manager.dir.clone();
-    let disk = SmallDisk::mount(&dir);
-    cluster.enlist(manager);
-    let mut acknowledged = vec![cluster.guest("submit", "echo kept").ok().word()];
-
-    disk.fill();
-    cluster.write("large", vec![2; 5 << 20]);
-    cluster.guest("submit --input large", "true").run().exits(125).says("its disk has room");
-    let padded = format!("echo kept then true {}", "p".repeat(30_000));
-    wait_until("the state to outgrow its file", || {
-        let mut submit = cluster.guest("submit", &padded).start();
-        let mut has_stopped = || cluster.managers[0].process().has_ended();
-        wait_until("an answer", || submit.has_ended() || has_stopped());
-        acknowledged.extend(submit.stdout().split_whitespace().map(String::from));
-        has_stopped()
-    });
-    cluster.managers[0].ended().exits(125).says("is on a full disk");
-
-    disk.free();
-    cluster.managers[0].start(&[]);
-    cluster.add_node("n1", &[]);
-    for id in acknowledged {
-        cluster.creel(&["wait", &id]).ok();
-        assert_eq!(cluster.creel(&["fetch", &id]).ok().out(), "kept\n");
-    }
-}
-
-#[test]
-#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
-fn in_namespaces_a_node_with_a_full_disk_waits_for_room() {
-    let mut cluster = Cluster::start(0);
-    let dir = cluster.root().join("n1");
-    let disk = SmallDisk::mount(&dir);
-    cluster.add_node("n1", &["--disk", "2GiB"]);
-    disk.fill();
-    cluster.wait_for_node("n1", "unhealthy");
-    let run = cluster.guest("run", "echo room").start();
-    disk.free();
-    assert_eq!(run.finish().exits(0).out(), "room\n");
-}
-
-#[test]
-#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
-fn in_namespaces_an_input_cannot_put_a_node_out_of_service() {
-    let mut cluster = Cluster::start(0);
-    let dir = cluster.root().join("n1");
-    let _disk = SmallDisk::mount(&dir);
-    cluster.add_node("n1", &["--disk", "2GiB", "--min-free-disk", "16MiB"]);
-    cluster.write("big", vec![1; 20 << 20]);
-    cluster.guest("run --input big", "true").run().exits(125).says("has room for");
-    cluster.guest("run", "true").ok();
-}
-
-#[test]
-#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
-fn in_namespaces_copies_of_an_input_do_not_fill_a_nodes_disk() {
-    let mut cluster = Cluster::start(0);
-    let dir = cluster.root().join("n1");
-    let _disk = SmallDisk::mount(&dir);
-    cluster.add_node("n1", &["--disk", "2GiB"]);
-    cluster.write("data", vec![1; 1 << 20]);
-    let inputs = String::from_iter((0..40).map(|copy| format!(" --input data:{copy}")));
-    cluster.guest(&format!("run{inputs}"), "true").run().exits(125).says("the node has no room");
 }
 
 #[test]

@@ -304,7 +304,7 @@ fn use_counts_fuel_after_an_exit_a_trap_and_a_kill_and_outlives_rm() {
     assert_eq!(rows.as_array().unwrap().len(), 3, "{rows}");
     for row in rows.as_array().unwrap() {
         assert!(row["fuel"].as_u64().unwrap() > 10_000_000, "{row}");
-        for figure in ["vcore_seconds", "memory_seconds", "stored_bytes"] {
+        for figure in ["vcore_seconds", "memory_seconds"] {
             assert!(row[figure].as_f64().unwrap() > 0.0, "{row}");
         }
     }

@@ -148,6 +148,7 @@ fn yarns_filters_select_applications() {
     for (query, expected) in [
         ("", "slow bad good"),
         ("states=finished,RUNNING", "slow good"),
+        ("states=finished&states=RUNNING", "slow good"),
         ("state=NEW", ""),
         ("finalStatus=FAILED", "bad"),
         ("user=alice", "bad"),

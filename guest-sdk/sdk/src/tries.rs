@@ -1,8 +1,7 @@
 //! When a task is worth running again, and which node to blame.
 
 use crate::api::{Cause, End, ErrorKind, Failure, Outcome};
-use crate::pool::{Nodes, STRIKES};
-use crate::{Error, Result};
+use crate::{Error, Result, pool::Nodes};
 
 /// A task that was running in this many crashes fails.
 const CRASHES: u32 = 5;
@@ -11,10 +10,9 @@ const CRASHES: u32 = 5;
 #[derive(Default)]
 pub struct Tries {
     failures: u32,
-    /// Those that were no fault of its own, and the kinds among them that cannot go on for ever.
+    /// Those that were no fault of its own, and the crashes among them, which cannot go on for ever.
     losses: u32,
     crashes: u32,
-    errors: u32,
 }
 
 impl Tries {
@@ -32,20 +30,11 @@ impl Tries {
         node: &str,
         nodes: &mut Nodes,
     ) -> Result<bool> {
-        match outcome.failure {
-            Some(Failure { cause: Cause::Error, .. }) => nodes.blame(node),
-            _ => nodes.praise(node),
-        }
+        // A node's own fault ends the container, and gives the task no outcome.
+        nodes.praise(node);
         match &outcome.failure {
             Some(Failure { cause: Cause::Unrunnable, message }) => {
                 return Err(Error::new(ErrorKind::Invalid, message));
-            }
-            // One more try than it takes for its node to be avoided.
-            Some(Failure { cause: Cause::Error, .. })
-                if nodes.are_several() && self.errors < STRIKES =>
-            {
-                self.errors += 1;
-                self.losses += 1;
             }
             Some(_) if self.failures < retries => self.failures += 1,
             _ => return Ok(false),

@@ -6,6 +6,7 @@
 mod listing;
 mod objects;
 mod place;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -52,6 +53,11 @@ impl Blobs {
         Ok(Self { place: Arc::new(place), scope: Key::default(), seen: Arc::default() })
     }
 
+    /// Makes a shared folder that is to be used for the first time.
+    pub fn create(&self) -> Result<()> {
+        self.place.create()
+    }
+
     /// The part of the store that holds one cluster's blobs.
     pub fn within(&self, cluster: ClusterId) -> Self {
         Self { scope: cluster.to_string().into(), ..self.clone() }
@@ -72,8 +78,14 @@ impl Blobs {
         self.place.location.clone()
     }
 
+    /// `None` for S3.
+    pub fn folder(&self) -> Option<&Path> {
+        self.place.folder.as_deref()
+    }
+
     /// Proves that the store can be written, read and deleted from.
     pub async fn check(&self) -> Result<()> {
+        self.place.check_present()?;
         let objects = &self.place.objects;
         let key = Key::from(format!(".probe-{}", Hash(creel_net::random())));
         let probe = async {
@@ -86,8 +98,11 @@ impl Blobs {
 
     /// Leaves a mark, by which another machine can tell that it has this very store.
     pub async fn mark(&self) -> Result<()> {
-        let marked = self.place.objects.put(&self.scope.clone().join(MARK), "shared".into()).await;
-        marked.map(drop).map_err(|error| self.place.failure("write to", error))
+        let key = self.scope.clone().join(MARK);
+        let marked = self.place.objects.put(&key, "shared".into()).await;
+        marked
+            .map(|_| self.place.share(&key))
+            .map_err(|error| self.place.failure("write to", error))
     }
 
     pub async fn is_marked(&self) -> Result<bool> {
@@ -111,8 +126,7 @@ impl Blobs {
     async fn size(&self, key: &Key) -> Result<Option<u64>> {
         match self.place.objects.head(key).await {
             Ok(object) => Ok(Some(object.size)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(self.place.failure("read from", error)),
+            Err(error) => self.place.confirm_missing(error).map(|()| None),
         }
     }
 
@@ -151,13 +165,10 @@ impl Blobs {
         Blob { hash, size }: Blob,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let place = self.place.clone();
-        let found =
-            place.objects.get(&self.key(owner, hash)).await.map_err(|error| match error {
-                object_store::Error::NotFound { .. } => {
-                    refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
-                }
-                error => place.failure("read from", error),
-            })?;
+        let found = place.objects.get(&self.key(owner, hash)).await.or_else(|error| {
+            place.confirm_missing(error)?;
+            Err(refusal!(NotFound, "blob {hash} is not in the store at {}", place.location))
+        })?;
         if found.meta.size != size {
             let (stored, at) = (found.meta.size, &place.location);
             refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
@@ -182,7 +193,7 @@ impl Blobs {
         let key = self.key(owner, hash);
         self.seen.lock().remove(&key);
         match self.place.objects.delete(&key).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => self.place.check_present(),
             Err(error) => Err(self.place.failure("delete from", error)),
         }
     }

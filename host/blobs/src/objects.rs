@@ -3,7 +3,7 @@
 //! It does not know who may read one.
 
 use bytes::Bytes;
-use creel_model::{Brackets, Glob, Hidden, Object, Refusal, Result};
+use creel_model::{Brackets, Glob, Hidden, Object, Refusal, RefusalKind, Result};
 use creel_model::{bounds, config::Storage, refusal, refuse};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use object_store::{Error, GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -93,7 +93,11 @@ pub async fn read_object(
     let (_, bucket, key) = open(storage, &url)?;
     let options =
         GetOptions { if_match: etag, range: Some(GetRange::Offset(offset)), ..Default::default() };
-    let found = bucket.get_opts(&key, options).await.map_err(|error| failure(&url, error))?;
+    // The object has been listed, so the server has been reached, and is worth waiting for.
+    let found = bucket.get_opts(&key, options).await.map_err(|error| match error {
+        Error::Generic { .. } => unreadable(&url, &error).of_kind(RefusalKind::StoreAway),
+        error => failure(&url, error),
+    })?;
     Ok(found.into_stream().map_err(move |error| failure(&url, error)).boxed())
 }
 

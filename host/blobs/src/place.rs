@@ -2,15 +2,20 @@
 
 use std::{
     error::Error,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use creel_model::{Doing, Refusal, Result, config::Storage, refusal, refuse, units::MIB};
+use creel_model::config::{CredentialSource, Storage};
+use creel_model::{Doing, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB};
 use object_store::{ClientOptions, ObjectStore, RetryConfig, path::Path as Key};
-use object_store::{aws::AmazonS3Builder, local::LocalFileSystem, prefix::PrefixStore};
+use object_store::{
+    aws::AmazonS3Builder, aws::AmazonS3ConfigKey, local::LocalFileSystem, prefix::PrefixStore,
+};
 use reqwest::Url;
+
+use crate::sharing;
 
 /// Everything is kept below this name, which is the version of the layout.
 const LAYOUT: &str = "v1";
@@ -30,7 +35,7 @@ pub struct Place {
     pub location: String,
     pub is_shared: bool,
     /// Set unless the place is S3.
-    folder: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
 }
 
 impl Place {
@@ -58,12 +63,35 @@ impl Place {
         }
     }
 
+    /// A shared folder is not made here: one that is missing may only be unmounted.
     fn folder(path: &Path, is_shared: bool) -> Result<Self> {
-        let (location, root) = (path.display().to_string(), path.join(LAYOUT));
+        let location = path.display().to_string();
         let opening = || format!("open the blob store at {location}");
-        creel_net::create_private_folder(&root).doing(opening)?;
-        let objects = LocalFileSystem::new_with_prefix(&root).doing(opening)?.with_fsync(true);
-        Ok(Self { objects: Box::new(objects), location, is_shared, folder: Some(root) })
+        let root = std::path::absolute(path.join(LAYOUT)).doing(opening)?;
+        let root = if is_shared {
+            root
+        } else {
+            creel_net::create_private_folder(&root).doing(opening)?;
+            root.canonicalize().doing(opening)?
+        };
+        let prefix = Key::from_absolute_path(&root).doing(opening)?;
+        let objects = Box::new(PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix));
+        Ok(Self { objects, location, is_shared, folder: Some(root) })
+    }
+
+    /// Makes the folder, if it is one.
+    pub fn create(&self) -> Result<()> {
+        let Some(root) = &self.folder else { return Ok(()) };
+        creel_net::create_private_folder(root)
+            .doing(|| format!("open the blob store at {}", self.location))?;
+        sharing::open_up(root, self.others());
+        Ok(())
+    }
+
+    /// The permissions that the folder's files give to managers who run as other users.
+    fn others(&self) -> u32 {
+        let shared = self.folder.as_ref().filter(|_| self.is_shared);
+        shared.and_then(|root| root.parent()).map_or(0, sharing::others_of)
     }
 
     /// The size of the parts that a blob of `size` bytes is written in.
@@ -74,17 +102,54 @@ impl Place {
         }
     }
 
-    /// `verb` completes "could not ... the blob store".
-    pub fn failure(&self, verb: &str, error: impl Error) -> Refusal {
-        let help = match self.folder {
-            Some(_) => "check that its disk has room and that the manager may write there",
-            None => "check the bucket, `endpoint` and `region` under `[storage]`, and the keys",
+    /// `verb` completes "could not ... the blob store". Whatever is wrong, such as the network, a
+    /// mount or the keys, is no fault of the request's and can be mended, unless the disk is full.
+    pub fn failure(&self, verb: &str, error: impl Error + 'static) -> Refusal {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        let is_full =
+            io_cause(&error).is_some_and(|it| matches!(it.kind(), StorageFull | QuotaExceeded));
+        let (kind, help) = match self.folder {
+            _ if is_full => {
+                (RefusalKind::StoreFull, "remove finished applications with `creel rm`")
+            }
+            Some(_) => (
+                RefusalKind::StoreAway,
+                "check that it is mounted, and that the manager may write there",
+            ),
+            None => (
+                RefusalKind::StoreAway,
+                "check the bucket, `endpoint` and `region` under `[storage]`, and the keys",
+            ),
         };
-        refusal!(
-            Failed,
-            "could not {verb} the blob store at {}: {error}\nhelp: {help}",
-            self.location
-        )
+        let message =
+            format!("could not {verb} the blob store at {}: {error}\nhelp: {help}", self.location);
+        Refusal { kind, message }
+    }
+
+    /// Fails if the folder has gone, as when it is unmounted. A write would quietly make a new one.
+    pub fn check_present(&self) -> Result<()> {
+        let found = self.folder.as_ref().map(fs::metadata).transpose();
+        found.map(drop).map_err(|error| self.failure("find", error))
+    }
+
+    /// Whether "not found" is the store's word on one key, rather than a sign that it is away.
+    pub fn confirm_missing(&self, error: object_store::Error) -> Result<()> {
+        match error {
+            object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
+                self.check_present()
+            }
+            error => Err(self.failure("read from", error)),
+        }
+    }
+
+    /// Lets the other managers at a file that was just written, and at the folders above it.
+    pub fn share(&self, key: &Key) {
+        let others = self.others();
+        if let Some(root) = self.folder.as_ref().filter(|_| others != 0) {
+            let file = root.join(key.as_ref());
+            let below_root = file.ancestors().take_while(|path| path != root);
+            below_root.for_each(|path| sharing::open_up(path, others));
+        }
     }
 
     /// Removes unfinished files that were last written more than `age` ago. Younger ones may be in
@@ -103,27 +168,46 @@ impl Place {
     }
 }
 
-/// A client that has been told everything, and so looks nothing up from the machine or its cloud.
-pub fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
-    let key = |name| {
-        env(name).filter(|key| !key.is_empty()).ok_or_else(|| {
-            refusal!(
-                Invalid,
-                "S3 is needed, but {name} is not set\n\
-                 help: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for the manager"
-            )
-        })
+/// Takes keys from the one source that the operator has named. The library would try the others in
+/// turn, and last of all ask the cloud's metadata address.
+fn with_credentials(source: CredentialSource, env: Environment) -> Result<AmazonS3Builder> {
+    use AmazonS3ConfigKey::*;
+    let (needed, optional): (&[_], &[_]) = match source {
+        CredentialSource::Environment => (
+            &[("AWS_ACCESS_KEY_ID", AccessKeyId), ("AWS_SECRET_ACCESS_KEY", SecretAccessKey)],
+            &[("AWS_SESSION_TOKEN", Token)],
+        ),
+        CredentialSource::InstanceRole => {
+            (&[], &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", MetadataEndpoint)])
+        }
+        CredentialSource::WebIdentity => (
+            &[("AWS_WEB_IDENTITY_TOKEN_FILE", WebIdentityTokenFile), ("AWS_ROLE_ARN", RoleArn)],
+            &[("AWS_ROLE_SESSION_NAME", RoleSessionName), ("AWS_ENDPOINT_URL_STS", StsEndpoint)],
+        ),
     };
-    let (key_id, secret) = (key("AWS_ACCESS_KEY_ID")?, key("AWS_SECRET_ACCESS_KEY")?);
+    let value = |name: &str| Some(env(name)?.trim().to_owned()).filter(|value| !value.is_empty());
+    if let Some((name, _)) = needed.iter().find(|(name, _)| value(name).is_none()) {
+        let all = Vec::from_iter(needed.iter().map(|(name, _)| *name)).join(" and ");
+        refuse!(
+            Invalid,
+            "S3 is needed, but {name} is not set\n\
+             help: set {all} for the manager, or choose other `credentials` under `[storage]`"
+        );
+    }
+    let settings =
+        needed.iter().chain(optional).filter_map(|(name, key)| Some((*key, value(name)?)));
+    Ok(settings
+        .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value)))
+}
+
+/// A client that looks nothing up from the machine or its cloud unless it has been told to.
+pub fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
     // A large download may take any time, as long as it keeps moving.
     let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(S3_SILENCE);
     let retry =
         RetryConfig { max_retries: S3_RETRIES, retry_timeout: S3_RETRY_FOR, ..Default::default() };
-    let mut builder = AmazonS3Builder::new()
-        .with_access_key_id(key_id.trim())
-        .with_secret_access_key(secret.trim())
-        .with_client_options(client)
-        .with_retry(retry);
+    let mut builder =
+        with_credentials(storage.credentials, env)?.with_client_options(client).with_retry(retry);
 
     if let Some(region) = &storage.region {
         builder = builder.with_region(region);

@@ -27,7 +27,8 @@ fn at(url: &str) -> Storage {
 }
 
 fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs> {
-    let place = Place::open(storage, Path::new("unused"), &env)?.into();
+    let place = Arc::new(Place::open(storage, Path::new("unused"), &env)?);
+    place.create()?;
     Ok(Blobs { place, scope: Key::default(), seen: Arc::default() })
 }
 

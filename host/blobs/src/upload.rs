@@ -21,8 +21,11 @@ impl Received<'_> {
     /// Returns once the blob is durable.
     pub async fn store(self) -> Result<()> {
         let Some((key, whole)) = self.held else { return Ok(()) };
+        self.place.check_present()?;
         let stored = self.place.objects.put(&key, whole).await;
-        stored.map(drop).map_err(|error| self.place.failure("write to", error))
+        stored
+            .map(|_| self.place.share(&key))
+            .map_err(|error| self.place.failure("write to", error))
     }
 }
 
@@ -47,6 +50,7 @@ pub async fn receive<'a>(
 async fn in_parts(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_>) -> Result<()> {
     let failed = |error| place.failure("write to", error);
     let part_bytes = place.part_bytes(size);
+    place.check_present()?;
     let mut draft = Draft(None);
     let parts = draft.0.insert(place.objects.put_multipart(key).await.map_err(failed)?);
     let mut part = gather(&mut incoming, part_bytes).await?;
@@ -56,6 +60,7 @@ async fn in_parts(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_
     }
     parts.complete().await.map_err(failed)?;
     draft.0 = None;
+    place.share(key);
     Ok(())
 }
 

@@ -5,7 +5,9 @@ use std::{fmt::Write, time::Duration};
 
 use creel_client::{Client, Contact, FailedTask, Summary, Wants};
 use creel_model::wire::user::{Explain, GetStatus, Kill};
-use creel_model::{AppId, AppState, AppStatus, Cause, Explanation, Job, JobKind, Result, clip};
+use creel_model::{
+    AppId, AppState, AppStatus, Cause, Explanation, Job, JobKind, RefusalKind, Result, clip,
+};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::console::{Console, Voice};
@@ -22,9 +24,11 @@ const LISTED_BYTES: usize = 300;
 /// A client that waits out an outage of up to `limit`, and says so.
 pub fn patient(client: &Client, limit: Duration, voice: Voice) -> Client {
     client.patient(limit, move |contact| match contact {
+        Contact::Lost(why) if why.kind == RefusalKind::StoreAway => {
+            voice.say(format!("waiting for the blob store: {}", why.cause()));
+        }
         Contact::Lost(why) => {
-            let why = why.message.lines().next().unwrap_or_default();
-            voice.say(format!("lost touch with the manager, and waiting for it: {why}"));
+            voice.say(format!("lost touch with the manager, and waiting for it: {}", why.cause()))
         }
         Contact::Restored => voice.say("back in touch with the manager; carrying on"),
     })

@@ -121,7 +121,9 @@ impl Cluster {
         let managers = Managers::new(Endpoint::client(&credentials)?, credentials, file);
         managers.connection().await?;
         let client = Client::new(Arc::new(managers.clone()));
-        let client = if lasting { client.patient(FAILOVER, |_| ()) } else { client };
+        // Even a cluster in this process is out of touch for a moment after a suspension.
+        let is_patient = lasting || embedded.is_some();
+        let client = if is_patient { client.patient(FAILOVER, |_| ()) } else { client };
         Ok(Self { client, embedded, lasting, managers })
     }
 

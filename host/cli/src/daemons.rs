@@ -228,13 +228,11 @@ fn reachable(manager: &Manager) -> String {
 
 /// Where other machines find this one, if its manager listens on every interface.
 fn outer_address(manager: &Manager, is_advertised: bool) -> Option<IpAddr> {
-    /// Reserved for examples, so only the default route leads there.
-    const FAR_AWAY: ([u8; 4], u16) = ([192, 0, 2, 1], 9);
     manager.address().ip().is_unspecified().then_some(())?;
     // A machine's own name often stands for loopback, on that machine alone.
     let named = socket_address(manager.advertised()).ok().map(|address| address.ip());
     let named = named.filter(|ip| is_advertised || !ip.is_loopback());
-    named.or_else(|| creel_net::address_towards(FAR_AWAY.into()).ok())
+    named.or_else(creel_net::outward_address)
 }
 
 fn web_ui(web: &creel_web::Server) -> String {

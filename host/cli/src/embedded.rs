@@ -20,7 +20,7 @@ use crate::{cache, cluster::Cluster, daemons};
 const KEPT: &str = "kept";
 /// How to reach the cluster while it runs tasks.
 const PROFILE: &str = "profile.toml";
-/// A folder is made a moment before it is locked, so a younger one is never swept.
+/// A folder is made a moment before it is locked, so one that is empty and younger is never swept.
 const SWEEP_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,8 @@ fn kept(folder: &Path) -> Option<AppStatus> {
 fn sweep() {
     for path in runs() {
         let changed = path.metadata().and_then(|folder| folder.modified());
-        if changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SWEEP_AGE)) {
+        let is_old = changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SWEEP_AGE));
+        if is_old || path.join("manager").exists() {
             drop(Folder::lock(&path));
         }
     }
@@ -77,6 +78,7 @@ pub struct Embedded {
     node: Option<Node>,
     manager: Manager,
     folder: Folder,
+    sweeping: Option<tokio::task::JoinHandle<()>>,
 }
 
 impl Embedded {
@@ -86,17 +88,23 @@ impl Embedded {
         creel_net::create_private_folder(&path)?;
         let folder = Folder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;
-        tokio::task::spawn_blocking(sweep);
-        Self::start(folder, cluster, Purpose::Run).await
+        let sweeping = Some(tokio::task::spawn_blocking(sweep));
+        Ok(Self { sweeping, ..Self::start(folder, cluster, Purpose::Run).await? })
     }
 
     async fn start(folder: Folder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
         daemons::start_embedded_log();
         let dir = folder.path.join("manager");
         let listen = Some(([127, 0, 0, 1], 0).into());
-        let options =
-            creel_manager::Options { dir, listen, cluster: Some(cluster), ..Default::default() };
-        let mut embedded = Self { node: None, manager: Manager::start(options).await?, folder };
+        let options = creel_manager::Options {
+            dir,
+            listen,
+            cluster: Some(cluster),
+            is_embedded: true,
+            ..Default::default()
+        };
+        let mut embedded =
+            Self { node: None, manager: Manager::start(options).await?, folder, sweeping: None };
         if purpose == Purpose::Run {
             let options = creel_node::Options {
                 dir: embedded.folder.path.join("node"),
@@ -132,6 +140,9 @@ impl Embedded {
             node.stop(true).await;
         }
         self.manager.stop().await;
+        if let Some(sweeping) = self.sweeping {
+            sweeping.await.ok();
+        }
     }
 }
 

@@ -56,7 +56,7 @@ impl UsageQuery {
         let mut sums = BTreeMap::<_, Usage>::new();
         for row in client.call(GetUsage { from: self.from, to: self.to }).await? {
             let user = (self.by != Some(Grouping::Queue)).then_some(row.user);
-            let queue = (self.by != Some(Grouping::User)).then_some(row.queue);
+            let queue = row.queue.filter(|_| self.by != Some(Grouping::User));
             sums.entry((user, queue)).or_default().add(row.usage);
         }
         let sums = sums.into_iter().map(|((user, queue), usage)| UsageSum { user, queue, usage });

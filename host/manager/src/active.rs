@@ -12,14 +12,15 @@ use std::{
 use bytes::Bytes;
 use creel_blobs::Blobs;
 use creel_model::wire::{master::ToMaster, node::ToNode};
-use creel_model::{AppId, AppStatus, ClusterId, Refusal, Result, Term, Time, UserName, refusal};
+use creel_model::{AppId, AppStatus, ClusterId, Refusal, RefusalKind, Result, Term, Time, refusal};
 use creel_net::{Connection, Member};
 use creel_store::Store;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::sync::{Notify, RwLock, broadcast, mpsc::UnboundedSender, oneshot, watch};
+use tokio::sync::{Notify, broadcast, mpsc::UnboundedSender, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::ballast::{self, Ballast};
 use crate::cluster::{Cluster, Effect, SessionId};
 use crate::host::Host;
 
@@ -33,10 +34,11 @@ pub struct Active {
     unsaved: Notify,
     earlier_wake: Notify,
     pub garbage: Notify,
-    /// Written while blobs are being deleted, so that none is offered meanwhile.
-    pub deleting: RwLock<()>,
-    /// The bytes that each user has on their way to the blob store.
-    pub uploading: Mutex<HashMap<UserName, u64>>,
+    /// Woken when some blobs' deletion is over.
+    pub deleted: Notify,
+    /// Woken when the blob store is found not to answer.
+    pub outage: Notify,
+    ballast: Arc<Mutex<Ballast>>,
     pub holders: Mutex<crate::serve::Holders>,
     /// The `creel call`s that wait for an answer.
     pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
@@ -97,8 +99,9 @@ impl Active {
             unsaved: Notify::new(),
             earlier_wake: Notify::new(),
             garbage: Notify::new(),
-            deleting: RwLock::new(()),
-            uploading: Mutex::default(),
+            deleted: Notify::new(),
+            outage: Notify::new(),
+            ballast: host.ballast.clone(),
             holders: Mutex::default(),
             calls: Mutex::default(),
             revoked: host.revoked.clone(),
@@ -121,6 +124,27 @@ impl Active {
     /// Reads or changes the cluster. Before telling anyone the result, wait for [`Self::saved`].
     pub fn with<T>(&self, act: impl FnOnce(&mut Cluster) -> T) -> T {
         self.step(|state| act(&mut state.cluster))
+    }
+
+    /// Tells the cluster how much room its disks have now.
+    pub fn measure_disks(&self) {
+        self.measure_state_disk();
+        let blobs = self.blobs.folder().and_then(ballast::measure);
+        self.state.lock().cluster.disks.blobs = blobs;
+    }
+
+    pub fn measure_state_disk(&self) {
+        let disk = self.ballast.lock().trim();
+        self.state.lock().cluster.disks.state = disk;
+    }
+
+    /// Passes on what the blob store answered, having taken note if it is away.
+    pub fn heed<T>(&self, answer: Result<T>) -> Result<T> {
+        if let Some(away) = answer.as_ref().err().filter(|why| why.kind == RefusalKind::StoreAway) {
+            self.with(|cluster| cluster.note_store(Some(away)));
+            self.outage.notify_one();
+        }
+        answer
     }
 
     fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
@@ -201,6 +225,7 @@ impl Active {
     async fn save(self: Arc<Self>, failure: watch::Sender<Option<Refusal>>) {
         loop {
             self.unsaved.notified().await;
+            self.measure_state_disk();
             let (commits, held) = {
                 let mut state = self.state.lock();
                 state.is_saving = true;
@@ -224,6 +249,9 @@ impl Active {
 
     async fn keep_time(self: Arc<Self>) {
         loop {
+            if self.state.lock().cluster.disks.is_state_full() {
+                self.measure_state_disk();
+            }
             self.step(|state| state.wake_at = Time::NEVER);
             loop {
                 let wait = (self.state.lock().wake_at - self.now()).min(Duration::from_secs(3600));

@@ -1,11 +1,11 @@
 //! Removes expired results, and then the blobs that no application names.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use creel_model::{Doing, Hash, Result, Time, UserName};
 use futures::TryStreamExt;
 
-use crate::{active::Active, cluster::PIN_LIFE, schema};
+use crate::{active::Active, cluster::unnamed_blobs, schema};
 
 /// The longest between two looks. An application that is removed brings the next one forward.
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
@@ -14,6 +14,8 @@ const REST: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 10;
 /// The blob store itself is listed this seldom, for files that a crash left unrecorded.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long what was offered to the last manager may wait to be submitted to this one.
+const HANDED_OVER: Duration = Duration::from_secs(10 * 60);
 /// How many are removed in one commit.
 const BATCH: usize = 256;
 
@@ -22,6 +24,10 @@ type Blobs = Vec<(UserName, Hash)>;
 pub async fn run(active: Arc<Active>) {
     let started = active.now();
     let mut next_listing = started + INTERVAL;
+    active.measure_disks();
+    if active.with(|cluster| cluster.disks.is_short()) {
+        active.garbage.notify_one();
+    }
     loop {
         let wait = next_expiry(&active).map_or(INTERVAL, |at| (at - active.now()).min(INTERVAL));
         let retention = active.with(|cluster| cluster.config().timing.retention.0);
@@ -50,8 +56,10 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<D
     let since = active.now();
     active.saved().await?;
     let reader = active.clone();
-    let young = (since < started + PIN_LIFE).then_some(started);
-    let unnamed = tokio::task::spawn_blocking(move || unnamed(&reader, young));
+    active.measure_disks();
+    let can_wait = active.with(|cluster| !cluster.disks.is_short());
+    let young = (can_wait && since < started + HANDED_OVER).then_some(started);
+    let unnamed = tokio::task::spawn_blocking(move || unnamed_blobs(&reader.store, young));
     let mut garbage = unnamed.await.doing(|| "mark blobs")??;
     let marking = active.now() - since;
     if listing {
@@ -61,7 +69,7 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<D
     for batch in garbage.chunks(BATCH) {
         delete(active, batch, since).await?;
     }
-    active.with(|cluster| cluster.drop_stale_pins(since));
+    active.with(|cluster| cluster.blobs.collected(since));
     Ok(marking)
 }
 
@@ -80,27 +88,11 @@ async fn expire(active: &Active) -> Result<()> {
     }
 }
 
-/// The recorded blobs that no application names. With `took_over`, leaves out those that were
-/// offered to the last manager, whose pins went with it, and may yet be submitted to this one.
-fn unnamed(active: &Active, took_over: Option<Time>) -> Result<Blobs> {
-    let (mut named, mut unnamed) = (HashSet::new(), Vec::new());
-    schema::ROOTS.scan_from(&active.store, &(), |(_, hash), owner| {
-        named.insert((owner, hash));
-        true
-    })?;
-    schema::BLOBS.scan_from(&active.store, &(), |key, blob| {
-        let may_be_awaited = took_over.is_some_and(|at| blob.unnamed_since.is_some_and(|t| t < at));
-        unnamed.extend((!may_be_awaited && !named.contains(&key)).then_some(key));
-        true
-    })?;
-    Ok(unnamed)
-}
-
 async fn orphans(active: &Active, now: Time) -> Result<Blobs> {
     let (mut files, mut orphans) = (active.blobs.list(), Vec::new());
     while let Some((owner, hash, written)) = files.try_next().await? {
         let key = (owner, hash);
-        if written + PIN_LIFE < now && schema::BLOBS.get(&active.store, &key)?.is_none() {
+        if written + ORPHAN_INTERVAL < now && schema::BLOBS.get(&active.store, &key)?.is_none() {
             orphans.push(key);
         }
     }
@@ -108,14 +100,24 @@ async fn orphans(active: &Active, now: Time) -> Result<Blobs> {
 }
 
 async fn delete(active: &Active, blobs: &[(UserName, Hash)], since: Time) -> Result<()> {
-    let _no_offers = active.deleting.write().await;
-    let mut condemned = Vec::new();
-    for (owner, hash) in blobs {
-        if active.with(|cluster| cluster.condemn(owner, *hash, since))? {
-            active.holders.lock().forget(owner, *hash);
-            condemned.push(active.blobs.delete(owner, *hash));
-        }
+    // The bytes of a blob whose record has gone are found only by the daily listing.
+    if active.with(|cluster| cluster.disks.is_store_away()) {
+        return Ok(());
     }
-    active.saved().await?;
-    futures::future::try_join_all(condemned).await.map(drop)
+    let mut condemned = Vec::new();
+    let deleted = async {
+        for key @ (owner, hash) in blobs {
+            if active.with(|cluster| cluster.condemn(owner, *hash, since))? {
+                active.holders.lock().forget(owner, *hash);
+                condemned.push(key);
+            }
+        }
+        active.saved().await?;
+        let deletions = condemned.iter().map(|(owner, hash)| active.blobs.delete(owner, *hash));
+        futures::future::join_all(deletions).await.into_iter().collect()
+    };
+    let deleted = deleted.await;
+    active.with(|cluster| condemned.iter().for_each(|key| cluster.blobs.deleted(key)));
+    active.deleted.notify_waiters();
+    active.heed(deleted)
 }

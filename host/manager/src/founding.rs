@@ -41,6 +41,9 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
     membership::check_not_removed(&home)?;
     check_not_wiped(&home)?;
     let Remembered { advertise, config } = remember(&home, &options)?;
+    let mut ballast = crate::ballast::Ballast::in_folder(home.dir(), !options.is_embedded);
+    ballast.trim();
+    let ballast = Arc::new(ballast.into());
     let loopback = || (Ipv4Addr::LOCALHOST, 0).into();
     let (socket, bound) =
         home.bind(options.listen.or(home.last_address()).unwrap_or_else(loopback))?;
@@ -75,6 +78,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         address,
         config_file: config,
         leave_blobs: options.leave_blobs,
+        ballast,
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_net::random()))),
         credentials,
         authority,
@@ -160,10 +164,8 @@ async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Resu
     if !bound.ip().is_unspecified() {
         return Ok(bound.to_string());
     }
-    if let Some(other) = credentials.managers.first()
-        && let Some(other) = tokio::net::lookup_host(other).await.into_iter().flatten().next()
-    {
-        return Ok(SocketAddr::new(creel_net::address_towards(other)?, bound.port()).to_string());
+    if let Ok(own) = creel_net::address_facing(&credentials.managers).await {
+        return Ok(SocketAddr::new(own, bound.port()).to_string());
     }
     let address =
         format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());

@@ -12,10 +12,11 @@ use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Refusal, Result, refusal};
 use creel_net::{Authority, Credentials, Endpoint, Home, Member};
 use creel_store::Store;
+use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{active::Active, lanes::Lanes, schema, serve::Reception};
+use crate::{active::Active, ballast::Ballast, lanes::Lanes, schema, serve::Reception};
 
 pub struct Host {
     pub home: Home,
@@ -24,6 +25,7 @@ pub struct Host {
     pub address: String,
     pub config_file: Option<PathBuf>,
     pub leave_blobs: bool,
+    pub ballast: Arc<Mutex<Ballast>>,
     /// The id to give the cluster, if this manager turns out to be founding it.
     pub new_id: ClusterId,
     pub credentials: Credentials,
@@ -108,5 +110,6 @@ impl Host {
 pub fn read_config(file: &std::path::Path) -> Result<String> {
     let text = creel_net::read_text(file)?;
     let in_file = |refusal: Refusal| refusal!(Invalid, "{}: {refusal}", file.display());
-    Config::parse(&text).map_err(in_file).map(|_| text)
+    Config::parse(&text).and_then(|config| config.check_exposure(&text)).map_err(in_file)?;
+    Ok(text)
 }

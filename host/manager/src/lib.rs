@@ -5,6 +5,7 @@
 //! `active` gives it time, disk and sessions, and `serve` answers calls. It runs no guest.
 
 mod active;
+mod ballast;
 mod certificates;
 pub mod cluster;
 mod collector;
@@ -43,6 +44,8 @@ pub struct Options {
     pub config: Option<PathBuf>,
     /// If `[storage]` has changed, copy nothing from where the blobs were.
     pub leave_blobs: bool,
+    /// It lasts only as long as one command.
+    pub is_embedded: bool,
     /// These three matter only at the first start.
     pub join: Option<Ticket>,
     pub restore: Option<PathBuf>,
@@ -59,6 +62,8 @@ impl Manager {
     /// Returns once it votes, and if it is the only manager, once it is active.
     pub async fn start(options: Options) -> Result<Self> {
         let is_joining = options.join.is_some();
+        // Before anything is written.
+        ballast::Ballast::in_folder(&options.dir, false).trim();
         let host = founding::open(options).await?;
         let mut manager = Self { host: host.clone(), admin: None };
         host.spawn(serve::listen(host.clone()));

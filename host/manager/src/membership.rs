@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use creel_model::config::Config;
 use creel_model::wire::{AddManager, Follow, ShareStorage};
-use creel_model::{Doing, Refusal, Result, refusal, refuse};
+use creel_model::{Doing, Refusal, RefusalKind, Result, refusal, refuse};
 use creel_net::{Calls, Credentials, Dial, Home, Managers};
 use creel_store::Standing;
 
@@ -19,8 +19,7 @@ pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
     if host.is_sole() {
         let text = host.config_file.as_deref().map(host::read_config).transpose()?;
         let config = text.map_or_else(|| host.stored_config(), |text| Config::parse(&text))?;
-        let blobs = host.blobs(&config)?;
-        return if blobs.is_shared() { blobs.check().await } else { Ok(()) };
+        return storage::prepare(host, &config).await;
     }
     let mut standing = host.store.standing();
     let is_placed = |now: &Standing| now.votes && now.voters.contains(&host.address);
@@ -56,14 +55,20 @@ async fn check_stored(host: &Host) -> Result<()> {
             "{file} differs from the configuration in force; `creel admin reload` applies it"
         );
     }
-    storage::check_shared(host, &stored).await
+    match storage::check_shared(host, &stored).await {
+        Err(away) if away.kind == RefusalKind::StoreAway => storage::warn_of_outage(&away),
+        checked => checked?,
+    }
+    Ok(())
 }
 
 /// A voter that cannot serve still counts towards the quorum, so the blob store is tried first.
 async fn join(host: &Host) -> Result<()> {
     let active = &managers(host);
     let attempt = async || {
-        storage::check_shared(host, &active.call(ShareStorage).await?).await?;
+        let checked = storage::check_shared(host, &active.call(ShareStorage).await?).await;
+        // A store that a newcomer cannot reach is as likely to be misnamed as away.
+        checked.map_err(|why| why.of_kind(RefusalKind::Failed))?;
         active.call(AddManager { id: host.store.id(), address: host.address.clone() }).await
     };
     loop {

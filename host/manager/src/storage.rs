@@ -1,15 +1,30 @@
 //! The blob store as a whole: that all managers have the same one, and moving to another.
 
+use std::{sync::Arc, time::Duration};
+
 use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::SharedStorage;
-use creel_model::{Blob, Result, refusal, refuse};
+use creel_model::{Blob, Refusal, RefusalKind, Result, refusal, refuse};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{host::Host, schema};
+use crate::{active::Active, founding, host::Host, schema};
 
 /// How many blobs are copied at a time.
 const COPIES: usize = 4;
+/// How often a store that is away is tried.
+const OUTAGE_POLL: Duration = Duration::from_millis(250);
+
+/// Finds out when each outage is over, even if nobody needs the store by then.
+pub async fn watch_outages(active: Arc<Active>) {
+    loop {
+        active.outage.notified().await;
+        while active.blobs.check().await.is_err_and(|why| why.is_transient()) {
+            tokio::time::sleep(OUTAGE_POLL).await;
+        }
+        active.with(|cluster| cluster.note_store(None));
+    }
+}
 
 pub fn require_shared(blobs: &Blobs) -> Result<()> {
     if !blobs.is_shared() {
@@ -30,11 +45,39 @@ pub fn stored(host: &Host) -> Result<SharedStorage> {
     Ok(SharedStorage { config, cluster: foundation.id })
 }
 
+/// Readies the store for a sole manager that is starting with `config`. One that the cluster has
+/// used before is waited for. A new one must work now, since it may be misnamed.
+pub async fn prepare(host: &Host, config: &Config) -> Result<()> {
+    let blobs = host.blobs(config)?;
+    if !blobs.is_shared() {
+        return Ok(());
+    }
+    let is_restored = host.home.dir().join(founding::RESTORED).exists();
+    if is_restored || host.stored_config()?.storage != config.storage {
+        blobs.create()?;
+        return check_usable(&blobs).await.map_err(|why| why.of_kind(RefusalKind::Failed));
+    }
+    check_usable(&blobs).await.unwrap_or_else(|away| warn_of_outage(&away));
+    Ok(())
+}
+
+pub fn warn_of_outage(why: &Refusal) {
+    tracing::warn!("starting while the blob store is away: {why}");
+}
+
+/// A full store is no reason to stay down, since only a manager can empty it.
+async fn check_usable(blobs: &Blobs) -> Result<()> {
+    match blobs.check().await {
+        Err(why) if why.kind != RefusalKind::StoreFull => Err(why),
+        _ => Ok(()),
+    }
+}
+
 /// Checks that this manager can use the very store that the others do.
 pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
     let blobs = host.blobs(&Config::parse(&storage.config)?)?.within(storage.cluster);
     require_shared(&blobs)?;
-    blobs.check().await?;
+    check_usable(&blobs).await?;
     if !blobs.is_marked().await? {
         refuse!(
             Invalid,

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use creel_model::{ClusterId, Doing, Result, Term, token::Secret};
+use creel_model::{ClusterId, Doing, RefusalKind, Result, Term, token::Secret};
 
 use crate::schema::{self, Foundation};
 use crate::{active::Active, cluster::Cluster, collector, founding, host, host::Host, storage};
@@ -62,7 +62,7 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
         storage::move_blobs(host, old, &blobs).await.map_err(|mut refusal| {
             refusal.message +=
                 "\nhelp: if the blobs' old place is past saving, add `--leave-blobs`";
-            refusal
+            refusal.of_kind(RefusalKind::Failed)
         })?;
     }
 
@@ -72,6 +72,7 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
         std::fs::remove_file(&mark).doing(|| format!("remove {}", mark.display()))?;
     }
     active.spawn(collector::run(active.clone()));
+    active.spawn(storage::watch_outages(active.clone()));
     host.active.send_replace(Some(active));
     tracing::info!(term, cluster = %id, "this is the active manager");
     Ok(())

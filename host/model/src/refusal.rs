@@ -1,5 +1,7 @@
 //! The one error that crosses the wire.
 
+use std::{error::Error, io};
+
 use serde::{Deserialize, Serialize};
 
 /// Why something was not done. The message names the cause and the values; a last line that
@@ -23,14 +25,78 @@ pub enum RefusalKind {
     Limit,
     /// The peer is out of reach or is not the active manager. Trying again may work.
     Unavailable,
-    /// The peer tried and failed: a full disk, a damaged file.
+    /// The peer tried and failed, as with a damaged file.
     Failed,
+    /// The machine that tried is short of disk, memory or open files, or its disk is broken.
+    MachineFault,
+    /// The blob store, or S3, does not answer. What it holds is not known to be lost.
+    StoreAway,
+    /// The cluster's disk has no room but its reserve.
+    StoreFull,
+}
+
+/// Whose trouble a refusal is, which decides what is done about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// It would be refused again, anywhere.
+    Request,
+    /// Another machine may do better.
+    Machine,
+    /// It may come back, so wait.
+    Service,
+}
+
+impl RefusalKind {
+    pub fn blame(self) -> Blame {
+        match self {
+            Self::Unavailable | Self::StoreAway => Blame::Service,
+            Self::MachineFault => Blame::Machine,
+            Self::Invalid
+            | Self::Denied
+            | Self::NotFound
+            | Self::Limit
+            | Self::Failed
+            | Self::StoreFull => Blame::Request,
+        }
+    }
+
+    /// The name by which programs know it, in every release.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Denied => "denied",
+            Self::NotFound => "not-found",
+            Self::Limit => "limit",
+            Self::Unavailable => "unavailable",
+            Self::Failed => "failed",
+            Self::MachineFault => "machine-fault",
+            Self::StoreAway => "store-away",
+            Self::StoreFull => "store-full",
+        }
+    }
 }
 
 impl Refusal {
+    /// For a local error. `what` completes "could not ...".
+    pub fn doing(what: impl std::fmt::Display, error: &(dyn Error + 'static)) -> Self {
+        let kind =
+            if is_machine_fault(error) { RefusalKind::MachineFault } else { RefusalKind::Failed };
+        Self { kind, message: format!("could not {what}: {error}") }
+    }
+
+    /// The same words as another kind, for a caller who knows better whose trouble it is.
+    pub fn of_kind(self, kind: RefusalKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Its first line, without the help.
+    pub fn cause(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+
     /// Whether the same request may succeed if it is simply made again.
     pub fn is_transient(&self) -> bool {
-        self.kind == RefusalKind::Unavailable
+        self.kind.blame() == Blame::Service
     }
 }
 
@@ -58,8 +124,25 @@ pub trait Doing<T> {
     fn doing<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: std::error::Error> Doing<T> for Result<T, E> {
+impl<T, E: Error + 'static> Doing<T> for Result<T, E> {
     fn doing<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| refusal!(Failed, "could not {}: {error}", what()))
+        self.map_err(|error| Refusal::doing(what(), &error))
     }
+}
+
+/// The operating system's error among the causes of `error`.
+pub fn io_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
+    std::iter::successors(Some(error), |&error| error.source()).find_map(|it| it.downcast_ref())
+}
+
+fn is_machine_fault(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::*;
+    /// `EIO`, `ENFILE` and `EMFILE`, which have no kind of their own.
+    const CODES: [i32; 3] = [5, 23, 24];
+    io_cause(error).is_some_and(|error| {
+        matches!(
+            error.kind(),
+            StorageFull | QuotaExceeded | OutOfMemory | ReadOnlyFilesystem | StaleNetworkFileHandle
+        ) || error.raw_os_error().is_some_and(|code| CODES.contains(&code))
+    })
 }

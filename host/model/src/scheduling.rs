@@ -123,6 +123,11 @@ pub enum Reason {
         limit: Resource,
         asked: Resource,
     },
+    /// Whatever needs a blob waits for the store.
+    StoreAway {
+        cause: String,
+    },
+    ManagerDiskFull,
     /// So many of its containers have lent their vcores to others.
     Paused {
         containers: u64,
@@ -193,6 +198,10 @@ impl fmt::Display for Reason {
             Self::MasterShare { user, used, limit, asked } => {
                 let numbers = at_limit(*used, *limit, *asked);
                 write!(f, "{user}'s masters hold one user's part of the allowance, {numbers}")
+            }
+            Self::StoreAway { cause } => write!(f, "the blob store is away: {cause}"),
+            Self::ManagerDiskFull => {
+                write!(f, "the manager's disk is full, and results wait for room")
             }
             Self::Paused { containers } => {
                 let (verb, turns) = match containers {

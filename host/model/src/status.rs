@@ -186,7 +186,7 @@ pub struct Usage {
     pub master_vcore_seconds: f64,
     pub master_memory_seconds: f64,
     pub fuel: u64,
-    /// Blobs and journals put into storage.
+    /// Blobs, jobs, journals and map outputs that are held now. Only a report of use has it.
     pub stored_bytes: u64,
 }
 
@@ -204,7 +204,8 @@ impl Usage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UsageRow {
     pub user: UserName,
-    pub queue: QueueName,
+    /// `None` for uploads that no application names.
+    pub queue: Option<QueueName>,
     pub usage: Usage,
 }
 

@@ -3,13 +3,13 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
-    net::{IpAddr, SocketAddr, UdpSocket},
+    net::{SocketAddr, UdpSocket},
     path::{Path, PathBuf},
 };
 
 use creel_model::{Doing, Hash, Result, refusal, refuse};
 
-use crate::{Credentials, Ticket, create_private_folder, endpoint::unbound};
+use crate::{Credentials, Ticket, create_private_folder};
 
 /// Holds the folder's lock, so that one daemon of each kind uses it at a time.
 pub struct Home {
@@ -97,14 +97,4 @@ pub fn bind(address: SocketAddr) -> Result<UdpSocket> {
         };
         refusal!(Failed, "could not listen on {address}: {error}\nhelp: {help}")
     })
-}
-
-/// The address of this machine from which it reaches `peer`. No packet is sent.
-pub fn address_towards(peer: SocketAddr) -> Result<IpAddr> {
-    let find = || {
-        let socket = unbound(peer)?;
-        socket.connect(peer)?;
-        socket.local_addr()
-    };
-    find().map(|address| address.ip()).doing(|| format!("find a route to {peer}"))
 }

@@ -3,6 +3,7 @@
 //! Every connection is QUIC with mutual TLS; there is no other mode. This crate knows who a peer
 //! is, and nothing of what it may do.
 
+mod address;
 pub mod blob;
 mod credentials;
 mod endpoint;
@@ -19,8 +20,8 @@ mod tls;
 pub mod token;
 
 pub use self::{
-    credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*, private::*, stream::*,
-    text::*, ticket::*,
+    address::*, credentials::*, endpoint::*, home::*, identity::*, managers::*, pool::*,
+    private::*, stream::*, text::*, ticket::*,
 };
 
 /// This machine's clock.

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use creel_model::{AppId, Doing, Result, Vitals};
+use creel_model::{AppId, Doing, Refusal, RefusalKind, Result, Vitals};
 use parking_lot::Mutex;
 
 use crate::layout;
@@ -203,10 +203,12 @@ async fn check(path: &Path, is_sound: impl FnOnce(File) -> bool + Send + 'static
 async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Result<()> {
     let writing = || format!("write {}", path.display());
     let folder = path.parent().unwrap_or(path);
-    creel_net::create_private_folder(folder)?;
-    let partial = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder).doing(writing)?;
+    let machine_fault = |why: Refusal| why.of_kind(RefusalKind::MachineFault);
+    creel_net::create_private_folder(folder).map_err(machine_fault)?;
+    let partial = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder);
+    let partial = partial.doing(writing).map_err(machine_fault)?;
     make(partial.as_file().try_clone().doing(writing)?).await?;
-    partial.persist(path).map(drop).doing(writing)
+    partial.persist(path).map(drop).doing(writing).map_err(machine_fault)
 }
 
 #[cfg(test)]

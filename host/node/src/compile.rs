@@ -92,7 +92,12 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
         Some(UNRUNNABLE) => refuse!(Invalid, "{name}: {said}"),
         // Such as for want of this machine's disk or memory, so another node may do better.
         code if code == Some(1) || ended.status.signal() == Some(Signal::KILL.as_raw()) => {
-            refuse!(Failed, "{} could not compile {name} ({}): {said}", daemon.name, ended.status)
+            refuse!(
+                MachineFault,
+                "{} could not compile {name} ({}): {said}",
+                daemon.name,
+                ended.status
+            )
         }
         _ => refuse!(Invalid, "{name} could not be compiled ({}): {said}", ended.status),
     }

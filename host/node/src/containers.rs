@@ -118,6 +118,8 @@ impl Containers {
                 self.clock = (terms.now, now);
                 self.terms = Some(terms);
             }
+            // Only the driver can dial.
+            ToNode::Probe(_) => {}
             ToNode::Launch(launch) => self.launch(launch),
             ToNode::Stop(id, end) => self.stop(id, end, now),
             ToNode::Pause(id, paused) => self.pause(id, paused),

@@ -63,6 +63,8 @@ pub struct State {
     /// `None` if the operator has added none.
     pub services: Option<Services>,
     pub unhealthy: Option<String>,
+    /// What a task last ran into on this machine, and until when it counts.
+    pub fault: Option<(String, Instant)>,
 }
 
 impl State {
@@ -107,6 +109,7 @@ impl Daemon {
             kept: crate::shuffle::Ledger::open(&layout),
             services: None,
             unhealthy: None,
+            fault: None,
         };
         Ok(Arc::new(Self {
             name,

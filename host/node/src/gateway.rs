@@ -4,11 +4,11 @@
 //! of one of that runner's own applications.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
-use std::{path::PathBuf, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
-use creel_model::{AppId, Result, refuse};
+use creel_model::{AppId, Doing, Result, refuse};
 use creel_net::{Dial, Member, Stream};
 use tokio::net::UnixListener;
 
@@ -39,6 +39,7 @@ async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
         DaemonCall::Tunnel(to) => tunnel(&tenant, *to, &mut stream).await,
         DaemonCall::Gather(wanted) => shuffle::gather(&tenant, *wanted, &mut stream).await,
         DaemonCall::Kept(kept) => stream.writer.send(&shuffle::keep(&tenant, *kept)).await,
+        DaemonCall::Resolve(host) => stream.writer.send(&resolve(&host.0).await).await,
         DaemonCall::Localize(wanted) => {
             send_path(&mut stream, localize::for_runner(&tenant, *wanted)).await
         }
@@ -49,6 +50,11 @@ async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
     if let Err(refusal) = answered {
         stream.writer.refuse(refusal).await;
     }
+}
+
+async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
+    let found = tokio::net::lookup_host((host, 0)).await.doing(|| format!("resolve {host}"))?;
+    Ok(found.map(|address| address.ip()).collect())
 }
 
 /// Gives `work` up if the caller hangs up, as it does when its task is killed.

@@ -1,6 +1,6 @@
-//! Whether the node should be given work: its disk, and the operator's script.
+//! Whether the node should be given work: its disk, the operator's script, and what tasks run into.
 
-use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
+use std::{path::Path, process::Stdio, sync::Arc, time::Duration, time::Instant};
 
 use creel_model::units::{MIB, Size, Span};
 use creel_model::{Refusal, bounds, clip, refuse};
@@ -12,6 +12,22 @@ const DEFAULT_MIN_FREE_DISK: u64 = 256 * MIB;
 const SCRIPT_LIMIT: Duration = Duration::from_secs(30);
 /// A script that hangs must not keep a restarted node away until it expires.
 const FIRST_CHECK: Duration = Duration::from_secs(5);
+
+/// How long a node takes no work after a fault that its own checks do not find.
+const FAULT_REST: Duration = Duration::from_secs(3);
+
+/// Takes the node out of service at once, before the work that ran into `fault` can come back to it.
+pub fn note_fault(daemon: &Daemon, fault: &Refusal) {
+    let fault = clip(fault.cause().into(), bounds::TITLE_BYTES);
+    let mut state = daemon.state.lock();
+    state.fault = Some((fault.clone(), Instant::now() + FAULT_REST));
+    if state.unhealthy.is_none() {
+        tracing::warn!("unhealthy: {fault}");
+        state.unhealthy = Some(fault);
+        drop(state);
+        link::send_heartbeat(daemon);
+    }
+}
 
 /// Starts the checks, and waits for the first so that a faulty node is never given work.
 pub async fn start(daemon: &Arc<Daemon>) {
@@ -28,7 +44,9 @@ async fn watch(daemon: Arc<Daemon>, checked: Arc<Notify>) {
         if let (None, Some(script)) = (&fault, &daemon.options.health_script) {
             fault = run_script(script).await.err();
         }
-        let fault = fault.map(|fault| clip(fault, bounds::TITLE_BYTES));
+        let recent = daemon.state.lock().fault.clone().filter(|(_, until)| Instant::now() < *until);
+        let fault =
+            fault.map(|fault| clip(fault, bounds::TITLE_BYTES)).or(recent.map(|(why, _)| why));
         if std::mem::replace(&mut daemon.state.lock().unhealthy, fault.clone()) != fault {
             match fault {
                 Some(fault) => tracing::warn!("unhealthy: {fault}"),
@@ -59,6 +77,9 @@ impl Drop for Reservation<'_> {
 pub fn reserve(daemon: &Daemon, bytes: u64) -> Result<Reservation<'_>, Refusal> {
     let (free, mut reserved) = (options::free_disk(&daemon.layout.dir)?, daemon.reserved.lock());
     let room = free.saturating_sub(min_free_disk(daemon));
+    if room == 0 {
+        refuse!(MachineFault, "its disk has {} free, and no room for an input", Size(free));
+    }
     if bytes > room {
         refuse!(
             Limit,

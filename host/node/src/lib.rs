@@ -4,6 +4,7 @@
 //! runners hold the containers, so the daemon can be killed and rebuilt from them.
 
 mod cache;
+mod cgroup;
 mod compile;
 mod compile_lock;
 pub mod containers;
@@ -132,15 +133,7 @@ async fn listen(
     options: &Options,
     credentials: &Credentials,
 ) -> Result<(std::net::UdpSocket, SocketAddr)> {
-    let facing = async || {
-        for manager in &credentials.managers {
-            let found = tokio::net::lookup_host(manager).await.into_iter().flatten();
-            if let Some(at) = found.min_by_key(SocketAddr::is_ipv6) {
-                return creel_net::address_towards(at);
-            }
-        }
-        refuse!(Unavailable, "cannot resolve {}", credentials.managers.join(" or "))
-    };
+    let facing = || creel_net::address_facing(&credentials.managers);
     let (socket, mut address) = match options.listen {
         Some(address) => home.bind(address)?,
         None => home.bind((facing().await?, 0).into())?,

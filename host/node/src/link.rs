@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use creel_model::wire::node::{FromNode, Register, ToNode};
-use creel_model::{Code, Refusal, RefusalKind, Result};
-use creel_net::{Dial, Reader, Stream};
+use creel_model::{Code, Refusal, RefusalKind, Result, wire::NodeAddress};
+use creel_net::{Dial, Member, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
 use crate::{daemon::Daemon, sessions};
@@ -44,7 +44,7 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
     let connection =
         daemon.managers.connection().await.map_err(|trouble| match *report.borrow() {
             // Only the cluster's own manager can dismiss a node, not a stranger at its address.
-            LinkState::Registered => Refusal { kind: RefusalKind::Unavailable, ..trouble },
+            LinkState::Registered => trouble.of_kind(RefusalKind::Unavailable),
             _ => trouble,
         })?;
     let mut stream = connection.dial().await?;
@@ -81,6 +81,9 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
 async fn hear(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
     loop {
         let message = reader.receive().await?;
+        if let ToNode::Probe(other) = &message {
+            daemon.spawn(probe(daemon.clone(), other.clone()));
+        }
         let new_terms = matches!(message, ToNode::Terms(_));
         daemon.step(|state, now| {
             // The manager's own launch is all the authority that its program needs.
@@ -96,6 +99,12 @@ async fn hear(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
             daemon.new_terms.notify_waiters();
         }
     }
+}
+
+async fn probe(daemon: Arc<Daemon>, NodeAddress { name, address }: NodeAddress) {
+    let tried = daemon.endpoint.connect(&address.to_string(), &Member::Node(name.clone())).await;
+    let failure = tried.map(|connection| connection.close("it was a probe")).err();
+    daemon.state.lock().tell_manager(FromNode::Probed(name, failure.map(|why| why.cause().into())));
 }
 
 async fn beat(daemon: &Daemon) -> Infallible {

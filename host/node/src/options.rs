@@ -52,7 +52,8 @@ impl Options {
 
     pub(crate) fn offer(&self, dir: &Path, address: SocketAddr) -> Result<NodeOffer> {
         let machine = machine(dir)?;
-        let memory = self.master_memory.unwrap_or((machine.memory / 8).clamp(512 * MIB, 16 * GIB));
+        let least = (machine.memory / 4).clamp(Job::MASTER_MEMORY, 512 * MIB);
+        let memory = self.master_memory.unwrap_or((machine.memory / 8).clamp(least, 16 * GIB));
         let masters = memory.div_ceil(Job::MASTER_MEMORY);
         let allowance = Resource {
             millicores: masters * Job::MASTER_MILLICORES,
@@ -87,13 +88,14 @@ fn warn_of_excess(offered: Resource, machine: Resource) {
     }
 }
 
-/// All cores, all memory, and the disk that is free under `dir`.
+/// The cores and the memory that this process may use, and the disk that is free under `dir`.
 pub(crate) fn machine(dir: &Path) -> Result<Resource> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let system = rustix::system::sysinfo();
+    let installed = system.totalram * u64::from(system.mem_unit);
     Ok(Resource {
         millicores: cores * 1000,
-        memory: system.totalram * u64::from(system.mem_unit),
+        memory: crate::cgroup::memory_limit().map_or(installed, |limit| limit.min(installed)),
         disk: free_disk(dir)?,
     })
 }

@@ -12,7 +12,7 @@ use std::{
 
 use creel_model::wire::lease::FromLease;
 use creel_model::wire::runner::{self, Attach, CpuDemand, FromRunner, ToRunner};
-use creel_model::{Doing, End, Result, UserName, refusal, refuse};
+use creel_model::{Doing, End, Refusal, RefusalKind, Result, UserName, refusal, refuse};
 use creel_net::{Reader, Stream, Writer};
 use tokio::{
     net::UnixListener,
@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use crate::daemon::{Daemon, State};
-use crate::{cpu, gateway, process::Process};
+use crate::{cpu, gateway, health, process::Process};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 /// How long a runner has to attach, and to clean up when told to quit.
@@ -117,9 +117,14 @@ impl Supervisor {
             };
             if let Err(trouble) = self.run_one(adopted.take(), first).await {
                 tracing::warn!(user = %self.user, "a runner ended early: {trouble}");
+                let is_the_machines = trouble.kind == RefusalKind::MachineFault;
+                if is_the_machines {
+                    health::note_fault(&self.daemon, &trouble);
+                }
+                let end = if is_the_machines { End::Revoked } else { End::Crashed };
                 self.daemon.step(|state, _| {
                     while self.inbox.try_recv().is_ok() {}
-                    state.containers.runner_ended(&self.user, End::Crashed);
+                    state.containers.runner_ended(&self.user, end);
                 });
             }
             set_demand(&self.daemon, &self.user, CpuDemand::default());
@@ -139,11 +144,14 @@ impl Supervisor {
 
     /// Sees one process through its life. An error means that it did not end in good order.
     async fn run_one(&mut self, adopted: Option<Adopted>, first: ToRunner) -> Result<()> {
-        let listener = self.listen()?;
+        let machine_fault = |why: Refusal| why.of_kind(RefusalKind::MachineFault);
+        let listener = self.listen().map_err(machine_fault)?;
         let (process, attaching) = match adopted {
             Some((process, attaching)) => (process, Some(attaching)),
             None => {
-                (Process::spawn(&self.daemon, &self.user, self.daemon.options.orphan_limit)?, None)
+                let spawned =
+                    Process::spawn(&self.daemon, &self.user, self.daemon.options.orphan_limit);
+                (spawned.map_err(machine_fault)?, None)
             }
         };
         let (attachments, mut attached) = mpsc::channel(1);
@@ -182,6 +190,7 @@ impl Supervisor {
         ended.map_err(|why| {
             fs::rename(file("log"), file("crash")).ok();
             refusal!(Failed, "{why}; its last words are in {}", file("crash").display())
+                .of_kind(why.kind)
         })
     }
 
@@ -252,6 +261,7 @@ async fn hear(
                 state.containers.completed(user, completion);
                 note_busy(state);
             }),
+            FromRunner::Fault(fault) => health::note_fault(daemon, &fault),
             FromRunner::Undelivered => note_busy(&mut daemon.state.lock()),
             FromRunner::CpuDemand(demand) => set_demand(daemon, user, demand),
             FromRunner::Pong => unanswered.store(0, Relaxed),
@@ -259,10 +269,15 @@ async fn hear(
     }
 }
 
-/// Tells an idle runner to quit, and returns if a runner stops answering.
-async fn ping(daemon: &Daemon, user: &UserName, unanswered: &AtomicU32) -> creel_model::Refusal {
+/// Tells an idle runner to quit, and returns if a runner stops answering or loses its folder.
+async fn ping(daemon: &Daemon, user: &UserName, unanswered: &AtomicU32) -> Refusal {
     while unanswered.fetch_add(1, Relaxed) < MISSED_PINGS {
         tokio::time::sleep(daemon.heartbeat()).await;
+        // Without these it could neither call nor work, and would wait for ever.
+        let home = daemon.layout.user(user);
+        if [runner::SOCKET, runner::WORK].iter().any(|name| !home.join(name).exists()) {
+            return refusal!(MachineFault, "files have gone from {}", home.display());
+        }
         let state = daemon.state.lock();
         let is_idle = !state.containers.running().any(|container| container.user == *user)
             && state.runners.get(user).is_some_and(|runner| runner.busy.elapsed() > IDLE_LIMIT);

@@ -1,6 +1,7 @@
 //! The shuffle service: it answers for the outputs that runners keep, serves them to the other
 //! nodes of the same application, and removes them when that ends. It never looks at their lines.
 
+use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, collections::BTreeSet, fs, path::Path, sync::Arc};
 
 use cap_std::{ambient_authority, fs::Dir};
@@ -19,8 +20,7 @@ const DISK_SHARE: u64 = 2;
 const LEAST_BYTES: u64 = 4 << 10;
 /// How much of an output is in memory at a time, for each reader.
 const CHUNK: u64 = 256 << 10;
-/// A connection to a node that has restarted fails once, and the next one works.
-const DIALS: u32 = 2;
+const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 
 /// What is kept on this node.
 #[derive(Default)]
@@ -112,7 +112,10 @@ pub async fn gather(tenant: &Tenant, wanted: Gather, runner: &mut Stream) -> Res
     if name == daemon.name {
         return send(daemon, app, partition, outputs, &mut runner.writer).await;
     }
-    let mut dials = 0;
+    // Its daemon may only be restarting. The manager says when it is lost, unless it is only from
+    // here that it cannot be reached.
+    let expiry = daemon.state.lock().containers.terms().map(|terms| terms.node_expiry);
+    let deadline = Instant::now() + expiry.unwrap_or_default();
     let source = loop {
         let ask = AskToFetch { app, node: name.clone() };
         let FetchAccess { node, token } = daemon.managers.call(ask).await?;
@@ -121,11 +124,12 @@ pub async fn gather(tenant: &Tenant, wanted: Gather, runner: &mut Stream) -> Res
                 daemon.peers.dial(&node.address.to_string(), Member::Node(node.name)).await?;
             source.call(Fetch { token, partition, outputs: outputs.clone() }).await.map(|()| source)
         };
-        dials += 1;
         match fetch.await {
             Ok(source) => break source,
-            Err(why) if dials == DIALS => refuse!(NotFound, "{name} cannot be reached: {why}"),
-            Err(_) => {}
+            Err(why) if Instant::now() > deadline => {
+                refuse!(NotFound, "{name} cannot be reached: {why}")
+            }
+            Err(_) => tokio::time::sleep(REDIAL_PAUSE).await,
         }
     };
     runner.writer.reply(()).await?;

@@ -5,18 +5,34 @@ use std::{collections::VecDeque, fs::File, sync::Arc};
 use creel_model::wire::runner::Localize;
 use creel_model::{AppId, Blob, RefusalKind, Result, Template, Visibility};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{OnceCell, Semaphore};
 
 use crate::programs::{Loaded, Programs};
 use crate::workdir::{Plan, Workdir};
-use crate::{Daemon, bounds};
+use crate::{Daemon, bounds, health::Episodes};
 
-/// The runner's part of the node's disk.
+/// The runner's part of the node's disk and open files.
 pub struct Ground {
     /// Working directories that hold nothing of any application's, so that any may take one.
     pub blank: Mutex<Vec<Workdir>>,
     /// What copies of inputs must leave free.
     pub min_free: u64,
+    /// One for each container that the limit on open files has room for. The rest wait.
+    pub seats: Semaphore,
+    /// Whether that limit is so low that ordinary tasks could reach it.
+    pub has_few_files: bool,
+}
+
+impl Ground {
+    pub fn new(min_free: u64) -> Self {
+        /// What a container holds open, with an ordinary task.
+        const FILES_PER_CONTAINER: u64 = 12;
+        const FEW_FILES: u64 = 1 << 16;
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
+        let seats = Semaphore::new((files / FILES_PER_CONTAINER).max(1) as usize);
+        Self { blank: Mutex::default(), min_free, seats, has_few_files: files < FEW_FILES }
+    }
 }
 
 pub struct App {
@@ -24,6 +40,7 @@ pub struct App {
     pub daemon: Daemon,
     pub programs: Arc<Programs>,
     pub ground: Arc<Ground>,
+    pub episodes: Mutex<Episodes>,
     /// Newest first.
     recipes: Mutex<VecDeque<Arc<Recipe>>>,
     idle: Mutex<Vec<Workdir>>,
@@ -31,7 +48,15 @@ pub struct App {
 
 impl App {
     pub fn new(id: AppId, daemon: Daemon, programs: Arc<Programs>, ground: Arc<Ground>) -> Self {
-        Self { id, daemon, programs, ground, recipes: Mutex::default(), idle: Mutex::default() }
+        Self {
+            id,
+            daemon,
+            programs,
+            ground,
+            episodes: Mutex::default(),
+            recipes: Mutex::default(),
+            idle: Mutex::default(),
+        }
     }
 
     pub fn recipe(&self, template: Template) -> Arc<Recipe> {

@@ -10,10 +10,6 @@ use landlock::{RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules};
 
 const VERSION: ABI = ABI::V6;
 
-/// What the C library reads to look up a host that a task may connect to.
-const RESOLVER_FILES: [&str; 5] =
-    ["/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
-
 fn deny_files_and_signals(ruleset: Ruleset) -> Result<Ruleset, RulesetError> {
     ruleset.handle_access(AccessFs::from_all(VERSION))?.scope(Scope::from_all(VERSION))
 }
@@ -28,7 +24,6 @@ pub fn runner(home: &Path, code: &[PathBuf]) -> Result<(), RulesetError> {
         .create()?
         .add_rules(path_beneath_rules([home], AccessFs::from_all(VERSION) & !special))?
         .add_rules(path_beneath_rules(code, AccessFs::ReadFile))?
-        .add_rules(path_beneath_rules(RESOLVER_FILES, AccessFs::ReadFile))?
         .restrict_self()
         .map(drop)
 }

@@ -4,12 +4,14 @@ use std::{fs::File, io, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Localize, runner::Tunnel};
-use creel_model::{Doing, Result, refusal};
+use creel_model::{Doing, RefusalKind, Result, refusal};
 use creel_net::{Calls, Dial, Stream};
 use tokio::net::UnixStream;
 
 /// The pause before something that failed for a passing reason is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// The same for the blob store, each try of which may send a file.
+const STORE_PAUSE: Duration = Duration::from_millis(500);
 
 /// Dials the daemon. While it is away, dialling fails with a transient refusal.
 #[derive(Clone)]
@@ -83,6 +85,9 @@ impl Dial for Through {
 pub async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     loop {
         match attempt().await {
+            Err(refusal) if refusal.kind == RefusalKind::StoreAway => {
+                tokio::time::sleep(STORE_PAUSE).await
+            }
             Err(refusal) if refusal.is_transient() => tokio::time::sleep(RETRY_PAUSE).await,
             settled => return settled,
         }

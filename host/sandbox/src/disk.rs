@@ -8,16 +8,17 @@ use std::{
     fs::File,
     io,
     os::unix::fs::MetadataExt as _,
-    sync::Arc,
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::{Arc, OnceLock},
 };
 
 use cap_std::fs::{Dir, Metadata, MetadataExt};
 use cap_std::io_lifetimes::{AsFilelike, views::FilelikeView};
+use creel_model::{Refusal, RefusalKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 
-use crate::bounds;
+use crate::{bounds, health};
 
 /// Treats an open folder as a root that no path or link can leave.
 pub fn beneath(folder: &File) -> FilelikeView<'_, Dir> {
@@ -29,11 +30,36 @@ pub struct Quota {
     limit: u64,
     used: AtomicU64,
     refused: AtomicBool,
+    /// What the machine failed to give the task, within its quota.
+    fault: OnceLock<Refusal>,
 }
 
 impl Quota {
     pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicU64::new(0), refused: AtomicBool::new(false) })
+        Arc::new(Self {
+            limit,
+            used: AtomicU64::new(0),
+            refused: false.into(),
+            fault: OnceLock::new(),
+        })
+    }
+
+    pub fn fault(&self) -> Option<&Refusal> {
+        self.fault.get()
+    }
+
+    /// Takes note of an error that may have been the machine's fault.
+    pub fn suspect(&self) {
+        if self.fault.get().is_none() && !self.was_refused() {
+            health::probe().into_iter().for_each(|fault| self.note(&fault));
+        }
+    }
+
+    /// Takes note of a refusal if it is the machine's fault. The quota's own looks like a full disk.
+    pub fn note(&self, refusal: &Refusal) {
+        if refusal.kind == RefusalKind::MachineFault && !self.was_refused() {
+            self.fault.get_or_init(|| refusal.clone());
+        }
     }
 
     pub fn was_refused(&self) -> bool {
@@ -149,6 +175,11 @@ impl Open {
         if length == 0 { Ok(()) } else { own.grow_to(end) }
     }
 
+    /// For a write that was charged for, and failed all the same.
+    pub fn suspect(&self) {
+        self.own.iter().for_each(|own| own.size.quota.suspect());
+    }
+
     pub fn resize(&self, length: u64) -> io::Result<()> {
         let own = self.own()?;
         own.grow_to(length)?;
@@ -190,7 +221,7 @@ pub enum Changes {
 const REPAIRABLE_NAMES: u64 = 1000;
 
 pub struct Ledger {
-    quota: Arc<Quota>,
+    pub quota: Arc<Quota>,
     /// Each thing that the task made and that still has a name, by inode.
     own: FxHashMap<u64, Arc<OwnFile>>,
     /// The folders in which it was refused a name, by inode.

@@ -17,6 +17,7 @@ mod daemon;
 mod disk;
 mod engine;
 mod guest;
+mod health;
 mod imports;
 mod logs;
 pub mod master;

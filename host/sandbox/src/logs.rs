@@ -58,6 +58,7 @@ impl Logs {
         let charged = self.quota.charge_printing(bytes.len() as u64);
         let written = charged.and_then(|()| state.logs[which as usize].write(bytes));
         if let Err(error) = &written {
+            self.quota.suspect();
             state.cut = Some(error.to_string());
         }
         drop(state);

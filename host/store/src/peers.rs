@@ -218,7 +218,7 @@ async fn answer(voter: &Voter, Header { to, length }: Header, stream: &mut Strea
 
 async fn reply(
     writer: &mut Writer,
-    outcome: Result<impl Serialize, impl std::error::Error>,
+    outcome: Result<impl Serialize, impl std::error::Error + 'static>,
 ) -> Result<()> {
     writer.reply(outcome.doing(|| "answer another manager")?).await
 }

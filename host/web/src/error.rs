@@ -11,11 +11,13 @@ pub struct Error {
     status: StatusCode,
     message: String,
     location: Option<String>,
+    /// Of the refusal that it comes from, if it does.
+    code: Option<&'static str>,
 }
 
 impl Error {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), location: None }
+        Self { status, message: message.into(), location: None, code: None }
     }
 
     pub fn unauthorized(message: impl Into<String>) -> Self {
@@ -25,7 +27,7 @@ impl Error {
     /// Sends the same request on to the active manager.
     pub fn redirect(url: String) -> Self {
         let message = format!("this manager is a standby\nhelp: the active one answers at {url}");
-        Self { status: StatusCode::TEMPORARY_REDIRECT, message, location: Some(url) }
+        Self { status: StatusCode::TEMPORARY_REDIRECT, message, location: Some(url), code: None }
     }
 }
 
@@ -36,18 +38,20 @@ impl From<Refusal> for Error {
             RefusalKind::Denied => StatusCode::FORBIDDEN,
             RefusalKind::NotFound => StatusCode::NOT_FOUND,
             RefusalKind::Limit => StatusCode::TOO_MANY_REQUESTS,
-            RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            RefusalKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            RefusalKind::Unavailable | RefusalKind::StoreAway => StatusCode::SERVICE_UNAVAILABLE,
+            RefusalKind::StoreFull => StatusCode::INSUFFICIENT_STORAGE,
+            RefusalKind::Failed | RefusalKind::MachineFault => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, message)
+        Self { code: Some(kind.code()), ..Self::new(status, message) }
     }
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let Self { status, message, location } = self;
+        let Self { status, message, location, code } = self;
         let reason = status.canonical_reason().unwrap_or_default().replace(' ', "");
-        let exception = json!({ "exception": reason + "Exception", "message": message });
+        let exception =
+            json!({ "exception": reason + "Exception", "code": code, "message": message });
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         let location = location.map(|url| [(header::LOCATION, url)]);

@@ -39,6 +39,13 @@ impl Exposition {
         self.resource("creel_used", "held by containers", census.sum(|queue| queue.used));
         self.resource("creel_demand", "asked for, not granted", census.sum(|queue| queue.demand));
         self.one("creel_containers", "Containers, masters included.", census.containers());
+        let paused = census.sum(|queue| queue.paused_containers);
+        self.one("creel_containers_paused", "Containers that have lent out their vcores.", paused);
+        self.one(
+            "creel_blob_store_up",
+            "Whether the blob store answers.",
+            u8::from(!census.is_store_away),
+        );
         let live = [
             ("accepted", census.sum(|queue| queue.waiting_apps)),
             ("running", census.sum(|queue| queue.running_apps)),

@@ -8,6 +8,7 @@
 
 mod cluster;
 mod desk;
+mod disk;
 mod gate;
 mod http;
 mod process;
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
-pub use self::{cluster::*, desk::*, gate::*, http::*, process::*, s3::*, standing::*};
+pub use self::{cluster::*, desk::*, disk::*, gate::*, http::*, process::*, s3::*, standing::*};
 
 /// Only a hang should take this long, even on a machine under heavy load.
 const DEADLINE: Duration = Duration::from_secs(180);

@@ -10,6 +10,7 @@ const AT_ONCE: usize = 4;
 /// Two short of what fails a task, since a busy machine may add a crash of its own.
 const CRASH_LIMIT: u32 = CRASHES - 2;
 const ITEMS: usize = 30;
+const VCORES: usize = 2 * super::NODES.len();
 /// With an item's number after it, this many bytes are too many to travel inline.
 const LARGE: &str = "4000";
 
@@ -31,9 +32,12 @@ enum Kind {
     Swarm,
     Workflow,
     Master,
+    /// It fills the cluster with tasks that outlast the others', so they get paused.
+    Hog,
 }
 
-const KINDS: [Kind; 5] = [Kind::Program, Kind::Array, Kind::Swarm, Kind::Workflow, Kind::Master];
+const KINDS: [Kind; 7] =
+    [Kind::Program, Kind::Array, Kind::Hog, Kind::Swarm, Kind::Workflow, Kind::Array, Kind::Master];
 
 struct Job {
     name: String,
@@ -58,6 +62,9 @@ impl Job {
                 &format!("echo {{}} then sleep 0.2 then fill {name}/{{}}.o {LARGE}{{}}"),
             ),
             Kind::Swarm => desk.guest(&format!("{run} --array 1-1000"), "echo {}"),
+            Kind::Hog => {
+                desk.guest(&format!("run --name {name} --array 1-{VCORES}"), "sleep 2 then echo {}")
+            }
             Kind::Workflow => {
                 let file = format!("{name}/job.toml");
                 desk.write(&file, WORKFLOW.replace("{guest}", GUEST_P2));
@@ -81,17 +88,20 @@ impl Job {
         Self { name, kind, user, run: run.start(), crashes: 0 }
     }
 
-    /// Returns its name, unless it found no active manager to be submitted to.
+    /// Returns its name, unless it was never submitted, for want of a manager or of room.
     fn check(self, users: &[Desk]) -> Option<String> {
         let (Self { name, kind, .. }, desk) = (&self, &users[self.user]);
         let (name, kind, ran) = (name.clone(), *kind, self.run.finish());
-        if ran.code == 125 && ran.stderr.starts_with("creel: cannot reach the cluster's manager") {
+        let refusals =
+            ["creel: cannot reach the cluster's manager", "creel: the manager's disk has"];
+        if ran.code == 125 && refusals.iter().any(|refusal| ran.stderr.starts_with(refusal)) {
             return None;
         }
         let expected = match kind {
             Kind::Program => format!("{name}\n{}", "x".repeat(50_000)),
             Kind::Array => numbered(ITEMS),
             Kind::Swarm => numbered(1000),
+            Kind::Hog => numbered(VCORES),
             Kind::Workflow => "123".into(),
             Kind::Master => format!("{}\n", (0..200).sum::<u32>()),
         };

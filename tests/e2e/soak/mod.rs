@@ -1,4 +1,5 @@
-//! Faults at random in a busy cluster, with every result checked. `tests/suites/soak` runs it long.
+//! Faults at random in a busy cluster, with every result checked. `tests/suites/soak` runs it long,
+//! and in namespaces, where it can also fill disks.
 
 mod faults;
 mod jobs;
@@ -9,7 +10,12 @@ use self::{faults::Faults, jobs::Jobs};
 use crate::harness::*;
 
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
-const CONFIG: &str = "[timing]\nnode-expiry = \"6s\"\nmaster-expiry = \"5m\"\n";
+/// Tasks are paused sooner than by default, so that it happens often.
+const CONFIG: &str = "
+scheduler = { pause-after = '50ms', turn = '300ms' }
+timing = { node-expiry = '6s', master-expiry = '5m' }
+";
+const DISK_MEBIBYTES: u32 = 256;
 /// The longest between one fault and the next, in milliseconds.
 const LULL: u64 = 700;
 const REST_EVERY: u64 = 8;
@@ -23,8 +29,16 @@ fn every_result_is_right_whatever_is_killed_or_paused() {
     let (count, seed) = (setting("CREEL_SOAK_FAULTS", 20), setting("CREEL_SOAK_SEED", 1));
     println!("{count} faults from seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut cluster = Cluster::replicated(CONFIG, NODES.len());
-    let (mut jobs, mut faults) = (Jobs::new(&cluster), Faults::new(random.fork()));
+    let mut cluster = Cluster::unfounded(&format!("{CONFIG}{SHARED_FOLDER}"));
+    let has_mounts = env::var_os("CREEL_TEST_NAMESPACES").is_some();
+    let folders = ["m1", "m2", "m3"].into_iter().chain(NODES).filter(|_| has_mounts);
+    let disks = folders.map(|name| SmallDisk::mount(&cluster.root().join(name), DISK_MEBIBYTES));
+    let mut faults = Faults::new(random.fork(), disks.collect());
+    for name in NODES {
+        cluster.add_manager();
+        cluster.add_node(name, &[]);
+    }
+    let mut jobs = Jobs::new(&cluster);
 
     for number in 1..=count {
         let fault = faults.choose();

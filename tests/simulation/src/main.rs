@@ -4,6 +4,7 @@
 //! prints all that happens in it. Time, the network, the disk, sandboxes and guests are models.
 //! The replicated store is a map in which a commit is atomic, which its own tests show it to be.
 
+mod blobs;
 mod disk;
 mod guest;
 mod machine;

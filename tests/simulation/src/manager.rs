@@ -7,6 +7,7 @@ use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{AppId, ClusterId, Term, Time, token::Secret};
 use creel_store::Change;
 
+use crate::blobs::{Garbage, Upload};
 use crate::disk::Disk;
 use crate::machine::{MOST_MACHINES, key_of, name_of};
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
@@ -28,7 +29,10 @@ pub struct Manager {
     commit: Option<(Time, Vec<Change>, Vec<Held>)>,
     /// With the frames that wait behind the opening reply, until that is sent.
     sessions: BTreeMap<StreamId, Option<Vec<Frame>>>,
-    disk: Disk,
+    pub garbage: Garbage,
+    /// The uploads for submissions, by their keys. They break off with the manager.
+    pub uploads: BTreeMap<u128, Upload>,
+    pub disk: Disk,
 }
 
 impl Manager {
@@ -46,8 +50,14 @@ impl Manager {
             acknowledged: Vec::new(),
             commit: None,
             sessions: BTreeMap::new(),
+            garbage: Garbage::default(),
+            uploads: BTreeMap::new(),
             disk: disk.clone(),
         }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.commit.is_none() && !self.cluster.records.has_changes()
     }
 
     /// A commit that is under way may or may not have reached the disk.

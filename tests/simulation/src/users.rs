@@ -7,6 +7,7 @@ use creel_model::{
     AppId, AppState, Code, Job, JobKind, Program, Resource, Step, Template, Time, User,
 };
 
+use crate::blobs::{BlobStore, Upload};
 use crate::manager::{Held, Manager};
 use crate::{disk::Disk, machine, network::Network};
 
@@ -40,15 +41,23 @@ impl Order {
     }
 
     /// Submits it again and again until it is answered, and now and then once more after that.
-    pub fn tick(&mut self, manager: &mut Manager, network: &mut Network) {
+    pub fn tick(&mut self, manager: &mut Manager, store: &mut BlobStore, network: &mut Network) {
         for (_, app) in manager.acknowledged.iter().filter(|(key, _)| *key == self.key) {
             assert_eq!(*self.app.get_or_insert(*app), *app, "one submission made two applications");
         }
-        if self.due <= network.now {
+        if self.due > network.now {
+            return;
+        }
+        let Manager { cluster, uploads, .. } = manager;
+        cluster.advance(network.now);
+        let upload = uploads.entry(self.key);
+        let upload = upload.or_insert_with(|| Upload::start(&self.user.name, cluster, network));
+        if upload.advance(cluster, store, network) {
             self.due = network.after(if self.app.is_some() { 20_000..90_000 } else { 100..2000 });
-            let submit = Submit { key: self.key.into(), job: self.job.clone(), blobs: Vec::new() };
-            manager.cluster.advance(network.now);
-            let app = manager.cluster.submit(&self.user, submit).unwrap();
+            let blobs = vec![upload.blob.hash];
+            let submit = Submit { key: self.key.into(), job: self.job.clone(), blobs };
+            let app = cluster.submit(&self.user, submit).unwrap();
+            uploads.remove(&self.key).unwrap().close(true, cluster);
             manager.held.push(Held::Submitted(self.key, app));
         }
     }

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use creel_manager::cluster::unnamed_blobs;
 use creel_model::wire::admin::Service;
 use creel_model::{Resource, Term, Time};
 
+use crate::blobs::{BlobStore, Garbage};
 use crate::machine::{ALLOWANCE, CAPACITY, MOST_MACHINES, Machine, name_of};
 use crate::network::{Network, Party};
 use crate::users::Order;
@@ -48,6 +50,7 @@ const MILD_FAULTS: u8 = 4;
 pub struct World {
     network: Network,
     disk: Disk,
+    blobs: BlobStore,
     config: String,
     term: Term,
     manager: Option<Manager>,
@@ -92,6 +95,7 @@ impl World {
             machines_fail: network.rng.bool(),
             network,
             disk,
+            blobs: BlobStore::default(),
             config,
             term: 0,
             manager: None,
@@ -107,7 +111,8 @@ impl World {
             self.manager = Some(Manager::start(&self.disk, &self.config, self.term, network.now));
         }
         if let Some(manager) = &mut self.manager {
-            self.orders.iter_mut().for_each(|order| order.tick(manager, network));
+            self.orders.iter_mut().for_each(|order| order.tick(manager, &mut self.blobs, network));
+            Garbage::tick(manager, &mut self.blobs, network);
             manager.acknowledged.clear();
             manager.settle(network);
         }
@@ -125,6 +130,7 @@ impl World {
             }
         }
         network.now = until;
+        self.blobs.check_nothing_named_is_lost(&self.disk);
     }
 
     fn make_trouble(&mut self) {
@@ -206,6 +212,10 @@ impl World {
             Some("the manager counts a container")
         } else if cluster.queues().iter().any(|q| q.used + q.masters + q.demand != Resource::ZERO) {
             Some("a queue's accounts are not zero")
+        } else if !cluster.blobs.is_idle() {
+            Some("an upload holds a blob or room")
+        } else if !unnamed_blobs(&self.disk, None).unwrap().is_empty() {
+            Some("a blob that nothing names has not been collected")
         } else {
             None
         }

@@ -54,6 +54,7 @@ impl Cluster {
         check_shape(&job, weight, &blobs)?;
         let bytes = weight + ROOT_BYTES * blobs.len() as u64;
         self.check_room(&user.name, bytes)?;
+        self.disks.check_submission_room()?;
         let queue = self.admit(user, &mut job)?;
         let (retained, limit) =
             (self.account(&user.name)?.apps, self.config.limits.retained_applications);

@@ -32,6 +32,8 @@ pub struct App {
     pub activity: Option<(NodeName, String)>,
     /// Its program has begun to read standard input that the client has yet to supply.
     pub waits_for_stdin: bool,
+    /// The size of the outputs that nodes have kept for it in this term.
+    pub kept_bytes: u64,
 }
 
 pub fn first_kind(job: &Job) -> Kind {
@@ -93,6 +95,7 @@ impl Cluster {
             nodes: BTreeSet::new(),
             activity: None,
             waits_for_stdin: false,
+            kept_bytes: 0,
         };
         let first = app.first_container().zip(app.record.attempt().map(|at| at.node.clone()));
         let is_stopping = app.record.verdict().is_some();

@@ -99,6 +99,7 @@ impl Cluster {
             now: self.now,
             keys: self.keys.records.iter().map(|record| node_key(&record.key, node)).collect(),
             heartbeat: timing.heartbeat(),
+            node_expiry: timing.node_expiry.0,
             token_life: timing.container_expiry.0,
             compile_limit: timing.compile_limit.0,
         }

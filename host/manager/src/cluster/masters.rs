@@ -16,6 +16,7 @@ use crate::schema::Finish;
 
 /// A session that has named this many requests is closed. The next one starts with a clean slate.
 const REMEMBERED_REQUESTS: usize = 100_000;
+const APPEND_RETRY: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub struct Master {
     pub session: Option<Session>,
@@ -33,6 +34,8 @@ pub struct Session {
     open: usize,
     /// The nodes for which it has been sent a token.
     pub access: FxHashSet<NodeName>,
+    /// An append that waits for room on the manager's disk. A master has one at a time.
+    deferred_append: Option<FromMaster>,
 }
 
 #[derive(Clone, Copy)]
@@ -100,8 +103,13 @@ impl Cluster {
         else {
             refuse!(Denied, "{attempt} has ended");
         };
-        let session =
-            Session { id, requests: BTreeMap::new(), open: 0, access: FxHashSet::default() };
+        let session = Session {
+            id,
+            requests: BTreeMap::new(),
+            open: 0,
+            access: FxHashSet::default(),
+            deferred_append: None,
+        };
         (master.has_resumed, master.heard) = (true, self.now);
         master.has_been_granted |= !held.is_empty();
         if let Some(old) = master.session.replace(session) {
@@ -181,6 +189,12 @@ impl Cluster {
                 });
                 self.outbox.changed.insert(id);
             }
+            append @ FromMaster::Append { .. } if self.disks.is_state_full() => {
+                if let Some(session) = self.session_mut(id) {
+                    session.deferred_append = Some(append);
+                }
+                self.set_timer(now + APPEND_RETRY, Timer::Append(attempt));
+            }
             FromMaster::Append { offset, batch } => match self.append_at(id, offset, batch) {
                 Ok(length) => {
                     self.outbox
@@ -236,6 +250,17 @@ impl Cluster {
         master.has_been_granted = true;
         master.session.as_mut()?.change(of, 0, |request| request.granted += 1);
         Some((app.record.attempt_id(), app.record.user.clone()))
+    }
+
+    pub(super) fn retry_append(&mut self, attempt: AttemptId) {
+        let is_current =
+            self.apps.get(&attempt.app).is_some_and(|app| app.record.attempt_id() == attempt);
+        if let Some(session) = self.session_mut(attempt.app).filter(|_| is_current)
+            && let Some(append) = session.deferred_append.take()
+        {
+            let session = session.id;
+            self.hear_master(attempt, session, append);
+        }
     }
 
     /// Returns the journal's length.

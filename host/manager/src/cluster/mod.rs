@@ -7,12 +7,15 @@
 
 mod admission;
 mod apps;
+mod blob_index;
 mod containers;
+mod disks;
 mod keys;
 mod lifecycle;
 mod masters;
 mod members;
 mod nodes;
+mod reach;
 mod restore;
 mod settings;
 mod shuffle;
@@ -32,14 +35,14 @@ use std::{
 use creel_model::config::Config;
 use creel_model::wire::{master::ToMaster, node::ToNode};
 use creel_model::{AppId, ClusterId, ContainerId, Hash, NodeName, QueueName, Result, Term, Time};
-use creel_model::{Usage, UserName, token::Secret};
+use creel_model::{AttemptId, Usage, UserName, token::Secret};
 use creel_net::Member;
 use creel_scheduler::Scheduler;
 use rustc_hash::FxHashMap;
 
 pub use self::{
-    members::Credential, storage::PIN_LIFE, storage::blob_cost, totals::Totals, usage::hour_of,
-    views::Right,
+    blob_index::HoldId, disks::DiskSpace, members::Credential, storage::Offered,
+    storage::blob_cost, storage::unnamed_blobs, totals::Totals, usage::hour_of, views::Right,
 };
 use crate::schema::{self, Settings, TicketRecord};
 use crate::table::{Records, Source};
@@ -64,7 +67,7 @@ pub struct Outbox {
     pub once_saved: Vec<Effect>,
     /// The applications whose status has changed.
     pub changed: BTreeSet<AppId>,
-    /// An application was removed, so some blobs may be garbage.
+    /// An application was removed or an upload came to nothing, so some blobs may be garbage.
     pub garbage: bool,
 }
 
@@ -75,6 +78,9 @@ enum Timer {
     Master(AppId),
     Deadline(AppId),
     Stdin(AppId),
+    Append(AttemptId),
+    Reach(NodeName),
+    Holds,
     Keys,
     Usage,
 }
@@ -99,7 +105,8 @@ pub struct Cluster {
     containers: FxHashMap<ContainerId, containers::Held>,
     /// Granted containers that no node has started, with when they expire.
     unstarted: BTreeMap<ContainerId, Time>,
-    pins: FxHashMap<(UserName, Hash), storage::Pin>,
+    pub blobs: blob_index::BlobIndex,
+    pub disks: disks::Disks,
     /// Use that has not been written yet.
     usage: BTreeMap<(UserName, QueueName), Usage>,
     totals: Totals,
@@ -141,7 +148,8 @@ impl Cluster {
             registrations: 0,
             containers: FxHashMap::default(),
             unstarted: BTreeMap::new(),
-            pins: FxHashMap::default(),
+            blobs: Default::default(),
+            disks: Default::default(),
             usage: BTreeMap::new(),
             totals: Totals::default(),
             timers: BTreeSet::new(),
@@ -184,6 +192,9 @@ impl Cluster {
                 Timer::Master(app) => self.check_master(app),
                 Timer::Deadline(app) => self.check_deadlines(app),
                 Timer::Stdin(app) => self.check_stdin_wait(app),
+                Timer::Append(attempt) => self.retry_append(attempt),
+                Timer::Reach(name) => self.probe(&name),
+                Timer::Holds => self.lapse_holds(),
                 Timer::Keys => self.check_keys(),
                 Timer::Usage => self.check_usage(),
             }

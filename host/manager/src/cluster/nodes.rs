@@ -10,7 +10,7 @@ use creel_model::{NodeState, Registration, Result, Time, Vitals, bounds, clip, r
 use creel_scheduler::Kind;
 use rustc_hash::FxHashSet;
 
-use super::{Cluster, Effect, SessionId, Timer};
+use super::{Cluster, Effect, SessionId, Timer, reach::Reach};
 use crate::schema::{self, NodeRecord};
 
 pub struct Node {
@@ -19,6 +19,7 @@ pub struct Node {
     /// The hash of its key.
     pub key: Option<Hash>,
     pub vitals: Vitals,
+    pub reach: Reach,
     pub heard: Time,
     /// When its timer is set for.
     pub check_at: Time,
@@ -51,12 +52,21 @@ impl Node {
             record,
             key,
             vitals: Vitals::default(),
+            reach: Reach::default(),
             check_at: now,
             containers: BTreeSet::new(),
             apps: FxHashSet::default(),
             keeps: BTreeSet::new(),
             strays: BTreeSet::new(),
             claims: BTreeMap::new(),
+        }
+    }
+
+    /// Why it should be given no more work.
+    pub fn problem(&self) -> Option<&str> {
+        match &self.reach {
+            Reach::Unreachable(why) if self.vitals.unhealthy.is_none() => Some(why),
+            _ => self.vitals.unhealthy.as_deref(),
         }
     }
 
@@ -111,6 +121,7 @@ impl Cluster {
         kept.into_iter().for_each(|app| self.note_kept(name, app, 0));
         self.renew_access_to(name);
         self.check_node(name);
+        self.probe_after_registering(name);
         self.review_node(name);
         Registered { registration, terms: self.terms_for(name) }
     }
@@ -233,6 +244,7 @@ impl Cluster {
                 }
             }
             FromNode::Kept(app, bytes) => self.note_kept(name, app, bytes),
+            FromNode::Probed(other, failure) => self.hear_probe(name, &other, failure),
             FromNode::Leaving => self.lose_node(name, End::Revoked),
         }
     }
@@ -309,7 +321,7 @@ impl Cluster {
             Service::Draining if !is_idle => NodeState::Draining,
             Service::Draining | Service::Excluded => NodeState::Decommissioned,
             Service::Admitted if node.link == Link::Lost => NodeState::Lost,
-            Service::Admitted if node.vitals.unhealthy.is_some() => NodeState::Unhealthy,
+            Service::Admitted if node.problem().is_some() => NodeState::Unhealthy,
             Service::Admitted => NodeState::Running,
         }
     }
@@ -336,7 +348,7 @@ impl Cluster {
     /// A node that is out of service stays in the scheduler, closed: what only it can run waits.
     fn close_if_unfit(&mut self, name: &NodeName) {
         let Some(node) = self.nodes.get(name) else { return };
-        let cause = match (self.state_of(name, node), &node.vitals.unhealthy) {
+        let cause = match (self.state_of(name, node), node.problem()) {
             (NodeState::Unhealthy, Some(why)) => Some(format!("unhealthy: {why}")),
             (NodeState::Running, _) => match node.link {
                 Link::Connected(..) if node.strays.is_empty() => None,

@@ -11,6 +11,7 @@ use creel_model::{AppId, Hash, NodeName, QueueName, Result, User, refuse};
 use creel_net::token::{node_key, sign};
 
 use super::{Cluster, nodes::Link};
+use crate::schema::AppRecord;
 
 const FETCH_TOKEN_LIFE: Duration = Duration::from_secs(60);
 
@@ -18,11 +19,14 @@ impl Cluster {
     /// The node now stays draining until the application ends, whose owner pays for the bytes.
     pub(super) fn note_kept(&mut self, name: &NodeName, id: AppId, bytes: u64) {
         let node = self.nodes.get_mut(name).filter(|node| node.apps.contains(&id));
-        let Some((node, app)) = node.zip(self.apps.get(&id)) else { return };
+        let Some((node, app)) = node.zip(self.apps.get_mut(&id)) else { return };
         node.keeps.insert(id);
-        let (user, queue) = (app.record.user.clone(), app.record.queue.clone());
-        let stored = &mut self.usage_of(&user, &queue).stored_bytes;
-        *stored = stored.saturating_add(bytes);
+        app.kept_bytes = app.kept_bytes.saturating_add(bytes);
+    }
+
+    /// Each live application that has outputs on nodes, with their size.
+    pub fn kept_bytes(&self) -> impl Iterator<Item = (&AppRecord, u64)> {
+        self.apps.values().filter(|app| app.kept_bytes > 0).map(|app| (&app.record, app.kept_bytes))
     }
 
     /// Lets `asker`, whose key is `holder`, fetch the outputs of an application that it runs.
@@ -67,6 +71,7 @@ impl Cluster {
         let covers = |prefix: &String| {
             let rest = url.strip_prefix(prefix.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                && !self.config.storage.is_exposed_by(prefix)
         };
         if !allowed.into_iter().flatten().any(covers) {
             refuse!(

@@ -1,30 +1,24 @@
 //! Who has stored what, who may read it, and how much more they may store.
-//!
-//! A blob is kept while an application names it, or while a [`Pin`] covers the time between its
-//! upload and the submission that will.
 
-use std::time::Duration;
+use std::collections::HashSet;
 
 use creel_model::units::{KIB, Size};
 use creel_model::{AppId, Blob, Content, Hash, NodeName, Result, Time, UserName, refusal, refuse};
 
-use super::{Cluster, nodes::Link};
+use super::{Cluster, HoldId, Timer, nodes::Link};
 use crate::schema::{self, Account, AppRecord, BlobRecord};
+use crate::table::Source;
 
-/// How long a blob may wait for its submission, while the rest of its job crosses a slow link.
-pub const PIN_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
-/// The same once an application has named it. What is left is mostly a refused submission's offer.
-const NAMED_PIN_LIFE: Duration = Duration::from_secs(60 * 60);
 /// What a journal's batch is charged beyond its bytes.
 const BATCH_OVERHEAD: u64 = 64;
 
-#[derive(Default)]
-pub struct Pin {
-    /// Uploads that no application has taken up yet.
-    waiting: u32,
-    touched: Time,
-    /// Counted from `touched`.
-    life: Duration,
+/// What the index knows of a blob that is offered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Offered {
+    Recorded,
+    Missing,
+    /// Ask again when the deletion is over.
+    BeingDeleted,
 }
 
 impl Cluster {
@@ -57,40 +51,58 @@ impl Cluster {
         Ok(())
     }
 
-    /// Pins a blob that is being offered, and says whether `owner` has stored it already.
-    pub fn offer(&mut self, owner: &UserName, blob: Blob) -> Result<bool> {
+    pub fn look_up(&self, owner: &UserName, blob: Blob) -> Result<Offered> {
         let key = (owner.clone(), blob.hash);
-        let stored = self.records.get(schema::BLOBS, &key)?;
-        let pin = self.pins.entry(key).or_default();
-        *pin = Pin { waiting: pin.waiting.saturating_add(1), touched: self.now, life: PIN_LIFE };
-        Ok(stored.is_some_and(|stored| stored.size == blob.size))
+        Ok(match self.records.get(schema::BLOBS, &key)? {
+            _ if self.blobs.is_deleting(&key) => Offered::BeingDeleted,
+            Some(stored) if stored.size == blob.size => Offered::Recorded,
+            _ => Offered::Missing,
+        })
     }
 
-    /// Lets go of an offer that came to nothing. A blob that was never stored leaves no pin.
-    pub fn withdraw(&mut self, owner: &UserName, hash: Hash) {
-        let key = (owner.clone(), hash);
-        if self.unpin(owner, hash).waiting == 0
-            && matches!(self.records.get(schema::BLOBS, &key), Ok(None))
-        {
-            self.pins.remove(&key);
+    /// Keeps room for an upload, so that several at once cannot pass the quota or fill the disk.
+    pub fn make_room(&mut self, hold: HoldId, owner: &UserName, bytes: u64) -> Result<()> {
+        if bytes > 0 {
+            let (own, all) = self.blobs.arriving(owner);
+            self.check_room(owner, own.saturating_add(bytes))?;
+            self.disks.check_blob_room(bytes, all)?;
+            self.blobs.expect(hold, bytes);
+        }
+        Ok(())
+    }
+
+    /// Frees what a refused upload had stored.
+    pub fn refuse_upload(&mut self, hold: HoldId, hashes: &[Hash]) {
+        self.blobs.unpin(hold, hashes);
+        self.blobs.note_refusal(hold);
+        self.outbox.garbage = true;
+    }
+
+    /// A caller who has gone has as long to come back as a node has.
+    pub fn close_hold(&mut self, hold: HoldId) {
+        let lapses = self.now + self.config.timing.node_expiry.0;
+        if let Some(due) = self.blobs.close_hold(hold, self.now, lapses) {
+            self.set_timer(due, Timer::Holds);
         }
     }
 
-    fn unpin(&mut self, owner: &UserName, hash: Hash) -> &mut Pin {
-        let pin = self.pins.entry((owner.clone(), hash)).or_default();
-        (pin.waiting, pin.touched) = (pin.waiting.saturating_sub(1), self.now);
-        pin
+    pub(super) fn lapse_holds(&mut self) {
+        let later = self.now + self.config.timing.node_expiry.0;
+        if self.blobs.lapse(self.now, later) {
+            self.set_timer(later, Timer::Holds);
+        }
+        self.outbox.garbage = true;
     }
 
     /// Records a blob whose bytes are durable.
-    pub fn stored(&mut self, owner: &UserName, blob: Blob) -> Result<()> {
+    pub fn stored(&mut self, hold: HoldId, owner: &UserName, blob: Blob) -> Result<()> {
         let key = (owner.clone(), blob.hash);
+        self.blobs.arrived(hold, blob_cost(blob.size));
         if self.records.get(schema::BLOBS, &key)?.is_none() {
             self.change_account(owner, |account| account.bytes += blob_cost(blob.size))?;
             let record = BlobRecord { size: blob.size, unnamed_since: Some(self.now) };
             self.records.put(schema::BLOBS, &key, &record);
         }
-        self.pins.entry(key).or_default().touched = self.now;
         Ok(())
     }
 
@@ -105,10 +117,9 @@ impl Cluster {
         for (hash, mut blob) in hashes.iter().zip(blobs) {
             if blob.unnamed_since.take().is_some() {
                 self.records.put(schema::BLOBS, &(app.user.clone(), *hash), &blob);
-                self.usage_of(&app.user, &app.queue).stored_bytes += blob.size;
             }
             self.records.put(schema::ROOTS, &(app.id.number, *hash), &app.user);
-            self.unpin(&app.user, *hash).life = NAMED_PIN_LIFE;
+            self.blobs.note_named((app.user.clone(), *hash), self.now);
         }
         Ok(())
     }
@@ -146,23 +157,20 @@ impl Cluster {
     }
 
     /// Forgets a blob that no application named at `since`, unless it has been wanted lately.
-    /// If this returns true, its bytes are to be deleted.
+    /// If this returns true, its bytes are to be deleted, and the index then told.
     pub fn condemn(&mut self, owner: &UserName, hash: Hash, since: Time) -> Result<bool> {
         let key = (owner.clone(), hash);
-        if self.pins.get(&key).is_some_and(|pin| pin.holds(since)) {
+        let record = self.records.get(schema::BLOBS, &key)?;
+        if !self.blobs.condemn(&key, since) {
             return Ok(false);
         }
-        if let Some(BlobRecord { size, .. }) = self.records.get(schema::BLOBS, &key)? {
+        if let Some(BlobRecord { size, .. }) = record {
             self.change_account(owner, |account| {
                 account.bytes = account.bytes.saturating_sub(blob_cost(size))
             })?;
             self.records.delete(schema::BLOBS, &key);
         }
         Ok(true)
-    }
-
-    pub fn drop_stale_pins(&mut self, since: Time) {
-        self.pins.retain(|_, pin| pin.holds(since));
     }
 
     pub(super) fn check_journal_room(&self, app: &AppRecord, page: &Content) -> Result<()> {
@@ -174,6 +182,7 @@ impl Cluster {
                  help: split the job, or have its tasks print less"
             );
         }
+
         self.check_room(&app.user, journal_cost(page))
     }
 
@@ -184,19 +193,31 @@ impl Cluster {
         journal.batches += 1;
         journal.size = journal.size.saturating_add(page.size());
         app.record.bytes += cost;
-        let (user, queue) = (app.record.user.clone(), app.record.queue.clone());
+        let user = app.record.user.clone();
         self.save_app(id);
-        self.usage_of(&user, &queue).stored_bytes += cost;
         if let Err(refusal) = self.change_account(&user, |account| account.bytes += cost) {
             tracing::error!(%user, "a journal's bytes were not counted: {refusal}");
         }
     }
 }
 
-impl Pin {
-    fn holds(&self, since: Time) -> bool {
-        self.touched >= since || (self.waiting > 0 && self.touched + self.life >= since)
-    }
+/// The recorded blobs that no application names. With `took_over`, leaves out those that were
+/// offered to the last manager, whose pins went with it, and may yet be submitted to this one.
+pub fn unnamed_blobs(
+    stored: &dyn Source,
+    took_over: Option<Time>,
+) -> Result<Vec<(UserName, Hash)>> {
+    let (mut named, mut unnamed) = (HashSet::new(), Vec::new());
+    schema::ROOTS.scan_from(stored, &(), |(_, hash), owner| {
+        named.insert((owner, hash));
+        true
+    })?;
+    schema::BLOBS.scan_from(stored, &(), |key, blob| {
+        let may_be_awaited = took_over.is_some_and(|at| blob.unnamed_since.is_some_and(|t| t < at));
+        unnamed.extend((!may_be_awaited && !named.contains(&key)).then_some(key));
+        true
+    })?;
+    Ok(unnamed)
 }
 
 /// Even an empty blob takes a file and a record.

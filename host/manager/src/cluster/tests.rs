@@ -50,31 +50,56 @@ fn a_users_unfinished_jobs_are_bounded_in_size_until_one_ends() {
     submit(&mut cluster, most).unwrap();
 }
 
-#[test]
-fn an_offered_blob_waits_a_day_for_its_job_and_an_hour_once_another_has_named_it() {
-    for (offers, submissions, minutes) in [(1, 0, 24 * 60), (2, 1, 60), (1, 1, 0)] {
-        let (mut cluster, user) = start();
-        (0..offers).for_each(|_| _ = cluster.offer(&user.name, BLOB).unwrap());
-        cluster.stored(&user.name, BLOB).unwrap();
-        for key in 0..submissions {
-            cluster
-                .submit(&user, Submit { key: key.into(), job: job_of(1), blobs: vec![BLOB.hash] })
-                .unwrap();
-        }
-        let is_garbage = [minutes, minutes + 1].map(|minutes| {
-            cluster.condemn(&user.name, BLOB.hash, Time(0) + Duration::from_mins(minutes)).unwrap()
-        });
-        assert_eq!(is_garbage, [false, true], "{offers} offers, {submissions} submissions");
-    }
+/// Offers and stores [`BLOB`] for a caller of its own.
+fn upload(cluster: &mut Cluster, user: &User) -> HoldId {
+    let hold = cluster.blobs.open_hold(&user.name);
+    cluster.blobs.pin(hold, BLOB.hash);
+    cluster.stored(hold, &user.name, BLOB).unwrap();
+    hold
+}
+
+fn is_garbage_at(cluster: &mut Cluster, user: &User, seconds: u64) -> bool {
+    cluster.advance(Time(0) + Duration::from_secs(seconds));
+    cluster.settle();
+    cluster.condemn(&user.name, BLOB.hash, cluster.now()).unwrap()
 }
 
 #[test]
-fn offers_that_come_to_nothing_leave_nothing() {
+fn an_upload_is_kept_while_its_caller_is_there_and_briefly_after() {
     let (mut cluster, user) = start();
-    (0..2).for_each(|_| _ = cluster.offer(&user.name, BLOB).unwrap());
-    let left = [(); 2].map(|()| {
-        cluster.withdraw(&user.name, BLOB.hash);
-        cluster.pins.len()
+    let hold = upload(&mut cluster, &user);
+    assert!(!is_garbage_at(&mut cluster, &user, 1000));
+    cluster.close_hold(hold);
+    assert!(!is_garbage_at(&mut cluster, &user, 1029));
+
+    let rest = cluster.blobs.open_hold(&user.name);
+    cluster.make_room(rest, &user.name, 1).unwrap();
+    assert!(!is_garbage_at(&mut cluster, &user, 1031));
+    cluster.close_hold(rest);
+    assert!(is_garbage_at(&mut cluster, &user, 1061) && cluster.blobs.is_idle());
+}
+
+#[test]
+fn a_refused_upload_is_freed_at_once_unless_another_caller_has_offered_it_too() {
+    let (mut cluster, user) = start();
+    let holds = [(); 2].map(|()| upload(&mut cluster, &user));
+    let freed = holds.map(|hold| {
+        cluster.refuse_upload(hold, &[BLOB.hash]);
+        is_garbage_at(&mut cluster, &user, 0)
     });
-    assert_eq!(left, [1, 0]);
+    assert_eq!(freed, [false, true]);
+    assert_eq!(cluster.look_up(&user.name, BLOB), Ok(Offered::BeingDeleted));
+}
+
+#[test]
+fn uploads_together_leave_the_reserve_alone() {
+    let (mut cluster, user) = start();
+    cluster.disks.blobs = Some(DiskSpace { free: 100 * MIB, total: 160 * MIB });
+    let [one, other] = [(); 2].map(|()| cluster.blobs.open_hold(&user.name));
+    cluster.make_room(one, &user.name, 50 * MIB).unwrap();
+    assert_eq!(
+        cluster.make_room(other, &user.name, 31 * MIB).unwrap_err().kind,
+        RefusalKind::StoreFull
+    );
+    cluster.make_room(other, &user.name, 30 * MIB).unwrap();
 }

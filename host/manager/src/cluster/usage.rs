@@ -16,7 +16,7 @@ pub fn hour_of(time: Time) -> Time {
 }
 
 impl Cluster {
-    pub(super) fn usage_of(&mut self, user: &UserName, queue: &QueueName) -> &mut Usage {
+    fn usage_of(&mut self, user: &UserName, queue: &QueueName) -> &mut Usage {
         self.usage.entry((user.clone(), queue.clone())).or_default()
     }
 

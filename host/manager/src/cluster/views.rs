@@ -2,7 +2,9 @@
 
 use creel_model::wire::user::LogOf;
 use creel_model::{AppId, AppState, AppStatus, Explanation, Job, JobKind, NodeDetail, NodeName};
-use creel_model::{NodeStatus, QueueStatus, Refusal, Result, TaskCounts, User, refusal, refuse};
+use creel_model::{
+    NodeStatus, QueueStatus, Refusal, Result, TaskCounts, User, Vitals, refusal, refuse,
+};
 
 use super::{Cluster, SessionId, apps::App, nodes, nodes::Node};
 use crate::schema::{self, AppRecord, Phase};
@@ -100,7 +102,8 @@ impl Cluster {
 
     pub fn explain(&self, user: &User, id: AppId) -> Result<Explanation> {
         let record = self.record_for(user, id, Right::View)?;
-        let (status, reasons) = (self.status(&record), self.scheduler.why(id));
+        let (status, mut reasons) = (self.status(&record), self.scheduler.why(id));
+        reasons.extend(self.disks.reason().filter(|_| !status.state.has_ended()));
         Ok(Explanation { status, reasons, attempts: record.history })
     }
 
@@ -142,7 +145,7 @@ impl Cluster {
             name: name.clone(),
             state: self.state_of(name, node),
             offer: node.record.offer.clone(),
-            vitals: node.vitals.clone(),
+            vitals: Vitals { unhealthy: node.problem().map(String::from), ..node.vitals.clone() },
             used: self.scheduler.used(name).ordinary,
             containers: node.containers.len() as u64,
             heard: node.heard,

@@ -1,19 +1,14 @@
 //! Administrators' calls. Each that changes something leaves a line in the audit log.
 
-use std::collections::BTreeMap;
-
-use creel_model::wire::admin::{BackupSummary, GetUsage, Invitation, Invite, Invitee, Revoke};
+use creel_model::wire::admin::{BackupSummary, Invitation, Invite, Invitee, Revoke};
 use creel_model::wire::admin::{SetNodeService, SetQueueState};
-use creel_model::{
-    Doing, Hash, ManagerStatus, Result, Time, Usage, UsageRow, User, refusal, refuse,
-};
+use creel_model::{Doing, Hash, ManagerStatus, Result, User, refusal, refuse};
 use creel_net::Stream;
 
 use super::Visit;
-use crate::cluster::{Cluster, hour_of};
-use crate::{host, schema, storage};
+use crate::{cluster::Cluster, host, storage};
 
-fn require_administrator(user: &User) -> Result<()> {
+pub(super) fn require_administrator(user: &User) -> Result<()> {
     if !user.administrator {
         refuse!(Denied, "{} is not one of the cluster's administrators", user.name);
     }
@@ -100,22 +95,6 @@ impl Visit<'_> {
             Ok(())
         })
         .await
-    }
-
-    pub async fn usage(&self, GetUsage { from, to }: GetUsage) -> Result<Vec<UsageRow>> {
-        self.as_user(|cluster, user| {
-            require_administrator(user).map(|()| cluster.write_all_usage())
-        })
-        .await?;
-        let mut sums = BTreeMap::<_, Usage>::new();
-        let (start, end) = (hour_of(from.unwrap_or_default()), to.unwrap_or(Time::NEVER));
-        schema::USAGE.scan_from(&self.active.store, &start, |(hour, whose), usage| {
-            if hour < end {
-                sums.entry(whose).or_default().add(usage);
-            }
-            hour < end
-        })?;
-        Ok(sums.into_iter().map(|((user, queue), usage)| UsageRow { user, queue, usage }).collect())
     }
 
     pub async fn list_managers(&self) -> Result<Vec<ManagerStatus>> {

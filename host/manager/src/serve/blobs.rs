@@ -1,16 +1,18 @@
 //! Blobs on their way to and from the blob store.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
+use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_net::{Member, Reader, Stream, blob::Incoming};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
 use super::Visit;
-use crate::{active::Active, cluster::blob_cost};
+use crate::active::Active;
+use crate::cluster::{HoldId, Offered, blob_cost};
 
 /// How many blobs are looked up under the cluster's lock at a time.
 const STEP: usize = 256;
@@ -18,6 +20,27 @@ const STEP: usize = 256;
 const LOOKS: usize = 32;
 /// How many small ones are being made durable at a time.
 const WRITES: usize = 16;
+/// A reader that takes less than a [`PIECE`] in this long loses its turn if its user has no other.
+const STALL: Duration = Duration::from_secs(3);
+const PIECE: usize = 64 << 10;
+
+/// Keeps what a caller has offered from being collected, until this is dropped.
+pub struct Hold {
+    active: Arc<Active>,
+    id: HoldId,
+}
+
+impl Hold {
+    fn open(active: &Arc<Active>, owner: &UserName) -> Arc<Self> {
+        Arc::new(Self { active: active.clone(), id: active.with(|c| c.blobs.open_hold(owner)) })
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.active.with(|cluster| cluster.close_hold(self.id));
+    }
+}
 
 impl Visit<'_> {
     pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
@@ -34,18 +57,56 @@ impl Visit<'_> {
             );
         }
         let _turn = self.transfer().await;
-        let mut offer = Offer { active: self.active, owner, pinned: Vec::new(), reserved: 0 };
-        let missing = offer.open(&blobs).await?;
-        stream.writer.reply(&missing).await?;
-        let missing = missing.into_iter().map(|at| blobs[at as usize]);
-        offer.receive(missing.collect(), &mut stream.reader).await?;
-        if let Some(app) = app {
-            self.active.with(|cluster| cluster.root_outputs(app, &offer.pinned))?;
+        let hold = match app {
+            Some(_) => Hold::open(self.active, &owner),
+            None => self.users_hold(&owner),
+        };
+        let mut offer =
+            Offer { active: self.active, hold: hold.id, owner, pinned: Vec::new(), expected: 0 };
+        let stored = async {
+            let missing = offer.open(&blobs).await?;
+            stream.writer.reply(&missing).await?;
+            let missing = missing.into_iter().map(|at| blobs[at as usize]);
+            offer.receive(missing.collect(), &mut stream.reader).await?;
+            let Some(app) = app else { return Ok(()) };
+            self.active.with(|cluster| {
+                cluster
+                    .root_outputs(app, &offer.pinned)
+                    .map(|()| cluster.blobs.unpin(hold.id, &offer.pinned))
+            })
+        };
+        if let Err(refusal) = self.active.heed(stored.await) {
+            if !refusal.is_transient() {
+                self.active.with(|cluster| cluster.refuse_upload(hold.id, &offer.pinned));
+            }
+            return Err(refusal);
         }
-        // A user's pins last until a submission names the blobs.
-        offer.pinned.clear();
         self.active.saved().await?;
         stream.writer.reply(()).await
+    }
+
+    /// One for the whole connection, since a job may be uploaded in several calls.
+    fn users_hold(&self, owner: &UserName) -> Arc<Hold> {
+        let mut hold = self.caller.hold.lock();
+        hold.take_if(|hold| hold.active.term != self.active.term);
+        hold.get_or_insert_with(|| Hold::open(self.active, owner)).clone()
+    }
+
+    pub async fn submit(&self, submit: Submit) -> Result<AppId> {
+        self.active.measure_state_disk();
+        let hold =
+            self.caller.hold.lock().clone().filter(|hold| hold.active.term == self.active.term);
+        let blobs = submit.blobs.clone();
+        self.as_user(|cluster, user| {
+            let app = cluster.submit(user, submit);
+            match (&hold, &app) {
+                (Some(hold), Ok(_)) => cluster.blobs.unpin(hold.id, &blobs),
+                (Some(hold), Err(_)) => cluster.blobs.note_refusal(hold.id),
+                (None, _) => {}
+            }
+            app
+        })
+        .await
     }
 
     /// Waits until a user may hold the buffers of one more transfer.
@@ -69,60 +130,94 @@ impl Visit<'_> {
             self.active.holders.lock().note(&owner, blob.hash, node);
         }
         let _turn = self.transfer().await;
-        pour(self.active.blobs.get(&owner, blob).await?, stream).await
+        self.pour(self.active.blobs.get(&owner, blob).await, stream).await
     }
-}
 
-/// Replies, and sends the bytes unframed.
-pub async fn pour(mut chunks: BoxStream<'_, Result<Bytes>>, stream: &mut Stream) -> Result<()> {
-    stream.writer.reply(()).await?;
-    // From here a failure only cuts the stream short, which the reader notices.
-    while let Some(chunk) = chunks.next().await {
-        let Ok(chunk) = chunk.inspect_err(|refusal| tracing::error!("{refusal}")) else {
-            break;
-        };
-        if stream.writer.raw().write_all(&chunk).await.is_err() {
-            break;
+    /// Replies, and sends the bytes unframed.
+    pub async fn pour(
+        &self,
+        chunks: Result<BoxStream<'_, Result<Bytes>>>,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let mut chunks = self.active.heed(chunks)?;
+        stream.writer.reply(()).await?;
+        let is_in_the_way =
+            || self.caller.share.as_ref().is_some_and(|it| it.transfers.available_permits() == 0);
+        // From here a failure only cuts the stream short, which the reader notices.
+        while let Some(chunk) = chunks.next().await {
+            let Ok(chunk) = self.active.heed(chunk).inspect_err(|why| tracing::error!("{why}"))
+            else {
+                break;
+            };
+            for piece in chunk.chunks(PIECE) {
+                let mut writing = std::pin::pin!(stream.writer.raw().write_all(piece));
+                loop {
+                    match tokio::time::timeout(STALL, &mut writing).await {
+                        Ok(Ok(())) => break,
+                        Err(_) if !is_in_the_way() => {}
+                        Ok(Err(_)) | Err(_) => return Ok(()),
+                    }
+                }
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
-/// What an upload in progress holds, and gives back if it comes to nothing.
+/// An upload in progress. The room for what never arrives is given back when it is dropped.
 struct Offer<'a> {
     active: &'a Active,
+    hold: HoldId,
     owner: UserName,
     pinned: Vec<Hash>,
-    /// Counted against the owner's quota, so that uploads at the same time cannot pass it.
-    reserved: u64,
+    expected: u64,
 }
 
 impl Offer<'_> {
     /// Pins the blobs, makes room for those that are not stored, and returns their positions.
     async fn open(&mut self, blobs: &[Blob]) -> Result<Vec<u32>> {
-        let _no_deletions = self.active.deleting.read().await;
         let (mut seen, mut missing) = (HashSet::new(), Vec::<u32>::new());
         let distinct: Vec<_> =
-            (0..).zip(blobs).filter(|(_, blob)| seen.insert(blob.hash)).collect();
+            (0..).zip(blobs.iter().copied()).filter(|(_, blob)| seen.insert(blob.hash)).collect();
         for step in distinct.chunks(STEP) {
-            let recorded = self.active.with(|cluster| {
-                let offer = |(at, blob): &(u32, &Blob)| {
-                    let is_recorded = cluster.offer(&self.owner, **blob)?;
-                    self.pinned.push(blob.hash);
-                    Ok((*at, **blob, is_recorded))
-                };
-                step.iter().map(offer).collect::<Result<Vec<_>>>()
-            })?;
+            self.pinned.extend(step.iter().map(|(_, blob)| blob.hash));
+            self.active
+                .with(|c| step.iter().for_each(|(_, blob)| c.blobs.pin(self.hold, blob.hash)));
+            let known = self.look_up(step).await?;
             // A record can outlive its bytes, as when a backup is restored without them.
             let (store, owner) = (&self.active.blobs, &self.owner);
-            let looks = stream::iter(recorded).map(|(at, blob, is_recorded)| async move {
-                Result::<_>::Ok((!is_recorded || !store.has(owner, blob).await?).then_some(at))
-            });
+            let looks = stream::iter(known.into_iter().zip(step.to_vec())).map(
+                |(known, (at, blob))| async move {
+                    let is_stored = known == Offered::Recorded && store.has(owner, blob).await?;
+                    Result::<_>::Ok((!is_stored).then_some(at))
+                },
+            );
             missing.extend(looks.buffered(LOOKS).try_collect::<Vec<_>>().await?.iter().flatten());
             tokio::task::coop::consume_budget().await;
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
-        self.reserve(costs.fold(0, u64::saturating_add)).map(|()| missing)
+        let cost = costs.fold(0, u64::saturating_add);
+        self.active.measure_disks();
+        self.active.with(|cluster| cluster.make_room(self.hold, &self.owner, cost))?;
+        self.expected = cost;
+        Ok(missing)
+    }
+
+    /// Waits out the deletion of any of them, which their pins keep from beginning again.
+    async fn look_up(&self, blobs: &[(u32, Blob)]) -> Result<Vec<Offered>> {
+        loop {
+            let deleted = self.active.deleted.notified();
+            let known: Vec<_> = self.active.with(|cluster| {
+                blobs
+                    .iter()
+                    .map(|(_, blob)| cluster.look_up(&self.owner, *blob))
+                    .collect::<Result<_>>()
+            })?;
+            if !known.contains(&Offered::BeingDeleted) {
+                return Ok(known);
+            }
+            deleted.await;
+        }
     }
 
     /// Stores the blobs that come one after another from `reader`. After a failure, the writes under
@@ -139,37 +234,18 @@ impl Offer<'_> {
         let (mut stored, mut result) = (writes.buffer_unordered(WRITES).boxed(), Ok(()));
         while let Some(blob) = stored.next().await {
             result = result.and(blob.and_then(|blob| {
-                self.active.with(|cluster| cluster.stored(owner, blob))?;
-                self.release(blob_cost(blob.size));
-                Ok(())
+                self.expected -= blob_cost(blob.size);
+                self.active.with(|cluster| cluster.stored(self.hold, owner, blob))
             }));
         }
         result
-    }
-
-    fn reserve(&mut self, bytes: u64) -> Result<()> {
-        let mut uploading = self.active.uploading.lock();
-        let under_way = uploading.entry(self.owner.clone()).or_default();
-        if bytes > 0 {
-            self.active.with(|c| c.check_room(&self.owner, under_way.saturating_add(bytes)))?;
-        }
-        *under_way += bytes;
-        self.reserved = bytes;
-        Ok(())
-    }
-
-    fn release(&mut self, bytes: u64) {
-        self.reserved -= bytes;
-        self.active.uploading.lock().entry(self.owner.clone()).and_modify(|all| *all -= bytes);
     }
 }
 
 impl Drop for Offer<'_> {
     fn drop(&mut self) {
-        self.release(self.reserved);
-        if !self.pinned.is_empty() {
-            self.active
-                .with(|c| self.pinned.iter().for_each(|hash| c.withdraw(&self.owner, *hash)));
+        if self.expected > 0 {
+            self.active.with(|cluster| cluster.blobs.arrived(self.hold, self.expected));
         }
     }
 }

@@ -57,6 +57,7 @@ pub struct Census {
     pub nodes: Vec<NodeStatus>,
     pub queues: Vec<QueueStatus>,
     pub totals: Totals,
+    pub is_store_away: bool,
 }
 
 impl Census {
@@ -133,8 +134,13 @@ impl Front {
         let (census, took) = active.with(|cluster| {
             let began = Instant::now();
             let (policy, totals) = (cluster.config().scheduler.policy, cluster.totals());
-            let census =
-                Census { policy, nodes: cluster.nodes(), queues: cluster.queues(), totals };
+            let census = Census {
+                policy,
+                nodes: cluster.nodes(),
+                queues: cluster.queues(),
+                totals,
+                is_store_away: cluster.disks.is_store_away(),
+            };
             (Arc::new(census), began.elapsed())
         });
         *last = Some((census.clone(), Instant::now() + 20 * took)).filter(|_| took > QUICK);
@@ -151,6 +157,7 @@ impl Front {
             origin: Origin::Bearer(token),
             share: Some(self.host.lanes.share(Some(&user.name))),
             is_administrator: user.administrator.into(),
+            hold: None.into(),
         };
         Ok((user, Arc::new(InProcess(Arc::new(caller)))))
     }

@@ -9,6 +9,7 @@ mod route;
 mod sessions;
 mod shuffle;
 mod stdin;
+mod usage;
 
 use std::{
     sync::{
@@ -46,6 +47,8 @@ struct Caller {
     share: Option<Arc<Share>>,
     /// As of its last call.
     is_administrator: AtomicBool,
+    /// Of the blobs that its user has uploaded.
+    hold: parking_lot::Mutex<Option<Arc<blobs::Hold>>>,
 }
 
 /// One call, to the active manager.
@@ -71,7 +74,8 @@ async fn connect(host: Arc<Host>, connection: Connection) {
         return connection.close("this user has too many connections open");
     }
     let (origin, is_administrator) = (Origin::Quic(connection.clone()), false.into());
-    let caller = Arc::new(Caller { host: host.clone(), origin, share, is_administrator });
+    let caller =
+        Arc::new(Caller { host: host.clone(), origin, share, is_administrator, hold: None.into() });
     let accept = async {
         while let Some(stream) = connection.accept().await {
             caller.pace().await;

@@ -18,7 +18,7 @@ impl Visit<'_> {
             AddManager(add) => reply(stream, self.add_manager(*add)).await,
             Follow(_) | Replicate(_) => refuse!(Denied, "that is for managers"),
 
-            Submit(submit) => reply(stream, self.as_user(|c, user| c.submit(user, *submit))).await,
+            Submit(submit) => reply(stream, self.submit(*submit)).await,
             FindSubmission(find) => {
                 reply(stream, self.as_user(|c, user| c.find_submission(user, find.0))).await
             }

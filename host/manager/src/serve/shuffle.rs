@@ -6,7 +6,7 @@ use creel_model::wire::shuffle::{AskToFetch, FetchAccess, ListObjects, Locate, R
 use creel_model::{Hash, NodeName, Object, Result, UserName, bounds, refuse};
 use creel_net::Stream;
 
-use super::{Visit, blobs::pour};
+use super::Visit;
 
 /// How many blobs' holders are remembered at least, and how many holders for each.
 const BLOBS: usize = 50_000;
@@ -67,6 +67,6 @@ impl Visit<'_> {
     pub async fn read_object(&self, read: ReadObject, stream: &mut Stream) -> Result<()> {
         let ReadObject { app, object, offset } = read;
         let storage = self.as_node(|cluster, node| cluster.s3_for_node(node, app, &object.url))?;
-        pour(creel_blobs::read_object(&storage, object, offset).await?, stream).await
+        self.pour(creel_blobs::read_object(&storage, object, offset).await, stream).await
     }
 }

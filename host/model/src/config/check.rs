@@ -38,6 +38,23 @@ pub(super) fn check(config: &Config, text: &str) -> Result<()> {
     Ok(())
 }
 
+impl Config {
+    /// For a file that is about to be applied. A stored configuration must load without this.
+    pub fn check_exposure(&self, text: &str) -> Result<()> {
+        for (name, queue) in &self.queues {
+            let mut prefixes = queue.allow_s3.iter().flatten();
+            if let Some(prefix) = prefixes.find(|prefix| self.storage.is_exposed_by(prefix)) {
+                let cause = format!(
+                    "{prefix} covers the cluster's own blobs, so users could read one another's files\n\
+                     help: allow a folder beside `storage.url`, or keep the blobs in another bucket"
+                );
+                return Err(refuse_key(text, &["queues", name.as_str(), "allow-s3"], &cause));
+            }
+        }
+        Ok(())
+    }
+}
+
 fn first_zero(config: &Config) -> Option<(&'static str, &'static str)> {
     let Config { timing, limits, scheduler, .. } = config;
     let spans = [

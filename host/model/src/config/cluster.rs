@@ -66,9 +66,33 @@ impl Timing {
 pub struct Storage {
     /// `file:///folder` or `s3://bucket/prefix`. The default is a folder under `--dir`.
     pub url: Option<String>,
-    /// For S3. Keys come from `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
+    /// The rest are for S3.
     pub endpoint: Option<String>,
     pub region: Option<String>,
+    pub credentials: CredentialSource,
+}
+
+impl Storage {
+    /// Whether leave to read below `prefix` would be leave to read everyone's blobs.
+    pub fn is_exposed_by(&self, prefix: &str) -> bool {
+        let parts = |url: &str| {
+            Vec::from_iter(url.split('/').filter(|part| !part.is_empty()).map(String::from))
+        };
+        let Some(blobs) = self.url.as_ref().map(|url| parts(&format!("{url}/v1"))) else {
+            return false;
+        };
+        blobs.iter().zip(parts(prefix)).all(|(ours, theirs)| *ours == theirs)
+    }
+}
+
+/// Where a manager gets its keys for S3.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CredentialSource {
+    #[default]
+    Environment,
+    InstanceRole,
+    WebIdentity,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -133,6 +133,7 @@ calls! {
         TailAnswer -> (),
         Kept -> (),
         Gather -> (),
+        Resolve -> Vec<std::net::IpAddr>,
     }
 }
 

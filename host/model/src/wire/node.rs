@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::user::ReadLog;
+use super::{NodeAddress, user::ReadLog};
 use crate::token::{MasterClaims, SigningKey, Token};
 use crate::{AppId, AttemptId, Completion, Container, ContainerId, End, Job, NodeOffer, Permit};
-use crate::{Registration, Template, Time, Vitals};
+use crate::{NodeName, Registration, Template, Time, Vitals};
 
 /// Opens a node's session by stating all that it holds. Then [`FromNode`] and [`ToNode`] frames
 /// flow until the stream breaks, and the node registers again.
@@ -36,6 +36,8 @@ pub struct Terms {
     pub now: Time,
     pub keys: Vec<SigningKey>,
     pub heartbeat: Duration,
+    /// How long a node may be silent before it is lost.
+    pub node_expiry: Duration,
     /// How long a container token lasts, and so how long the node must remember a used one.
     pub token_life: Duration,
     pub compile_limit: Duration,
@@ -50,6 +52,8 @@ pub enum FromNode {
     Activity(AppId, Option<String>),
     /// The node keeps one more output for an application, of this many bytes.
     Kept(AppId, u64),
+    /// The answer to a probe of this other node: why it could not be reached, or `None`.
+    Probed(NodeName, Option<String>),
     /// The node is ending its containers and shutting down. The manager closes the session.
     Leaving,
 }
@@ -70,6 +74,8 @@ pub enum ToNode {
     EndAttempt(AttemptId),
     /// Remove what is kept for this application.
     EndApp(AppId),
+    /// Try to connect to this other node.
+    Probe(NodeAddress),
 }
 
 /// Starts an attempt's first container.

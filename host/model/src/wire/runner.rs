@@ -13,8 +13,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{NodeAddress, lease::*, node::Launch, user::ReadLog};
-use crate::Visibility;
 use crate::{AppId, AttemptId, Blob, Completion, Container, ContainerId, End, Permit, Program};
+use crate::{Refusal, Visibility};
 
 pub const SOCKET: &str = "daemon.sock";
 pub const WORK: &str = "work";
@@ -71,6 +71,8 @@ pub enum FromRunner {
     /// Sent when it changes.
     CpuDemand(CpuDemand),
     Pong,
+    /// Something is wrong with this machine. The containers that met it end as revoked.
+    Fault(Refusal),
     /// Comes with a pong while a master has yet to acknowledge a report.
     Undelivered,
 }
@@ -115,3 +117,8 @@ pub enum Tunnel {
 /// runner writes what a [`ReadLog`] expects: its reply, then chunks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TailAnswer(pub u64);
+
+/// Returns a host's addresses. A confined runner could not read the resolver's files once they had
+/// been replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resolve(pub String);

@@ -8,7 +8,7 @@ use std::{
     task::Poll,
 };
 
-use creel_model::{End, Outcome, Task};
+use creel_model::{End, Outcome, Refusal, Task};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
@@ -25,6 +25,8 @@ pub struct Queued {
 pub struct Mailbox {
     mail: Mutex<Mail>,
     stop: OnceLock<End>,
+    /// What was wrong with the machine, if that is why it stopped.
+    pub fault: OnceLock<Refusal>,
     paused: AtomicBool,
     waker: AtomicWaker,
     pub(super) stopwatch: Arc<Stopwatch>,
@@ -159,6 +161,11 @@ impl Mailbox {
             guest.as_mut().poll(context)
         })
         .await
+    }
+
+    pub fn revoke(&self, fault: Refusal) {
+        self.fault.get_or_init(|| fault);
+        self.stop(End::Revoked);
     }
 
     pub fn begin(&self, task: u64, logs: Arc<Logs>) {

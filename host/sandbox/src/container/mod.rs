@@ -71,7 +71,7 @@ impl Worker {
 
     /// Returns why it ended, and the fuel burnt.
     async fn run_all(&self, mut finished: mpsc::Sender<Finished>) -> (End, u64) {
-        let (mut fuel, mut workdir) = (0_u64, None);
+        let (mut fuel, mut workdir, _seat) = (0_u64, None, self.seat().await);
         let end = loop {
             let Queued { recipe, task, .. } = match self.mailbox.next().await {
                 Ok(queued) => queued,
@@ -96,6 +96,7 @@ impl Worker {
             let later = &mut Later::within(self.container.resource.disk);
             if over.stopped.is_none()
                 && self.mailbox.unless_stopped(self.gather(&order, &mut over, later)).await.is_ok()
+                && !self.is_excused(&logs, &mut over.outcome)
             {
                 finished.feed((task.name.id, over.outcome, std::mem::take(later))).await.ok();
             }
@@ -124,6 +125,7 @@ impl Worker {
             pipes: None,
             burnt: 0,
         };
+        let _seat = self.seat().await;
         let mut over = self.execute(&order, None, session.as_ref()).await;
         logs.end();
         if let Some(session) = session.filter(|_| over.stopped.is_none()) {
@@ -133,6 +135,9 @@ impl Worker {
         if over.stopped.is_none() {
             let gathered = self.gather(&order, &mut over, now);
             over.stopped = self.mailbox.unless_stopped(gathered).await.err();
+        }
+        if over.stopped.is_none() && self.is_excused(&logs, &mut over.outcome) {
+            over.stopped = Some(End::Revoked);
         }
         if let Some(end) = over.stopped {
             spoil(&mut over.outcome, verdict::stopped(end));
@@ -145,6 +150,35 @@ impl Worker {
         }
         let (end, fuel) = (stopped.unwrap_or(End::Finished), outcome.fuel);
         Completion { container: self.container.id, end, fuel, outcome: Some(Box::new(outcome)) }
+    }
+
+    /// Whether a task ran into a fault of the machine's, and so is to run again elsewhere with no
+    /// outcome here. Its container is then stopped.
+    fn is_excused(&self, logs: &Logs, outcome: &mut Outcome) -> bool {
+        if outcome.failure.is_some() {
+            logs.quota.suspect();
+        }
+        let Some(fault) = logs.quota.fault() else {
+            *self.app.episodes.lock() = Default::default();
+            return false;
+        };
+        if self.app.episodes.lock().excuse() {
+            self.mailbox.revoke(fault.clone());
+            return true;
+        }
+        let failure = verdict::keeps_faulting(fault);
+        (outcome.exit_code, outcome.failure) = (failure.exit_code, failure.failure);
+        false
+    }
+
+    /// Waits until the process has the open files for one more container.
+    async fn seat(&self) -> Option<SemaphorePermit<'_>> {
+        let seat = self.app.ground.seats.acquire();
+        if self.container.master {
+            None
+        } else {
+            self.mailbox.unless_stopped(seat).await.ok()?.ok()
+        }
     }
 
     async fn execute(
@@ -183,14 +217,18 @@ impl Worker {
                     RefusalKind::Invalid => {
                         verdict::failed(Cause::Unrunnable, refusal.message).into()
                     }
-                    _ => Box::new(error(refusal)),
+                    _ => Box::new(order.error(refusal)),
                 }
             })
         };
         let files = async {
             self.lay_out(order, workdir, &mut ledger).await.map_err(|refusal| {
                 let too_large = order.logs.quota.was_refused();
-                Box::new(if too_large { self.terms(order).out_of_disk() } else { error(refusal) })
+                Box::new(if too_large {
+                    self.terms(order).out_of_disk()
+                } else {
+                    order.error(refusal)
+                })
             })
         };
         let (code, (workdir, stdin)) = tokio::try_join!(biased; code, files)?;
@@ -233,7 +271,11 @@ impl Worker {
             logs: order.logs,
             workdir: &workdir,
             ledger,
-            network: Network::between(&terms.template.allow_net, &self.permit.allow_net),
+            network: Network::between(
+                &terms.template.allow_net,
+                &self.permit.allow_net,
+                &self.app.daemon,
+            ),
             master: session.map(Session::guest),
             memory: terms.memory(),
             fuel: terms.fuel().map(|fuel| fuel.saturating_sub(order.burnt)),
@@ -275,6 +317,11 @@ impl Worker {
 }
 
 impl Order<'_> {
+    fn error(&self, refusal: Refusal) -> Outcome {
+        self.logs.quota.note(&refusal);
+        error(refusal)
+    }
+
     fn layers(&self) -> [&Invocation; 2] {
         [&self.recipe.template.invocation, self.own]
     }

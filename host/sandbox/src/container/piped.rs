@@ -4,7 +4,7 @@
 //! Half of the container's memory is the program's. The merging and the sorting that go on beside
 //! it share the other half.
 
-use std::{pin::pin, time::Duration, time::Instant};
+use std::{pin::pin, time::Duration};
 
 use creel_model::units::Size;
 use creel_model::{Cause, Code, End, Feed, Flow, Invocation, Keep, Outcome, Program};
@@ -13,7 +13,7 @@ use creel_shuffle::{Partitioner, Pile, Room, Run};
 use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
-use super::{Aftermath, Order, Worker, error, spoil, verdict};
+use super::{Aftermath, Order, Worker, spoil, verdict};
 use crate::shuffle::{self, Fault, Flowed, Pipe};
 use crate::workdir::Workdir;
 
@@ -62,7 +62,7 @@ impl Worker {
         order: &Order<'_>,
         workdir: Option<Workdir>,
     ) -> Aftermath {
-        let (started, clock) = (creel_net::now().0, Instant::now());
+        let started = creel_net::now().0;
         let pipes = Pipes::around(&order.recipe.template.program);
         let order = &Order { pipes: Some(&pipes), ..*order };
         let began = self.mailbox.stopwatch.elapsed();
@@ -72,7 +72,7 @@ impl Worker {
         }
         let mut over = task.over.unwrap_or_else(|| Aftermath::unstarted(Outcome::default(), None));
         let flow = Flow { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
-        let micros = clock.elapsed().as_micros() as u64;
+        let micros = (self.mailbox.stopwatch.elapsed() - began).as_micros() as u64;
         over.outcome = Outcome { started, micros, flow: Some(Box::new(flow)), ..over.outcome };
         over
     }
@@ -251,7 +251,7 @@ impl<'a> Piped<'a> {
                 verdict::failed(Cause::Memory, message)
             }
             Halt::Fault(_) if self.order.logs.quota.was_refused() => terms.out_of_disk(),
-            Halt::Fault(Fault::Refused(refusal)) => error(refusal),
+            Halt::Fault(Fault::Refused(refusal)) => self.order.error(refusal),
         };
         self.record(Aftermath::unstarted(failure, stopped));
     }

@@ -23,7 +23,7 @@ impl Worker {
         let found =
             match Box::pin(workdir::collect(&self.app, files, &declared, whole, later)).await {
                 Ok(found) => found,
-                Err(refusal) => return spoil(outcome, error(refusal)),
+                Err(refusal) => return spoil(outcome, order.error(refusal)),
             };
         outcome.outputs = found.outputs;
         // A master's outputs are its tasks' to write.
@@ -48,7 +48,10 @@ impl Worker {
             match (stored.await, which) {
                 (Ok(content), Which::Stdout) => outcome.stdout = content,
                 (Ok(content), Which::Stderr) => outcome.stderr = content,
-                (Err(refusal), _) => lose_logs(outcome, refusal),
+                (Err(refusal), _) => {
+                    logs.quota.note(&refusal);
+                    lose_logs(outcome, refusal);
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_model::units::{Fuel, Size, Span};
-use creel_model::{Cause, Container, End, Outcome, Permit, TaskPath, Template};
+use creel_model::{Cause, Container, End, Outcome, Permit, Refusal, TaskPath, Template};
 use creel_model::{bounds::MESSAGE_BYTES, clip};
 use wasmtime::{Trap, WasmBacktrace};
 
@@ -118,6 +118,15 @@ pub fn failed(cause: Cause, message: String) -> Outcome {
 
 pub fn stopped(end: End) -> Outcome {
     failed(Cause::Killed, end.to_string())
+}
+
+pub fn keeps_faulting(fault: &Refusal) -> Outcome {
+    let help =
+        "help: its node has less than it offers; tell an administrator, or run fewer tasks at once";
+    failed(
+        Cause::Error,
+        format!("it met the same fault time after time: {}\n{help}", fault.cause()),
+    )
 }
 
 pub fn missing(output: &TaskPath) -> Outcome {

@@ -1,14 +1,15 @@
 //! A task's network: outgoing TCP to the addresses that it was allowed, and nothing else.
 
-use std::{net::IpAddr, net::SocketAddr, sync::Arc};
+use std::{net::IpAddr, net::SocketAddr, sync::Arc, vec::IntoIter};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use creel_model::wire::runner::Resolve;
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi::p2::bindings::sockets::ip_name_lookup::{self, ResolveAddressStream};
-use wasmtime_wasi::p2::bindings::sockets::network::{self, ErrorCode, IpAddressFamily};
+use wasmtime_wasi::p2::bindings::sockets::network::{self, ErrorCode, IpAddress, IpAddressFamily};
 use wasmtime_wasi::p2::bindings::sockets::{tcp::HostTcpSocket, tcp_create_socket};
 use wasmtime_wasi::p2::pipe::{ClosedInputStream, ClosedOutputStream};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, InputStream, OutputStream, Pollable};
@@ -17,7 +18,7 @@ use wasmtime_wasi::sockets::{SocketAddrUse, WasiSocketsView};
 use wasmtime_wasi::{WasiCtxBuilder, WasiView};
 
 use super::{State, p2::shim};
-use crate::{bounds, throttle::Throttle};
+use crate::{Daemon, bounds, throttle::Throttle};
 
 /// How much of its unused bandwidth a task can save up.
 const BURST: std::time::Duration = std::time::Duration::from_millis(20);
@@ -28,11 +29,14 @@ pub struct Network {
     /// The handles that are sockets, or were.
     sockets: FxHashSet<u32>,
     bandwidth: Bandwidth,
+    daemon: Daemon,
+    /// The addresses still to be read from each handle that is a lookup, or was.
+    lookups: FxHashMap<u32, IntoIter<IpAddr>>,
 }
 
 impl Network {
     /// For the `HOST:PORT` addresses that are in both lists, if any are.
-    pub fn between(wanted: &[String], permitted: &[String]) -> Option<Self> {
+    pub fn between(wanted: &[String], permitted: &[String], daemon: &Daemon) -> Option<Self> {
         let split = |address: &String| {
             let (host, port) = address.rsplit_once(':')?;
             Some((host.trim_matches(['[', ']']).to_ascii_lowercase(), port.parse().ok()?))
@@ -44,6 +48,8 @@ impl Network {
             allowed: allowed.into(),
             sockets: FxHashSet::default(),
             bandwidth: Bandwidth::new(),
+            daemon: daemon.clone(),
+            lookups: FxHashMap::default(),
         })
     }
 
@@ -53,13 +59,17 @@ impl Network {
     }
 
     pub(super) fn allow(&self, builder: &mut WasiCtxBuilder) {
-        let allowed = self.allowed.clone();
+        let (allowed, daemon) = (self.allowed.clone(), self.daemon.clone());
         builder.allow_tcp(true).allow_ip_name_lookup(true).socket_addr_check(
             move |address, used| {
-                let allowed = allowed.clone();
+                let (allowed, daemon) = (allowed.clone(), daemon.clone());
                 Box::pin(async move {
                     match used {
-                        SocketAddrUse::TcpConnect => leads_to(&allowed, address).await,
+                        // Spawned, since wasmtime needs this future to be `Sync`.
+                        SocketAddrUse::TcpConnect => {
+                            let check = async move { leads_to(&daemon, &allowed, address).await };
+                            tokio::spawn(check).await.unwrap_or(false)
+                        }
                         // Connecting binds the socket to whatever the system picks.
                         SocketAddrUse::TcpBind => {
                             address.ip().is_unspecified() && address.port() == 0
@@ -72,12 +82,17 @@ impl Network {
     }
 }
 
-async fn leads_to(allowed: &[(String, u16)], address: SocketAddr) -> bool {
+/// Empty if the host has no address.
+async fn addresses_of(daemon: &Daemon, host: &str) -> Vec<IpAddr> {
+    match host.trim_matches(['[', ']']).parse() {
+        Ok(address) => vec![address],
+        Err(_) => daemon.ask(Resolve(host.into())).await.unwrap_or_default(),
+    }
+}
+
+async fn leads_to(daemon: &Daemon, allowed: &[(String, u16)], address: SocketAddr) -> bool {
     for (host, port) in allowed {
-        if *port == address.port()
-            && let Ok(mut found) = tokio::net::lookup_host((host.as_str(), *port)).await
-            && found.any(|found| found.ip() == address.ip())
-        {
+        if *port == address.port() && addresses_of(daemon, host).await.contains(&address.ip()) {
             return true;
         }
     }
@@ -93,6 +108,7 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     }
     shim! { linker, "wasi:sockets/ip-name-lookup", state,
         "resolve-addresses"(network, name) => answer(resolve(state, network, name).await);
+        "[method]resolve-address-stream.resolve-next-address"(lookup) => answer(next_address(state, lookup));
     }
     Ok(())
 }
@@ -147,7 +163,20 @@ async fn resolve(
         return Err(ErrorCode::AccessDenied.into());
     }
     network.bandwidth.pay_for_connection().await;
-    ip_name_lookup::Host::resolve_addresses(&mut state.sockets(), handle, name)
+    let found = addresses_of(&network.daemon, &name).await;
+    let first = found.first().ok_or(ErrorCode::NameUnresolvable)?.to_string();
+    // Wasmtime's own lookup of an address is ready at once, and serves as the handle.
+    let lookup = ip_name_lookup::Host::resolve_addresses(&mut state.sockets(), handle, first)?;
+    granted(&mut state.network)?.lookups.insert(lookup.rep(), found.into_iter());
+    Ok(lookup)
+}
+
+fn next_address(
+    state: &mut State,
+    lookup: Resource<ResolveAddressStream>,
+) -> SocketResult<Option<IpAddress>> {
+    let left = granted(&mut state.network)?.lookups.get_mut(&lookup.rep());
+    Ok(left.and_then(Iterator::next).map(IpAddress::from))
 }
 
 /// Shared by all of a task's connections, in both directions.

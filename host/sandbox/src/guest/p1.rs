@@ -41,10 +41,14 @@ macro_rules! shim {
     ($linker:ident, $call:ident, $($name:ident($($arg:ident),*) => $body:expr;)+) => {$(
         $linker.func_wrap_async(MODULE, stringify!($name), |mut caller, ($($arg,)*)| {
             Box::new(async move {
-                let $call = &mut Call::new(&mut caller)?;
+                let mut whole = Call::new(&mut caller)?;
+                let $call = &mut whole;
                 let answer: Answer = async move { $body }.await;
                 pace().await;
                 let errno = answer.map_or_else(Error::downcast, |()| Ok(Errno::Success));
+                if let Ok(Errno::Nospc | Errno::Dquot | Errno::Io | Errno::Rofs | Errno::Mfile | Errno::Nfile) = errno {
+                    whole.ledger.quota.suspect();
+                }
                 errno.map(|errno| errno as i32)
             })
         })?;

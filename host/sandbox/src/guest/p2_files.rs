@@ -230,7 +230,12 @@ impl HostDirectoryEntryStream for State {
 
 impl Host for State {
     fn convert_error_code(&mut self, error: FsError) -> wasmtime::Result<ErrorCode> {
-        error.downcast()
+        use ErrorCode::{InsufficientSpace, Io, Quota, ReadOnly};
+        let code = error.downcast()?;
+        if let InsufficientSpace | Io | Quota | ReadOnly = code {
+            self.ledger.quota.suspect();
+        }
+        Ok(code)
     }
 
     fn filesystem_error_code(

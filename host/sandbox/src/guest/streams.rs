@@ -147,7 +147,7 @@ impl Sink for FileSink {
         let Self(open, position) = self;
         let offset = position.map_or_else(|| (&*open.file).seek(SeekFrom::End(0)), Ok)?;
         open.before_write(Some(offset), bytes.len())?;
-        open.file.write_all_at(bytes, offset)?;
+        open.file.write_all_at(bytes, offset).inspect_err(|_| open.suspect())?;
         *position = position.map(|_| offset + bytes.len() as u64);
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use creel_model::wire::lease::{Command, Packet, Report};
 use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
 use creel_model::wire::{node::Launch, user, user::LogOf, user::ReadLog};
-use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit};
+use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit, Refusal};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -16,6 +16,9 @@ use crate::app::{App, Ground, Recipe};
 use crate::container::{Mailbox, Queued, Worker};
 use crate::cpu::{Cpu, Job};
 use crate::{Daemon, bounds, logs::Logs, master::Session, programs::Programs};
+
+/// How `EMFILE` ends a message.
+const OUT_OF_FILES: &str = "(os error 24)";
 
 /// From a container to the control loop.
 pub enum Event {
@@ -129,7 +132,16 @@ impl Containers {
             Event::Ended(completion) => {
                 let id = completion.container;
                 self.report_outcomes(id);
-                let Some(Running { container, .. }) = self.running.remove(&id) else { return };
+                let Some(Running { container, mailbox, .. }) = self.running.remove(&id) else {
+                    return;
+                };
+                // A user who has used up their runner's many files says nothing about the machine.
+                let is_the_machines = |fault: &&Refusal| {
+                    self.ground.has_few_files || !fault.message.contains(OUT_OF_FILES)
+                };
+                if let Some(fault) = mailbox.fault.get().filter(is_the_machines) {
+                    self.send(FromRunner::Fault(fault.clone()));
+                }
                 self.report(container.attempt, id, Report::Ended(completion.end));
                 self.send(FromRunner::Completed(completion.clone()));
                 self.completed.insert(id, (container, completion));

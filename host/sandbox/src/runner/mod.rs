@@ -60,7 +60,7 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     let runtime = runtime.doing(|| "start the runner")?;
     let cpu = Cpu::start(cores, runtime.handle()).doing(|| "start the runner's threads")?;
     let (sender, events) = mpsc::unbounded_channel();
-    let ground = Ground { blank: Default::default(), min_free: min_free_disk };
+    let ground = Ground::new(min_free_disk);
     let containers = Containers::new(daemon.clone(), cpu.clone(), programs, ground, sender);
     let mut control = Control { daemon, cpu: cpu.clone(), containers, events };
     runtime.block_on(control.run(orphan_limit));

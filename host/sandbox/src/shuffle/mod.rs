@@ -11,7 +11,7 @@ mod pipe;
 
 use std::{io, sync::Arc};
 
-use creel_model::{KeptId, Refusal, refusal, wire::runner::WORK};
+use creel_model::{KeptId, Refusal, wire::runner::WORK};
 use creel_shuffle::{Account, Room};
 use futures::future::BoxFuture;
 
@@ -38,7 +38,7 @@ impl From<Refusal> for Fault {
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        refusal!(Failed, "could not read or write its lines: {error}").into()
+        Refusal::doing("read or write its lines", &error).into()
     }
 }
 

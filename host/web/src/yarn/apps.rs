@@ -80,8 +80,9 @@ impl Filter {
 pub async fn list(
     visitor: Visitor,
     State(site): State<Shared>,
-    Query(filter): Query<Filter>,
+    Query(pairs): Query<Vec<(String, String)>>,
 ) -> Answer<Response> {
+    let filter: Filter = super::parse_query(pairs)?;
     filter.state.check(&STATES)?;
     filter.states.check(&STATES)?;
     filter.final_status.check(&FINAL_STATUSES)?;
@@ -150,7 +151,9 @@ pub async fn kill(visitor: Visitor, id: Path<AppId>, Json(new): Json<NewState>) 
 }
 
 pub async fn queue(visitor: Visitor, Path(id): Path<AppId>) -> Answer {
-    Ok(Json(json!({ "queue": visitor.client.call(GetStatus(id)).await?.queue })))
+    Ok(Json(
+        json!({ "queue": super::scheduler::path(&visitor.client.call(GetStatus(id)).await?.queue) }),
+    ))
 }
 
 pub async fn priority(visitor: Visitor, Path(id): Path<AppId>) -> Answer {
@@ -187,7 +190,7 @@ fn app_json(app: &AppStatus, url: &str) -> Value {
         "clusterId": app.id.cluster,
         "user": app.user,
         "name": app.name,
-        "queue": app.queue,
+        "queue": super::scheduler::path(&app.queue),
         "state": state,
         "finalStatus": final_status,
         "progress": if ending.is_some() { 100.0 } else { done * 100.0 },

@@ -85,7 +85,8 @@ pub struct NodeFilter {
     healthy: Option<bool>,
 }
 
-pub async fn nodes(visitor: Visitor, Query(filter): Query<NodeFilter>) -> Answer {
+pub async fn nodes(visitor: Visitor, Query(pairs): Query<Vec<(String, String)>>) -> Answer {
+    let filter: NodeFilter = super::parse_query(pairs)?;
     filter.states.check(&NODE_STATES)?;
     let mut nodes = visitor.client.call(ListNodes).await?;
     nodes.retain(|node| {

@@ -58,3 +58,13 @@ impl Words {
         self.0.is_empty() || self.0.iter().any(|wanted| wanted.eq_ignore_ascii_case(word))
     }
 }
+
+/// As in YARN, a key that is repeated means the same as its values with commas between.
+fn parse_query<T: serde::de::DeserializeOwned>(pairs: Vec<(String, String)>) -> Result<T> {
+    let mut values = std::collections::BTreeMap::<_, Vec<_>>::new();
+    pairs.into_iter().for_each(|(key, value)| values.entry(key).or_default().push(value));
+    let joined = Vec::from_iter(values.iter().map(|(key, values)| (key, values.join(","))));
+    let query = serde_urlencoded::to_string(joined).unwrap_or_default();
+    serde_urlencoded::from_str(&query)
+        .or_else(|error| refuse!(Invalid, "the query is not valid: {error}"))
+}

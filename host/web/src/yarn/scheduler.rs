@@ -74,7 +74,7 @@ impl<'a> Tree<'a> {
         let children = children.map(|child| self.capacity_queue(child, queue.guarantee)).collect();
         let info = json!({
             "queueName": queue.name.as_str().rsplit('/').next(),
-            "queuePath": path(queue),
+            "queuePath": path(&queue.name),
             "state": if queue.stopped { "STOPPED" } else { "RUNNING" },
             "capacity": percent(queue.guarantee, parent),
             "maxCapacity": percent(queue.limit, parent).min(100.0),
@@ -113,7 +113,7 @@ impl<'a> Tree<'a> {
         let children = self.children(Some(queue)).map(|child| self.fair_queue(child)).collect();
         let share = self.all.zip(self.all, |all, _| (all as f64 * queue.share) as u64);
         let info = json!({
-            "queueName": path(queue),
+            "queueName": path(&queue.name),
             "schedulingPolicy": "fair",
             "minResources": resource(queue.guarantee),
             "maxResources": resource(queue.limit),
@@ -137,8 +137,9 @@ fn parent_or_leaf(mut info: Value, (key, children): (&str, Vec<Value>), leaf: &s
     info
 }
 
-fn path(queue: &QueueStatus) -> String {
-    format!("root.{}", queue.name.as_str().replace('/', "."))
+/// What YARN calls a queue.
+pub(super) fn path(queue: &QueueName) -> String {
+    format!("root.{}", queue.as_str().replace('/', "."))
 }
 
 fn resource(amount: Resource) -> Value {

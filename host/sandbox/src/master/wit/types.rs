@@ -51,8 +51,11 @@ impl From<Refusal> for Error {
             RefusalKind::Invalid => ErrorKind::Invalid,
             RefusalKind::Denied => ErrorKind::Denied,
             RefusalKind::NotFound => ErrorKind::NotFound,
-            RefusalKind::Limit => ErrorKind::Limit,
-            RefusalKind::Unavailable | RefusalKind::Failed => ErrorKind::Failed,
+            RefusalKind::Limit | RefusalKind::StoreFull => ErrorKind::Limit,
+            RefusalKind::Unavailable
+            | RefusalKind::Failed
+            | RefusalKind::MachineFault
+            | RefusalKind::StoreAway => ErrorKind::Failed,
         };
         Self { kind, message }
     }

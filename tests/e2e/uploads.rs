@@ -1,0 +1,55 @@
+//! Transfers that are abandoned or stall, and what `creel admin usage` says is stored.
+
+use creel_model::wire::blob::{Download, Upload};
+use creel_model::{Blob, bounds};
+use creel_net::Calls;
+use tokio::io::AsyncWriteExt;
+
+use crate::harness::{wire::*, *};
+
+fn stored(cluster: &Cluster) -> u64 {
+    let rows = cluster.json(&["admin", "usage", "--by", "user"]);
+    rows.as_array().unwrap().iter().map(|row| row["stored_bytes"].as_u64().unwrap()).sum()
+}
+
+fn blob_files(cluster: &Cluster) -> usize {
+    files_under(&cluster.managers[0].dir.join("blobs")).len()
+}
+
+#[test]
+fn stored_bytes_fall_after_rm() {
+    let cluster = Cluster::start(1);
+    cluster.write("input", vec![1; 1 << 20]);
+    cluster.guest("run --input input", "true").ok();
+    assert!(stored(&cluster) > 1 << 20);
+    cluster.creel(&["rm", &cluster.newest_app()]).ok();
+    wait_until("nothing to be stored", || stored(&cluster) == 0 && blob_files(&cluster) == 0);
+}
+
+#[test]
+fn an_abandoned_upload_is_counted_until_it_is_freed() {
+    let cluster = Cluster::with_config("[timing]\nnode-expiry = '2s'", 0);
+    in_time(async {
+        let (user, bytes) = (connect(&cluster.profile()), vec![1; 100_000]);
+        let blobs = vec![Blob::of(&bytes), Blob::of(b"never sent")];
+        let (_, mut stream) = user.open(Upload { app: None, blobs }).await.unwrap();
+        stream.writer.raw().write_all(&bytes).await.unwrap();
+        wait_until("the upload to be counted", || stored(&cluster) == 100_000);
+    });
+    wait_until("it to be freed", || stored(&cluster) == 0 && blob_files(&cluster) == 0);
+}
+
+#[test]
+fn stalled_readers_give_way_to_their_users_other_transfers() {
+    in_time(async {
+        let (cluster, bytes) = (Cluster::start(0), vec![1; 32 << 20]);
+        cluster.write("input", &bytes);
+        let app = cluster.guest("submit --input input", "true").ok().word().parse().unwrap();
+        let (user, blob, mut stalled) = (connect(&cluster.profile()), Blob::of(&bytes), Vec::new());
+        for _ in 0..bounds::TRANSFERS_PER_USER {
+            stalled.push(user.open(Download { app, blob }).await.unwrap());
+        }
+        cluster.write("other", vec![2; 100_000]);
+        cluster.guest("submit --input other", "true").ok();
+    });
+}
