@@ -18,6 +18,8 @@ mod serve;
 mod storage;
 pub mod table;
 mod takeover;
+#[cfg(test)]
+mod tests;
 
 use std::{
     net::SocketAddr,
