@@ -22,6 +22,8 @@ mod runners;
 mod services;
 mod sessions;
 mod shuffle;
+#[cfg(test)]
+mod tests;
 
 use std::{net::SocketAddr, sync::Arc};
 
