@@ -154,16 +154,16 @@ async fn accept(mut socket: TcpListener, tls: Option<TlsAcceptor>, routes: Route
             (stream, _) = axum::serve::Listener::accept(&mut socket),
                 if connections.len() < CONNECTIONS =>
             {
-                connections.spawn(connect(stream, tls.clone(), routes.clone()));
+                connections.spawn(connect(stream, tls.clone(), routes.clone(), STALL_MILLIS));
             }
             Some(_) = connections.join_next() => {}
         }
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
+async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, stall_millis: u32) {
     stream.set_nodelay(true).ok();
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MILLIS).ok();
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, stall_millis).ok();
     let Some(tls) = tls else { return answer(stream, routes).await };
     if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
         answer(stream, routes).await;
@@ -176,5 +176,35 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     if let Err(error) = served.await {
         tracing::debug!("an HTTP connection ended: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, io::ErrorKind};
+
+    use axum::{body::Body, routing::get};
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_that_takes_nothing_of_an_answer_is_dropped() {
+        let endless = async || {
+            let chunk = Ok::<_, Infallible>(vec![0_u8; 64 * 1024]);
+            Body::from_stream(futures::stream::repeat(chunk))
+        };
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let mut client = TcpStream::connect(socket.local_addr().unwrap()).await.unwrap();
+        client.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+        let (stream, _) = socket.accept().await.unwrap();
+
+        let served = connect(stream, None, Router::new().route("/", get(endless)), 200);
+        timeout(Duration::from_secs(60), served).await.expect("the connection was kept");
+
+        let mut answer = Vec::new();
+        let cut = tokio::io::copy(&mut client, &mut answer).await.unwrap_err();
+        assert_eq!(cut.kind(), ErrorKind::ConnectionReset);
+        assert!(answer.starts_with(b"HTTP/1.1 200"));
     }
 }
