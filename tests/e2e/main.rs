@@ -9,6 +9,7 @@ mod failover;
 mod fairness;
 mod format_1;
 mod full_disks;
+mod guards;
 mod harness;
 mod input_files;
 mod localization;
