@@ -126,3 +126,14 @@ fn in_namespaces_copies_of_an_input_do_not_fill_a_nodes_disk() {
     let inputs = String::from_iter((0..40).map(|copy| format!(" --input data:{copy}")));
     cluster.guest(&format!("run{inputs}"), "true").run().exits(125).says("the node has no room");
 }
+
+#[test]
+#[ignore = "mounts a disk, in the namespaces that tests/suites/network makes"]
+fn in_namespaces_tasks_whose_input_does_not_fit_on_one_node_run_on_another() {
+    let mut cluster = Cluster::start(1);
+    let _disk = SmallDisk::mount(&cluster.root().join("n2"), 32);
+    cluster.add_node("n2", &["--disk", "2GiB", "--min-free-disk", "16MiB"]);
+    cluster.write("big", vec![1; 20 << 20]);
+    let ran = cluster.guest("run --array 1-40 --input big", "sleep 0.05 then echo {}").ok();
+    assert_eq!(ran.out(), numbered(40));
+}

@@ -84,6 +84,19 @@ fn a_blob_missing_from_a_store_that_answers_fails_its_task() {
 }
 
 #[test]
+fn one_unreadable_blob_is_no_outage() {
+    let mut cluster = Cluster::with_config(SHARED_FOLDER, 0);
+    cluster.write("input", "i".repeat(100_000));
+    let id = cluster.guest("submit --input input", "true").ok().word();
+    let blobs = files_under(&cluster.root().join("blobs"));
+    let input = blobs.iter().find(|blob| blob.metadata().unwrap().len() == 100_000).unwrap();
+    fs::remove_file(input).unwrap();
+    std::os::unix::fs::symlink(input, input).unwrap();
+    cluster.add_node("n1", &[]);
+    cluster.creel(&["wait", &id]).run().exits(125).says("could not read from the blob store");
+}
+
+#[test]
 fn an_embedded_run_outlasts_ctrl_z() {
     let desk = Desk::new();
     let script = "warn started then sleep 0.2 then echo {}";

@@ -281,8 +281,10 @@ fn nodes_whose_clocks_are_an_hour_off_still_work() {
         node.env =
             vec![("LD_PRELOAD".into(), SKEW.into()), ("CREEL_TEST_SKEW".into(), skew.into())];
         node.start(&["--join", &cluster.invite(&["node"])]);
-        let logged = humantime::parse_rfc3339(node.process().stderr().split(' ').next().unwrap());
-        let off = std::time::SystemTime::now().duration_since(logged.unwrap());
+        let logged = eventually("a line in its log", || {
+            humantime::parse_rfc3339(node.process().stderr().split(' ').next()?).ok()
+        });
+        let off = std::time::SystemTime::now().duration_since(logged);
         assert!(off.unwrap_or_else(|ahead| ahead.duration()) > Duration::from_secs(3000));
         node
     });

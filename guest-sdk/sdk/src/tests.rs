@@ -197,18 +197,23 @@ fn only_the_task_that_was_running_in_five_crashes_fails() {
     assert_eq!(fake.results().len(), 600);
 }
 
-fn with_a_node_that_crashes() -> Fake {
+fn with_a_faulty_node(fault: fn() -> Result<Outcome, End>) -> Fake {
     let fake =
-        cluster(|run| if run.node == "n1" { Err(End::Crashed) } else { Ok(prints(&run.args[0])) });
+        cluster(move |run| if run.node == "n1" { fault() } else { Ok(prints(&run.args[0])) });
     fake.node("n2", 2);
     fake
 }
 
 #[test]
 fn a_faulty_node_is_avoided_and_its_tasks_run_elsewhere() {
-    let fake = with_a_node_that_crashes();
-    assert_complete(&fake, run(&fake, 100), 100);
-    assert!(fake.record().runs < 110, "{} runs", fake.record().runs);
+    for fault in [
+        || Err(End::Crashed),
+        || Ok(Outcome::failed(125, Cause::Error, "its node cannot run it: no room")),
+    ] {
+        let fake = with_a_faulty_node(fault);
+        assert_complete(&fake, run(&fake, 100), 100);
+        assert!(fake.record().runs < 110, "{} runs", fake.record().runs);
+    }
 }
 
 #[test]
@@ -221,7 +226,9 @@ fn a_tasks_own_error_is_not_blamed_on_its_node() {
 
 #[test]
 fn an_avoided_node_is_tried_again_when_it_is_the_only_one_left() {
-    let fake = with_a_node_that_crashes();
+    let fake = with_a_faulty_node(|| {
+        Ok(Outcome::failed(125, Cause::Error, "its node cannot run it: no room"))
+    });
     let mut master = master(&fake);
     assert_eq!(master.fan_out((0..20).map(task)).flatten().count(), 20);
     fake.node("n2", 0);

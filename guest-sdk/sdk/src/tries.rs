@@ -1,18 +1,22 @@
 //! When a task is worth running again, and which node to blame.
 
 use crate::api::{Cause, End, ErrorKind, Failure, Outcome};
-use crate::{Error, Result, pool::Nodes};
+use crate::pool::{Nodes, STRIKES};
+use crate::{Error, Result};
 
 /// A task that was running in this many crashes fails.
 const CRASHES: u32 = 5;
+/// How the message starts when a task's node is short of something that another may have.
+const NODE_FAULT: &str = "its node cannot run it";
 
 /// The runs of one task that came to nothing.
 #[derive(Default)]
 pub struct Tries {
     failures: u32,
-    /// Those that were no fault of its own, and the crashes among them, which cannot go on for ever.
+    /// Those that were no fault of its own, and the kinds among them that cannot go on for ever.
     losses: u32,
     crashes: u32,
+    node_faults: u32,
 }
 
 impl Tries {
@@ -30,11 +34,22 @@ impl Tries {
         node: &str,
         nodes: &mut Nodes,
     ) -> Result<bool> {
-        // A node's own fault ends the container, and gives the task no outcome.
-        nodes.praise(node);
+        let is_node_fault = outcome.failure.as_ref().is_some_and(|failure| {
+            failure.cause == Cause::Error && failure.message.starts_with(NODE_FAULT)
+        });
+        if is_node_fault {
+            nodes.blame(node)
+        } else {
+            nodes.praise(node)
+        }
         match &outcome.failure {
             Some(Failure { cause: Cause::Unrunnable, message }) => {
                 return Err(Error::new(ErrorKind::Invalid, message));
+            }
+            // One more try than it takes for its node to be avoided.
+            Some(_) if is_node_fault && nodes.are_several() && self.node_faults < STRIKES => {
+                self.node_faults += 1;
+                self.losses += 1;
             }
             Some(_) if self.failures < retries => self.failures += 1,
             _ => return Ok(false),

@@ -15,7 +15,7 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
-use creel_model::{Doing, refusal, refuse};
+use creel_model::{Doing, RefusalKind, refusal, refuse};
 use creel_net::{Reader, blob::Incoming};
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
@@ -124,9 +124,28 @@ impl Blobs {
     }
 
     async fn size(&self, key: &Key) -> Result<Option<u64>> {
-        match self.place.objects.head(key).await {
-            Ok(object) => Ok(Some(object.size)),
-            Err(error) => self.place.confirm_missing(error).map(|()| None),
+        Ok(self.find(|| self.place.objects.head(key)).await?.map(|object| object.size))
+    }
+
+    /// Reads one key, which may be missing. If that keeps failing while the store as a whole works,
+    /// the fault is in that one object, and waiting would not mend it.
+    async fn find<T, F>(&self, read: impl Fn() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        let mut has_failed_before = false;
+        loop {
+            let why = match read().await.map_err(|error| self.place.confirm_missing(error)) {
+                Ok(found) => return Ok(Some(found)),
+                Err(Ok(())) => return Ok(None),
+                Err(Err(why)) => why,
+            };
+            if self.check().await.is_err_and(|away| away.is_transient()) {
+                return Err(why);
+            }
+            if std::mem::replace(&mut has_failed_before, true) {
+                return Err(why.of_kind(RefusalKind::Failed));
+            }
         }
     }
 
@@ -165,9 +184,10 @@ impl Blobs {
         Blob { hash, size }: Blob,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let place = self.place.clone();
-        let found = place.objects.get(&self.key(owner, hash)).await.or_else(|error| {
-            place.confirm_missing(error)?;
-            Err(refusal!(NotFound, "blob {hash} is not in the store at {}", place.location))
+        let key = self.key(owner, hash);
+        let found = self.find(|| place.objects.get(&key)).await?;
+        let found = found.ok_or_else(|| {
+            refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
         })?;
         if found.meta.size != size {
             let (stored, at) = (found.meta.size, &place.location);

@@ -95,10 +95,19 @@ pub async fn read_object(
         GetOptions { if_match: etag, range: Some(GetRange::Offset(offset)), ..Default::default() };
     // The object has been listed, so the server has been reached, and is worth waiting for.
     let found = bucket.get_opts(&key, options).await.map_err(|error| match error {
-        Error::Generic { .. } => unreadable(&url, &error).of_kind(RefusalKind::StoreAway),
+        Error::Generic { .. } if !is_rejection(&error) => {
+            unreadable(&url, &error).of_kind(RefusalKind::StoreAway)
+        }
         error => failure(&url, error),
     })?;
     Ok(found.into_stream().map_err(move |error| failure(&url, error)).boxed())
+}
+
+/// Whether the server answered that the request itself is wrong. The library has no type for that.
+fn is_rejection(error: &Error) -> bool {
+    let text = error.to_string();
+    let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3));
+    status.is_some_and(|status| status.starts_with('4') && !["408", "429"].contains(&status))
 }
 
 /// A key with `.` or `..` among its parts is refused, so it cannot leave a prefix that it has.

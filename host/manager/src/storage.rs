@@ -23,6 +23,8 @@ pub async fn watch_outages(active: Arc<Active>) {
             tokio::time::sleep(OUTAGE_POLL).await;
         }
         active.with(|cluster| cluster.note_store(None));
+        // Nothing was deleted meanwhile.
+        active.garbage.notify_one();
     }
 }
 
@@ -77,16 +79,18 @@ async fn check_usable(blobs: &Blobs) -> Result<()> {
 pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
     let blobs = host.blobs(&Config::parse(&storage.config)?)?.within(storage.cluster);
     require_shared(&blobs)?;
-    check_usable(&blobs).await?;
-    if !blobs.is_marked().await? {
-        refuse!(
-            Invalid,
-            "{} on this machine is not the blob store that the other managers use\n\
-             help: mount the shared folder there, or use S3",
-            blobs.location()
-        );
+
+    let another = refusal!(
+        Invalid,
+        "{} on this machine is not the blob store that the other managers use\n\
+         help: mount the shared folder there, or use S3",
+        blobs.location()
+    );
+    if blobs.folder().is_some_and(|folder| !folder.exists()) {
+        return Err(another.of_kind(RefusalKind::StoreAway));
     }
-    Ok(())
+    check_usable(&blobs).await?;
+    if blobs.is_marked().await? { Ok(()) } else { Err(another) }
 }
 
 /// Copies to `new` the blobs that it lacks, from where the `earlier` configuration kept them.

@@ -93,6 +93,10 @@ pub struct Task {
     pub invocation: Invocation,
 }
 
+/// Opens the message of a task that failed for want of something on its node, and may succeed on
+/// another. Masters look for these words, since `wit/` can gain no [`Cause`].
+pub const NODE_FAULT: &str = "its node cannot run it";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {

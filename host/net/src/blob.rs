@@ -103,11 +103,25 @@ pub struct Incoming<'a> {
     source: tokio::io::Take<&'a mut Reader>,
     blob: Blob,
     hasher: blake3::Hasher,
+    check_room: Option<&'a RoomCheck<'a>>,
 }
+
+/// Fails if so many more bytes cannot be stored.
+pub type RoomCheck<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
 impl<'a> Incoming<'a> {
     pub fn new(reader: &'a mut Reader, blob: Blob) -> Self {
-        Self { source: reader.take(blob.size), blob, hasher: blake3::Hasher::new() }
+        Self {
+            source: reader.take(blob.size),
+            blob,
+            hasher: blake3::Hasher::new(),
+            check_room: None,
+        }
+    }
+
+    /// Asks before each part, since the room may go while a large blob is on its way.
+    pub fn checking_room(self, check: &'a RoomCheck<'a>) -> Self {
+        Self { check_room: Some(check), ..self }
     }
 
     /// The next part, or `None` once all have come and the hash is right.
@@ -125,6 +139,7 @@ impl<'a> Incoming<'a> {
                 return Err(broken("a file was cut short"));
             }
         }
+        self.check_room.map_or(Ok(()), |check| check(chunk.len() as u64))?;
         self.hasher.update(&chunk);
         Ok(Some(chunk.into()))
     }

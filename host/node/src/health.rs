@@ -3,7 +3,7 @@
 use std::{path::Path, process::Stdio, sync::Arc, time::Duration, time::Instant};
 
 use creel_model::units::{MIB, Size, Span};
-use creel_model::{Refusal, bounds, clip, refuse};
+use creel_model::{NODE_FAULT, Refusal, bounds, clip, refuse};
 use tokio::sync::Notify;
 
 use crate::{daemon::Daemon, link, options};
@@ -83,7 +83,7 @@ pub fn reserve(daemon: &Daemon, bytes: u64) -> Result<Reservation<'_>, Refusal> 
     if bytes > room {
         refuse!(
             Limit,
-            "node {} has room for {} more, and an input has {}\nhelp: give it smaller inputs",
+            "{NODE_FAULT}: {} has room for {} more, and an input has {}\nhelp: give it smaller inputs",
             daemon.name,
             Size(room),
             Size(bytes)

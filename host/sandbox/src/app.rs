@@ -20,18 +20,16 @@ pub struct Ground {
     pub min_free: u64,
     /// One for each container that the limit on open files has room for. The rest wait.
     pub seats: Semaphore,
-    /// Whether that limit is so low that ordinary tasks could reach it.
-    pub has_few_files: bool,
 }
 
 impl Ground {
     pub fn new(min_free: u64) -> Self {
         /// What a container holds open, with an ordinary task.
         const FILES_PER_CONTAINER: u64 = 12;
-        const FEW_FILES: u64 = 1 << 16;
+
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
         let seats = Semaphore::new((files / FILES_PER_CONTAINER).max(1) as usize);
-        Self { blank: Mutex::default(), min_free, seats, has_few_files: files < FEW_FILES }
+        Self { blank: Mutex::default(), min_free, seats }
     }
 }
 

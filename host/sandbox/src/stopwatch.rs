@@ -40,6 +40,11 @@ impl Stopwatch {
         Hold(self)
     }
 
+    pub async fn excluding<T>(&self, wait: impl Future<Output = T>) -> T {
+        let _hold = self.hold();
+        wait.await
+    }
+
     /// The clock runs while there are none.
     pub fn change_holds(&self, by: i32) {
         let mut state = self.0.lock();

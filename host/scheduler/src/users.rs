@@ -81,8 +81,8 @@ pub(crate) fn master_share(room: Resource) -> Resource {
 }
 
 impl Scheduler {
-    /// A user may hold their share of what the others leave, so some is free however many there
-    /// are. One who holds nothing may have whatever is free, up to a share of the whole.
+    /// A user may hold their share of what the others leave, so that some is free for the next.
+    /// One who holds nothing may have whatever is free, up to a share of the whole.
     pub(crate) fn limit_masters(&mut self) {
         if !std::mem::take(&mut self.pending.masters) {
             return;

@@ -7,7 +7,7 @@ mod pace;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub use self::nodes::Nodes;
+pub use self::nodes::{Nodes, STRIKES};
 use self::pace::Pace;
 use crate::{Error, TaskSet, Tries, api::*};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::{Cluster, Result};
 
-/// A node is avoided after this many crashes with no success between them.
-const STRIKES: u32 = 3;
+/// A node is avoided after this many crashes or errors of its own with no success between them.
+pub const STRIKES: u32 = 3;
 /// The most names that a blacklist may have.
 const BLACKLIST_NAMES: usize = 1000;
 const PARDON_AFTER: Duration = Duration::from_secs(10);
@@ -32,6 +32,10 @@ impl Nodes {
     /// How long a master with nothing running should wait for an event before it pardons.
     pub fn patience(&self) -> Option<Duration> {
         (!self.avoided.is_empty()).then_some(PARDON_AFTER)
+    }
+
+    pub fn are_several(&self) -> bool {
+        self.strikes.len() > 1
     }
 
     pub fn praise(&mut self, node: &str) {

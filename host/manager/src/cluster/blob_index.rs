@@ -33,7 +33,6 @@ pub struct BlobIndex {
     /// Their records are gone, and their bytes are going. None may be stored anew until they have.
     deleting: FxHashSet<Key>,
     arriving: FxHashMap<UserName, u64>,
-    all_arriving: u64,
 }
 
 impl BlobIndex {
@@ -100,15 +99,15 @@ impl BlobIndex {
         is_put_off
     }
 
-    /// The owner's bytes that are on their way, and everyone's.
-    pub fn arriving(&self, owner: &UserName) -> (u64, u64) {
-        (self.arriving.get(owner).copied().unwrap_or(0), self.all_arriving)
+    /// The owner's bytes that are on their way.
+    pub fn arriving(&self, owner: &UserName) -> u64 {
+        self.arriving.get(owner).copied().unwrap_or(0)
     }
 
     pub fn expect(&mut self, id: HoldId, bytes: u64) {
         let Some(hold) = self.holds.get_mut(&id).filter(|_| bytes > 0) else { return };
         hold.arriving += bytes;
-        self.all_arriving += bytes;
+
         *self.arriving.entry(hold.owner.clone()).or_default() += bytes;
     }
 
@@ -117,7 +116,7 @@ impl BlobIndex {
         let Some(hold) = self.holds.get_mut(&id) else { return };
         let bytes = bytes.min(hold.arriving);
         hold.arriving -= bytes;
-        self.all_arriving -= bytes;
+
         let left = self.arriving.remove(&hold.owner).unwrap_or(0) - bytes;
         self.arriving.extend((left > 0).then(|| (hold.owner.clone(), left)));
     }

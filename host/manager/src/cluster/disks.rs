@@ -29,7 +29,7 @@ pub struct Disks {
 }
 
 impl Disks {
-    pub(super) fn check_blob_room(&self, bytes: u64, arriving: u64) -> Result<()> {
+    pub fn check_blob_room(&self, bytes: u64, arriving: u64) -> Result<()> {
         let room =
             |disk: DiskSpace| disk.free.saturating_sub(disk.reserve()).saturating_sub(arriving);
         match self.blobs.map(room) {

@@ -34,7 +34,11 @@ impl Node {
 impl Cluster {
     /// A node that has just registered is tried, and so are those that had nobody to try them.
     pub(super) fn probe_after_registering(&mut self, name: &NodeName) {
-        self.nodes.entry(name.clone()).and_modify(|node| node.reach = Reach::Untried);
+        match self.nodes.get_mut(name).map(|node| &mut node.reach) {
+            Some(Reach::Unreachable(_)) => self.probe(name),
+            Some(reach) => *reach = Reach::Untried,
+            None => {}
+        }
         let untried =
             self.nodes.iter().filter(|(_, node)| node.is_witness() && node.reach == Reach::Untried);
         let mut untried = Vec::from_iter(untried.map(|(name, _)| name.clone()));
@@ -44,6 +48,11 @@ impl Cluster {
 
     pub(super) fn probe(&mut self, name: &NodeName) {
         let others = self.nodes.iter().filter(|(other, node)| *other != name && node.is_witness());
+        // A node on the same machine gets through to addresses that work for nobody else.
+        let ip_of = |node: &Node| node.record.offer.address.ip();
+        let ip = self.nodes.get(name).map(ip_of);
+        let has_remote = others.clone().any(|(_, node)| Some(ip_of(node)) != ip);
+        let others = others.filter(|(_, node)| !has_remote || Some(ip_of(node)) != ip);
         // Those that were heard last are likeliest to answer, and differ from one time to the next.
         let mut others =
             Vec::from_iter(others.map(|(other, node)| (std::cmp::Reverse(node.heard), other)));

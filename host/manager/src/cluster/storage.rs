@@ -60,12 +60,13 @@ impl Cluster {
         })
     }
 
-    /// Keeps room for an upload, so that several at once cannot pass the quota or fill the disk.
+    /// Keeps room for an upload, so that several at once cannot pass their owner's quota.
+    /// What other users have announced does not count against the disk, since they may never send it.
     pub fn make_room(&mut self, hold: HoldId, owner: &UserName, bytes: u64) -> Result<()> {
         if bytes > 0 {
-            let (own, all) = self.blobs.arriving(owner);
+            let own = self.blobs.arriving(owner);
             self.check_room(owner, own.saturating_add(bytes))?;
-            self.disks.check_blob_room(bytes, all)?;
+            self.disks.check_blob_room(bytes, own)?;
             self.blobs.expect(hold, bytes);
         }
         Ok(())

@@ -130,23 +130,22 @@ impl Visit<'_> {
             self.active.holders.lock().note(&owner, blob.hash, node);
         }
         let _turn = self.transfer().await;
-        self.pour(self.active.blobs.get(&owner, blob).await, stream).await
+        let chunks = self.active.heed(self.active.blobs.get(&owner, blob).await)?;
+        self.pour(chunks.map(|chunk| self.active.heed(chunk)).boxed(), stream).await
     }
 
     /// Replies, and sends the bytes unframed.
     pub async fn pour(
         &self,
-        chunks: Result<BoxStream<'_, Result<Bytes>>>,
+        mut chunks: BoxStream<'_, Result<Bytes>>,
         stream: &mut Stream,
     ) -> Result<()> {
-        let mut chunks = self.active.heed(chunks)?;
         stream.writer.reply(()).await?;
         let is_in_the_way =
             || self.caller.share.as_ref().is_some_and(|it| it.transfers.available_permits() == 0);
         // From here a failure only cuts the stream short, which the reader notices.
         while let Some(chunk) = chunks.next().await {
-            let Ok(chunk) = self.active.heed(chunk).inspect_err(|why| tracing::error!("{why}"))
-            else {
+            let Ok(chunk) = chunk.inspect_err(|why| tracing::error!("{why}")) else {
                 break;
             };
             for piece in chunk.chunks(PIECE) {
@@ -224,10 +223,16 @@ impl Offer<'_> {
     /// way still finish and are recorded, so that none takes up room uncounted.
     async fn receive(&mut self, blobs: Vec<Blob>, reader: &mut Reader) -> Result<()> {
         let (store, owner) = (&self.active.blobs, &self.owner.clone());
+        let active = self.active;
+        let check_room = &|bytes| {
+            active.measure_disks();
+            active.with(|cluster| cluster.disks.check_blob_room(bytes, 0))
+        };
         let received =
             stream::try_unfold((blobs.into_iter(), reader), |(mut rest, reader)| async {
                 let Some(blob) = rest.next() else { return Ok(None) };
-                let received = store.receive(owner, blob, Incoming::new(reader, blob)).await?;
+                let incoming = Incoming::new(reader, blob).checking_room(check_room);
+                let received = store.receive(owner, blob, incoming).await?;
                 Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
             });
         let writes = received.map(|write: Result<_>| async { write?.await });

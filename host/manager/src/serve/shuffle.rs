@@ -67,6 +67,6 @@ impl Visit<'_> {
     pub async fn read_object(&self, read: ReadObject, stream: &mut Stream) -> Result<()> {
         let ReadObject { app, object, offset } = read;
         let storage = self.as_node(|cluster, node| cluster.s3_for_node(node, app, &object.url))?;
-        self.pour(creel_blobs::read_object(&storage, object, offset).await, stream).await
+        self.pour(creel_blobs::read_object(&storage, object, offset).await?, stream).await
     }
 }

@@ -91,11 +91,21 @@ struct Piped<'a> {
 impl<'a> Piped<'a> {
     async fn run(&mut self, pipes: &Pipes, workdir: Option<Workdir>) -> Result<(), Halt> {
         let (app, order, room) = (&*self.worker.app, self.order, self.room());
+        let stopwatch = &self.worker.mailbox.stopwatch;
         let source = async {
             match (order.feed(), order.stdin()) {
-                (Some(feed), _) => shuffle::feed(app, feed, room.clone(), &pipes.stdin).await,
+                (Some(feed), _) => {
+                    shuffle::feed(app, feed, room.clone(), &pipes.stdin, stopwatch).await
+                }
                 (None, Some(content)) => {
-                    shuffle::feed_content(app, content, Visibility::Application, &pipes.stdin).await
+                    shuffle::feed_content(
+                        app,
+                        content,
+                        Visibility::Application,
+                        &pipes.stdin,
+                        stopwatch,
+                    )
+                    .await
                 }
                 (None, None) => Ok(()),
             }
@@ -118,7 +128,7 @@ impl<'a> Piped<'a> {
             run = self.combine(sorted, keep, combiner).await?;
         }
         if let Some(run) = run {
-            self.flow.kept = Some(self.watch(shuffle::keep(app, &run)).await?);
+            self.flow.kept = Some(self.watch(stopwatch.excluding(shuffle::keep(app, &run))).await?);
         }
         Ok(())
     }
@@ -165,6 +175,8 @@ impl<'a> Piped<'a> {
     ) -> Result<Option<T>, Halt> {
         let pipes = order.pipes.expect("the order is piped");
         let source = source.inspect_ok(|()| pipes.stdin.close());
+        // A paused sink soon holds up the source too, through the pipes between them.
+        let sink = self.worker.mailbox.unless_paused(sink);
         let flowing = futures::future::try_join(source, sink).map_ok(|((), end)| Some(end));
         if order.recipe.template.program.code == Code::PassThrough {
             return self.watch(flowing).await;

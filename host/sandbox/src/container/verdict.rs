@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use creel_model::units::{Fuel, Size, Span};
 use creel_model::{Cause, Container, End, Outcome, Permit, Refusal, TaskPath, Template};
-use creel_model::{bounds::MESSAGE_BYTES, clip};
+use creel_model::{NODE_FAULT, bounds::MESSAGE_BYTES, clip};
 use wasmtime::{Trap, WasmBacktrace};
 
 use crate::guest::{Ending, Run};
@@ -123,10 +123,7 @@ pub fn stopped(end: End) -> Outcome {
 pub fn keeps_faulting(fault: &Refusal) -> Outcome {
     let help =
         "help: its node has less than it offers; tell an administrator, or run fewer tasks at once";
-    failed(
-        Cause::Error,
-        format!("it met the same fault time after time: {}\n{help}", fault.cause()),
-    )
+    failed(Cause::Error, format!("{NODE_FAULT}, time after time: {}\n{help}", fault.cause()))
 }
 
 pub fn missing(output: &TaskPath) -> Outcome {

@@ -135,10 +135,8 @@ impl Containers {
                 let Some(Running { container, mailbox, .. }) = self.running.remove(&id) else {
                     return;
                 };
-                // A user who has used up their runner's many files says nothing about the machine.
-                let is_the_machines = |fault: &&Refusal| {
-                    self.ground.has_few_files || !fault.message.contains(OUT_OF_FILES)
-                };
+                // Ordinary tasks wait for files, so a runner that runs out has tasks that hoard them.
+                let is_the_machines = |fault: &&Refusal| !fault.message.contains(OUT_OF_FILES);
                 if let Some(fault) = mailbox.fault.get().filter(is_the_machines) {
                     self.send(FromRunner::Fault(fault.clone()));
                 }

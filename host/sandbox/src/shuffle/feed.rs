@@ -6,19 +6,29 @@ use creel_model::{Content, Feed, Visibility};
 use creel_shuffle::{Pile, Room};
 
 use super::{Flowed, Pipe, gather::gather, object};
-use crate::app::App;
+use crate::{app::App, stopwatch::Stopwatch};
 
 /// How much of a file is read at a time.
 pub(super) const CHUNK: usize = 128 << 10;
 
-pub async fn feed(app: &App, feed: &Feed, room: Room, pipe: &Pipe) -> Flowed {
+/// The `stopwatch` stands still while input is fetched, so that an outage costs no timeout.
+pub async fn feed(
+    app: &App,
+    feed: &Feed,
+    room: Room,
+    pipe: &Pipe,
+    stopwatch: &Stopwatch,
+) -> Flowed {
     match feed {
-        Feed::Split(split) => feed_content(app, &split.content, split.visibility, pipe).await?,
+        Feed::Split(split) => {
+            feed_content(app, &split.content, split.visibility, pipe, stopwatch).await?
+        }
         Feed::Object(object, range) => {
-            Box::pin(object::feed(app, object, range, room.memory as u64, pipe)).await?;
+            Box::pin(object::feed(app, object, range, room.memory as u64, pipe, stopwatch)).await?;
         }
         Feed::Merge { partition, outputs } => {
-            feed_merged(gather(app, *partition, outputs, room).await?, pipe).await?;
+            let pile = stopwatch.excluding(gather(app, *partition, outputs, room)).await?;
+            feed_merged(pile, pipe).await?;
         }
     }
     pipe.end_line().await;
@@ -30,11 +40,12 @@ pub async fn feed_content(
     content: &Content,
     visibility: Visibility,
     pipe: &Pipe,
+    stopwatch: &Stopwatch,
 ) -> Flowed {
     match content {
         Content::Inline(bytes) => pipe.send(bytes.clone()).await,
         Content::Blob(blob) => {
-            let file = app.open(*blob, visibility).await?;
+            let file = stopwatch.excluding(app.open(*blob, visibility)).await?;
             loop {
                 let mut chunk = Vec::with_capacity(CHUNK);
                 if (&file).take(CHUNK as u64).read_to_end(&mut chunk)? == 0 {

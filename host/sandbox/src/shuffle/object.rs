@@ -10,7 +10,7 @@ use futures::{TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
 use super::{Fault, Flowed, Pipe, feed::CHUNK};
-use crate::{app::App, daemon::RETRY_PAUSE, daemon::persist};
+use crate::{app::App, daemon::RETRY_PAUSE, daemon::persist, stopwatch::Stopwatch};
 
 /// A read fails once this many streams in a row have brought nothing.
 const EMPTY_STREAMS: u32 = 5;
@@ -22,12 +22,13 @@ pub async fn feed(
     range: &Range<u64>,
     memory: u64,
     pipe: &Pipe,
+    stopwatch: &Stopwatch,
 ) -> Flowed {
     let unreadable = |why| Fault::from(refusal!(Invalid, "could not read {}: {why}", object.url));
-    let from_start = || Reading { app, object, offset: 0, stream: None };
+    let from_start = || Reading { app, stopwatch, object, offset: 0, stream: None };
     let head = from_start().head().await?;
     match Format::detect(&object.url, &head).map_err(unreadable)? {
-        None => feed_range(app, object, range, pipe).await,
+        None => feed_range(from_start(), range, pipe).await,
         Some(_) if range.start > 0 => Ok(()),
         Some(format) => {
             let chunks = stream::try_unfold(from_start(), |mut reading| async {
@@ -44,9 +45,9 @@ pub async fn feed(
     }
 }
 
-async fn feed_range(app: &App, object: &Object, range: &Range<u64>, pipe: &Pipe) -> Flowed {
+async fn feed_range(mut reading: Reading<'_>, range: &Range<u64>, pipe: &Pipe) -> Flowed {
     // A line starts after a newline, so each end is at the first one from the byte before it.
-    let mut reading = Reading { app, object, offset: range.start.saturating_sub(1), stream: None };
+    reading.offset = range.start.saturating_sub(1);
     let mut has_begun = range.start == 0;
     while let (offset, Some(chunk)) = (reading.offset, reading.next().await?) {
         let line_start = |from: u64| {
@@ -69,6 +70,7 @@ async fn feed_range(app: &App, object: &Object, range: &Range<u64>, pipe: &Pipe)
 /// Carries on from where it was if its stream breaks.
 struct Reading<'a> {
     app: &'a App,
+    stopwatch: &'a Stopwatch,
     object: &'a Object,
     offset: u64,
     stream: Option<Stream>,
@@ -93,7 +95,9 @@ impl Reading<'_> {
         for _ in 0..EMPTY_STREAMS {
             let mut stream = match self.stream.take() {
                 Some(stream) => stream,
-                None => Self::open(self.app, self.object, self.offset).await?,
+                None => {
+                    self.stopwatch.excluding(Self::open(self.app, self.object, self.offset)).await?
+                }
             };
             let mut chunk = Vec::with_capacity(CHUNK);
             if let Ok(count @ 1..) = stream.reader.read_buf(&mut chunk).await {
