@@ -99,7 +99,7 @@ def time_spark(text: Path, runs: int) -> dict[str, list[float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, default=ROOT / "target/data/gcide.txt")
-    parser.add_argument("--creel", type=Path, default=ROOT / "target/shipped/creel")
+    parser.add_argument("--creel", type=Path, default=ROOT / "target/shipped/creel-under-test")
     parser.add_argument("--guests", type=Path, default=ROOT / "target/guests/wasm32-wasip2/guest")
     parser.add_argument("--runs", type=int, default=RUNS)
     parser.add_argument("--spark", action="store_true", help="needs pyspark and Java")

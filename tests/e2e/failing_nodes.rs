@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use creel_model::wire::{node::FromNode, node::ToNode, user::Submit};
 use creel_model::{Acl, Job, bounds};
-use creel_net::Calls;
+use creel_rpc::Calls;
 
 use crate::harness::{wire::*, *};
 

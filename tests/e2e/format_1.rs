@@ -7,8 +7,10 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
 
+use creel_auth::{Authority, Key, Member};
 use creel_manager::schema;
-use creel_net::{Authority, Credentials, Key, Member, Stream};
+use creel_net::Credentials;
+use creel_rpc::Stream;
 use creel_store::{Network, Start, Store};
 use serde_json::{Value, json};
 
@@ -40,7 +42,7 @@ args = ["cat", "middle"]
 const LARGE_PROGRAM: usize = 1024;
 
 fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/format-1")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1")
 }
 
 fn copy_folder(from: &Path, to: &Path) {

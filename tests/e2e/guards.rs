@@ -2,12 +2,14 @@
 
 use std::{fs, net::UdpSocket, sync::Arc, thread, time::Duration};
 
+use creel_auth::Member;
 use creel_model::journal::{Batch, Entry, Tally, TaskResult};
 use creel_model::wire::lease::{Channel, Command, FromLease, OpenSession, Report, ToLease};
 use creel_model::wire::master::{FromMaster, ToMaster};
 use creel_model::wire::{Follow, ManagerCall, Standing, user::Submit};
 use creel_model::{Cause, Content, End, File, Job, Outcome, Result, Source, Task, TaskName, codec};
-use creel_net::{Calls, Connection, Credentials, Dial, Endpoint, Managers, Member, Stream};
+use creel_net::{Connection, Credentials, Endpoint, Managers};
+use creel_rpc::{Calls, Dial, Stream};
 use rustix::process::Pid;
 use tokio::sync::{Notify, Semaphore};
 

@@ -1,8 +1,9 @@
 //! `creel mapreduce` while nodes and masters die, stall and drain.
 
+use creel_auth::{Member, token::sign};
 use creel_model::wire::shuffle::{AskToFetch, Fetch};
 use creel_model::{Hash, NodeName, Resource, Time, token::FetchClaims};
-use creel_net::{Calls, Member, token::sign};
+use creel_rpc::Calls;
 use rustix::process::kill_process;
 
 use crate::harness::{wire::FakeNode, *};

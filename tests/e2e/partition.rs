@@ -5,9 +5,11 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{thread, time::Duration};
 
+use creel_auth::Member;
 use creel_model::wire::{Call, Follow, user::CreateToken};
 use creel_model::{Result, Term};
-use creel_net::{Calls, Connection, Credentials, Endpoint, Member};
+use creel_net::{Connection, Credentials, Endpoint};
+use creel_rpc::Calls;
 use tokio::runtime::Runtime;
 
 use crate::harness::*;

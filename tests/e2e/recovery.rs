@@ -3,7 +3,7 @@
 use std::fs;
 
 use creel_model::wire::user::Retry;
-use creel_net::Calls;
+use creel_rpc::Calls;
 use rustix::process::kill_process;
 
 use crate::harness::{wire::*, *};

@@ -65,7 +65,7 @@ fn a_job_file_named_with_a_leading_dot_finds_its_files() {
 #[test]
 fn a_step_may_follow_hundreds_that_each_left_a_small_file() {
     let desk = Desk::new();
-    desk.write("noise", creel_net::random::<30_000>());
+    desk.write("noise", creel_os::random::<30_000>());
     let mut job = format!("program = {GUEST_P2:?}\n");
     job += "[steps.seed]\ninput = 'noise'\nargs = ['cp', 'noise', 'seed']\noutput = 'seed'\n";
     let names = Vec::from_iter((0..300).map(|number| format!("s{number}")));

@@ -5,7 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, pin::pin};
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::WhoAmI;
 use creel_model::{Blob, RefusalKind, bounds};
-use creel_net::{Calls, Credentials};
+use creel_net::Credentials;
+use creel_rpc::Calls;
 use serde_json::Value;
 
 use crate::harness::{wire::connect, wire::in_time, *};

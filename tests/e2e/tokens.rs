@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use creel_auth::Member;
 use creel_model::token::{Bound, ContainerClaims};
 use creel_model::wire::Follow;
 use creel_model::wire::lease::{Channel, Command, FromLease, OpenSession, Packet, ToLease};
@@ -9,7 +10,7 @@ use creel_model::wire::master::{Grant, NodeAccess, ToMaster};
 use creel_model::wire::node::{FromNode, Launch, ToNode};
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListNodes};
 use creel_model::{Completion, End, RefusalKind, Result, codec};
-use creel_net::{Calls, Member, Stream};
+use creel_rpc::{Calls, Stream};
 
 use crate::harness::{wire::*, *};
 
@@ -103,7 +104,7 @@ fn a_token_for_one_node_is_refused_by_another_and_no_node_can_forge_one() {
         assert_denied(start(&mut session, &for_n1, PROBE).await, "signature is wrong");
         let Bound::<ContainerClaims> { holder, expires, claims } =
             codec::decode(&for_n2.token.claims).unwrap();
-        let token = creel_net::token::sign(&stage.link.terms.keys[0], holder, expires, claims);
+        let token = creel_auth::token::sign(&stage.link.terms.keys[0], holder, expires, claims);
         assert_denied(
             start(&mut session, &Grant { token, ..for_n2 }, PROBE).await,
             "signature is wrong",

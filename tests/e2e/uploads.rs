@@ -2,7 +2,7 @@
 
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{Blob, bounds};
-use creel_net::Calls;
+use creel_rpc::Calls;
 use tokio::io::AsyncWriteExt;
 
 use crate::harness::{wire::*, *};

@@ -16,7 +16,7 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
 use creel_model::{Doing, RefusalKind, refusal, refuse};
-use creel_net::{Reader, blob::Incoming};
+use creel_rpc::{Reader, blob::Incoming};
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
 use parking_lot::Mutex;
@@ -87,7 +87,7 @@ impl Blobs {
     pub async fn check(&self) -> Result<()> {
         self.place.check_present()?;
         let objects = &self.place.objects;
-        let key = Key::from(format!(".probe-{}", Hash(creel_net::random())));
+        let key = Key::from(format!(".probe-{}", Hash(creel_os::random())));
         let probe = async {
             objects.put(&key, "probe".into()).await?;
             objects.get(&key).await?.bytes().await?;

@@ -8,7 +8,9 @@ use std::{
 };
 
 use creel_model::config::{CredentialSource, Storage};
-use creel_model::{Doing, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB};
+use creel_model::{
+    Action, Doing, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB,
+};
 use object_store::{ClientOptions, ObjectStore, RetryConfig, path::Path as Key};
 use object_store::{
     aws::AmazonS3Builder, aws::AmazonS3ConfigKey, local::LocalFileSystem, prefix::PrefixStore,
@@ -71,7 +73,7 @@ impl Place {
         let root = if is_shared {
             root
         } else {
-            creel_net::create_private_folder(&root).doing(opening)?;
+            creel_os::create_private_folder(&root).doing(opening)?;
             root.canonicalize().doing(opening)?
         };
         let prefix = Key::from_absolute_path(&root).doing(opening)?;
@@ -82,7 +84,7 @@ impl Place {
     /// Makes the folder, if it is one.
     pub fn create(&self) -> Result<()> {
         let Some(root) = &self.folder else { return Ok(()) };
-        creel_net::create_private_folder(root)
+        creel_os::create_private_folder(root)
             .doing(|| format!("open the blob store at {}", self.location))?;
         sharing::open_up(root, self.others());
         Ok(())
@@ -108,10 +110,9 @@ impl Place {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         let is_full =
             io_cause(&error).is_some_and(|it| matches!(it.kind(), StorageFull | QuotaExceeded));
+        let free_some = format!("remove finished applications with {}", Action::Remove);
         let (kind, help) = match self.folder {
-            _ if is_full => {
-                (RefusalKind::StoreFull, "remove finished applications with `creel rm`")
-            }
+            _ if is_full => (RefusalKind::StoreFull, &*free_some),
             Some(_) => (
                 RefusalKind::StoreAway,
                 "check that it is mounted, and that the manager may write there",

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, time::SystemTime};
 
 use creel_model::RefusalKind;
-use creel_net::{Reader, Stream};
+use creel_rpc::{Reader, Stream};
 use tempfile::tempdir;
 use tokio::io::AsyncWriteExt;
 
@@ -154,7 +154,7 @@ fn a_bad_configuration_is_refused_with_its_cause() {
 /// A new prefix in `bucket`, on the server that the suite started.
 fn s3(bucket: &str) -> Storage {
     let endpoint = std::env::var("CREEL_TEST_S3_ENDPOINT").expect("run `tests/suites/s3`");
-    let url = format!("s3://{bucket}/{}", Hash(creel_net::random()));
+    let url = format!("s3://{bucket}/{}", Hash(creel_os::random()));
     Storage { endpoint: Some(endpoint), ..at(&url) }
 }
 

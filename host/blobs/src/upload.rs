@@ -1,7 +1,7 @@
 //! Writing one blob in parts, with two of them in memory at most.
 
 use creel_model::Result;
-use creel_net::blob::Incoming;
+use creel_rpc::blob::Incoming;
 use futures::TryFutureExt;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Key};
 

@@ -3,12 +3,14 @@
 use std::{path::Path, path::PathBuf, time::Duration};
 
 use clap::{Subcommand, ValueEnum};
+use creel_auth::Ticket;
 use creel_client::Client;
 use creel_model::units::{Size, Span};
 use creel_model::wire::{admin::*, user::GetNode};
 use creel_model::{Doing, GroupName, ManagerStatus, NodeName, NodeState, QueueName, Result};
 use creel_model::{UserName, refuse};
-use creel_net::{Calls, Replacement, Ticket};
+use creel_os::Replacement;
+use creel_rpc::Calls;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
@@ -171,7 +173,7 @@ async fn backup(client: &Client, path: &Path) -> Result<()> {
     let (BackupSummary { bytes, blobs_at }, stream) = client.manager().open(Backup).await?;
     let copied = tokio::io::copy(&mut stream.reader.take(bytes), &mut file).await.doing(writing)?;
     if copied < bytes {
-        return Err(creel_net::broken("the backup was cut short"));
+        return Err(creel_rpc::broken("the backup was cut short"));
     }
     replacement.commit().doing(writing)?;
     terminal::print(format!(

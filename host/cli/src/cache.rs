@@ -19,7 +19,7 @@ pub fn folders() -> impl Iterator<Item = PathBuf> {
 /// The first folder in which a new run can be made.
 pub fn writable_folder() -> Result<PathBuf> {
     let is_writable = |folder: PathBuf| {
-        creel_net::create_private_folder(&folder).is_ok()
+        creel_os::create_private_folder(&folder).is_ok()
             && access(&folder, Access::WRITE_OK).is_ok()
     };
     let is_usable = |cache: &PathBuf| {

@@ -20,7 +20,7 @@ Examples:
 
 /// Runs WebAssembly programs on a cluster, or on this machine as if it were one
 #[derive(Parser)]
-#[command(name = "creel", version, after_help = EXAMPLES, max_term_width = 100)]
+#[command(name = "creel", bin_name = "creel", version, after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
     /// Which cluster to use, and as whom [default: $CREEL_PROFILE, else creel/profile.toml in your
     /// configuration folder]

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use clap::{Args, Subcommand};
+use creel_auth::Bearer;
 use creel_client::Client;
 use creel_model::wire::Role;
 use creel_model::wire::user::{CancelToken, CreateToken, RenewToken};
 use creel_model::{Doing, Result, refuse, units::Span};
-use creel_net::{Bearer, Managers};
+use creel_net::Managers;
 
 use crate::{cluster::Profile, daemons, terminal};
 

@@ -4,11 +4,11 @@ use std::io::IsTerminal;
 use std::{net::IpAddr, net::SocketAddr, path::Path, path::PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
+use creel_auth::Ticket;
 use creel_manager::Manager;
 use creel_model::units::{Size, Span, Vcores};
 use creel_model::wire::service::Service;
 use creel_model::{Label, NodeName, RackName, Result};
-use creel_net::Ticket;
 use creel_node::Node;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
@@ -332,7 +332,7 @@ pub async fn start_local_node(manager: &Manager, options: creel_node::Options) -
 }
 
 pub fn read_ticket(file: &Path) -> Result<Ticket> {
-    creel_net::read_text(file)?.parse()
+    creel_os::read_text(file)?.parse()
 }
 
 /// For a path that goes to a process with another working folder or a search path.

@@ -60,7 +60,7 @@ impl Drop for Folder {
 /// The status of the run in `folder`, if it was kept and has not expired.
 fn kept(folder: &Path) -> Option<AppStatus> {
     let status: AppStatus = codec::decode(&fs::read(folder.join(KEPT)).ok()?).ok()?;
-    status.ending.as_ref().is_some_and(|ending| ending.expires > creel_net::now()).then_some(status)
+    status.ending.as_ref().is_some_and(|ending| ending.expires > creel_os::now()).then_some(status)
 }
 
 /// Removes the runs that crashed or have expired.
@@ -83,9 +83,9 @@ pub struct Embedded {
 
 impl Embedded {
     pub async fn create() -> Result<Self> {
-        let cluster = ClusterId(u32::from_le_bytes(creel_net::random()));
+        let cluster = ClusterId(u32::from_le_bytes(creel_os::random()));
         let path = cache::writable_folder()?.join("runs").join(cluster.to_string());
-        creel_net::create_private_folder(&path)?;
+        creel_os::create_private_folder(&path)?;
         let folder = Folder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;
         let sweeping = Some(tokio::task::spawn_blocking(sweep));
@@ -127,7 +127,7 @@ impl Embedded {
 
     /// Makes the run outlast this process, until it expires.
     pub fn keep(&self, status: &AppStatus) -> Result<()> {
-        creel_net::write_private(&self.folder.path.join(KEPT), &codec::encode(status))
+        creel_os::write_private(&self.folder.path.join(KEPT), &codec::encode(status))
     }
 
     pub fn forget(&self) -> Result<()> {

@@ -206,7 +206,7 @@ impl Retry {
         };
         let retry = async |cluster: &Cluster| {
             let stops = Stops::listen()?;
-            let key = Some(u128::from_le_bytes(creel_net::random()));
+            let key = Some(u128::from_le_bytes(creel_os::random()));
             cluster.client.call(user::Retry { key, app, changes }).await?;
             let code = wait(cluster, app, Some(stops)).await?;
             if code == 0 {

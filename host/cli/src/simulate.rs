@@ -82,6 +82,6 @@ impl Simulate {
 }
 
 fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let text = creel_net::read_text(path)?;
+    let text = creel_os::read_text(path)?;
     parse(&text).map_err(|refusal| refusal!(Invalid, "{}: {refusal}", path.display()))
 }

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use creel_model::{Doing, Refusal, Result};
+use creel_model::{Doing, Interface, Refusal, Result};
 use serde::Serialize;
 
-use crate::table::Table;
+use crate::{advice::CommandLine, table::Table};
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
 
@@ -72,9 +72,9 @@ pub fn push_inert(shown: &mut String, text: &str) {
     }
 }
 
-/// The same for text that keeps its line breaks.
+/// A message as the terminal shows it: each line inert, and its advice in the command line's words.
 fn lines(text: impl Display) -> String {
-    Vec::from_iter(text.to_string().trim_end().lines().map(inert)).join("\n")
+    Vec::from_iter(CommandLine.reword(&text.to_string()).trim_end().lines().map(inert)).join("\n")
 }
 
 pub fn print_table<const N: usize>(

@@ -136,7 +136,7 @@ fn meter(part: u64, whole: u64) -> String {
 }
 
 fn app_table(apps: &[AppStatus]) -> String {
-    let now = creel_net::now();
+    let now = creel_os::now();
     let row = |app: &AppStatus| {
         let TaskCounts { total, succeeded, failed, .. } = app.tasks;
         let age = Span(Duration::from_secs((now - app.submitted).as_secs()));

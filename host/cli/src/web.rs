@@ -7,7 +7,7 @@ use creel_client::Client;
 use creel_model::Result;
 use creel_model::units::Span;
 use creel_model::wire::{CreateLink, Link};
-use creel_net::Calls;
+use creel_rpc::Calls;
 use creel_web::Listener;
 
 use crate::{daemons::socket_address, terminal};

@@ -9,7 +9,7 @@ use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps, Submit};
 use creel_model::wire::user::{SubmissionKey, SupplyStdin};
 use creel_model::wire::{Call, blob::Download};
 use creel_model::{AppId, AppStatus, Content, Refusal, Result};
-use creel_net::{Calls, Dial, blob};
+use creel_rpc::{Calls, Dial, blob};
 
 use crate::{Plan, StagedStdin};
 
@@ -70,7 +70,7 @@ impl Client {
     /// Starts one application for an [uploaded](Self::upload) plan, however often the call has to
     /// be repeated.
     pub async fn submit(&self, plan: &Plan) -> Result<AppId> {
-        self.submit_as(u128::from_le_bytes(creel_net::random()).into(), plan).await
+        self.submit_as(u128::from_le_bytes(creel_os::random()).into(), plan).await
     }
 
     /// The same, unless this user has submitted one with `key` already.

@@ -10,10 +10,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use creel_auth::Member;
 use creel_blobs::Blobs;
 use creel_model::wire::{master::ToMaster, node::ToNode};
 use creel_model::{AppId, AppStatus, ClusterId, Refusal, RefusalKind, Result, Term, Time, refusal};
-use creel_net::{Connection, Member};
+use creel_net::Connection;
 use creel_store::Store;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;

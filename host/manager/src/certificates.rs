@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use creel_auth::{Authority, Key, Member};
 use creel_model::config::Timing;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{Result, UserName};
-use creel_net::{Authority, Credentials, Key, Member};
+use creel_net::Credentials;
 
 use crate::host::Host;
 
@@ -49,7 +50,7 @@ pub async fn admin_profile(host: &Host) -> Result<Option<Credentials>> {
 pub async fn renew_certificate(host: Arc<Host>) {
     let mut credentials = host.credentials.clone();
     while let Ok(due) = credentials.renewal_due() {
-        tokio::time::sleep((due - creel_net::now()).max(LEAST_PAUSE)).await;
+        tokio::time::sleep((due - creel_os::now()).max(LEAST_PAUSE)).await;
         match recertified(&host.authority, credentials, own_life()) {
             Ok(renewed) => credentials = renewed,
             Err(refusal) => return tracing::error!("{refusal}"),
@@ -63,7 +64,7 @@ pub fn recertified(
     mut own: Credentials,
     life: Duration,
 ) -> Result<Credentials> {
-    let now = creel_net::now();
+    let now = creel_os::now();
     if own.renewal_due()? <= now {
         let key = Key::from_pem(&own.key)?.public();
         own.certificate = authority.issue(&own.member()?, &key, now, life)?;

@@ -8,9 +8,11 @@ use std::{
 };
 
 use async_trait::async_trait;
+use creel_auth::{Authority, Member};
 use creel_model::wire::Role;
 use creel_model::{ClusterId, Doing, Result, refusal, refuse};
-use creel_net::{Authority, Credentials, Endpoint, Home, Managers, Member, Pool, Stream};
+use creel_net::{Credentials, Endpoint, Home, Managers, Pool};
+use creel_rpc::Stream;
 use creel_store::{Network, Start, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
@@ -79,7 +81,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
         config_file: config,
         leave_blobs: options.leave_blobs,
         ballast,
-        new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_net::random()))),
+        new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_os::random()))),
         credentials,
         authority,
         endpoint,
@@ -117,7 +119,7 @@ fn remember(home: &Home, options: &Options) -> Result<Remembered> {
         config: config.doing(|| "find the configuration")?.or(last.config.clone()),
     };
     if now != last {
-        creel_net::write_private(&file, &creel_model::codec::encode(&now))?;
+        creel_os::write_private(&file, &creel_model::codec::encode(&now))?;
     }
     Ok(now)
 }
@@ -140,7 +142,7 @@ async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
 
 /// Reads the authority from state that has come without its manager's credentials.
 async fn stored_authority(home: &Home) -> Result<Authority> {
-    creel_net::write_private(&home.dir().join(RESTORED), b"")?;
+    creel_os::write_private(&home.dir().join(RESTORED), b"")?;
     let store = open_store(home, "restoring", Start::Found, Arc::new(Nobody)).await?;
     let foundation = schema::FOUNDATION.get(&store, &());
     store.close().await;

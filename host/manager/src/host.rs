@@ -6,11 +6,12 @@ use std::{
     sync::Arc,
 };
 
+use creel_auth::{Authority, Member};
 use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Refusal, Result, refusal};
-use creel_net::{Authority, Credentials, Endpoint, Home, Member};
+use creel_net::{Credentials, Endpoint, Home};
 use creel_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
@@ -108,7 +109,7 @@ impl Host {
 
 /// The text of a configuration file that is valid.
 pub fn read_config(file: &std::path::Path) -> Result<String> {
-    let text = creel_net::read_text(file)?;
+    let text = creel_os::read_text(file)?;
     let in_file = |refusal: Refusal| refusal!(Invalid, "{}: {refusal}", file.display());
     Config::parse(&text).and_then(|config| config.check_exposure(&text)).map_err(in_file)?;
     Ok(text)

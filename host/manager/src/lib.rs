@@ -27,9 +27,10 @@ use std::{
     sync::Arc,
 };
 
+use creel_auth::{Member, Ticket};
 use creel_model::wire::{Role, admin::Invitee, admin::Revoke};
 use creel_model::{ClusterId, NodeName, Refusal, Result, refusal};
-use creel_net::{Credentials, Home, Member, Ticket};
+use creel_net::{Credentials, Home};
 
 use self::host::Host;
 pub use self::serve::{Census, Front};

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use creel_model::config::Config;
 use creel_model::wire::{AddManager, Follow, ShareStorage};
 use creel_model::{Doing, Refusal, RefusalKind, Result, refusal, refuse};
-use creel_net::{Calls, Credentials, Dial, Home, Managers};
+use creel_net::{Credentials, Home, Managers};
+use creel_rpc::{Calls, Dial};
 use creel_store::Standing;
 
 use crate::{host, host::Host, storage};
@@ -93,7 +94,7 @@ pub async fn heed_removal(host: Arc<Host>) {
     while until_unlisted(&host, &managers).await.is_err() {
         tokio::time::sleep(RETRY_PAUSE).await;
     }
-    let noted = creel_net::write_private(&host.home.dir().join(REMOVED), &[]);
+    let noted = creel_os::write_private(&host.home.dir().join(REMOVED), &[]);
     host.failure.send_replace(Some(noted.err().unwrap_or_else(removed)));
 }
 

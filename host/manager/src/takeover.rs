@@ -44,8 +44,8 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
     let foundation = schema::FOUNDATION.get(&host.store, &())?;
     let id = foundation.as_ref().map_or(host.new_id, |foundation| foundation.id);
     let config = file.map(host::read_config).transpose()?;
-    let (source, seed) = (Arc::new(host.store.clone()), Secret(creel_net::random()));
-    let mut cluster = Cluster::load(source, id, config, term, seed, creel_net::now())?;
+    let (source, seed) = (Arc::new(host.store.clone()), Secret(creel_os::random()));
+    let mut cluster = Cluster::load(source, id, config, term, seed, creel_os::now())?;
     if foundation.is_none() {
         let (authority, authority_key) =
             (host.authority.certificate().clone(), host.authority.key_pem());
@@ -53,7 +53,7 @@ async fn take_over(host: &Arc<Host>, term: Term, file: Option<&Path>) -> Result<
     }
     let restored = Some(host.home.dir().join(founding::RESTORED)).filter(|mark| mark.exists());
     if restored.is_some() {
-        cluster.begin_incarnation(ClusterId(u32::from_ne_bytes(creel_net::random())));
+        cluster.begin_incarnation(ClusterId(u32::from_ne_bytes(creel_os::random())));
     }
     let blobs = host.blobs(cluster.config())?.within(id);
     let earlier = host.stored_config()?;

@@ -5,10 +5,12 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
+use creel_auth::Ticket;
 use creel_model::RefusalKind;
 use creel_model::wire::admin::{Invite, Invitee};
 use creel_model::wire::master::ToMaster;
-use creel_net::{Calls, Endpoint, Managers, Ticket};
+use creel_net::{Endpoint, Managers};
+use creel_rpc::Calls;
 use futures::FutureExt;
 use tempfile::TempDir;
 use tokio::sync::mpsc;

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, Result, refusal, serde_as_text};
+use crate::{Action, Refusal, Result, refusal, serde_as_text};
 
 /// Chosen at random when a cluster is founded, so that ids from two clusters differ. A cluster that
 /// is restored from a backup takes another for its new applications.
@@ -43,7 +43,8 @@ impl FromStr for AppId {
             refusal!(
                 Invalid,
                 "{text:?} is not an application id, which looks like app-5f3a9c01-12\n\
-                 help: `creel ls` lists them"
+                 help: {} lists them",
+                Action::ListApps
             )
         })
     }

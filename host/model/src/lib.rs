@@ -4,6 +4,7 @@
 //! parsed or decoded, so the other crates take them on trust.
 
 mod acl;
+mod advice;
 pub mod bounds;
 pub mod codec;
 pub mod config;
@@ -28,8 +29,8 @@ pub mod units;
 pub mod wire;
 
 pub use self::{
-    acl::*, container::*, file::*, glob::*, id::*, job::*, name::*, refusal::*, resource::*,
-    scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
+    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, name::*, refusal::*,
+    resource::*, scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

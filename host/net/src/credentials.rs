@@ -6,7 +6,8 @@ use bytes::Bytes;
 use creel_model::{Doing, Hash, Result, Time, refusal, refuse};
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Key, Member, identity::Subject, write_private};
+use creel_auth::{Authority, Key, Member, Subject};
+use creel_os::write_private;
 
 /// Has no `Debug`, which would show the keys.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ impl Credentials {
         Ok(Self {
             managers,
             authority: authority.certificate().clone(),
-            certificate: authority.issue(member, &key.public(), crate::now(), life)?,
+            certificate: authority.issue(member, &key.public(), creel_os::now(), life)?,
             key: key.pem(),
             authority_key: (*member == Member::Manager).then(|| authority.key_pem()),
         })
@@ -45,7 +46,7 @@ impl Credentials {
     pub fn load(path: &Path) -> Result<Self> {
         let shown = path.display();
         let reading = || format!("read {shown}");
-        let text = crate::read_text(path)?;
+        let text = creel_os::read_text(path)?;
         // The parser's own rendering quotes the line, which may hold a key.
         let credentials = toml::from_str(&text).map_err(|error: toml::de::Error| {
             refusal!(

@@ -14,8 +14,11 @@ use quinn::congestion::CubicConfig;
 use quinn::{ConnectionError, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use rustls::pki_types::CertificateDer;
 
-use crate::{Credentials, Dial, Key, Member, PublicKey, Stream, broken};
-use crate::{identity::Subject, tls::Tls};
+use crate::Credentials;
+use crate::tls::Tls;
+use creel_auth::Subject;
+use creel_auth::{Key, Member, PublicKey};
+use creel_rpc::{Dial, Stream, broken};
 
 /// QUIC does not notice a killed peer by itself; a restarted one answers the next ping with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -295,7 +298,9 @@ mod tests {
     use creel_model::wire::user::WhoAmI;
 
     use super::*;
-    use crate::{Authority, Calls, bind};
+    use crate::bind;
+    use creel_auth::Authority;
+    use creel_rpc::Calls;
 
     /// Otherwise the connection would count against its user until it timed out.
     #[tokio::test]

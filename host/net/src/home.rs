@@ -9,7 +9,9 @@ use std::{
 
 use creel_model::{Doing, Hash, Result, refusal, refuse};
 
-use crate::{Credentials, Ticket, create_private_folder};
+use crate::Credentials;
+use creel_auth::Ticket;
+use creel_os::create_private_folder;
 
 /// Holds the folder's lock, so that one daemon of each kind uses it at a time.
 pub struct Home {

@@ -14,7 +14,9 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use crate::{Calls, Connection, Credentials, Dial, Endpoint, Key, Member, Stream, Ticket};
+use crate::{Connection, Credentials, Endpoint};
+use creel_auth::{Key, Member, Ticket};
+use creel_rpc::{Calls, Dial, Stream};
 
 /// How long [`Dial::dial`] waits for there to be an active manager.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -161,7 +163,7 @@ impl Managers {
         while let credentials = kept.get()
             && let Ok(due) = credentials.renewal_due()
         {
-            let wait = due - crate::now();
+            let wait = due - creel_os::now();
             tokio::select! {
                 Ok(addresses) = changed_addresses(&mut view, &credentials.managers) => {
                     kept.change(|credentials| credentials.managers = addresses);
@@ -276,7 +278,8 @@ mod tests {
     use creel_model::wire::ManagerCall;
 
     use super::*;
-    use crate::{Authority, bind};
+    use crate::bind;
+    use creel_auth::Authority;
 
     /// A connection that ends in silence counts against its user until it times out. Pacing may
     /// hold back the odd farewell, which then comes last.

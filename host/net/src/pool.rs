@@ -7,7 +7,9 @@ use std::{
 
 use creel_model::Result;
 
-use crate::{Connection, Dial, Endpoint, Member, Stream};
+use crate::{Connection, Endpoint};
+use creel_auth::Member;
+use creel_rpc::{Dial, Stream};
 
 type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
 

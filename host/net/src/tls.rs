@@ -20,7 +20,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{Key, Member, identity::Subject};
+use creel_auth::{Key, Member, Subject};
 
 /// Names the protocol's version, so that two which differ fail at the handshake.
 const ALPN: &[u8] = creel_model::wire::PROTOCOL.as_bytes();
@@ -38,7 +38,7 @@ impl Tls {
         #[expect(deprecated, reason = "the post-quantum provider needs a far longer C build")]
         let provider = Arc::new(ring::default_provider());
         let chain = chain.iter().map(|certificate| certificate.to_vec().into()).collect();
-        let key = PrivateKeyDer::Pkcs8(key.0.serialize_der().into());
+        let key = PrivateKeyDer::Pkcs8(key.der().into());
         let presented = CertifiedKey::from_der(chain, key, &provider).doing(|| "load the key")?;
         Ok(Arc::new(Self { provider, pin, presented: RwLock::new(Arc::new(presented)) }))
     }

@@ -204,7 +204,7 @@ async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Resul
     let writing = || format!("write {}", path.display());
     let folder = path.parent().unwrap_or(path);
     let machine_fault = |why: Refusal| why.of_kind(RefusalKind::MachineFault);
-    creel_net::create_private_folder(folder).map_err(machine_fault)?;
+    creel_os::create_private_folder(folder).map_err(machine_fault)?;
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder);
     let partial = partial.doing(writing).map_err(machine_fault)?;
     make(partial.as_file().try_clone().doing(writing)?).await?;

@@ -62,7 +62,7 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
 
 async fn lock_beside(code: &Path) -> Option<CompileLock> {
     let folder = code.parent()?;
-    creel_net::create_private_folder(folder).ok()?;
+    creel_os::create_private_folder(folder).ok()?;
     CompileLock::acquire(&folder.join(format!("{PARTIAL}-{}.lock", code.file_name()?.display())))
         .await
 }

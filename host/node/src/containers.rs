@@ -237,7 +237,7 @@ impl Containers {
         if keys.iter().all(|key| key.generation < token.generation) {
             refuse!(Unavailable, "node {} does not have the token's key yet", self.name);
         }
-        creel_net::token::verify(token, keys, holder, self.managers_time(now))
+        creel_auth::token::verify(token, keys, holder, self.managers_time(now))
     }
 
     fn check_current(&self, registration: Registration, attempt: AttemptId) -> Result<()> {
@@ -312,5 +312,5 @@ impl Containers {
 
 /// The container that a token names, whether or not the token is good.
 pub fn named_in(token: &Token<ContainerClaims>) -> Result<ContainerId> {
-    creel_net::token::unverified(token).map(|claims| claims.container.id)
+    creel_auth::token::unverified(token).map(|claims| claims.container.id)
 }

@@ -7,11 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use creel_auth::Member;
 use creel_model::units::GIB;
 use creel_model::wire::{lease::FromLease, node::FromNode, runner::ToRunner};
 use creel_model::{AppId, AttemptId, Hash, NodeName, NodeOffer, Result, Time, UserName};
 use creel_model::{Vitals, refuse};
-use creel_net::{Credentials, Endpoint, Managers, Member, Pool, Stream};
+use creel_net::{Credentials, Endpoint, Managers, Pool};
+use creel_rpc::Stream;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc::UnboundedSender, oneshot};
 use tokio_util::sync::CancellationToken;

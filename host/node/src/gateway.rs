@@ -6,10 +6,11 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
+use creel_auth::Member;
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
 use creel_model::{AppId, Doing, Result, refuse};
-use creel_net::{Dial, Member, Stream};
+use creel_rpc::{Dial, Stream};
 use tokio::net::UnixListener;
 
 use crate::{compile, localize, runners::Tenant, sessions, shuffle};

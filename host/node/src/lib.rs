@@ -27,8 +27,9 @@ mod tests;
 
 use std::{net::SocketAddr, sync::Arc};
 
+use creel_auth::Member;
 use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
-use creel_net::{Credentials, Endpoint, Home, Managers, Member};
+use creel_net::{Credentials, Endpoint, Home, Managers};
 use tokio::sync::watch;
 
 pub use self::gauge::{Gauge, Reading};

@@ -2,9 +2,10 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use creel_auth::Member;
 use creel_model::wire::node::{FromNode, Register, ToNode};
 use creel_model::{Code, Refusal, RefusalKind, Result, wire::NodeAddress};
-use creel_net::{Dial, Member, Reader, Stream};
+use creel_rpc::{Dial, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
 use crate::{daemon::Daemon, sessions};

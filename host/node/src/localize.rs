@@ -4,7 +4,7 @@ use std::{fs::File, path::PathBuf};
 
 use creel_model::wire::{blob::Authorize, runner::Localize};
 use creel_model::{AppId, Blob, Content, Doing, Result, Visibility, refuse};
-use creel_net::Calls;
+use creel_rpc::Calls;
 
 use crate::{daemon::Daemon, health, layout::Scope, runners::Tenant};
 
@@ -50,7 +50,7 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<Path
         daemon.cache.count(|vitals| &mut vitals.fetches);
         tracing::debug!(app = %scope.app, blob = %blob.hash, size = blob.size, "fetching");
         let (content, mut file) = (Content::Blob(blob), tokio::fs::File::from_std(file));
-        creel_net::blob::download(&daemon.managers, scope.app, &content, &mut file).await
+        creel_rpc::blob::download(&daemon.managers, scope.app, &content, &mut file).await
     };
     ensure(daemon, path, blob, download).await
 }

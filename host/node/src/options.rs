@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
+use creel_auth::Ticket;
 use creel_model::units::{GIB, MIB, Size, Vcores};
 use creel_model::wire::service::Service;
 use creel_model::{Doing, Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
-use creel_net::Ticket;
 
 #[derive(Clone, Default)]
 pub struct Options {

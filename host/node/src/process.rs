@@ -36,7 +36,7 @@ impl Process {
         let mut command = internal("self", "runner");
         command.arg("--dir").arg(layout.user(user));
         for folder in layout.code_folders(user) {
-            creel_net::create_private_folder(&folder)?;
+            creel_os::create_private_folder(&folder)?;
             command.arg("--read").arg(folder);
         }
         command.arg("--orphan-limit").arg(Span(orphan_limit).to_string());

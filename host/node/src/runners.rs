@@ -13,7 +13,7 @@ use std::{
 use creel_model::wire::lease::FromLease;
 use creel_model::wire::runner::{self, Attach, CpuDemand, FromRunner, ToRunner};
 use creel_model::{Doing, End, Refusal, RefusalKind, Result, UserName, refusal, refuse};
-use creel_net::{Reader, Stream, Writer};
+use creel_rpc::{Reader, Stream, Writer};
 use tokio::{
     net::UnixListener,
     sync::{Mutex, mpsc},
@@ -53,7 +53,7 @@ pub struct Tenant {
 /// holds, or has been given up on.
 pub async fn adopt(daemon: &Arc<Daemon>) -> Result<()> {
     let folder = daemon.layout.runners();
-    creel_net::create_private_folder(&folder)?;
+    creel_os::create_private_folder(&folder)?;
     let (pending, mut all_attached) = mpsc::channel::<()>(1);
     for entry in fs::read_dir(&folder).doing(|| format!("read {}", folder.display()))?.flatten() {
         let name = entry.file_name();
@@ -196,7 +196,7 @@ impl Supervisor {
 
     fn listen(&self) -> Result<UnixListener> {
         let dir = self.daemon.layout.user(&self.user);
-        creel_net::create_private_folder(&dir)?;
+        creel_os::create_private_folder(&dir)?;
         let bind = || {
             // A socket's path may have only 108 bytes, so reach the folder by its descriptor.
             let folder = fs::File::open(&dir)?;

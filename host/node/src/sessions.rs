@@ -2,11 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use creel_auth::Member;
 use creel_model::token::NodeClaims;
 use creel_model::wire::lease::{FromLease, OpenSession, ToLease};
 use creel_model::wire::{NodeCall, node::Tail, runner::ToRunner};
 use creel_model::{Hash, Result, Time, refusal, refuse};
-use creel_net::{Connection, Member, Reader, Stream};
+use creel_net::Connection;
+use creel_rpc::{Reader, Stream};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::containers::named_in;
@@ -132,7 +134,7 @@ pub async fn patiently<T>(
 
 /// Has the application's runner call back, and joins that call to the reader.
 async fn tail(daemon: &Daemon, Tail(read): Tail, reader: &mut Stream) -> Result<()> {
-    let (number, (sender, answer)) = (u64::from_ne_bytes(creel_net::random()), oneshot::channel());
+    let (number, (sender, answer)) = (u64::from_ne_bytes(creel_os::random()), oneshot::channel());
     {
         let mut state = daemon.state.lock();
         let running = state.containers.running().find(|held| held.attempt.app == read.app);

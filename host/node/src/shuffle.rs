@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use std::{collections::BTreeMap, collections::BTreeSet, fs, path::Path, sync::Arc};
 
 use cap_std::{ambient_authority, fs::Dir};
+use creel_auth::Member;
 use creel_model::wire::node::FromNode;
 use creel_model::wire::shuffle::{AskToFetch, Fetch, FetchAccess, Gather, KEPT, Kept, kept_path};
 use creel_model::{
     AppId, Doing, Hash, KeptId, NODE_FAULT, Result, UserName, refusal, refuse, units::Size,
 };
-use creel_net::{Calls, Member, Stream, Writer, broken};
+use creel_rpc::{Calls, Stream, Writer, broken};
 use creel_shuffle::Run;
 use tokio::io::AsyncWriteExt;
 
@@ -95,7 +96,7 @@ pub fn keep(tenant: &Tenant, kept: Kept) -> Result<()> {
     if state.kept.bytes_of(user).saturating_add(kept.size) > limit {
         refuse!(
             Limit,
-            "{NODE_FAULT}: {user}'s map outputs on {} would pass {}, half of that node's `--disk`\n\
+            "{NODE_FAULT}: {user}'s map outputs on {} would pass {}, half of that node's disk\n\
              help: add a `--combiner`, or more nodes",
             daemon.name,
             Size(limit)

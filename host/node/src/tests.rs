@@ -5,9 +5,10 @@ use std::net::UdpSocket;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
 
+use creel_auth::{Authority, Member};
 use creel_model::wire::{runner::Localize, shuffle::Kept};
 use creel_model::{AppId, Blob, ClusterId, Hash, RefusalKind, UserName, Visibility};
-use creel_net::{Authority, Credentials, Endpoint, Managers, Member};
+use creel_net::{Credentials, Endpoint, Managers};
 use tempfile::TempDir;
 
 use crate::{Options, daemon::Daemon, layout::Scope, process::Process, runners::Tenant};

@@ -5,7 +5,7 @@ use std::{fs::File, io, path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use creel_model::wire::{Call, DaemonCall, NodeAddress, runner::Localize, runner::Tunnel};
 use creel_model::{Doing, RefusalKind, Result, refusal};
-use creel_net::{Calls, Dial, Stream};
+use creel_rpc::{Calls, Dial, Stream};
 use tokio::net::UnixStream;
 
 /// The pause before something that failed for a passing reason is tried again.

@@ -20,7 +20,7 @@ mod guest;
 mod health;
 mod imports;
 mod logs;
-pub mod master;
+mod master;
 mod programs;
 mod runner;
 mod shipment;

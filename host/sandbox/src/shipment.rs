@@ -4,7 +4,7 @@ use std::{fs::File, io::Read, sync::Arc};
 
 use bytes::Bytes;
 use creel_model::{Blob, Content, Doing, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
-use creel_net::blob::{self, Origin};
+use creel_rpc::blob::{self, Origin};
 
 use crate::{app::App, bounds, cpu::pace, daemon::persist, logs::Printed};
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use creel_model::config::{Config, Placement, QueueConfig, nearest};
-use creel_model::{Acl, Permit, QueueName, Refusal, Resource, Result, User, refusal, refuse};
+use creel_model::{
+    Acl, Action, JobOption, Permit, QueueName, Refusal, Resource, Result, User, refusal, refuse,
+};
 
 use crate::Admission;
 
@@ -194,12 +196,12 @@ impl Catalog {
         if open.is_empty() {
             return "ask an administrator to add you to a queue's `submit` list".into();
         }
-        format!("choose a queue with `--queue`: {}", open.join(", "))
+        format!("choose a queue with {}: {}", JobOption("queue"), open.join(", "))
     }
 
     fn unknown(&self, name: &QueueName, user: &User) -> Refusal {
         let help = match nearest(name.as_str(), self.open_to(user).map(QueueName::as_str)) {
-            Some(best) => format!("did you mean {best}? `creel queues` lists them"),
+            Some(best) => format!("did you mean {best}? {} lists them", Action::ListQueues),
             None => self.offer(user),
         };
         refusal!(NotFound, "there is no queue {name}\nhelp: {help}")

@@ -1,6 +1,8 @@
 //! Whether a container could ever fit, on an idle cluster.
 
-use creel_model::{AppId, Dimension, Label, QueueName, Refusal, Resource, Result, refusal, refuse};
+use creel_model::{
+    AppId, Dimension, JobOption, Label, QueueName, Refusal, Resource, Result, refusal, refuse,
+};
 
 use crate::measure::{Pool, dominant};
 use crate::users::master_share;
@@ -16,7 +18,11 @@ impl Scheduler {
         require: &[Label],
     ) -> Result<()> {
         if resource.millicores == 0 {
-            refuse!(Invalid, "a container needs some CPU\nhelp: raise `--cpu` to 0.001 or more");
+            refuse!(
+                Invalid,
+                "a container needs some CPU\nhelp: raise {} to 0.001 or more",
+                JobOption("cpu")
+            );
         }
         if self.cluster.is_empty() {
             return Ok(());
@@ -40,7 +46,12 @@ impl Scheduler {
             cap if resource.fits_in(cap) => Ok(()),
             cap => {
                 let holder = format!("queue {queue} allows you at most");
-                Err(too_large(resource, cap, &holder, ", or choose another queue with `--queue`"))
+                Err(too_large(
+                    resource,
+                    cap,
+                    &holder,
+                    &format!(", or choose another queue with {}", JobOption("queue")),
+                ))
             }
         }
     }
@@ -73,10 +84,10 @@ fn too_large(asked: Resource, most: Resource, holder: &str, otherwise: &str) -> 
     let short = Dimension::short(asked, most);
     refusal!(
         Invalid,
-        "a container of {} can never fit: {holder} {}\nhelp: lower `--{}` to {} or less{otherwise}",
+        "a container of {} can never fit: {holder} {}\nhelp: lower {} to {} or less{otherwise}",
         short.describe(asked),
         short.describe(most),
-        short.flag(),
+        JobOption(short.flag()),
         short.number(most)
     )
 }
@@ -84,7 +95,9 @@ fn too_large(asked: Resource, most: Resource, holder: &str, otherwise: &str) -> 
 fn master_too_large(asked: Resource, most: Resource) -> Refusal {
     let short = Dimension::short(asked, most);
     let help = match short {
-        Dimension::Memory => format!("lower `--master-memory` to {} or less", short.number(most)),
+        Dimension::Memory => {
+            format!("lower {} to {} or less", JobOption("master-memory"), short.number(most))
+        }
         Dimension::Cpu | Dimension::Disk => "add a node with a larger allowance".into(),
     };
     refusal!(
@@ -99,7 +112,8 @@ fn no_such_labels(require: &[Label]) -> Refusal {
     let labels: Vec<_> = require.iter().map(Label::as_str).collect();
     refusal!(
         Invalid,
-        "no node is labelled {}\nhelp: change `--require`, or start a node with `--label`",
-        labels.join(" and ")
+        "no node is labelled {}\nhelp: change {}, or start a node with that label",
+        labels.join(" and "),
+        JobOption("require")
     )
 }

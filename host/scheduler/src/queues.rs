@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use creel_model::config::{Amount, Config, Order, Percent, QueueConfig};
-use creel_model::{QueueName, Resource, Result, User, refuse};
+use creel_model::{Action, JobOption, QueueName, Resource, Result, User, refuse};
 
 use crate::apps::{AppKey, Seniority, Stage};
 use crate::catalog::{Catalog, lineage};
@@ -123,7 +123,7 @@ impl Scheduler {
     /// Stops or starts a queue and those below it. Refuses an unknown queue.
     pub fn set_stopped(&mut self, queue: &QueueName, stopped: bool) -> Result<()> {
         if !self.queues.contains_key(queue) && !self.stopped.contains(queue) {
-            refuse!(NotFound, "there is no queue {queue}\nhelp: `creel queues` lists them");
+            refuse!(NotFound, "there is no queue {queue}\nhelp: {} lists them", Action::ListQueues);
         }
         match stopped {
             true => self.stopped.insert(queue.clone()),
@@ -140,8 +140,9 @@ impl Scheduler {
                 refuse!(
                     Invalid,
                     "queue {name} is stopped, and takes no new applications\n\
-                     help: choose another with `--queue`, or have an administrator run \
-                     `creel admin queue start {name}`"
+                     help: choose another with {}, or have an administrator run \
+                     `creel admin queue start {name}`",
+                    JobOption("queue")
                 );
             }
             let Some(queue) = self.queues.get(&name) else { continue };
@@ -150,7 +151,8 @@ impl Scheduler {
                 refuse!(
                     Limit,
                     "queue {name} has {waiting} applications waiting, and allows {most}\n\
-                     help: submit again when some have started, or choose another with `--queue`"
+                     help: submit again when some have started, or choose another with {}",
+                    JobOption("queue")
                 );
             }
         }

@@ -76,7 +76,7 @@ pub struct Folder {
 impl Folder {
     pub fn lock(path: &Path) -> Result<Self> {
         let opening = || format!("open {}", path.display());
-        creel_net::create_private_folder(path)?;
+        creel_os::create_private_folder(path)?;
         let lock = File::open(path).doing(opening)?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => refuse!(
@@ -100,7 +100,7 @@ impl Folder {
         let file = options.read(true).write(true).create(true).truncate(true).mode(0o600);
         let database = builder().create_with_backend(FileBackend::new(file.open(&draft)?))?;
 
-        let id = u64::from_be_bytes(creel_net::random());
+        let id = u64::from_be_bytes(creel_os::random());
         let edit = database.begin_write()?;
         set_fact(&edit, "format", &FORMAT)?;
         set_fact(&edit, "id", &id)?;

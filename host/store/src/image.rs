@@ -87,7 +87,7 @@ impl Image {
     /// Replaces the file at `path`, at once and only when the new one is durable.
     pub fn save(self, path: &Path) -> Result<u64> {
         let save = || {
-            let replacement = creel_net::Replacement::of(path)?;
+            let replacement = creel_os::Replacement::of(path)?;
             let size = self.write(replacement.file())?;
             replacement.commit().map(|()| size)
         };

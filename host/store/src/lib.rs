@@ -28,7 +28,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use creel_model::{Refusal, Result, Term, refuse, units::MIB, units::Size};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -215,7 +215,7 @@ impl Store {
             false => Image::load(source)?,
         };
         // Two restores from one backup must not share terms either, since ids are made of them.
-        let spread = u64::from_le_bytes(creel_net::random()) % TERMS_SKIPPED_BY_RESTORE;
+        let spread = u64::from_le_bytes(creel_os::random()) % TERMS_SKIPPED_BY_RESTORE;
         image.term += TERMS_SKIPPED_BY_RESTORE + spread;
         disk::restore(dir, image)
     }

@@ -6,7 +6,7 @@
 use std::{fs::File, sync::Arc, time::Duration};
 
 use creel_model::{Doing, Refusal, Result, codec, refusal, refuse};
-use creel_net::{Stream, Writer, broken};
+use creel_rpc::{Stream, Writer, broken};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError};
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};

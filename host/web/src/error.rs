@@ -2,8 +2,10 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use creel_model::{Refusal, RefusalKind};
+use creel_model::{Interface, Refusal, RefusalKind};
 use serde_json::json;
+
+use crate::advice::Rest;
 
 pub type Answer<T = axum::Json<serde_json::Value>> = Result<T, Error>;
 
@@ -42,7 +44,7 @@ impl From<Refusal> for Error {
             RefusalKind::StoreFull => StatusCode::INSUFFICIENT_STORAGE,
             RefusalKind::Failed | RefusalKind::MachineFault => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { code: Some(kind.code()), ..Self::new(status, message) }
+        Self { code: Some(kind.code()), ..Self::new(status, Rest.reword(&message)) }
     }
 }
 

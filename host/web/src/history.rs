@@ -25,7 +25,7 @@ pub struct Sample {
 impl Sample {
     pub fn of(census: &Census) -> Self {
         Self {
-            at: creel_net::now(),
+            at: creel_os::now(),
             capacity: census.capacity(),
             used: census.sum(|queue| queue.used),
             tasks_succeeded: census.totals.tasks_succeeded,

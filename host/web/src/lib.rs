@@ -3,6 +3,7 @@
 //! It decides nothing about who may do what. A request becomes calls by its user through the
 //! manager's [`Front`], which checks them as it does those that come over QUIC.
 
+mod advice;
 mod api;
 mod error;
 mod guard;
@@ -47,7 +48,7 @@ impl Listener {
             front: manager.front(),
             node: node.map(Node::gauge),
             url: self.url(host),
-            started: creel_net::now(),
+            started: creel_os::now(),
             slots: Slots::default(),
             history: History::default(),
             uploads: Uploads::open(&self.dir().join("http-uploads"))?,

@@ -12,10 +12,10 @@ use axum::extract::{FromRequestParts, OriginalUri, State};
 use axum::http::{HeaderMap, StatusCode, header, request::Parts};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use creel_auth::Bearer;
 use creel_client::Client;
 use creel_model::wire::{Link, user::CancelToken};
 use creel_model::{Doing, Refusal, RefusalKind, Result, User, UserName, refusal, token::Secret};
-use creel_net::Bearer;
 use data_encoding::HEXLOWER_PERMISSIVE as HEX;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -160,7 +160,7 @@ pub async fn sign_in(State(site): State<Shared>, headers: HeaderMap) -> Answer<i
     })?;
     let (user, _) = site.front.sign_in(token)?;
     tracing::info!(target: "audit", user = %user.name, "sign in to the web UI");
-    let half = Secret(creel_net::random());
+    let half = Secret(creel_os::random());
     let cookie = site.cookie(&HEX.encode(&xor(token, half).0), Link::SESSION.as_secs())?;
     Ok((cookie, Json(json!({ "half": HEX.encode(&half.0) }))))
 }

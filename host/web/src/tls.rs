@@ -45,7 +45,7 @@ pub fn self_signed(dir: &Path, host: &str) -> Result<TlsAcceptor> {
         params.self_signed(&key).map(|certificate| (certificate.pem(), key.serialize_pem()))
     };
     let (certificate, key) = make().doing(|| format!("make a certificate for {host}"))?;
-    creel_net::write_private(&key_file, key.as_bytes())?;
-    creel_net::write_private(&chain_file, (heading + &certificate).as_bytes())?;
+    creel_os::write_private(&key_file, key.as_bytes())?;
+    creel_os::write_private(&chain_file, (heading + &certificate).as_bytes())?;
     from_files(&chain_file, &key_file)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use creel_model::wire::admin::ListManagers;
 use creel_model::wire::node::{FromNode, ToNode};
 use creel_model::wire::user::{GetStatus, ListApps, ListNodes};
-use creel_net::Calls;
+use creel_rpc::Calls;
 
 use crate::harness::{wire::*, *};
 use crate::measure::*;
@@ -68,7 +68,7 @@ async fn sample(count: usize, mut round_trip: impl AsyncFnMut()) -> Vec<Duration
 }
 
 async fn heartbeats(cluster: &Cluster, count: usize) -> Vec<Duration> {
-    let name = format!("probe{}", u32::from_ne_bytes(creel_net::random()));
+    let name = format!("probe{}", u32::from_ne_bytes(creel_os::random()));
     let node = FakeNode::join(&cluster.invite(&["node"]), &name, Default::default()).await;
     let mut link = node.register(&[]).await.unwrap();
     sample(count, async || {

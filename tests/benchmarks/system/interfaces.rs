@@ -124,7 +124,7 @@ fn time_pages(desk: &Desk, id: &str) {
         return report("the pages", "not timed: CREEL_PYTHON names no Python with Playwright");
     };
     let mut command = Command::new(python);
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/benchmarks/pages.py"));
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benchmarks/pages.py"));
     command.arg(desk.creel(&["ui"]).ok().word());
     let output =
         command.args(PAGES.concat().iter().map(|it| it.replace("ID", id))).output().unwrap();

@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 use creel_model::wire::master::{Ask, FromMaster, ToMaster};
 use creel_model::wire::node::{FromNode, Launch, ToNode};
 use creel_model::{Completion, End, Job, Need, NodeName, Resource, Vitals};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use futures::StreamExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 

@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, wait_until};
 
-pub const CREEL: &str = env!("CARGO_BIN_EXE_creel");
+pub const CREEL: &str = env!("CARGO_BIN_EXE_creel-under-test");
 
 /// A command that has not started yet. Its standard input is empty.
 pub struct Creel {

@@ -2,6 +2,7 @@
 
 use std::{net::Ipv4Addr, path::Path};
 
+use creel_auth::Ticket;
 use creel_model::token::{MasterClaims, Token};
 use creel_model::units::{GIB, MIB};
 use creel_model::wire::master::{Ask, FromMaster, Grant, NodeAccess, Resume, ToMaster};
@@ -11,7 +12,8 @@ use creel_model::{
     AppId, Code, Job, JobKind, Locality, Need, NodeOffer, Program, Resource, Result,
 };
 use creel_model::{Step, Template, Vitals};
-use creel_net::{Calls, Credentials, Dial, Endpoint, Managers, Stream, Ticket};
+use creel_net::{Credentials, Endpoint, Managers};
+use creel_rpc::{Calls, Dial, Stream};
 
 pub const SMALL: Resource = Resource { millicores: 100, memory: MIB, disk: MIB };
 
@@ -35,7 +37,7 @@ pub fn empty_array() -> Job {
 }
 
 pub async fn submit_array(manager: &dyn Dial) -> AppId {
-    let key = u128::from_ne_bytes(creel_net::random());
+    let key = u128::from_ne_bytes(creel_os::random());
     manager.call(Submit { key: key.into(), job: empty_array(), blobs: Vec::new() }).await.unwrap()
 }
 

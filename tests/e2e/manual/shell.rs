@@ -36,7 +36,10 @@ impl Shell {
                 fs::copy(&program, desk.path("").join(name)).unwrap();
             }
         }
-        let bin = Path::new(env!("CARGO_BIN_EXE_creel")).parent().unwrap();
+        let bin = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bin");
+        fs::create_dir_all(&bin).unwrap();
+        // An earlier test has usually made the link.
+        std::os::unix::fs::symlink(crate::harness::CREEL, bin.join("creel")).ok();
         let mut bash = Command::new("bash");
         bash.env_clear().env("HOME", desk.path("").parent().unwrap());
         bash.env("PATH", format!("{}:{}", bin.display(), env::var("PATH").unwrap()));

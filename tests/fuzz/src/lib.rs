@@ -2,11 +2,12 @@
 
 use std::{io::Cursor, marker::PhantomData};
 
+use creel_auth::{Bearer, Ticket, token};
 use creel_model::token::{Claims, ClientClaims, ContainerClaims, MasterClaims, NodeClaims};
 use creel_model::token::{Secret, SigningKey, Token};
 use creel_model::wire::{self, lease, master, node, runner, user};
 use creel_model::{FolderEntry, Hash, Task, Time, codec, journal::Entry};
-use creel_net::{Bearer, Reader, Ticket, token};
+use creel_rpc::Reader;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Reads the bytes as a stream of each kind of frame, and as each kind of page.

@@ -12,8 +12,8 @@ use creel_model::wire::lease::Command;
 use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::wire::node::MasterLaunch;
 use creel_model::{AppId, Content, Need, NodeName, RequestId, Step, Task, TaskName, Time, codec};
-use creel_sandbox::master::page::paginate;
-use creel_sandbox::master::state::{Event, Handle, Parcel, State};
+use creel_session::page::paginate;
+use creel_session::{Event, Handle, Parcel, State};
 
 use crate::disk::Disk;
 use crate::network::{Delivery, Frame, Network, Party, StreamId};

@@ -13,7 +13,7 @@ impl Request {
     /// Reads a job file. `overrides` win over all that it says.
     pub fn from_file(path: &Path, overrides: Options) -> Result<Self> {
         let shown = path.display();
-        let text = creel_net::read_text(path)?;
+        let text = creel_os::read_text(path)?;
         // Patterns find their files without a leading `./`.
         let base = path.parent().unwrap_or(path);
         let base = base.strip_prefix(".").unwrap_or(base);

@@ -23,7 +23,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(source: impl Read + 'a, name: &'a str, colsep: Option<Colsep>) -> Self {
-        let source = BufReader::new(Box::new(creel_net::as_utf8(source)) as _);
+        let source = BufReader::new(Box::new(creel_os::as_utf8(source)) as _);
         let table = if let Some(Colsep::Table(table)) = colsep { Some(table) } else { None };
         Self { source, name, table, number: 0, after_return: false }
     }

@@ -18,7 +18,7 @@ mod stage;
 use std::{io::Read, path::PathBuf};
 
 use creel_model::{Acl, Blob, Content, Job, JobKind, Result, Task, codec, refusal, refuse};
-use creel_net::blob::Origin;
+use creel_rpc::blob::Origin;
 
 pub use self::{
     items::Numbers, mapreduce::Draft, mapreduce::MapReduce, options::Options, options::Variable,

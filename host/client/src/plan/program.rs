@@ -3,7 +3,7 @@
 use std::{io::Read, path::Path};
 
 use creel_model::{Blob, Code, Doing, Program, Result, Visibility, refusal, refuse};
-use creel_net::blob::Origin;
+use creel_rpc::blob::Origin;
 use wasmparser::{Chunk, Parser, Payload};
 
 use super::stage::Stage;

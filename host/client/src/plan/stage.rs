@@ -11,7 +11,7 @@ use creel_model::{
     Blob, Content, Doing, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
 };
 use creel_model::{File, TaskPath, Visibility};
-use creel_net::blob::Origin;
+use creel_rpc::blob::Origin;
 use serde::Serialize;
 
 use super::confine::Confinement;

@@ -78,7 +78,7 @@ impl Arriving {
                 Err(Errno::EXIST) => {}
                 linked => return Ok(linked?),
             }
-            let unique = format!(".creel-{:016x}.tmp", u64::from_le_bytes(creel_net::random()));
+            let unique = format!(".creel-{:016x}.tmp", u64::from_le_bytes(creel_os::random()));
             link(unique.as_ref())?;
             *temporary = Some(unique);
         }

@@ -153,7 +153,7 @@ mod tests {
 
     use creel_model::{ClusterId, Code, FolderEntry, JobKind, Program, Resource, Source, Step};
     use creel_model::{Template, Visibility, codec, refuse};
-    use creel_net::{Dial, Stream};
+    use creel_rpc::{Dial, Stream};
 
     use super::*;
 

@@ -143,7 +143,7 @@ mod tests {
     fn a_private_file_is_replaced_by_a_private_one() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a");
-        creel_net::write_private(&path, b"old").unwrap();
+        creel_os::write_private(&path, b"old").unwrap();
         Destination::open(folder.path(), true).unwrap().create("", "a").unwrap().finish().unwrap();
         let new = fs::metadata(path).unwrap();
         assert_eq!((new.len(), new.permissions().mode() & 0o777), (0, 0o600));

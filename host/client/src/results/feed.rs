@@ -5,7 +5,7 @@ use std::time::Duration;
 use creel_model::journal::Entry;
 use creel_model::wire::user::{LogChunk, ReadLog, Update, Watch};
 use creel_model::{AppStatus, ClusterId, Refusal, Result, refuse};
-use creel_net::Calls;
+use creel_rpc::Calls;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use crate::Client;
@@ -20,14 +20,14 @@ pub enum News {
 }
 
 pub(super) fn no_last_status() -> Refusal {
-    creel_net::broken("the last status is missing")
+    creel_rpc::broken("the last status is missing")
 }
 
 struct Feed {
     client: Client,
     /// What is still wanted, were the stream to break now.
     watch: Watch,
-    stream: Option<creel_net::Stream>,
+    stream: Option<creel_rpc::Stream>,
     /// Which history of the cluster the batches so far came from, once one has come.
     read_from: Option<ClusterId>,
     /// The same for the stream that is open.
@@ -92,7 +92,7 @@ struct Tail {
     client: Client,
     /// Its offsets move on as chunks arrive.
     read: ReadLog,
-    stream: Option<creel_net::Stream>,
+    stream: Option<creel_rpc::Stream>,
 }
 
 impl Tail {

@@ -6,7 +6,7 @@ use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::{GetJob, LogOf, ReadLog, Watch};
 use creel_model::{AppId, AppStatus, Cause, File, JobKind, NodeName, Outcome, Refusal, Result};
 use creel_model::{Job, Source, TaskName, TaskPath, Visibility, refusal, refuse, units::Size};
-use creel_net::Calls;
+use creel_rpc::Calls;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 

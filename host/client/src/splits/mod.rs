@@ -9,7 +9,7 @@ use creel_model::units::{GIB, MIB, Size};
 use creel_model::wire::shuffle::{ListObjects, Locate};
 use creel_model::{Blob, Content, Feed, Object, QueueName, Result, Split, Visibility};
 use creel_model::{bounds, refuse};
-use creel_net::blob::{self, Origin};
+use creel_rpc::blob::{self, Origin};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::local::{Chunk, Splitter};

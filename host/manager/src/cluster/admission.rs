@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use creel_model::units::{Fuel, KIB, Size, Span};
 use creel_model::wire::user::{LimitChanges, Retry, SubmissionKey, Submit};
 use creel_model::{
-    AppId, AppState, Code, Hash, Job, JobKind, QueueName, Resource, Result, Step, User,
+    Action, AppId, AppState, Code, Hash, Job, JobKind, JobOption, QueueName, Resource, Result,
+    Step, User,
 };
 use creel_model::{Template, bounds, codec, refusal, refuse};
 use creel_scheduler::{Admission, Kind};
@@ -62,8 +63,9 @@ impl Cluster {
             refuse!(
                 Limit,
                 "{} has {retained} applications on record, and `limits.retained-applications` is \
-                 {limit}\nhelp: remove some with `creel rm`",
-                user.name
+                 {limit}\nhelp: remove some with {}",
+                user.name,
+                Action::Remove
             );
         }
         let number = self.records.get(schema::LAST_APP, &())?.unwrap_or(0) + 1;
@@ -194,11 +196,13 @@ fn apply(changes: &LimitChanges, job: &mut Job) {
 
 fn apply_terms(terms: &Admission, template: &mut Template) -> Result<()> {
     let Admission { queue, permit, .. } = terms;
-    let too_much = |flag: &str, asked: &dyn std::fmt::Display, most: &dyn std::fmt::Display| {
+    let too_much = |key: &str, asked: &dyn std::fmt::Display, most: &dyn std::fmt::Display| {
         refusal!(
             Invalid,
-            "queue {queue} allows a task `--{flag} {most}` at most, but {asked} was asked for\n\
-             help: lower `--{flag}`, or pick another queue with `--queue`"
+            "queue {queue} allows a task {most} of {key} at most, but {asked} was asked for\n\
+             help: lower {}, or pick another queue with {}",
+            JobOption(key),
+            JobOption("queue")
         )
     };
     template.fuel = template.fuel.or(terms.default_fuel);
@@ -257,7 +261,12 @@ fn check_shape(job: &Job, weight: u64, blobs: &[Hash]) -> Result<()> {
 
 fn check_limits(job: &Job) -> Result<()> {
     if job.steps.iter().any(|step| step.retries > bounds::RETRIES) {
-        refuse!(Limit, "`--retries` may be {} at most", bounds::RETRIES);
+        refuse!(
+            Limit,
+            "a task may have {} retries at most\nhelp: lower {}",
+            bounds::RETRIES,
+            JobOption("retries")
+        );
     }
     let sizes = job.steps.iter().map(|step| step.resource);
     sizes.chain([job.first_resource()]).try_for_each(check_size)
@@ -267,7 +276,12 @@ fn check_limits(job: &Job) -> Result<()> {
 pub(super) fn check_size(resource: Resource) -> Result<()> {
     if resource.millicores == 0 || resource.memory < LEAST_MEMORY {
         let least = Size(LEAST_MEMORY);
-        refuse!(Invalid, "a container needs at least `--cpu 0.001` and `--memory {least}`");
+        refuse!(
+            Invalid,
+            "a container needs at least 0.001 vcores and {least} of memory\nhelp: raise {} or {}",
+            JobOption("cpu"),
+            JobOption("memory")
+        );
     }
     Ok(())
 }

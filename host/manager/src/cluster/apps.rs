@@ -6,7 +6,8 @@ use creel_model::journal::Entry;
 use creel_model::units::Span;
 use creel_model::wire::node::{Launch, MasterLaunch, ToNode};
 use creel_model::{
-    AppId, AppState, Cause, Container, ContainerId, Content, End, Job, JobKind, Need,
+    Action, AppId, AppState, Cause, Container, ContainerId, Content, End, Job, JobKind, JobOption,
+    Need,
 };
 use creel_model::{NodeName, Outcome, Permit, Refusal, Result, User, codec, refuse};
 use creel_scheduler::{AppSpec, Kind, Priority};
@@ -243,7 +244,11 @@ impl Cluster {
         let age = self.now - record.opened;
         let (state, message) = match (job.lifetime, job.queue_timeout) {
             (Some(lifetime), _) if age >= lifetime => {
-                let message = format!("it outlived its `--lifetime` of {}", Span(lifetime));
+                let message = format!(
+                    "it outlived its lifetime of {}\nhelp: raise {}",
+                    Span(lifetime),
+                    JobOption("lifetime")
+                );
                 (AppState::Killed, message)
             }
             (_, Some(timeout)) if age >= timeout && self.has_had_no_room(id) => {
@@ -252,7 +257,10 @@ impl Cluster {
                 let waited = Span(timeout);
                 (
                     AppState::Failed,
-                    format!("it waited for its `--queue-timeout` of {waited}{reasons}"),
+                    format!(
+                        "it waited for its queue timeout of {waited}{reasons}\nhelp: raise {}",
+                        JobOption("queue-timeout")
+                    ),
                 )
             }
             _ => return,
@@ -292,7 +300,11 @@ impl Cluster {
     /// longer, and loses the last of its first container's output.
     pub(super) fn ended_record(&mut self, user: &User, id: AppId) -> Result<AppRecord> {
         if self.record_for(user, id, Right::Modify)?.verdict().is_none() {
-            refuse!(Invalid, "{id} has not ended\nhelp: wait for it, or run `creel kill {id}`");
+            refuse!(
+                Invalid,
+                "{id} has not ended\nhelp: wait for it, or end it with {}",
+                Action::Kill
+            );
         }
         self.happen(id, Event::Over(End::Killed, None));
         self.record(id)

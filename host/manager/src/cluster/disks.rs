@@ -1,7 +1,7 @@
 //! What the manager knows of the disks that hold its state and its blobs, and the reserve on each.
 
 use creel_model::units::{MIB, Size};
-use creel_model::{Reason, Refusal, Result, bounds, clip, refuse};
+use creel_model::{Action, Reason, Refusal, Result, bounds, clip, refuse};
 
 use super::Cluster;
 
@@ -35,9 +35,10 @@ impl Disks {
         match self.blobs.map(room) {
             Some(room) if bytes > room => refuse!(
                 StoreFull,
-                "the cluster's disk has room for {} more, and {} is to be stored\n{HELP}",
+                "the cluster's disk has room for {} more, and {} is to be stored\n{}",
                 Size(room),
-                Size(bytes)
+                Size(bytes),
+                free_some()
             ),
             _ => Ok(()),
         }
@@ -47,7 +48,12 @@ impl Disks {
     pub(super) fn check_submission_room(&self) -> Result<()> {
         match self.state {
             Some(disk) if disk.free < disk.reserve() / 2 => {
-                refuse!(StoreFull, "the manager's disk has only {} free\n{HELP}", Size(disk.free))
+                refuse!(
+                    StoreFull,
+                    "the manager's disk has only {} free\n{}",
+                    Size(disk.free),
+                    free_some()
+                )
             }
             _ => Ok(()),
         }
@@ -72,8 +78,12 @@ impl Disks {
     }
 }
 
-const HELP: &str =
-    "help: remove finished applications with `creel rm`, or have an administrator free some space";
+fn free_some() -> String {
+    format!(
+        "help: remove finished applications with {}, or have an administrator free some space",
+        Action::Remove
+    )
+}
 
 impl Cluster {
     /// Takes note of why the blob store does not answer, or with `None` that it does again.

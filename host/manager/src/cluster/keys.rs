@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use creel_auth::token::{node_key, sign, verify};
 use creel_model::token::{Claims, ClientClaims, ContainerClaims, MasterClaims, NodeClaims};
 use creel_model::token::{SigningKey, Token};
 use creel_model::wire::NodeAddress;
 use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::wire::node::{Terms, ToNode};
 use creel_model::{AppId, AttemptId, Container, Hash, NodeName, Result, Time, User, refuse};
-use creel_net::token::{node_key, sign, verify};
 
 use super::{Cluster, Effect, Right, SessionId, Timer};
 use crate::schema::{self, KeyRecord};

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use creel_auth::Member;
 use creel_model::token::Secret;
 use creel_model::units::Span;
 use creel_model::wire::admin::{Invite, Invitee, Revoke};
 use creel_model::wire::{Join, Role, user::Delegation};
 use creel_model::{End, Hash, NodeName, Result, Time, User, UserName, bounds, refusal, refuse};
-use creel_net::Member;
 
 use super::{Cluster, Effect, nodes};
 use crate::schema::{self, DelegationRecord, TicketRecord, UserRecord};

@@ -32,11 +32,11 @@ use std::{
     sync::Arc,
 };
 
+use creel_auth::Member;
 use creel_model::config::Config;
 use creel_model::wire::{master::ToMaster, node::ToNode};
 use creel_model::{AppId, ClusterId, ContainerId, Hash, NodeName, QueueName, Result, Term, Time};
 use creel_model::{AttemptId, Usage, UserName, token::Secret};
-use creel_net::Member;
 use creel_scheduler::Scheduler;
 use rustc_hash::FxHashMap;
 

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use creel_model::wire::admin::Service;
 use creel_model::wire::master::ToMaster;
 use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
-use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
+use creel_model::{
+    Action, AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName,
+};
 use creel_model::{NodeState, Registration, Result, Time, Vitals, bounds, clip, refusal};
 use creel_scheduler::Kind;
 use rustc_hash::FxHashSet;
@@ -375,5 +377,5 @@ impl Cluster {
 }
 
 pub fn no_node(name: &NodeName) -> creel_model::Refusal {
-    refusal!(NotFound, "there is no node {name}\nhelp: `creel nodes` lists them")
+    refusal!(NotFound, "there is no node {name}\nhelp: {} lists them", Action::ListNodes)
 }

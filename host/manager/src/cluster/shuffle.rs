@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
+use creel_auth::token::{node_key, sign};
 use creel_model::config::Storage;
 use creel_model::token::FetchClaims;
 use creel_model::wire::shuffle::{AskToFetch, FetchAccess};
 use creel_model::wire::{NodeAddress, admin::Service};
 use creel_model::{AppId, Hash, NodeName, QueueName, Result, User, refuse};
-use creel_net::token::{node_key, sign};
 
 use super::{Cluster, nodes::Link};
 use crate::schema::AppRecord;

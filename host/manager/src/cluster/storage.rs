@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use creel_model::units::{KIB, Size};
-use creel_model::{AppId, Blob, Content, Hash, NodeName, Result, Time, UserName, refusal, refuse};
+use creel_model::{
+    Action, AppId, Blob, Content, Hash, NodeName, Result, Time, UserName, refusal, refuse,
+};
 
 use super::{Cluster, HoldId, Timer, nodes::Link};
 use crate::schema::{self, Account, AppRecord, BlobRecord};
@@ -43,9 +45,10 @@ impl Cluster {
             refuse!(
                 Limit,
                 "{user} has {} stored, and {} more would pass `limits.stored-bytes`, which is \
-                 {limit}\nhelp: remove finished applications with `creel rm`",
+                 {limit}\nhelp: remove finished applications with {}",
                 Size(stored),
-                Size(more)
+                Size(more),
+                Action::Remove
             );
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! What each user may see and change, decided here for every interface, and what they are shown.
 
 use creel_model::wire::user::LogOf;
-use creel_model::{AppId, AppState, AppStatus, Explanation, Job, JobKind, NodeDetail, NodeName};
+use creel_model::{
+    Action, AppId, AppState, AppStatus, Explanation, Job, JobKind, JobOption, NodeDetail, NodeName,
+};
 use creel_model::{
     NodeStatus, QueueStatus, Refusal, Result, TaskCounts, User, Vitals, refusal, refuse,
 };
@@ -16,7 +18,11 @@ pub enum Right {
 }
 
 fn unknown(id: AppId) -> Refusal {
-    refusal!(NotFound, "there is no application {id} that you may see\nhelp: `creel ls` lists them")
+    refusal!(
+        NotFound,
+        "there is no application {id} that you may see\nhelp: {} lists them",
+        Action::ListApps
+    )
 }
 
 impl Cluster {
@@ -36,8 +42,9 @@ impl Cluster {
         if !self.may(user, &record, right) {
             refuse!(
                 Denied,
-                "{} may view {id} but not change it\nhelp: its owner names who may with `--modify`",
-                user.name
+                "{} may view {id} but not change it\nhelp: its owner names who may with {}",
+                user.name,
+                JobOption("modify")
             );
         }
         Ok(record)

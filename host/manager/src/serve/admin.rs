@@ -3,7 +3,7 @@
 use creel_model::wire::admin::{BackupSummary, Invitation, Invite, Invitee, Revoke};
 use creel_model::wire::admin::{SetNodeService, SetQueueState};
 use creel_model::{Doing, Hash, ManagerStatus, Result, User, refusal, refuse};
-use creel_net::Stream;
+use creel_rpc::Stream;
 
 use super::Visit;
 use crate::{cluster::Cluster, host, storage};

@@ -12,7 +12,7 @@ use creel_model::wire::{master::ToMaster, node::Tail};
 use creel_model::{
     AppId, AppStatus, Doing, Refusal, Result, User, UserName, bounds, refusal, refuse,
 };
-use creel_net::{Calls, Stream, Writer};
+use creel_rpc::{Calls, Stream, Writer};
 use tokio::sync::oneshot;
 
 use super::Visit;
@@ -154,7 +154,7 @@ impl Visit<'_> {
             refuse!(Limit, "a call may have {} at most", Size(bounds::CALL_BYTES as u64));
         }
         let (call, (answer, answered)) =
-            (u64::from_ne_bytes(creel_net::random()), oneshot::channel());
+            (u64::from_ne_bytes(creel_os::random()), oneshot::channel());
         self.in_lane(|cluster, user| {
             let message = ToMaster::Call { call, user: user.name.clone(), message };
             let session = cluster.call_master(&token, self.caller.key(), message)?;

@@ -3,10 +3,11 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use creel_auth::Member;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
-use creel_net::{Member, Reader, Stream, blob::Incoming};
+use creel_rpc::{Reader, Stream, blob::Incoming};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 

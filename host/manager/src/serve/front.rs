@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use creel_auth::Member;
 use creel_model::config::PolicyName;
 use creel_model::wire::{Follow, Link, Standing};
 use creel_model::{ClusterId, Hash, NodeStatus, QueueStatus, Resource, Result, User};
 use creel_model::{NodeState, refusal, refuse, token::Secret};
-use creel_net::{Dial, Member, Pool, Stream};
+use creel_net::Pool;
+use creel_rpc::{Dial, Stream};
 use parking_lot::Mutex;
 
 use super::{Caller, Origin, Visit, members};
@@ -39,7 +41,7 @@ pub struct Reception {
 impl Reception {
     /// Returns a code for `token`. The link holds that, so it is worthless once it has been opened.
     fn hold(&self, token: Secret, now: Instant) -> Secret {
-        let (code, mut links) = (Secret(creel_net::random()), self.links.lock());
+        let (code, mut links) = (Secret(creel_os::random()), self.links.lock());
         links.retain(|_, (_, expires)| now < *expires);
         links.insert(Hash::of(&code.0), (token, now + Link::LIFE));
         code
@@ -170,7 +172,7 @@ impl Front {
         }
         let Some(name) = schema::DELEGATIONS.get(store, &hash)? else { return Ok(false) };
         let tokens = schema::USERS.get(store, &name)?.unwrap_or_default().delegations;
-        Ok(tokens.iter().any(|token| token.hash == hash && token.expires > creel_net::now()))
+        Ok(tokens.iter().any(|token| token.hash == hash && token.expires > creel_os::now()))
     }
 
     /// Spends a [`Link`]'s code, and returns its token.

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use creel_auth::Member;
 use creel_model::wire::{AddManager, Join, Joined, SharedStorage, Standing, user::Delegation};
 use creel_model::{Result, Time, refuse, token::Secret};
-use creel_net::{Member, Stream};
+use creel_rpc::Stream;
 
 use super::Visit;
 use crate::{host::Host, storage};
@@ -65,7 +66,7 @@ impl Visit<'_> {
     fn certify(&self, member: &Member) -> Result<Bytes> {
         let life = self.active.with(|cluster| cluster.config().timing.certificate_life.0);
         let key = &self.caller.connection()?.peer().key;
-        self.caller.host.authority.issue(member, key, creel_net::now(), life)
+        self.caller.host.authority.issue(member, key, creel_os::now(), life)
     }
 
     fn check_newcomer(&self) -> Result<()> {

@@ -19,9 +19,11 @@ use std::{
     time::Duration,
 };
 
+use creel_auth::Member;
 use creel_model::wire::ManagerCall;
 use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, units::KIB};
-use creel_net::{Connection, Member, Stream};
+use creel_net::Connection;
+use creel_rpc::Stream;
 
 pub use self::front::{Census, Front, Reception};
 pub use self::shuffle::Holders;

@@ -2,7 +2,7 @@
 
 use creel_model::wire::ManagerCall;
 use creel_model::{Result, refuse};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use futures::TryFutureExt;
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use creel_model::wire::master::{FromMaster, Resume};
 use creel_model::wire::node::{Register, ToNode};
 use creel_model::{Result, bounds};
-use creel_net::{Stream, Writer};
+use creel_rpc::{Stream, Writer};
 use serde::Serialize;
 use tokio::sync::mpsc;
 

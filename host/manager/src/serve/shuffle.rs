@@ -4,7 +4,7 @@ use std::{collections::HashMap, mem};
 
 use creel_model::wire::shuffle::{AskToFetch, FetchAccess, ListObjects, Locate, ReadObject};
 use creel_model::{Hash, NodeName, Object, Result, UserName, bounds, refuse};
-use creel_net::Stream;
+use creel_rpc::Stream;
 
 use super::Visit;
 

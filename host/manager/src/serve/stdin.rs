@@ -1,7 +1,7 @@
 //! The two calls that wait on standard input: the client's for a read, and the node's for bytes.
 
 use creel_model::{AppId, Result};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use serde::Serialize;
 
 use super::Visit;

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use creel_model::wire::service::{Answer, Event, Service};
 use creel_model::{Doing, Refusal, Result, refusal, refuse, units::Span};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -78,7 +78,7 @@ struct Instance {
 impl Instance {
     async fn load(daemon: &Daemon, service: &Service) -> Result<Self> {
         let folder = daemon.layout.service(&service.name);
-        creel_net::create_private_folder(&folder)?;
+        creel_os::create_private_folder(&folder)?;
         let file = std::path::absolute(&service.file).doing(|| "find its file")?;
         let (child, mut stream) = spawn(&folder).doing(|| "start its process")?;
         let service = Service { file, ..service.clone() };

@@ -280,7 +280,7 @@ impl Worker {
             memory: terms.memory(),
             fuel: terms.fuel().map(|fuel| fuel.saturating_sub(order.burnt)),
         };
-        let (started, clock) = (creel_net::now().0, self.mailbox.stopwatch.elapsed());
+        let (started, clock) = (creel_os::now().0, self.mailbox.stopwatch.elapsed());
         let expiry = self.mailbox.stopwatch.expiry(terms.timeout());
         let interrupted = async {
             tokio::select! {
@@ -354,7 +354,7 @@ impl Order<'_> {
 
 impl Aftermath {
     fn unstarted(outcome: Outcome, stopped: Option<End>) -> Self {
-        let outcome = Outcome { started: creel_net::now().0, ..outcome };
+        let outcome = Outcome { started: creel_os::now().0, ..outcome };
         Self { outcome, stopped, files: None, edits: Edits::default() }
     }
 }

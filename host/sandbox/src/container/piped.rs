@@ -7,7 +7,7 @@
 use std::{pin::pin, time::Duration};
 
 use creel_model::units::Size;
-use creel_model::{Cause, Code, End, Feed, Flow, Invocation, Keep, Outcome, Program};
+use creel_model::{Cause, Code, End, Feed, Flow, Invocation, JobOption, Keep, Outcome, Program};
 use creel_model::{Shuffle, Template, Visibility};
 use creel_shuffle::{Partitioner, Pile, Room, Run};
 use futures::TryFutureExt;
@@ -62,7 +62,7 @@ impl Worker {
         order: &Order<'_>,
         workdir: Option<Workdir>,
     ) -> Aftermath {
-        let started = creel_net::now().0;
+        let started = creel_os::now().0;
         let pipes = Pipes::around(&order.recipe.template.program);
         let order = &Order { pipes: Some(&pipes), ..*order };
         let began = self.mailbox.stopwatch.elapsed();
@@ -258,7 +258,8 @@ impl<'a> Piped<'a> {
                 let (limit, memory) = (Size(limit as u64), Size(terms.container.resource.memory));
                 let message = format!(
                     "a line is longer than the {limit} that can be sorted in {memory} of memory\n\
-                     help: raise the limit with `--memory`"
+                     help: raise the limit with {}",
+                    JobOption("memory")
                 );
                 verdict::failed(Cause::Memory, message)
             }

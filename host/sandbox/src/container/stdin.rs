@@ -2,7 +2,7 @@
 
 use creel_model::wire::user::ReadStdin;
 use creel_model::{Content, Refusal, Result, Visibility};
-use creel_net::Calls;
+use creel_rpc::Calls;
 
 use super::Worker;
 use crate::daemon::persist;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_model::units::{Fuel, Size, Span};
-use creel_model::{Cause, Container, End, Outcome, Permit, Refusal, TaskPath, Template};
+use creel_model::{Cause, Container, End, JobOption, Outcome, Permit, Refusal, TaskPath, Template};
 use creel_model::{NODE_FAULT, bounds::MESSAGE_BYTES, clip};
 use wasmtime::{Trap, WasmBacktrace};
 
@@ -46,7 +46,7 @@ impl Terms<'_> {
             Ending::NoStdin(refusal) => failed(Cause::Error, refusal.message.clone()),
             Ending::OutOfFuel => {
                 let limit = Fuel(self.fuel().unwrap_or(u64::MAX));
-                let help = raise("--fuel", self.fuel() == self.permit.max_fuel);
+                let help = raise("fuel", self.fuel() == self.permit.max_fuel);
                 failed(Cause::Fuel, format!("it ran out of fuel, with a limit of {limit}\n{help}"))
             }
             Ending::Exit(code) if self.template.ok_exit.contains(code) && cut.is_none() => {
@@ -70,14 +70,14 @@ impl Terms<'_> {
 
     pub fn timed_out(&self) -> Outcome {
         let limit = Span(self.timeout().unwrap_or_default());
-        let help = raise("--timeout", self.timeout() == self.permit.max_timeout);
+        let help = raise("timeout", self.timeout() == self.permit.max_timeout);
         failed(Cause::Timeout, format!("it timed out after {limit}\n{help}"))
     }
 
     fn out_of_memory(&self) -> Outcome {
         let (limit, half) =
             (Size(self.memory()), if self.is_piped { ", half of its container's" } else { "" });
-        let help = raise(if self.container.master { "--master-memory" } else { "--memory" }, false);
+        let help = raise(if self.container.master { "master-memory" } else { "memory" }, false);
         failed(
             Cause::Memory,
             format!("it needed more memory than its limit of {limit}{half}\n{help}"),
@@ -95,7 +95,7 @@ impl Terms<'_> {
     }
 
     fn disk_shortage(&self) -> String {
-        let (limit, help) = (Size(self.container.resource.disk), raise("--disk", false));
+        let (limit, help) = (Size(self.container.resource.disk), raise("disk", false));
         let counted = match self.is_piped {
             true => "which counts files, what it prints, and the lines that it sorts or fetches",
             false => "which counts files, standard output and standard error",
@@ -104,11 +104,12 @@ impl Terms<'_> {
     }
 }
 
-fn raise(flag: &str, is_queues_maximum: bool) -> String {
+fn raise(key: &str, is_queues_maximum: bool) -> String {
+    let (limit, queue) = (JobOption(key), JobOption("queue"));
     if is_queues_maximum {
-        format!("help: that is the largest `{flag}` that its queue allows; try another `--queue`")
+        format!("help: its queue allows no more for {limit}; choose another with {queue}")
     } else {
-        format!("help: raise the limit with `{flag}`")
+        format!("help: raise the limit with {limit}")
     }
 }
 
@@ -127,7 +128,8 @@ pub fn keeps_faulting(fault: &Refusal) -> Outcome {
 }
 
 pub fn missing(output: &TaskPath) -> Outcome {
-    let help = "help: check that `--output` names the path that the program writes";
+    let help =
+        format!("help: check that {} names the path that the program writes", JobOption("output"));
     failed(Cause::MissingOutput, format!("it did not write its output {output}\n{help}"))
 }
 

@@ -7,7 +7,7 @@ use std::{fs, fs::File, io, os::fd::AsFd, path::Path, process::ExitCode, sync::A
 use creel_model::units::{Fuel, KIB, Size};
 use creel_model::wire::service::{Answer, Event, METADATA_BYTES, Service};
 use creel_model::{self as model, Doing, Result, refusal, refuse};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use wasmtime::{Store, component::Component};
 
 use self::exports::creel::service::events::{Application, Container};

@@ -10,12 +10,14 @@ use creel_model::journal::{Batch, Tally};
 use creel_model::wire::lease::{OpenSession, ToLease};
 use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::{NodeName, Result, bounds, codec};
-use creel_net::{Dial, Stream, blob};
+use creel_rpc::{Dial, Stream, blob};
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, watch};
 use tokio::{task::JoinSet, time::sleep, time::timeout};
 
-use super::{shared::Shared, state::State};
+use creel_session::State;
+
+use super::shared::Shared;
 use crate::daemon::{RETRY_PAUSE, persist};
 
 /// How many frames that came together wake the guest once, and how many lists share a write.

@@ -1,21 +1,20 @@
 //! A master's session: what lies between its guest's calls and the wire.
 //!
-//! [`state`] keeps the books, [`driver`] joins them to the manager and the nodes, and [`wit`] joins
+//! [`State`] keeps the books, [`driver`] joins them to the manager and the nodes, and [`wit`] joins
 //! them to the guest. None of them knows how a guest is compiled, limited or run.
 
 mod driver;
-pub mod page;
 mod shared;
-pub mod state;
 mod wit;
 
 use std::sync::Arc;
 
 use creel_model::{AttemptId, Job, wire::node::MasterLaunch};
+use creel_session::{Pulse, State};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::shared::Shared;
 pub use self::wit::{Guest, add_to_linker};
-use self::{shared::Shared, state::Pulse, state::State};
 use crate::Daemon;
 
 /// Speaks for one attempt's master until it is dropped.

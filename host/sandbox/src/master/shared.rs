@@ -5,8 +5,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 
-use super::state::State;
 use crate::Daemon;
+use creel_session::State;
 
 type Condition = fn(&State) -> bool;
 

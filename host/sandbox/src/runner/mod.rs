@@ -12,7 +12,7 @@ use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duratio
 
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
 use creel_model::{Doing, Result};
-use creel_net::{Dial, Reader, Stream};
+use creel_rpc::{Dial, Reader, Stream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use creel_model::wire::runner::TailAnswer;
 use creel_model::wire::user::{LogChunk, ReadLog, Running};
 use creel_model::{Doing, Result, refusal};
-use creel_net::{Calls, Stream};
+use creel_rpc::{Calls, Stream};
 use tokio::io::AsyncReadExt;
 
 use crate::Daemon;

@@ -5,7 +5,7 @@ use std::{fs::File, io};
 
 use creel_model::wire::shuffle::{Gather, kept_path};
 use creel_model::{KeptId, NodeName, RefusalKind};
-use creel_net::{Calls, Reader, broken};
+use creel_rpc::{Calls, Reader, broken};
 use creel_shuffle::{Pile, Room, Run, Scratch};
 use tokio::io::AsyncReadExt;
 

@@ -5,7 +5,7 @@ use std::{io, ops::Range};
 use bytes::Bytes;
 use creel_decompress::{Decompressor, Format, HEAD_BYTES};
 use creel_model::{Object, Result, refusal, wire::shuffle::ReadObject};
-use creel_net::{Calls, Stream};
+use creel_rpc::{Calls, Stream};
 use futures::{TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io::Read, ops::Bound, sync::Arc};
 
-use creel_model::{Blob, Content, Doing, File, FolderEntry, Invocation, Result, Source};
+use creel_model::{Blob, Content, Doing, File, FolderEntry, Invocation, JobOption, Result, Source};
 use creel_model::{TaskPath, Visibility, bounds::PAGE_BYTES, codec, refuse, units::Size};
 
 use crate::{app::App, bounds, cpu::pace};
@@ -225,7 +225,8 @@ fn clash(path: &str) -> Result<()> {
     refuse!(
         Invalid,
         "/{path} would be both a file and a folder for the task\n\
-         help: give the input another place with `--input SRC:DEST`"
+         help: give the input another place with `SRC:DEST` in {}",
+        JobOption("input")
     );
 }
 

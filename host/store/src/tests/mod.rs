@@ -9,7 +9,7 @@ use std::{collections::HashMap, ops::ControlFlow, path::Path, sync::Arc, time::D
 use async_trait::async_trait;
 use bytes::Bytes;
 use creel_model::{Result, Term, refusal};
-use creel_net::Stream;
+use creel_rpc::Stream;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

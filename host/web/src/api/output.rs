@@ -166,7 +166,7 @@ fn tar_header(path: &TaskPath, content: Option<&Content>) -> io::Result<Vec<u8>>
     header.set_mode(mode);
     header.set_uid(0);
     header.set_gid(0);
-    header.set_mtime(creel_net::now().0 / 1000);
+    header.set_mtime(creel_os::now().0 / 1000);
     header.set_size(content.map_or(0, Content::size));
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_data(&mut header, path.as_str(), io::empty())?;

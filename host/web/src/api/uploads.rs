@@ -66,7 +66,7 @@ impl Uploads {
     }
 
     fn new_folder(&self) -> Result<Folder> {
-        creel_net::create_private_folder(&self.root)?;
+        creel_os::create_private_folder(&self.root)?;
         let dir = tempfile::tempdir_in(&self.root).doing(|| "make a folder for uploads")?;
         Ok(Folder { dir, charged: NAME_COST, used: Instant::now() })
     }

@@ -183,7 +183,7 @@ fn app_json(app: &AppStatus, url: &str) -> Value {
     let ((state, final_status), ending) = (standing(app.state), app.ending.as_ref());
     let TaskCounts { total, succeeded, failed, .. } = app.tasks;
     let done = (succeeded as f64 + failed as f64) / total.max(1) as f64;
-    let until = ending.map_or_else(creel_net::now, |ending| ending.at);
+    let until = ending.map_or_else(creel_os::now, |ending| ending.at);
     let usage = app.usage;
     json!({
         "id": app.id,

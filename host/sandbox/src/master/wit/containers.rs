@@ -5,7 +5,7 @@ use std::str::FromStr;
 use creel_model::{self as model, Refusal, Result, bounds, refuse, wire::lease};
 
 use super::{Guest, Visit, api::containers::*, types::check_all};
-use crate::master::state::{Parcel, State};
+use creel_session::{Parcel, State};
 
 impl Host for Option<Guest> {
     async fn ask(&mut self, need: Need, count: u64) -> Result<Request> {

@@ -5,11 +5,13 @@ use std::os::unix::fs::FileExt;
 use bytes::Bytes;
 use creel_model::{self as model, Blob, Doing, Refusal, Result, bounds, codec, refuse};
 use creel_model::{Visibility, units::Size, wire::runner::Localize};
-use creel_net::blob;
+use creel_rpc::blob;
 use serde::de::DeserializeOwned;
 
 use super::{Guest, Visit, api::contents::*, types::check_all, types::show_all};
-use crate::{daemon::persist, master::page::paginate};
+use creel_session::page::paginate;
+
+use crate::daemon::persist;
 
 /// A template may hold a page of a listing for every step of a workflow.
 const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;

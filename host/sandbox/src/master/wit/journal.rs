@@ -3,10 +3,12 @@
 use creel_model::journal::{self as model, StoredBatch};
 use creel_model::wire::user::{Update, Watch};
 use creel_model::{Refusal, Result, refuse};
-use creel_net::{Dial, Stream};
+use creel_rpc::{Dial, Stream};
 
 use super::{Guest, Visit, api::journal::*, types::check_all};
-use crate::{daemon::persist, master::page::paginate};
+use creel_session::page::paginate;
+
+use crate::daemon::persist;
 
 impl Host for Option<Guest> {
     async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {

@@ -6,7 +6,7 @@ use creel_model::{self as model, Result};
 
 use super::types::{nanoseconds, show_all};
 use super::{Guest, Visit, api::master::*};
-use crate::master::state::{self, State};
+use creel_session::{self as session, State};
 
 impl Host for Option<Guest> {
     async fn register(&mut self) -> Result<Registration> {
@@ -97,34 +97,34 @@ impl From<model::Step> for Step {
     }
 }
 
-impl From<state::Event> for Event {
-    fn from(event: state::Event) -> Self {
+impl From<session::Event> for Event {
+    fn from(event: session::Event) -> Self {
         match event {
-            state::Event::Granted { request, container, node, rack } => {
+            session::Event::Granted { request, container, node, rack } => {
                 let rack = rack.as_ref().map_or("", model::RackName::as_str).into();
                 Self::Granted(Grant { request, container, node: node.as_str().into(), rack })
             }
-            state::Event::Refused(request, refusal) => {
+            session::Event::Refused(request, refusal) => {
                 Self::Refused(Refusal { request, error: refusal.into() })
             }
-            state::Event::Started(container, said) => {
+            session::Event::Started(container, said) => {
                 let said = said.into_iter().map(|(name, bytes)| (name.to_string(), bytes.into()));
                 Self::Started(Started { container, metadata: said.collect() })
             }
-            state::Event::Outcomes(container, outcomes) => {
+            session::Event::Outcomes(container, outcomes) => {
                 let tasks = outcomes.into_iter().map(|(id, outcome)| (id, outcome.into()));
                 Self::Outcomes(Outcomes { container, tasks: tasks.collect() })
             }
-            state::Event::Returned(container, tasks) => {
+            session::Event::Returned(container, tasks) => {
                 Self::Returned(Returned { container, tasks })
             }
-            state::Event::Notice(container, grace) => {
+            session::Event::Notice(container, grace) => {
                 Self::Notice(Notice { container, grace: grace.map(nanoseconds) })
             }
-            state::Event::Ended(container, end) => {
+            session::Event::Ended(container, end) => {
                 Self::Ended(Ended { container, end: end.into() })
             }
-            state::Event::Call { id, user, message } => {
+            session::Event::Call { id, user, message } => {
                 Self::Call(Call { id, user: user.to_string(), message: message.into() })
             }
         }

@@ -18,7 +18,9 @@ use rustc_hash::FxHashSet;
 use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::creel::cluster as api;
-use super::{shared::Shared, state::Pulse};
+use creel_session::Pulse;
+
+use super::shared::Shared;
 
 mod bindings {
     wasmtime::component::bindgen!({

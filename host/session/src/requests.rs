@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use creel_model::units::{MIB, Size};
 use creel_model::{Need, RequestId, Result, refuse, wire::master::Ask};
 
-use crate::master::page::weigh;
+use crate::page::weigh;
 
 /// Requests that are not cancelled, each counted as its encoding and [`OVERHEAD`].
 const REQUEST_BYTES: usize = 32 * MIB as usize;

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem::replace};
 use creel_model::journal::{Batch, Entry};
 use creel_model::{bounds, units::MIB, wire::master::FromMaster};
 
-use crate::master::page::Page;
+use crate::page::Page;
 
 /// With this much waiting to be packed, the guest's next append waits.
 const WAITING_BYTES: usize = 8 * MIB as usize;

@@ -230,7 +230,7 @@ impl Stream {
     }
 
     /// Keeps `token` until the stream ends, so that its clones count the open streams.
-    pub(crate) fn holding(mut self, token: Arc<()>) -> Self {
+    pub fn holding(mut self, token: Arc<()>) -> Self {
         self.writer._held = Some(token);
         self
     }

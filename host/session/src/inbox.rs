@@ -9,7 +9,7 @@ use creel_model::{Result, refuse};
 use rustc_hash::FxHashSet;
 
 use super::Handle;
-use crate::master::page::weigh;
+use crate::page::weigh;
 
 /// With this much unread, the session stops reading from nodes and taking calls.
 pub const INBOX_BYTES: usize = 32 * MIB as usize;

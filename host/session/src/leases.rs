@@ -11,7 +11,7 @@ use creel_model::wire::lease::{Channel, Command, Packet, Report, ToLease};
 use creel_model::{ContainerId, NodeName, Result, refuse, wire::master::Grant};
 use rustc_hash::FxHashMap;
 
-use crate::master::page::{check_item, paginate, weigh};
+use crate::page::{check_item, paginate, weigh};
 
 /// With this much of its commands unacknowledged, the guest's next send waits.
 pub const UNACKNOWLEDGED_BYTES: usize = 16 * MIB as usize;

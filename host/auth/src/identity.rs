@@ -53,7 +53,7 @@ impl PublicKey {
 }
 
 /// What a certificate says, whether or not it is to be trusted.
-pub(crate) struct Subject {
+pub struct Subject {
     pub member: Option<Member>,
     pub key: PublicKey,
     pub issued: Time,
@@ -78,7 +78,7 @@ impl Subject {
 }
 
 /// A private Ed25519 key.
-pub struct Key(pub(crate) KeyPair);
+pub struct Key(KeyPair);
 
 impl Key {
     pub fn generate() -> Self {
@@ -93,12 +93,16 @@ impl Key {
         self.0.serialize_pem()
     }
 
+    pub fn der(&self) -> Vec<u8> {
+        self.0.serialize_der()
+    }
+
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.subject_public_key_info().into())
     }
 
     /// A certificate that proves nothing but possession of this key.
-    pub(crate) fn self_signed(&self) -> Result<Bytes> {
+    pub fn self_signed(&self) -> Result<Bytes> {
         let signed = CertificateParams::default().self_signed(&self.0).doing(|| "sign")?;
         Ok(signed.der().to_vec().into())
     }
@@ -160,7 +164,7 @@ impl Authority {
 
 impl Member {
     /// The TLS name of this kind of member. A client that dials a manager accepts only a manager.
-    pub(crate) fn server_name(&self) -> &'static str {
+    pub fn server_name(&self) -> &'static str {
         match self {
             Self::Manager => "manager.creel.invalid",
             Self::Node(_) => "node.creel.invalid",

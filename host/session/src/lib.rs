@@ -4,6 +4,7 @@
 mod appends;
 mod inbox;
 mod leases;
+pub mod page;
 mod requests;
 #[cfg(test)]
 mod tests;

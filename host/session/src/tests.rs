@@ -10,7 +10,7 @@ use creel_model::*;
 
 use super::leases::{OUTCOMES_WAIT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
 use super::{inbox::INBOX_BYTES, *};
-use crate::master::page::paginate;
+use crate::page::paginate;
 
 const MIB: usize = 1 << 20;
 

@@ -1,0 +1,21 @@
+//! The command line's names for what a message advises.
+
+use creel_model::{Action, Interface};
+
+pub struct CommandLine;
+
+impl Interface for CommandLine {
+    fn option(&self, key: &str) -> String {
+        format!("`--{key}`")
+    }
+
+    fn action(&self, action: Action) -> &'static str {
+        match action {
+            Action::ListApps => "`creel ls`",
+            Action::ListQueues => "`creel queues`",
+            Action::ListNodes => "`creel nodes`",
+            Action::Kill => "`creel kill`",
+            Action::Remove => "`creel rm`",
+        }
+    }
+}
