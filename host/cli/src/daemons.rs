@@ -321,7 +321,7 @@ impl NodeArgs {
 
 /// What this binary gives every node.
 pub fn node_defaults() -> creel_node::Options {
-    let code_version = creel_sandbox::code_version();
+    let code_version = creel_runner::code_version();
     creel_node::Options { code_version, built_in: BUILT_IN_MASTER, ..Default::default() }
 }
 

@@ -53,16 +53,16 @@ pub fn main() -> ExitCode {
         Command::Internal(Internal::Runner { dir, read, orphan_limit, min_free_disk }) => {
             rustix::thread::set_name(c"creel-runner").ok();
             let orphan_limit = orphan_limit.0;
-            let options = creel_sandbox::RunnerOptions { dir, read, orphan_limit, min_free_disk };
-            return creel_sandbox::run_runner(options);
+            let options = creel_runner::RunnerOptions { dir, read, orphan_limit, min_free_disk };
+            return creel_runner::run_runner(options);
         }
         Command::Internal(Internal::Compile) => {
             rustix::thread::set_name(c"creel-compile").ok();
-            return creel_sandbox::run_compiler();
+            return creel_runner::run_compiler();
         }
         Command::Internal(Internal::Service) => {
             rustix::thread::set_name(c"creel-service").ok();
-            return creel_sandbox::run_service();
+            return creel_runner::run_service();
         }
         Command::Internal(Internal::Parse { line }) => {
             Cli::parse_from(line);

@@ -14,7 +14,11 @@ use wasmtime::{PoolingAllocationConfig, Precompiled, Result, WasmBacktraceDetail
 use wasmtime_wasi::p2::bindings::CommandPre;
 
 use crate::bounds;
-use crate::guest::{self, State};
+pub use crate::wasi::AddHostFunctions;
+use crate::wasi::{self, GuestState};
+
+/// The function that runs a preview-1 module.
+pub const START: &str = "_start";
 
 /// How many sandboxes the pool holds at once. Making a slot takes time at start-up, and a sandbox
 /// that finds none free is only slower to start.
@@ -28,7 +32,7 @@ const HOST_STACK_BYTES: usize = MIB as usize;
 /// the processor's features.
 pub fn code_version() -> String {
     let mut hasher = DefaultHasher::new();
-    Machine::unpooled().engine.precompile_compatibility_hash().hash(&mut hasher);
+    WasmEngine::unpooled(|_| Ok(())).engine.precompile_compatibility_hash().hash(&mut hasher);
     format!("{:016x}", hasher.finish())
 }
 
@@ -82,12 +86,12 @@ fn pool() -> PoolingAllocationConfig {
 
 /// A program that is ready to be instantiated.
 #[derive(Clone)]
-pub enum Linked {
-    Module(InstancePre<State>),
-    Component(CommandPre<State>),
+pub enum LinkedProgram {
+    Module(InstancePre<GuestState>),
+    Component(CommandPre<GuestState>),
 }
 
-impl Linked {
+impl LinkedProgram {
     pub fn engine(&self) -> &Engine {
         match self {
             Self::Module(module) => module.module().engine(),
@@ -97,63 +101,70 @@ impl Linked {
 }
 
 /// An engine with its linkers, which are made when first needed.
-pub struct Machine {
+pub struct WasmEngine {
     engine: Engine,
-    modules: OnceLock<Linker<State>>,
-    components: OnceLock<component::Linker<State>>,
+    add_host_functions: AddHostFunctions,
+    modules: OnceLock<Linker<GuestState>>,
+    components: OnceLock<component::Linker<GuestState>>,
 }
 
-impl Machine {
-    fn new(config: &Config) -> Result<Self> {
+impl WasmEngine {
+    fn new(config: &Config, add_host_functions: AddHostFunctions) -> Result<Self> {
         let engine = Engine::new(config)?;
-        Ok(Self { engine, modules: OnceLock::new(), components: OnceLock::new() })
+        Ok(Self {
+            engine,
+            add_host_functions,
+            modules: OnceLock::new(),
+            components: OnceLock::new(),
+        })
     }
 
     /// Maps each sandbox's memory afresh. It runs the same compiled code as the pooled one.
-    pub fn unpooled() -> Self {
-        Self::new(&config()).expect("wasmtime accepts Creel's settings")
+    pub fn unpooled(add_host_functions: AddHostFunctions) -> Self {
+        Self::new(&config(), add_host_functions).expect("wasmtime accepts Creel's settings")
     }
 
     /// Fails on a host that will not reserve the pool's address space.
-    pub fn pooled() -> Result<Self> {
-        Self::new(config().allocation_strategy(pool()))
+    pub fn pooled(add_host_functions: AddHostFunctions) -> Result<Self> {
+        Self::new(config().allocation_strategy(pool()), add_host_functions)
     }
 
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
 
-    pub fn module_linker(&self) -> &Linker<State> {
+    pub fn module_linker(&self) -> &Linker<GuestState> {
         self.modules.get_or_init(|| {
-            guest::module_linker(&self.engine).expect("the host's functions are well formed")
+            wasi::module_linker(&self.engine).expect("the host's functions are well formed")
         })
     }
 
-    pub fn component_linker(&self) -> &component::Linker<State> {
+    pub fn component_linker(&self) -> &component::Linker<GuestState> {
         self.components.get_or_init(|| {
-            guest::component_linker(&self.engine).expect("the host's functions are well formed")
+            wasi::component_linker(&self.engine, self.add_host_functions)
+                .expect("the host's functions are well formed")
         })
     }
 
-    pub fn link_module(&self, module: &Module) -> Result<Linked> {
+    pub fn link_module(&self, module: &Module) -> Result<LinkedProgram> {
         let linked = self.module_linker().instantiate_pre(module)?;
-        match module.get_export(guest::START) {
+        match module.get_export(START) {
             Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {}
-            _ => bail!("it exports no `{}` function, so it may be a library", guest::START),
+            _ => bail!("it exports no `{}` function, so it may be a library", START),
         }
-        Ok(Linked::Module(linked))
+        Ok(LinkedProgram::Module(linked))
     }
 
-    pub fn link_component(&self, component: &Component) -> Result<Linked> {
+    pub fn link_component(&self, component: &Component) -> Result<LinkedProgram> {
         let linked = self.component_linker().instantiate_pre(component)?;
-        Ok(Linked::Component(CommandPre::new(linked)?))
+        Ok(LinkedProgram::Component(CommandPre::new(linked)?))
     }
 
     /// # Safety
     ///
     /// The file is native code and will be run, so it must have been written by Creel's compiler,
     /// and must not change while it is in use.
-    pub unsafe fn load(&self, file: &Path) -> Result<Linked> {
+    pub unsafe fn load(&self, file: &Path) -> Result<LinkedProgram> {
         // SAFETY: the caller vouches for the file.
         unsafe {
             match Engine::detect_precompiled_file(file)? {

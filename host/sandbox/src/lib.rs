@@ -1,34 +1,27 @@
-//! The runner, which holds one user's sandboxes on one node, and the compiler that feeds it.
+//! One WebAssembly guest: compiling it, holding it to its limits, and giving it WASI.
 //!
-//! Both are processes that a node's daemon starts. They hold no cluster key and open no cluster
-//! connection: whatever they need from outside, they ask of the daemon.
-//!
-//! A task passes from `runner` (the control loop) to a `container`, which takes turns on the `cpu`.
-//! The container has its `programs` loaded and a `workdir` laid out, and runs the `guest` under a
-//! `disk` ledger. Its `logs` and outputs leave as a `shipment`, or go through the `shuffle`.
+//! [`run_guest`] runs a program in a fresh sandbox, and [`Capabilities`] is all that the program
+//! can reach. This crate knows nothing of containers, masters or where a task's files come from.
+//! Host functions other than WASI are added from outside, through [`AddHostFunctions`].
 
-mod app;
 mod bounds;
 mod compiler;
-mod confine;
-mod container;
-mod cpu;
-mod daemon;
-mod disk;
+pub mod confine;
 mod engine;
+pub mod fs;
 mod guest;
-mod health;
-mod imports;
-mod logs;
-mod master;
-mod programs;
-mod runner;
-mod shipment;
-mod shuffle;
+mod memory;
+mod service;
+pub mod stdio;
 mod stopwatch;
 mod throttle;
-mod workdir;
+mod turn;
+mod wasi;
 
-pub use self::guest::service::run_service;
-pub use self::runner::{RunnerOptions, run_runner};
-pub use self::{compiler::run_compiler, daemon::Daemon, engine::code_version};
+pub use self::engine::{AddHostFunctions, LinkedProgram, WasmEngine, code_version};
+pub use self::engine::{POOL_MEMORY_BYTES, POOL_SLOTS};
+pub use self::guest::{Capabilities, GuestRun, Termination, run_guest};
+pub use self::turn::{start_turn, turn_is_over, yield_if_due};
+pub use self::wasi::{GuestNetwork, GuestState, Resolver, WasiRoot};
+pub use self::{bounds::NAME_COST, compiler::run_compiler, service::run_service};
+pub use self::{stopwatch::Stopwatch, throttle::Throttle};

@@ -8,7 +8,7 @@ use creel_model::{End, NodeName, Outcome, RackName, Refusal, RequestId, UserName
 use creel_model::{Result, refuse};
 use rustc_hash::FxHashSet;
 
-use super::Handle;
+use super::ContainerHandle;
 use crate::page::weigh;
 
 /// With this much unread, the session stops reading from nodes and taking calls.
@@ -20,14 +20,23 @@ const OVERHEAD: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
-    Granted { request: RequestId, container: Handle, node: NodeName, rack: Option<RackName> },
+    Granted {
+        request: RequestId,
+        container: ContainerHandle,
+        node: NodeName,
+        rack: Option<RackName>,
+    },
     Refused(RequestId, Refusal),
-    Started(Handle, Metadata),
-    Outcomes(Handle, Vec<(u64, Outcome)>),
-    Returned(Handle, Vec<u64>),
-    Notice(Handle, Option<Duration>),
-    Ended(Handle, End),
-    Call { id: u64, user: UserName, message: Bytes },
+    Started(ContainerHandle, Metadata),
+    Outcomes(ContainerHandle, Vec<(u64, Outcome)>),
+    Returned(ContainerHandle, Vec<u64>),
+    Notice(ContainerHandle, Option<Duration>),
+    Ended(ContainerHandle, End),
+    Call {
+        id: u64,
+        user: UserName,
+        message: Bytes,
+    },
 }
 
 impl Event {
@@ -48,7 +57,7 @@ pub struct Inbox {
     events: VecDeque<(Event, usize)>,
     bytes: usize,
     /// Containers that the guest never saw, of which `events` may still speak.
-    hidden: FxHashSet<Handle>,
+    hidden: FxHashSet<ContainerHandle>,
 }
 
 impl Inbox {
@@ -91,7 +100,7 @@ impl Inbox {
     }
 
     /// Drops the events about a container that was never started and is no longer held.
-    pub fn hide(&mut self, container: Handle) {
+    pub fn hide(&mut self, container: ContainerHandle) {
         self.hidden.insert(container);
     }
 }

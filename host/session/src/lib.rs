@@ -1,9 +1,9 @@
 //! A session's bookkeeping: what the master holds, what it still needs, and what each side has yet
 //! to be told. It does no I/O and reads no clock.
 
-mod appends;
+mod containers;
 mod inbox;
-mod leases;
+mod journal;
 pub mod page;
 mod requests;
 #[cfg(test)]
@@ -23,20 +23,20 @@ use creel_model::{Cause, Refusal};
 use creel_model::{End, NodeName, Progress, RackName, Result, bounds, clip, refuse, units::Size};
 use rustc_hash::FxHashMap;
 
-use self::{appends::Appends, inbox::Inbox, leases::Leases, requests::Requests};
-pub use self::{inbox::Event, leases::Handle, leases::Parcel};
+pub use self::{containers::ContainerHandle, containers::SizedCommand, inbox::Event};
+use self::{containers::HeldContainers, inbox::Inbox, journal::JournalBuffer, requests::Requests};
 
 /// Calls that await the guest's answer. One more makes the session forget the oldest.
 const OPEN_CALLS: usize = 1024;
 /// What one call for events hands over, beyond its first event.
 const DELIVERY_BYTES: usize = 4 * bounds::PAGE_TARGET_BYTES;
 
-pub struct State {
+pub struct SessionState {
     pub requests: Requests,
-    pub leases: Leases,
+    pub containers: HeldContainers,
     pub inbox: Inbox,
-    pub appends: Appends,
-    pub pulse: Pulse,
+    pub journal: JournalBuffer,
+    pub activity: GuestActivity,
     /// The manager's first answer.
     pub resumed: Option<Resumed>,
     token: Token<MasterClaims>,
@@ -54,7 +54,7 @@ pub struct State {
 
 /// The guest's sign of life since the last heartbeat.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pulse {
+pub enum GuestActivity {
     /// It is waiting for the host: to be set up, or in a call.
     Waiting,
     Called,
@@ -78,14 +78,14 @@ struct Due {
     replies: Vec<FromMaster>,
 }
 
-impl State {
+impl SessionState {
     pub fn new(token: Token<MasterClaims>) -> Self {
         Self {
             requests: Requests::default(),
-            leases: Leases::default(),
+            containers: HeldContainers::default(),
             inbox: Inbox::default(),
-            appends: Appends::default(),
-            pulse: Pulse::Waiting,
+            journal: JournalBuffer::default(),
+            activity: GuestActivity::Waiting,
             resumed: None,
             token,
             heartbeat: Duration::ZERO,
@@ -103,7 +103,7 @@ impl State {
     /// Opens a new stream to the manager, which is then due all that the master stands by.
     pub fn restate(&mut self) -> Resume {
         self.requests.restate();
-        self.appends.restate();
+        self.journal.restate();
         self.calls.clear();
         self.due = Due {
             blacklist: !self.blacklist.is_empty(),
@@ -111,12 +111,12 @@ impl State {
             finish: self.finish.is_some(),
             ..Due::default()
         };
-        Resume { token: self.token.clone(), held: self.leases.held() }
+        Resume { token: self.token.clone(), held: self.containers.held() }
     }
 
     pub fn resume(&mut self, resumed: Resumed) {
         self.heartbeat = resumed.heartbeat;
-        self.appends.acknowledge(resumed.journal);
+        self.journal.acknowledge(resumed.journal);
         self.resumed.get_or_insert(resumed);
     }
 
@@ -124,18 +124,18 @@ impl State {
         self.resumed.is_some()
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_manager_messages(&self) -> bool {
         let Due { heartbeat, blacklist, progress, replies, .. } = &self.due;
         let own = *heartbeat || *blacklist || *progress || !replies.is_empty();
-        own || self.requests.have_changed() || self.appends.has_unsent() || self.can_send_finish()
+        own || self.requests.have_changed() || self.journal.has_unsent() || self.can_send_finish()
     }
 
     fn can_send_finish(&self) -> bool {
-        self.due.finish && self.appends.are_packed()
+        self.due.finish && self.journal.is_packed()
     }
 
     /// The frames that the manager is due.
-    pub fn take_news(&mut self) -> Vec<FromMaster> {
+    pub fn take_manager_messages(&mut self) -> Vec<FromMaster> {
         let mut news = Vec::new();
         news.extend(take(&mut self.due.heartbeat).then_some(FromMaster::Heartbeat));
         if take(&mut self.due.blacklist) {
@@ -147,7 +147,7 @@ impl State {
         if take(&mut self.due.progress) {
             news.push(FromMaster::Progress(self.progress.clone()));
         }
-        news.extend(self.appends.take_unsent());
+        news.extend(self.journal.take_unsent());
         if self.can_send_finish()
             && let Some(Finish { exit_code, message, .. }) = &self.finish
         {
@@ -157,14 +157,14 @@ impl State {
         news
     }
 
-    pub fn hear(&mut self, frame: ToMaster, now: Instant) {
+    pub fn handle_manager_message(&mut self, frame: ToMaster, now: Instant) {
         match frame {
             ToMaster::NodeAccess(access) => drop(self.racks.insert(access.node.name, access.rack)),
             ToMaster::Granted(grant) => {
                 let (request, node) = (grant.request, grant.node.clone());
                 let rack = self.racks.get(&node).cloned();
                 self.requests.count_grant(request);
-                let container = self.leases.add(grant);
+                let container = self.containers.add(grant);
                 self.inbox.push(Event::Granted { request, container, node, rack });
             }
             ToMaster::Refused(request, refusal) => {
@@ -173,16 +173,16 @@ impl State {
                 }
             }
             ToMaster::Notice { container, grace } => {
-                if let Some(container) = self.leases.handle(container) {
+                if let Some(container) = self.containers.handle(container) {
                     self.inbox.push(Event::Notice(container, grace));
                 }
             }
-            ToMaster::Ended(container, end) => match (self.leases.handle(container), end) {
-                (Some(container), End::Finished) => self.leases.await_outcomes(container, now),
+            ToMaster::Ended(container, end) => match (self.containers.handle(container), end) {
+                (Some(container), End::Finished) => self.containers.await_outcomes(container, now),
                 (Some(container), end) => self.end(container, end),
                 (None, _) => {}
             },
-            ToMaster::Appended(batches) => self.appends.acknowledge(batches),
+            ToMaster::Appended(batches) => self.journal.acknowledge(batches),
             ToMaster::Token(token) => self.token = token,
             // A guest that does not read its events leaves its callers to time out.
             ToMaster::Call { .. } if !self.inbox.has_room() => {}
@@ -198,21 +198,21 @@ impl State {
         }
     }
 
-    pub fn hear_node(&mut self, node: &NodeName, frame: FromLease) {
+    pub fn handle_node_message(&mut self, node: &NodeName, frame: FromLease) {
         match frame {
             FromLease::Refused(container, refusal) => {
-                if let Some(handle) = self.leases.handle_on(node, container) {
+                if let Some(handle) = self.containers.handle_on(node, container) {
                     tracing::info!("{node} would not start {container}: {refusal}");
                     self.give_back(handle);
                     self.inbox.push(Event::Ended(handle, End::Revoked));
                 }
             }
             FromLease::Started(container, metadata) => {
-                if let Some(handle) = self.leases.hear_started(node, container) {
+                if let Some(handle) = self.containers.hear_started(node, container) {
                     self.inbox.push(Event::Started(handle, metadata));
                 }
             }
-            FromLease::Packet(packet) => match self.leases.receive(node, packet) {
+            FromLease::Packet(packet) => match self.containers.receive(node, packet) {
                 Some((handle, Report::Outcomes(all))) => {
                     self.inbox.push(Event::Outcomes(handle, all))
                 }
@@ -227,30 +227,30 @@ impl State {
 
     /// Does what is due each heartbeat, and returns the time until the next.
     pub fn tick(&mut self, now: Instant) -> Duration {
-        self.due.heartbeat |= self.pulse != Pulse::Silent;
-        if self.pulse == Pulse::Called {
-            self.pulse = Pulse::Silent;
+        self.due.heartbeat |= self.activity != GuestActivity::Silent;
+        if self.activity == GuestActivity::Called {
+            self.activity = GuestActivity::Silent;
         }
-        self.leases.acknowledge();
+        self.containers.acknowledge();
         // While the inbox is full, nodes are not read, and their silence means nothing.
-        for handle in self.leases.overdue(now) {
+        for handle in self.containers.overdue(now) {
             if self.inbox.has_room() {
                 self.end(handle, End::NodeLost);
             } else {
-                self.leases.await_outcomes(handle, now);
+                self.containers.await_outcomes(handle, now);
             }
         }
         self.heartbeat
     }
 
-    fn end(&mut self, container: Handle, end: End) {
-        self.leases.remove(container);
+    fn end(&mut self, container: ContainerHandle, end: End) {
+        self.containers.remove(container);
         self.inbox.push(Event::Ended(container, end));
     }
 
     /// Returns whether the container was still held.
-    fn give_back(&mut self, container: Handle) -> bool {
-        let id = self.leases.remove(container);
+    fn give_back(&mut self, container: ContainerHandle) -> bool {
+        let id = self.containers.remove(container);
         self.due.replies.extend(id.map(FromMaster::Release));
         id.is_some()
     }
@@ -274,12 +274,12 @@ impl State {
                 }
             }
         }
-        self.leases.count_read(bytes);
+        self.containers.count_read(bytes);
         events
     }
 
-    pub fn release(&mut self, container: Handle) -> Result<()> {
-        self.leases.check_handle(container)?;
+    pub fn release(&mut self, container: ContainerHandle) -> Result<()> {
+        self.containers.check_handle(container)?;
         if self.give_back(container) {
             self.inbox.push(Event::Ended(container, End::Released));
         }
@@ -288,21 +288,21 @@ impl State {
 
     /// Whether [`Self::send`] has nothing to wait for.
     pub fn is_ready_to_send(&self) -> bool {
-        self.leases.have_room() || !self.inbox.has_room()
+        self.containers.has_room() || !self.inbox.has_room()
     }
 
-    pub fn send(&mut self, parcels: Vec<(Handle, Parcel)>) -> Result<()> {
-        if !self.leases.have_room() {
+    pub fn send(&mut self, commands: Vec<(ContainerHandle, SizedCommand)>) -> Result<()> {
+        if !self.containers.has_room() {
             refuse!(
                 Limit,
                 "the nodes are waiting for this master to read their reports\n\
                  help: read the events before sending more"
             );
         }
-        for (container, parcel) in parcels {
-            self.leases.send(container, parcel)?;
+        for (container, command) in commands {
+            self.containers.send(container, command)?;
         }
-        self.leases.acknowledge();
+        self.containers.acknowledge();
         Ok(())
     }
 
@@ -347,7 +347,7 @@ impl State {
         let message = clip(message, bounds::MESSAGE_BYTES);
         self.finish = Some(Finish { exit_code, message, durable: false });
         self.due.finish = true;
-        self.appends.hurry();
+        self.journal.hurry();
         self.pass_on_progress();
         Ok(())
     }
@@ -355,13 +355,13 @@ impl State {
     /// A batch cannot be stored, so the application fails, whatever its master has said. The
     /// master's own finish is still unsent, since it waits for that batch.
     pub fn lose_journal(&mut self, refusal: &Refusal) {
-        self.appends.abandon();
+        self.journal.abandon();
         let message = format!("the journal could not be stored: {refusal}");
         self.finish = Some(Finish { exit_code: Cause::Error.exit_code(), message, durable: false });
         self.due.finish = true;
     }
 
     pub fn is_durable(&self) -> bool {
-        self.appends.are_durable() && self.finish.as_ref().is_none_or(|finish| finish.durable)
+        self.journal.is_durable() && self.finish.as_ref().is_none_or(|finish| finish.durable)
     }
 }

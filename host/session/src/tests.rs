@@ -8,7 +8,7 @@ use creel_model::wire::lease::{Channel, Command, ToLease};
 use creel_model::wire::master::Grant;
 use creel_model::*;
 
-use super::leases::{OUTCOMES_WAIT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
+use super::containers::{OUTCOMES_WAIT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
 use super::{inbox::INBOX_BYTES, *};
 use crate::page::paginate;
 
@@ -29,14 +29,14 @@ fn template() -> Command {
 
 /// A session, and the node's end of the channel of container 1.
 struct Scene {
-    state: State,
+    state: SessionState,
     far: Channel<Report>,
     now: Instant,
 }
 
 impl Scene {
     fn new() -> Self {
-        let (state, far) = (State::new(token()), Channel::new(ContainerId(1)));
+        let (state, far) = (SessionState::new(token()), Channel::new(ContainerId(1)));
         let mut scene = Self { state, far, now: Instant::now() };
         scene.reconnect(0);
         scene
@@ -46,7 +46,7 @@ impl Scene {
     fn running() -> Self {
         let mut scene = Self::new();
         scene.state.requests.ask(Need::default(), 1).unwrap();
-        scene.state.take_news();
+        scene.state.take_manager_messages();
         scene.grant(1..=1);
         scene.state.take_events();
         scene.send(template()).unwrap();
@@ -61,7 +61,7 @@ impl Scene {
     }
 
     fn hear(&mut self, frame: ToMaster) {
-        self.state.hear(frame, self.now);
+        self.state.handle_manager_message(frame, self.now);
     }
 
     fn grant(&mut self, ids: std::ops::RangeInclusive<u64>) {
@@ -72,7 +72,8 @@ impl Scene {
     }
 
     fn send(&mut self, command: Command) -> Result<()> {
-        self.state.send(Parcel::wrap(command)?.into_iter().map(|parcel| (1, parcel)).collect())
+        self.state
+            .send(SizedCommand::split(command)?.into_iter().map(|command| (1, command)).collect())
     }
 
     /// Carries frames to the node, which acknowledges them. Returns those that took effect.
@@ -85,23 +86,23 @@ impl Scene {
                 Command::TakeBack(_) | Command::Close | Command::Stop => "other",
             }),
         };
-        let effects = self.state.leases.outbox.drain(..).filter_map(effect).collect();
-        self.state.hear_node(&node(), FromLease::Packet(self.far.acknowledgement()));
+        let effects = self.state.containers.outbox.drain(..).filter_map(effect).collect();
+        self.state.handle_node_message(&node(), FromLease::Packet(self.far.acknowledgement()));
         effects
     }
 
     fn report(&mut self, report: Report) {
-        self.state.hear_node(&node(), FromLease::Packet(self.far.send(report)));
+        self.state.handle_node_message(&node(), FromLease::Packet(self.far.send(report)));
     }
 
     fn append(&mut self, bytes: usize) {
-        self.state.appends.add(paginate("", vec![Entry::Note(vec![0; bytes].into())]).unwrap());
+        self.state.journal.add(paginate("", vec![Entry::Note(vec![0; bytes].into())]).unwrap());
     }
 
     fn pack(&mut self) -> usize {
-        assert!(self.state.appends.has_page());
-        let entries = self.state.appends.take_page();
-        self.state.appends.packed(Batch { page: Content::default(), tally: Tally::default() });
+        assert!(self.state.journal.has_page());
+        let entries = self.state.journal.take_page();
+        self.state.journal.packed(Batch { page: Content::default(), tally: Tally::default() });
         entries.len()
     }
 
@@ -115,9 +116,9 @@ impl Scene {
             FromMaster::Finish { message, .. } => format!("finish {}", message.len()),
             other => format!("{other:?}"),
         };
-        let due = self.state.has_news();
-        let news: Vec<_> = self.state.take_news().into_iter().map(brief).collect();
-        assert!(due != news.is_empty() && !self.state.has_news());
+        let due = self.state.has_manager_messages();
+        let news: Vec<_> = self.state.take_manager_messages().into_iter().map(brief).collect();
+        assert!(due != news.is_empty() && !self.state.has_manager_messages());
         news
     }
 }
@@ -164,7 +165,7 @@ fn requests_are_bounded_until_some_are_cancelled() {
     let refusal = (0..200_000).find_map(|_| scene.state.requests.ask(Need::default(), 0).err());
     assert_eq!(refusal.unwrap().kind, RefusalKind::Limit);
     scene.state.requests.cancel(1).unwrap();
-    scene.state.take_news();
+    scene.state.take_manager_messages();
     assert!(scene.state.requests.ask(Need::default(), 0).is_ok());
     assert_eq!(scene.state.requests.want(0, 1).unwrap_err().kind, RefusalKind::NotFound);
 }
@@ -176,17 +177,17 @@ fn commands_and_reports_take_effect_once_across_broken_streams() {
     scene.grant(1..=1);
     scene.state.take_events();
     scene.send(template()).unwrap();
-    scene.state.leases.outbox.clear();
-    scene.state.leases.restate(&node());
+    scene.state.containers.outbox.clear();
+    scene.state.containers.restate(&node());
     assert_eq!(scene.deliver(), ["token", "template"]);
 
     scene.send(Command::Run(vec![Task::default()])).unwrap();
-    scene.state.leases.restate(&node());
+    scene.state.containers.restate(&node());
     assert_eq!(scene.deliver(), ["run"]);
     scene.report(Report::Outcomes(outcome(0)));
     scene.report(Report::Ended(End::Finished));
     for packet in scene.far.repeat().collect::<Vec<_>>() {
-        scene.state.hear_node(&node(), FromLease::Packet(packet));
+        scene.state.handle_node_message(&node(), FromLease::Packet(packet));
     }
     let events = [Event::Outcomes(1, outcome(0)), Event::Ended(1, End::Finished)];
     assert_eq!(scene.state.take_events(), events);
@@ -235,9 +236,9 @@ fn any_other_end_is_final() {
 fn a_refused_token_is_released_if_the_refusal_is_its_own_nodes() {
     let mut scene = Scene::running();
     let refused = FromLease::Refused(ContainerId(1), refusal!(Denied, "stale"));
-    scene.state.hear_node(&"n2".parse().unwrap(), refused.clone());
+    scene.state.handle_node_message(&"n2".parse().unwrap(), refused.clone());
     assert_eq!(scene.state.take_events(), []);
-    scene.state.hear_node(&node(), refused);
+    scene.state.handle_node_message(&node(), refused);
     assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Revoked)]);
     assert_eq!(scene.news(), ["release 1"]);
 }
@@ -286,7 +287,7 @@ fn appends_gather_behind_the_batch_in_flight_and_precede_the_finish() {
     scene.pack();
     (0..3).for_each(|_| scene.append(1));
     scene.state.finish(0, "x".repeat(MIB)).unwrap();
-    assert!(scene.state.finish(1, String::new()).is_err() && !scene.state.appends.has_page());
+    assert!(scene.state.finish(1, String::new()).is_err() && !scene.state.journal.has_page());
     assert_eq!(scene.news(), ["append 7"]);
     scene.reconnect(7);
     assert_eq!(scene.news(), ["append 7"]);
@@ -306,16 +307,16 @@ fn appends_gather_behind_the_batch_in_flight_and_precede_the_finish() {
 fn appending_waits_while_much_is_unpacked() {
     let mut scene = Scene::new();
     (0..8).for_each(|_| scene.append(MIB));
-    assert!(!scene.state.appends.have_room());
+    assert!(!scene.state.journal.has_room());
     assert_eq!(scene.pack(), 1);
-    assert!(scene.state.appends.have_room());
+    assert!(scene.state.journal.has_room());
 }
 
 #[test]
 fn heartbeats_stop_when_the_guest_neither_calls_nor_waits() {
     let mut scene = Scene::new();
-    for (pulse, beats) in [(Pulse::Waiting, 3), (Pulse::Called, 1)] {
-        scene.state.pulse = pulse;
+    for (activity, beats) in [(GuestActivity::Waiting, 3), (GuestActivity::Called, 1)] {
+        scene.state.activity = activity;
         let tick = |_| {
             scene.state.tick(scene.now);
             scene.news()

@@ -1,4 +1,4 @@
-//! A master: the real session's [`State`], under a small guest that runs an array.
+//! A master: the real session's [`SessionState`], under a small guest that runs an array.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +13,7 @@ use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::wire::node::MasterLaunch;
 use creel_model::{AppId, Content, Need, NodeName, RequestId, Step, Task, TaskName, Time, codec};
 use creel_session::page::paginate;
-use creel_session::{Event, Handle, Parcel, State};
+use creel_session::{ContainerHandle, Event, SessionState, SizedCommand};
 
 use crate::disk::Disk;
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
@@ -31,7 +31,7 @@ pub struct Master {
     app: AppId,
     step: Step,
     disk: Disk,
-    session: State,
+    session: SessionState,
     manager: Link,
     nodes: BTreeMap<NodeName, (NodeAccess, Link)>,
     next_tick: Time,
@@ -41,8 +41,8 @@ pub struct Master {
 
 struct Guest {
     waiting: BTreeSet<u64>,
-    running: BTreeMap<Handle, (u64, NodeName)>,
-    noticed: BTreeSet<Handle>,
+    running: BTreeMap<ContainerHandle, (u64, NodeName)>,
+    noticed: BTreeSet<ContainerHandle>,
     request: RequestId,
     granted: u64,
     wanted: u64,
@@ -50,7 +50,7 @@ struct Guest {
 
 impl Master {
     pub fn new(me: Party, app: AppId, mut launch: MasterLaunch, disk: &Disk) -> Self {
-        let (step, session) = (launch.job.steps.remove(0), State::new(launch.token));
+        let (step, session) = (launch.job.steps.remove(0), SessionState::new(launch.token));
         let (manager, nodes, next_tick, guest) = Default::default();
         Self { me, app, step, disk: disk.clone(), session, manager, nodes, next_tick, guest }
     }
@@ -68,7 +68,7 @@ impl Master {
             self.manager = Some((network.dial(self.me, Party::Manager, resume), false));
         }
         for (name, (access, link)) in &mut self.nodes {
-            if has_daemon && link.is_none() && self.session.leases.uses(name) {
+            if has_daemon && link.is_none() && self.session.containers.uses(name) {
                 let node = Party::Node(access.node.address.port().into());
                 *link =
                     Some((network.dial(self.me, node, Frame::Open(access.token.clone())), false));
@@ -85,9 +85,9 @@ impl Master {
             match frame {
                 Frame::Opened => {
                     *link = Some((stream, true));
-                    self.session.leases.restate(name);
+                    self.session.containers.restate(name);
                 }
-                Frame::FromLease(frame) => self.session.hear_node(name, frame),
+                Frame::FromLease(frame) => self.session.handle_node_message(name, frame),
                 _ => *link = None,
             }
         }
@@ -107,7 +107,7 @@ impl Master {
                 {
                     network.close(old, self.me);
                 }
-                self.session.hear(message, *EPOCH + (network.now - Time(0)));
+                self.session.handle_manager_message(message, *EPOCH + (network.now - Time(0)));
             }
             _ => self.manager = None,
         }
@@ -120,18 +120,18 @@ impl Master {
             guest.act(&mut self.session, &self.step);
             self.guest = Some(guest);
         }
-        if self.session.appends.has_page() {
-            let entries = self.session.appends.take_page();
+        if self.session.journal.has_page() {
+            let entries = self.session.journal.take_page();
             let (page, tally) = (Content::Inline(codec::pack(&entries)), Tally::of(&entries));
-            self.session.appends.packed(Batch { page, tally });
+            self.session.journal.packed(Batch { page, tally });
         }
-        for (node, frame) in take(&mut self.session.leases.outbox) {
+        for (node, frame) in take(&mut self.session.containers.outbox) {
             if let Some((_, Some((stream, true)))) = self.nodes.get(&node) {
                 network.send(*stream, self.me, Frame::ToLease(frame));
             }
         }
         if let Some((stream, true)) = self.manager {
-            let news = self.session.take_news().into_iter();
+            let news = self.session.take_manager_messages().into_iter();
             news.for_each(|message| network.send(stream, self.me, Frame::FromMaster(message)));
         }
     }
@@ -151,7 +151,7 @@ impl Master {
 }
 
 impl Guest {
-    fn act(&mut self, session: &mut State, step: &Step) {
+    fn act(&mut self, session: &mut SessionState, step: &Step) {
         for event in session.take_events() {
             match event {
                 Event::Granted { container, node, .. } => {
@@ -166,7 +166,7 @@ impl Guest {
                     assert_eq!(id, task);
                     let name = TaskName { id, ..TaskName::default() };
                     let result = TaskResult { name, attempts: 1, node: node.clone(), outcome };
-                    session.appends.add(paginate("a result", vec![Entry::Task(result)]).unwrap());
+                    session.journal.add(paginate("a result", vec![Entry::Task(result)]).unwrap());
                     self.feed(session, container, node);
                 }
                 Event::Notice(container, _) => drop(self.noticed.insert(container)),
@@ -185,7 +185,7 @@ impl Guest {
         }
     }
 
-    fn feed(&mut self, session: &mut State, container: Handle, node: NodeName) {
+    fn feed(&mut self, session: &mut SessionState, container: ContainerHandle, node: NodeName) {
         let next = (!self.noticed.contains(&container)).then(|| self.waiting.pop_first());
         let Some(id) = next.flatten() else { return session.release(container).unwrap() };
         let task = Task { name: TaskName { id, ..TaskName::default() }, ..Task::default() };
@@ -194,7 +194,7 @@ impl Guest {
     }
 }
 
-fn send(session: &mut State, container: Handle, command: Command) {
-    let parcels = Parcel::wrap(command).unwrap().into_iter();
-    session.send(parcels.map(|parcel| (container, parcel)).collect()).unwrap();
+fn send(session: &mut SessionState, container: ContainerHandle, command: Command) {
+    let commands = SizedCommand::split(command).unwrap().into_iter();
+    session.send(commands.map(|command| (container, command)).collect()).unwrap();
 }

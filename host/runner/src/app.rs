@@ -1,0 +1,138 @@
+//! What the containers of one application share on this node, so that a new one starts warm.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use creel_model::{RefusalKind, Result, Template, Visibility};
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::programs::{LoadedProgram, ProgramCache};
+use crate::workdir::{Workdir, WorkdirLayout};
+use crate::{bounds, daemon::AppClient, faults::FaultEpisodes};
+
+/// The runner's part of the node's disk and open files.
+pub struct RunnerResources {
+    /// Working directories that hold nothing of any application's, so that any may take one.
+    pub blank_workdirs: Mutex<Vec<Workdir>>,
+    /// What copies of inputs must leave free.
+    pub min_free_disk: u64,
+    /// One for each container that the limit on open files has room for. The rest wait.
+    pub container_slots: Semaphore,
+}
+
+impl RunnerResources {
+    pub fn new(min_free_disk: u64) -> Self {
+        /// What a container holds open, with an ordinary task.
+        const FILES_PER_CONTAINER: u64 = 12;
+
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
+        let container_slots = Semaphore::new((files / FILES_PER_CONTAINER).max(1) as usize);
+        Self { blank_workdirs: Mutex::default(), min_free_disk, container_slots }
+    }
+}
+
+pub struct AppCache {
+    pub client: AppClient,
+    pub programs: Arc<ProgramCache>,
+    pub resources: Arc<RunnerResources>,
+    pub fault_episodes: Mutex<FaultEpisodes>,
+    /// Newest first.
+    templates: Mutex<VecDeque<Arc<PreparedTemplate>>>,
+    idle: Mutex<Vec<Workdir>>,
+}
+
+impl AppCache {
+    pub fn new(
+        client: AppClient,
+        programs: Arc<ProgramCache>,
+        resources: Arc<RunnerResources>,
+    ) -> Self {
+        Self {
+            client,
+            programs,
+            resources,
+            fault_episodes: Mutex::default(),
+            templates: Mutex::default(),
+            idle: Mutex::default(),
+        }
+    }
+
+    pub fn prepare_template(&self, template: Template) -> Arc<PreparedTemplate> {
+        let mut templates = self.templates.lock();
+        if let Some(known) = templates.iter().find(|known| known.template == template) {
+            return known.clone();
+        }
+        let prepared = Arc::new(PreparedTemplate {
+            template,
+            code: Default::default(),
+            layout: OnceCell::new(),
+        });
+        templates.push_front(prepared.clone());
+        templates.truncate(bounds::KEPT_TEMPLATES);
+        prepared
+    }
+
+    /// An idle working directory, best one that is laid out for `plan`, or else a new one.
+    pub fn take_workdir(&self, layout: &Arc<WorkdirLayout>) -> Result<Workdir> {
+        let mut idle = self.idle.lock();
+        let best = idle.iter().rposition(|workdir| workdir.follows(layout));
+        let reused = best.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
+        drop(idle);
+        reused
+            .or_else(|| self.resources.blank_workdirs.lock().pop())
+            .map_or_else(Workdir::create, Ok)
+    }
+
+    pub fn keep_workdir(&self, workdir: Workdir) {
+        let mut idle = if workdir.is_blank() {
+            self.resources.blank_workdirs.lock()
+        } else {
+            self.idle.lock()
+        };
+        if idle.len() < bounds::KEPT_WORKDIRS {
+            idle.push(workdir);
+        }
+    }
+}
+
+/// A template, with what has been worked out from it so far.
+pub struct PreparedTemplate {
+    pub template: Template,
+    /// For sandboxes outside the pool, and in it. A program that cannot run is asked about once.
+    code: [OnceCell<Result<LoadedProgram>>; 2],
+    layout: OnceCell<Arc<WorkdirLayout>>,
+}
+
+impl PreparedTemplate {
+    /// Takes shared code that the runner has loaded already, without asking the daemon. The
+    /// manager's own launch is all the authority that its program needs.
+    pub fn launched(&self, app: &AppCache) {
+        if self.template.program.visibility == Visibility::Application {
+            return;
+        }
+        for (for_pool, cell) in [false, true].into_iter().zip(&self.code) {
+            if let Some(loaded) = app.programs.loaded(self.template.program.code, for_pool) {
+                cell.set(Ok(loaded)).ok();
+            }
+        }
+    }
+
+    pub async fn code(&self, app: &AppCache, for_pool: bool) -> Result<&LoadedProgram> {
+        let load = || async {
+            match Box::pin(app.programs.load(app.client.id, &self.template.program, for_pool)).await
+            {
+                Err(refusal) if refusal.kind != RefusalKind::Invalid => Err(refusal),
+                lasting => Ok(lasting),
+            }
+        };
+        self.code[usize::from(for_pool)].get_or_try_init(load).await?.as_ref().map_err(Clone::clone)
+    }
+
+    pub async fn layout(&self, app: &AppCache) -> Result<&Arc<WorkdirLayout>> {
+        let layers = [&self.template.invocation];
+        let make =
+            || async { Box::pin(WorkdirLayout::whole(&app.client, &layers)).await.map(Arc::new) };
+        self.layout.get_or_try_init(make).await
+    }
+}

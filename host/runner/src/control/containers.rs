@@ -1,0 +1,329 @@
+//! All that a runner holds, and what each message does to it. It outlives every connection to the
+//! daemon, and does no I/O of its own.
+
+use std::sync::Arc;
+
+use creel_model::wire::lease::{Command, Packet, Report};
+use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
+use creel_model::wire::{node::Launch, user, user::LogOf, user::ReadLog};
+use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit, Refusal};
+use creel_sandbox::stdio::TaskLogs;
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::reports::{Reports, batches};
+use super::{tail, weight};
+use crate::app::{AppCache, PreparedTemplate, RunnerResources};
+use crate::container::{Mailbox, QueuedTask, Worker};
+use crate::cpu::{CpuExecutor, Job};
+use crate::daemon::{AppClient, DaemonClient};
+use crate::{bounds, master::SessionHandle, programs::ProgramCache};
+
+/// How `EMFILE` ends a message.
+const OUT_OF_FILES: &str = "(os error 24)";
+
+/// From a container to the control loop.
+pub enum Event {
+    Outcomes(ContainerId),
+    Ended(Completion),
+}
+
+pub struct Containers {
+    daemon: DaemonClient,
+    cpu: Arc<CpuExecutor>,
+    programs: Arc<ProgramCache>,
+    resources: Arc<RunnerResources>,
+    events: UnboundedSender<Event>,
+    /// `None` while the daemon is away. What is not sent then is restated when it is back.
+    link: Option<UnboundedSender<FromRunner>>,
+    running: FxHashMap<ContainerId, Running>,
+    /// Until the manager has recorded them.
+    completed: FxHashMap<ContainerId, (Container, Completion)>,
+    attempts: FxHashMap<AttemptId, Reports>,
+    apps: FxHashMap<AppId, Arc<AppCache>>,
+}
+
+struct Running {
+    container: Container,
+    mailbox: Arc<Mailbox>,
+    job: Arc<Job>,
+    is_first: bool,
+    /// For the tasks that are queued next, with the weight that none of them has carried yet.
+    template: Option<(Arc<PreparedTemplate>, usize)>,
+}
+
+impl Containers {
+    pub fn new(
+        daemon: DaemonClient,
+        cpu: Arc<CpuExecutor>,
+        programs: ProgramCache,
+        resources: RunnerResources,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        let (link, running, completed, attempts, apps) = Default::default();
+        let (programs, resources) = (Arc::new(programs), Arc::new(resources));
+        Self { daemon, cpu, programs, resources, events, link, running, completed, attempts, apps }
+    }
+
+    /// Restates everything: the call to open a connection with, and on `link` what follows it.
+    pub fn attach(&mut self, link: UnboundedSender<FromRunner>) -> Attach {
+        self.link = Some(link);
+        for (_, completion) in self.completed.values() {
+            self.send(FromRunner::Completed(completion.clone()));
+        }
+        self.attempts.keys().for_each(|attempt| self.repeat(*attempt));
+        Attach {
+            protocol: creel_model::wire::PROTOCOL.into(),
+            containers: self.running.values().map(|running| running.container.clone()).collect(),
+            completed: self.completed.values().map(|(container, _)| container.clone()).collect(),
+            apps: self.apps.keys().copied().collect(),
+        }
+    }
+
+    pub fn detach(&mut self) {
+        self.link = None;
+        self.cpu.limit(None);
+    }
+
+    pub fn send(&self, message: FromRunner) {
+        if let Some(link) = &self.link {
+            link.send(message).ok();
+        }
+    }
+
+    pub fn handle_message(&mut self, message: ToRunner) {
+        match message {
+            ToRunner::Launch(launch) => self.launch(*launch),
+            ToRunner::Start(container, permit) => self.start(container, permit),
+            ToRunner::Packet(attempt, packet) => self.receive(attempt, packet),
+            ToRunner::Repeat(attempt) => self.repeat(attempt),
+            ToRunner::Stop(container, end) => self.stop(container, end),
+            ToRunner::Pause(container, paused) => {
+                if let Some(running) = self.running.get_mut(&container) {
+                    running.container.paused = paused;
+                    running.mailbox.pause(paused);
+                }
+            }
+            ToRunner::Acknowledge(container) => drop(self.completed.remove(&container)),
+            ToRunner::EndAttempt(last) => {
+                self.abandon(|attempt| attempt.app == last.app && attempt.number <= last.number);
+            }
+            ToRunner::EndApp(app) => {
+                self.abandon(|attempt| attempt.app == app);
+                self.apps.remove(&app);
+            }
+            ToRunner::Tail(number, request) => {
+                let logs = self.logs(&request);
+                tokio::spawn(tail::answer(self.daemon.clone(), number, request, logs));
+            }
+            ToRunner::CpuLimit(millicores) => self.cpu.limit(millicores),
+            ToRunner::Ping => {
+                if self.attempts.values().any(|reports| reports.backlog > 0) {
+                    self.send(FromRunner::Undelivered);
+                }
+                self.send(FromRunner::Pong);
+            }
+            // The connection's loop ends on it.
+            ToRunner::Quit => {}
+        }
+    }
+
+    pub fn notice(&mut self, event: Event) {
+        match event {
+            Event::Outcomes(id) => self.report_outcomes(id),
+            Event::Ended(completion) => {
+                let id = completion.container;
+                self.report_outcomes(id);
+                let Some(Running { container, mailbox, .. }) = self.running.remove(&id) else {
+                    return;
+                };
+                // Ordinary tasks wait for files, so a runner that runs out has tasks that hoard them.
+                let is_the_machines = |fault: &&Refusal| !fault.message.contains(OUT_OF_FILES);
+                if let Some(fault) = mailbox.fault.get().filter(is_the_machines) {
+                    self.send(FromRunner::Fault(fault.clone()));
+                }
+                self.report(container.attempt, id, Report::Ended(completion.end));
+                self.send(FromRunner::Completed(completion.clone()));
+                self.completed.insert(id, (container, completion));
+            }
+        }
+    }
+
+    fn launch(&mut self, Launch { container, template, permit, master }: Launch) {
+        if self.holds(container.id) {
+            return;
+        }
+        let session = master
+            .map(|master| SessionHandle::start(self.daemon.clone(), container.attempt, master));
+        let worker = self.worker(container, permit);
+        let (prepared, logs) =
+            (worker.app.prepare_template(template), TaskLogs::new(worker.container.resource.disk));
+        prepared.launched(&worker.app);
+        worker.mailbox.begin(0, logs.clone());
+        self.spawn(worker, true, |worker| worker.launch(prepared, logs, session));
+    }
+
+    fn start(&mut self, container: Container, permit: Permit) {
+        if self.holds(container.id) {
+            return;
+        }
+        let reports = self.attempts.entry(container.attempt).or_default();
+        if reports.open(container.id) {
+            let held_back = reports.held_back;
+            let worker = self.worker(container, permit);
+            worker.mailbox.hold_back(held_back);
+            self.spawn(worker, false, Worker::serve);
+        }
+    }
+
+    fn holds(&self, id: ContainerId) -> bool {
+        self.running.contains_key(&id) || self.completed.contains_key(&id)
+    }
+
+    fn worker(&mut self, container: Container, permit: Permit) -> Worker {
+        let id = container.attempt.app;
+        let Self { daemon, programs, resources, .. } = self;
+        let new = || {
+            Arc::new(AppCache::new(
+                AppClient { id, daemon: daemon.clone() },
+                programs.clone(),
+                resources.clone(),
+            ))
+        };
+        let app = self.apps.entry(id).or_insert_with(new).clone();
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.pause(container.paused);
+        Worker { container, permit, app, mailbox }
+    }
+
+    fn spawn<F>(&mut self, worker: Worker, is_first: bool, work: impl FnOnce(Worker) -> F)
+    where
+        F: Future<Output = Completion> + Send + 'static,
+    {
+        let (container, mailbox) = (worker.container.clone(), worker.mailbox.clone());
+        let (work, events) = (Box::pin(work(worker)), self.events.clone());
+        let future = async move { drop(events.send(Event::Ended(work.await))) };
+        // Outcomes are announced when the container leaves its core: at once if it has nothing more
+        // to do, and otherwise together with all that it finished in that turn.
+        let (id, news, events) = (container.id, mailbox.clone(), self.events.clone());
+        let job = self.cpu.spawn(container.resource.millicores, future, move || {
+            if news.has_news() {
+                events.send(Event::Outcomes(id)).ok();
+            }
+        });
+        self.running.insert(id, Running { container, mailbox, job, is_first, template: None });
+    }
+
+    fn stop(&self, id: ContainerId, end: End) {
+        if let Some(running) = self.running.get(&id) {
+            running.mailbox.stop(end);
+            running.job.hurry();
+        }
+    }
+
+    /// Drops attempts' reports, and stops the containers that would make more.
+    fn abandon(&mut self, which: impl Fn(AttemptId) -> bool) {
+        let abandoned: Vec<_> = self.attempts.extract_if(|attempt, _| which(*attempt)).collect();
+        for id in abandoned.iter().flat_map(|(_, reports)| reports.containers()) {
+            self.stop(id, End::Killed);
+        }
+    }
+
+    fn receive(&mut self, attempt: AttemptId, packet: Packet<Command>) {
+        let id = packet.container;
+        let Some(reports) = self.attempts.get_mut(&attempt) else { return };
+        let command = reports.receive(packet);
+        if let Some(acknowledgement) = reports.overdue(id) {
+            self.send(FromRunner::Packet(attempt, acknowledgement));
+        }
+        self.regulate(attempt);
+        let (Some(command), Some(running)) = (command, self.running.get_mut(&id)) else { return };
+        match command {
+            Command::Template(template) => {
+                let weight = weight::template(&template);
+                running.template = self
+                    .apps
+                    .get(&attempt.app)
+                    .map(|app| (app.prepare_template(*template), weight));
+            }
+            Command::Run(tasks) => {
+                if let Err(fault) = running.queue(tasks) {
+                    tracing::warn!("ending {id}, since the master of {attempt} {fault}");
+                    self.stop(id, End::Killed);
+                }
+            }
+            Command::TakeBack(count) => {
+                let returned = running.mailbox.take_back(count);
+                self.report(attempt, id, Report::Returned(returned));
+            }
+            Command::Close => running.mailbox.close(),
+            Command::Stop => self.stop(id, End::Released),
+        }
+    }
+
+    fn report_outcomes(&mut self, id: ContainerId) {
+        let Some(running) = self.running.get(&id) else { return };
+        let attempt = running.container.attempt;
+        for report in batches(running.mailbox.take_outcomes()) {
+            self.report(attempt, id, report);
+        }
+    }
+
+    fn report(&mut self, attempt: AttemptId, id: ContainerId, report: Report) {
+        let reports = self.attempts.get_mut(&attempt);
+        if let Some(packet) = reports.and_then(|reports| reports.send(id, report)) {
+            self.send(FromRunner::Packet(attempt, packet));
+            self.regulate(attempt);
+        }
+    }
+
+    /// Holds back the containers of a master that is not reading their reports.
+    fn regulate(&mut self, attempt: AttemptId) {
+        let Some(reports) = self.attempts.get_mut(&attempt) else { return };
+        let held_back = reports.backlog > bounds::BACKLOG_BYTES;
+        if std::mem::replace(&mut reports.held_back, held_back) != held_back {
+            let running = reports.containers().filter_map(|id| self.running.get(&id));
+            running.for_each(|running| running.mailbox.hold_back(held_back));
+        }
+        if reports.backlog > bounds::ABANDON_BYTES {
+            tracing::warn!("ending the containers of {attempt}, whose master reads no reports");
+            self.abandon(|other| other == attempt);
+        }
+    }
+
+    fn repeat(&self, attempt: AttemptId) {
+        for packet in self.attempts.get(&attempt).into_iter().flat_map(Reports::repeat) {
+            self.send(FromRunner::Packet(attempt, packet));
+        }
+    }
+
+    fn logs(&self, request: &ReadLog) -> Option<(user::Running, Arc<TaskLogs>)> {
+        let mut of_app =
+            self.running.values().filter(|each| each.container.attempt.app == request.app);
+        of_app.find_map(|Running { container, mailbox, is_first, .. }| {
+            let (task, logs) = mailbox.running()?;
+            let matches = match request.of {
+                LogOf::Attempt(number) => *is_first && container.attempt.number == number,
+                LogOf::Task(id) => !container.master && task == id,
+            };
+            matches.then_some((user::Running { paused: container.paused }, logs))
+        })
+    }
+}
+
+impl Running {
+    /// An error says what the master did wrong.
+    fn queue(&mut self, tasks: Vec<creel_model::Task>) -> Result<(), &'static str> {
+        let (prepared, unweighed) =
+            self.template.as_mut().ok_or("sent tasks without a template")?;
+        let queued = tasks.into_iter().map(|task| {
+            let weight = weight::task(&task) + std::mem::take(unweighed);
+            QueuedTask { prepared: prepared.clone(), task, weight }
+        });
+        if self.mailbox.push(queued) > bounds::QUEUE_BYTES {
+            self.mailbox.take_back(u64::MAX);
+            return Err("queued too many tasks in it");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! The runner process: its start, its connection to the daemon, and its end.
+//!
+//! The main thread runs the control loop and drives every timer and socket. Guests run on other
+//! threads, so a busy one delays no message.
+
+mod containers;
+mod reports;
+mod tail;
+mod weight;
+
+use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+
+use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
+use creel_model::{Doing, Result};
+use creel_rpc::{Dial, Reader, Stream};
+use creel_sandbox::confine;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, sleep};
+
+use self::containers::{Containers, Event};
+use crate::daemon::{DaemonClient, RETRY_PAUSE};
+use crate::{app::RunnerResources, cpu::CpuExecutor, master, programs::ProgramCache, workdir};
+
+/// How often the demand for CPU is looked at while there is any. Short tasks come and go unseen.
+const DEMAND_PERIOD: Duration = Duration::from_millis(50);
+/// For reading files to upload, removing folders and looking up hosts.
+const BLOCKING_THREADS: usize = 32;
+
+pub struct RunnerOptions {
+    /// The user's folder on this node, which holds the daemon's socket.
+    pub dir: PathBuf,
+    /// The folders that hold compiled code.
+    pub read: Vec<PathBuf>,
+    /// How long to go on without a daemon. With zero, the runner ends as soon as it is gone.
+    pub orphan_limit: Duration,
+    pub min_free_disk: u64,
+}
+
+/// The whole life of a runner process. Call it while the process has one thread.
+pub fn run_runner(options: RunnerOptions) -> ExitCode {
+    let Err(refusal) = run(options) else { return ExitCode::SUCCESS };
+    eprintln!("the runner stopped: {refusal}");
+    ExitCode::FAILURE
+}
+
+fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) -> Result<()> {
+    let read: Vec<_> = read.iter().filter_map(|folder| std::path::absolute(folder).ok()).collect();
+    // Relative paths keep the socket's address short, however deep the folder is.
+    std::env::set_current_dir(&dir).doing(|| format!("enter {}", dir.display()))?;
+    workdir::clear_all().doing(|| "clear old working directories")?;
+
+    // Both read files under /proc and /sys, so they come before the confinement.
+    let daemon = DaemonClient::at(Path::new(SOCKET));
+    let programs = ProgramCache::new(daemon.clone(), master::add_to_linker);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    confine::runner(Path::new("."), &read).doing(|| "confine the runner")?;
+
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build();
+    let runtime = runtime.doing(|| "start the runner")?;
+    let cpu = CpuExecutor::start(cores, runtime.handle()).doing(|| "start the runner's threads")?;
+    let (sender, events) = mpsc::unbounded_channel();
+    let resources = RunnerResources::new(min_free_disk);
+    let containers = Containers::new(daemon.clone(), cpu.clone(), programs, resources, sender);
+    let mut control = Control { daemon, cpu: cpu.clone(), containers, events };
+    runtime.block_on(control.run(orphan_limit));
+
+    cpu.halt();
+    // This waits for removals that are under way. The process's end frees the sandboxes faster than
+    // unwinding each of them would.
+    drop(runtime);
+    std::mem::forget(control);
+    workdir::clear_all().doing(|| "remove the working directories")
+}
+
+struct Control {
+    daemon: DaemonClient,
+    cpu: Arc<CpuExecutor>,
+    containers: Containers,
+    events: UnboundedReceiver<Event>,
+}
+
+impl Control {
+    /// Returns when told to quit, or once the daemon has been away for `orphan_limit`.
+    async fn run(&mut self, orphan_limit: Duration) {
+        let mut last_seen = Instant::now();
+        loop {
+            if let Ok((stream, link, outgoing)) = self.attach().await {
+                match self.converse(stream, link, outgoing).await {
+                    Ok(()) => return,
+                    Err(refusal) => tracing::debug!("the daemon has gone: {refusal}"),
+                }
+                last_seen = Instant::now();
+            }
+            self.containers.detach();
+            if last_seen.elapsed() >= orphan_limit {
+                return;
+            }
+            sleep(RETRY_PAUSE).await;
+            while let Ok(event) = self.events.try_recv() {
+                self.containers.notice(event);
+            }
+        }
+    }
+
+    async fn attach(
+        &mut self,
+    ) -> Result<(Stream, UnboundedSender<FromRunner>, UnboundedReceiver<FromRunner>)> {
+        let mut stream = self.daemon.dial().await?;
+        let (link, outgoing) = mpsc::unbounded_channel();
+        stream.call(self.containers.attach(link.clone())).await?;
+        Ok((stream, link, outgoing))
+    }
+
+    /// Succeeds when told to quit.
+    async fn converse(
+        &mut self,
+        Stream { reader, mut writer }: Stream,
+        link: UnboundedSender<FromRunner>,
+        mut outgoing: UnboundedReceiver<FromRunner>,
+    ) -> Result<()> {
+        let cpu = self.cpu.clone();
+        tokio::select! {
+            heard = self.listen(reader) => heard,
+            never = state_demand(&cpu, link) => never,
+            sent = writer.forward(&mut outgoing) => sent,
+        }
+    }
+
+    async fn listen(&mut self, mut reader: Reader) -> Result<()> {
+        loop {
+            tokio::select! {
+                message = reader.receive() => match message? {
+                    ToRunner::Quit => return Ok(()),
+                    message => self.containers.handle_message(message),
+                },
+                Some(event) = self.events.recv() => self.containers.notice(event),
+            }
+        }
+    }
+}
+
+/// Tells the daemon of each change in the demand for CPU. An idle runner sets no timer.
+async fn state_demand(cpu: &CpuExecutor, link: UnboundedSender<FromRunner>) -> Result<()> {
+    let mut stated = CpuDemand::default();
+    loop {
+        sleep(DEMAND_PERIOD).await;
+        let demand = cpu.demand();
+        if std::mem::replace(&mut stated, demand) != demand {
+            link.send(FromRunner::CpuDemand(demand)).ok();
+        }
+        if demand.containers == 0 {
+            cpu.busy().await;
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Gets programs compiled and loaded, and decides which sandboxes come from the pool.
+
+use std::{collections::VecDeque, path::Path, sync::OnceLock};
+
+use creel_model::{AppId, Code, Program, Result, refusal, wire::runner::Compile};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use creel_sandbox::{AddHostFunctions, LinkedProgram, POOL_MEMORY_BYTES, POOL_SLOTS, WasmEngine};
+
+use crate::{bounds, daemon::DaemonClient};
+
+/// A program as loaded for the pool, or for sandboxes outside it.
+#[derive(Clone)]
+pub struct LoadedProgram {
+    pub linked: LinkedProgram,
+    pub pooled: bool,
+}
+
+pub struct ProgramCache {
+    daemon: DaemonClient,
+    pooled: Option<WasmEngine>,
+    unpooled: OnceLock<WasmEngine>,
+    add_host_functions: AddHostFunctions,
+    slots: Semaphore,
+    /// By code and whether the pool was wanted, newest first.
+    recent: Mutex<VecDeque<((Code, bool), LoadedProgram)>>,
+}
+
+impl ProgramCache {
+    pub fn new(daemon: DaemonClient, add_host_functions: AddHostFunctions) -> Self {
+        let pooled = WasmEngine::pooled(add_host_functions)
+            .inspect_err(|error| tracing::info!("running without a pool of sandboxes: {error:#}"));
+        Self {
+            daemon,
+            pooled: pooled.ok(),
+            unpooled: OnceLock::new(),
+            add_host_functions,
+            slots: Semaphore::new(POOL_SLOTS as usize),
+            recent: Mutex::default(),
+        }
+    }
+
+    /// A place in the pool for a sandbox with this much memory, if there is one.
+    pub fn slot(&self, memory: u64) -> Option<SemaphorePermit<'_>> {
+        self.slots.try_acquire().ok().filter(|_| memory <= POOL_MEMORY_BYTES)
+    }
+
+    /// The caller must know that the program may be run.
+    pub fn loaded(&self, code: Code, for_pool: bool) -> Option<LoadedProgram> {
+        let recent = self.recent.lock();
+        recent.iter().find(|(key, _)| *key == (code, for_pool)).map(|(_, loaded)| loaded.clone())
+    }
+
+    /// Always asks the daemon, since only it knows whether `app` may run this program.
+    pub async fn load(
+        &self,
+        app: AppId,
+        program: &Program,
+        for_pool: bool,
+    ) -> Result<LoadedProgram> {
+        let compile = |damaged| self.daemon.ask(Compile { app, program: program.clone(), damaged });
+        let file = compile(false).await?;
+        if let Some(loaded) = self.loaded(program.code, for_pool) {
+            return Ok(loaded);
+        }
+        let loaded = match self.open(&file, for_pool) {
+            Ok(loaded) => loaded,
+            Err(_) => self.open(&compile(true).await?, for_pool).map_err(|error| {
+                refusal!(Failed, "could not load the compiled {}: {error:#}", program.name)
+            })?,
+        };
+        let mut recent = self.recent.lock();
+        recent.push_front(((program.code, for_pool), loaded.clone()));
+        recent.truncate(bounds::KEPT_PROGRAMS);
+        Ok(loaded)
+    }
+
+    fn unpooled(&self) -> &WasmEngine {
+        self.unpooled.get_or_init(|| WasmEngine::unpooled(self.add_host_functions))
+    }
+
+    /// A program that is too large for the pool's slots runs outside it.
+    fn open(&self, file: &Path, for_pool: bool) -> wasmtime::Result<LoadedProgram> {
+        // SAFETY: the daemon names only files that Creel's compiler wrote. They are in folders that
+        // no guest can reach, and are replaced whole, never changed.
+        let load = |machine: &WasmEngine| unsafe { machine.load(file) };
+        match self.pooled.as_ref().filter(|_| for_pool).map(load) {
+            Some(Ok(linked)) => Ok(LoadedProgram { linked, pooled: true }),
+            _ => Ok(LoadedProgram { linked: load(self.unpooled())?, pooled: false }),
+        }
+    }
+}

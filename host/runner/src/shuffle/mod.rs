@@ -1,0 +1,82 @@
+//! The host's own work on a task's lines: feeding them in, and sorting and keeping what comes out.
+//!
+//! All of it runs as part of the task's container, and so is charged to its CPU, and meets the
+//! guest only through a [`Pipe`]. It knows nothing of WebAssembly.
+
+mod feed;
+mod gather;
+mod keep;
+mod object;
+
+use std::{io, sync::Arc};
+
+use creel_model::{KeptId, Refusal, wire::runner::WORK};
+use creel_sandbox::fs::DiskQuota;
+use creel_shuffle::{Account, Room};
+use futures::future::BoxFuture;
+
+pub use self::{feed::*, keep::*};
+
+/// How many bytes are read from a file or a stream at a time.
+const CHUNK: usize = 128 << 10;
+
+/// Why lines stopped flowing.
+pub enum Fault {
+    /// These kept outputs could not be read, for this reason.
+    Lost(Vec<KeptId>, String),
+    LongLine {
+        limit: usize,
+    },
+    Refused(Refusal),
+}
+
+pub type Flowed<T = ()> = Result<T, Fault>;
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Refusal::doing("read or write its lines", &error).into()
+    }
+}
+
+impl From<creel_shuffle::Error> for Fault {
+    fn from(error: creel_shuffle::Error) -> Self {
+        use creel_shuffle::Error::*;
+        match error {
+            LongLine { limit } => Self::LongLine { limit },
+            Damaged(Some(id)) => Self::Lost(vec![id], "it is damaged".into()),
+            Damaged(None) => io::Error::other(error).into(),
+            Io(error) => error.into(),
+        }
+    }
+}
+
+pub fn room(memory: u64, quota: &Arc<DiskQuota>) -> Room {
+    Room {
+        memory: memory as usize,
+        folder: WORK.into(),
+        account: Arc::new(QuotaAccount(quota.clone())),
+    }
+}
+
+/// Charges the shuffle's scratch files to the task's disk quota.
+struct QuotaAccount(Arc<DiskQuota>);
+
+impl Account for QuotaAccount {
+    fn charge(&self, bytes: u64) -> io::Result<()> {
+        self.0.charge(bytes)
+    }
+
+    fn refund(&self, bytes: u64) {
+        self.0.refund(bytes);
+    }
+
+    fn pace(&self) -> BoxFuture<'static, ()> {
+        Box::pin(creel_sandbox::yield_if_due())
+    }
+}

@@ -1,0 +1,114 @@
+//! Turns a task's results into [`Content`], uploading what is too large to travel in its outcome.
+
+use std::{fs::File, io::Read, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::{Blob, Content, Doing, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
+use creel_rpc::blob::{self, Origin};
+
+use creel_sandbox::{stdio::LogContent, yield_if_due};
+
+use crate::bounds;
+use crate::daemon::{AppClient, retry_transient};
+
+/// Blobs are uploaded once this many wait, since each holds a file open or a page in memory.
+const BATCH: usize = 32;
+/// How much of one outcome's outputs may be inline, which keeps it well inside a frame.
+const INLINE_BUDGET: usize = MIB as usize;
+const HASH_CHUNK: u64 = 256 * KIB;
+
+/// Blobs that are uploaded while the container's next task runs. The default takes none.
+#[derive(Default)]
+pub struct DeferredUploads {
+    pub blobs: Vec<(Blob, Origin)>,
+    room: u64,
+}
+
+impl DeferredUploads {
+    /// These stay on the disk beside the next task's files, so they get a sliver of the lease.
+    pub fn within(disk: u64) -> Self {
+        Self { blobs: Vec::new(), room: bounds::UNREPORTED_BYTES.min(disk / 1024) }
+    }
+
+    pub fn holds(&self, content: &Content) -> bool {
+        self.blobs.iter().any(|(blob, _)| *content == Content::Blob(*blob))
+    }
+}
+
+/// No content that it returns may be reported before [`Uploader::finish`] has succeeded.
+pub struct Uploader<'a> {
+    app: &'a AppClient,
+    waiting: Vec<(Blob, Origin)>,
+    inline: usize,
+}
+
+impl<'a> Uploader<'a> {
+    pub fn new(app: &'a AppClient) -> Self {
+        Self { app, waiting: Vec::new(), inline: 0 }
+    }
+
+    pub async fn printed(&mut self, printed: LogContent) -> Result<Content> {
+        match printed {
+            LogContent::Small(bytes) => Ok(Content::Inline(bytes)),
+            LogContent::Large(blob, file) => self.add(blob, Origin::File(file, 0)).await,
+        }
+    }
+
+    /// For content that goes in the outcome itself.
+    pub async fn bytes(&mut self, bytes: Bytes) -> Result<Content> {
+        if bytes.len() <= INLINE_BYTES.min(INLINE_BUDGET - self.inline) {
+            self.inline += bytes.len();
+            return Ok(Content::Inline(bytes));
+        }
+        self.add(Blob::of(&bytes), Origin::Memory(bytes)).await
+    }
+
+    /// Inline if the file is small.
+    pub async fn file(&mut self, file: File, size: u64) -> Result<Content> {
+        let mut chunk = Vec::with_capacity(size.min(HASH_CHUNK) as usize);
+        let read = |chunk: &mut Vec<u8>, most: u64| {
+            chunk.clear();
+            (&file).take(most).read_to_end(chunk).doing(|| "read an output")
+        };
+        if size <= INLINE_BYTES as u64 {
+            read(&mut chunk, size)?;
+            return Ok(Content::Inline(chunk.into()));
+        }
+        let mut hasher = blake3::Hasher::new();
+        while read(&mut chunk, HASH_CHUNK)? > 0 {
+            hasher.update(&chunk);
+            yield_if_due().await;
+        }
+        self.add(Blob::from(&hasher), Origin::File(Arc::new(file), 0)).await
+    }
+
+    async fn add(&mut self, blob: Blob, origin: Origin) -> Result<Content> {
+        if self.waiting.iter().all(|(waiting, _)| *waiting != blob) {
+            self.waiting.push((blob, origin));
+        }
+        if self.waiting.len() >= BATCH {
+            upload(self.app, &std::mem::take(&mut self.waiting)).await?;
+        }
+        Ok(Content::Blob(blob))
+    }
+
+    /// Uploads what is left, unless that fits in `later`.
+    pub async fn finish(mut self, deferred: &mut DeferredUploads) -> Result<()> {
+        let bytes = self.waiting.iter().map(|(blob, _)| blob.size).sum();
+        let Some(left) = deferred.room.checked_sub(bytes) else {
+            return upload(self.app, &self.waiting).await;
+        };
+        deferred.room = left;
+        deferred.blobs.append(&mut self.waiting);
+        Ok(())
+    }
+}
+
+/// Waits for the daemon and the manager if they are away.
+pub async fn upload(app: &AppClient, blobs: &[(Blob, Origin)]) -> Result<()> {
+    if blobs.is_empty() {
+        return Ok(());
+    }
+    let manager = app.daemon.manager();
+    Box::pin(retry_transient(|| blob::upload(&manager, Some(app.id), blobs, &|_| ()))).await
+}

@@ -1,0 +1,203 @@
+//! Puts a plan's files and folders on disk. It works only on a directory that holds nothing of a
+//! guest's, so no path leads through a link.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    sync::Arc,
+};
+
+use creel_model::{Content, Doing, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
+use creel_sandbox::fs::{TaskFs, as_dir};
+use creel_sandbox::{NAME_COST, yield_if_due};
+use futures::future::try_join_all;
+use rustc_hash::FxHashMap;
+use rustix::fs::{AtFlags, CWD, fstatvfs, linkat};
+
+use super::layout::{Entry, Input, Place, WorkdirLayout, read_page};
+use crate::{bounds, daemon::AppClient};
+
+/// How many inputs are fetched at once.
+const FETCHES: usize = 16;
+const COPY_CHUNK: u64 = 4 * MIB;
+
+/// How the inputs in a directory got there.
+#[derive(Default)]
+pub struct PlacedInputs {
+    /// The path at which each cached file is linked. Another path with its bytes gets a copy.
+    links: FxHashMap<Hash, String>,
+    /// The size of those that are not links, and are not a task's own.
+    copied: u64,
+}
+
+pub struct Materializer<'a> {
+    app: &'a AppClient,
+    root: &'a File,
+    placed: &'a mut PlacedInputs,
+    min_free_disk: u64,
+    /// The page of a folder's listing that was read last.
+    page: Option<(Arc<Content>, Vec<FolderEntry>)>,
+    /// What has been written since the free disk was last looked at.
+    unchecked: u64,
+}
+
+impl<'a> Materializer<'a> {
+    pub fn new(
+        app: &'a AppClient,
+        root: &'a File,
+        placed: &'a mut PlacedInputs,
+        min_free_disk: u64,
+    ) -> Self {
+        Self { app, root, placed, min_free_disk, page: None, unchecked: 0 }
+    }
+
+    /// Changes the names in which two plans differ.
+    pub async fn change(&mut self, old: &WorkdirLayout, new: &WorkdirLayout) -> Result<()> {
+        for (path, entry) in old.entries.iter().rev() {
+            if new.entries.get(path) != Some(entry) {
+                self.remove(path, entry).doing(|| format!("remove the input {path}"))?;
+                yield_if_due().await;
+            }
+        }
+        let (mut linked, mut written) = (Vec::new(), Vec::new());
+        for (path, entry) in &new.entries {
+            match entry {
+                _ if old.entries.get(path) == Some(entry) => {}
+                Entry::Folder => as_dir(self.root).create_dir(path).doing(|| placing(path))?,
+                Entry::File(input) if self.claim_link(path, input) => linked.push((path, input)),
+                Entry::File(input) => written.push((path, input)),
+            }
+            yield_if_due().await;
+        }
+        for batch in linked.chunks(FETCHES) {
+            let links: Vec<_> = batch.iter().map(|(path, input)| self.link(path, input)).collect();
+            let done = try_join_all(links).await?;
+            for (file, _) in batch.iter().zip(done).filter(|(_, done)| !done) {
+                self.placed.links.remove(&file.1.blob.hash);
+                written.push(*file);
+            }
+        }
+        self.write_all(written, None).await
+    }
+
+    /// Writes the files that are the task's own, and enters them in its ledger.
+    pub async fn copy(&mut self, layout: &WorkdirLayout, ledger: &mut TaskFs) -> Result<()> {
+        self.write_all(layout.copies.iter().collect(), Some(ledger)).await
+    }
+
+    fn remove(&mut self, path: &str, entry: &Entry) -> io::Result<()> {
+        let Entry::File(input) = entry else { return as_dir(self.root).remove_dir(path) };
+        if self.placed.links.get(&input.blob.hash).is_some_and(|linked| linked == path) {
+            self.placed.links.remove(&input.blob.hash);
+        } else {
+            self.placed.copied = self.placed.copied.saturating_sub(input.blob.size);
+        }
+        as_dir(self.root).remove_file(path)
+    }
+
+    /// Programs tell files apart by inode, so only one path may be a link to each cached file.
+    fn claim_link(&mut self, path: &str, input: &Input) -> bool {
+        matches!(input.place, Place::Cache)
+            && self.placed.links.entry(input.blob.hash).or_insert_with(|| path.into()) == path
+    }
+
+    /// Returns false if the file system will not make the link.
+    async fn link(&self, path: &str, input: &Input) -> Result<bool> {
+        let link =
+            |cached: &std::path::Path| match linkat(CWD, cached, self.root, path, AtFlags::empty())
+            {
+                Err(rustix::io::Errno::NOENT) => Err(io::ErrorKind::NotFound.into()),
+                linked => Ok(linked.is_ok()),
+            };
+        self.app.with_cached_blob(input.blob, input.visibility, link).await
+    }
+
+    async fn write_all(
+        &mut self,
+        mut files: Vec<(&String, &Input)>,
+        mut ledger: Option<&mut TaskFs>,
+    ) -> Result<()> {
+        // Files from one page come together, so that each page is read once.
+        files.sort_by_key(|(_, input)| match &input.place {
+            Place::Page(page, _) => Arc::as_ptr(page).addr(),
+            Place::Cache | Place::Memory(_) => 0,
+        });
+        for (path, input) in files {
+            let mut new = cap_std::fs::OpenOptions::new();
+            let file = as_dir(self.root).open_with(path, new.write(true).create_new(true));
+            let file = file.doing(|| placing(path))?.into_std();
+            match &mut ledger {
+                Some(ledger) => {
+                    ledger.adopt(&file, path, input.blob.size).doing(|| placing(path))?
+                }
+                None => self.count_copy(input.blob.size)?,
+            }
+            self.fill(file, path, input).await?;
+            yield_if_due().await;
+        }
+        Ok(())
+    }
+
+    fn count_copy(&mut self, bytes: u64) -> Result<()> {
+        self.placed.copied = self.placed.copied.saturating_add(bytes);
+        if self.placed.copied > bounds::INPUT_COPY_BYTES {
+            refuse!(
+                Limit,
+                "a task's small and repeated input files may add up to {}\n\
+                 help: give each task only the files that it reads",
+                Size(bounds::INPUT_COPY_BYTES)
+            );
+        }
+        Ok(())
+    }
+
+    /// Inputs count against no task's `--disk`, so they could put the node out of service.
+    fn check_room(&mut self, written: u64) -> Result<()> {
+        self.unchecked += written;
+        if self.unchecked >= COPY_CHUNK {
+            self.unchecked = 0;
+            let disk = fstatvfs(self.root).doing(|| "measure the free disk")?;
+            if disk.f_bavail * disk.f_frsize < self.min_free_disk.saturating_add(2 * COPY_CHUNK) {
+                refuse!(
+                    Limit,
+                    "the node has no room for more of the task's small and repeated input files\n\
+                     help: give each task only the files that it reads"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self, mut file: File, path: &str, input: &Input) -> Result<()> {
+        let bytes = match &input.place {
+            Place::Memory(bytes) => bytes,
+            Place::Page(page, position) => {
+                if !self.page.as_ref().is_some_and(|(last, _)| Arc::ptr_eq(last, page)) {
+                    self.page =
+                        Some((page.clone(), read_page(self.app, page, input.visibility).await?));
+                }
+                let entry = self.page.as_ref().and_then(|(_, listing)| listing.get(*position));
+                match entry.and_then(|entry| entry.content.as_ref()) {
+                    Some(Content::Inline(bytes)) => bytes,
+                    _ => refuse!(Failed, "the listing that holds the input {path} has changed"),
+                }
+            }
+            Place::Cache => {
+                let cached = self.app.open_blob(input.blob, input.visibility).await?;
+                let mut copy = || io::copy(&mut (&cached).take(COPY_CHUNK), &mut file);
+                while let written @ 1.. = copy().doing(|| placing(path))? {
+                    self.check_room(written)?;
+                    yield_if_due().await;
+                }
+                return Ok(());
+            }
+        };
+        let written = bytes.len() as u64;
+        file.write_all(bytes).doing(|| placing(path))?;
+        self.check_room(written.max(NAME_COST))
+    }
+}
+
+fn placing(path: &str) -> String {
+    format!("put {path} in the task's folder")
+}

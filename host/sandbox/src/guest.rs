@@ -1,0 +1,160 @@
+//! One run of a program in a fresh sandbox. [`Capabilities`] is everything that it can reach.
+//!
+//! Wasmtime implements WASI. Two shims, one for each preview, stand before the calls that the disk
+//! ledger must hear of, and before those that could keep a core for long on little fuel.
+
+use std::{any::Any, fs::File, panic::AssertUnwindSafe, sync::Arc};
+
+use creel_model::{End, Refusal};
+use futures::FutureExt;
+use wasmtime::{Engine, GcHeapOutOfMemory, Store, Trap, format_err};
+use wasmtime_wasi::{I32Exit, WasiCtx, WasiView};
+
+use crate::engine::{LinkedProgram, START};
+use crate::stdio::{InputReader, OnDemandStdin, Pipe, StdStream, TaskLogs, streams::LogWriter};
+use crate::wasi::{self, GuestNetwork, GuestState, WasiRoot};
+use crate::{bounds, fs::TaskFs, memory::MemoryLimit};
+
+/// A guest yields each time that it has burnt this much: some tens of microseconds of its own code,
+/// or some milliseconds of the host calls that are too cheap to be shimmed.
+const YIELD_FUEL: u64 = 250_000;
+
+pub struct Capabilities<'a> {
+    pub args: Vec<&'a str>,
+    pub env: Vec<(&'a str, &'a str)>,
+    pub stdin: Option<InputReader>,
+    /// In place of `stdin`.
+    pub stdin_on_demand: Option<OnDemandStdin>,
+    /// Standard input and output, in place of `stdin` and the log.
+    pub pipes: Option<[Pipe; 2]>,
+    pub logs: &'a Arc<TaskLogs>,
+    pub root: &'a WasiRoot,
+    pub ledger: TaskFs,
+    pub network: Option<GuestNetwork>,
+    /// The state of the host functions that were added from outside this crate.
+    pub extension: Option<Box<dyn Any + Send>>,
+    pub memory: u64,
+    pub fuel: Option<u64>,
+}
+
+pub enum Termination {
+    Exit(u8),
+    Trap(wasmtime::Error),
+    OutOfFuel,
+    Timeout,
+    Stopped(End),
+    /// It read standard input that could not be fetched.
+    NoStdin(Refusal),
+}
+
+/// How a run ended, and what it used.
+pub struct GuestRun {
+    pub ending: Termination,
+    pub fuel: u64,
+    pub peak_memory: u64,
+    pub refused_memory: bool,
+    pub ledger: TaskFs,
+}
+
+fn new_state(capabilities: Capabilities<'_>) -> GuestState {
+    let mut builder = WasiCtx::builder();
+    builder
+        .args(&capabilities.args)
+        .envs(&capabilities.env)
+        .initial_cwd("/")
+        .stdout(LogWriter::new(capabilities.logs, StdStream::Stdout))
+        .stderr(LogWriter::new(capabilities.logs, StdStream::Stderr))
+        .max_random_size(bounds::TRANSFER_BYTES.into())
+        .allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false);
+    if let Some(stdin) = capabilities.stdin {
+        builder.stdin(stdin);
+    }
+    if let Some(stdin) = capabilities.stdin_on_demand {
+        builder.stdin(stdin);
+    }
+    if let Some([stdin, stdout]) = capabilities.pipes {
+        builder.stdin(stdin).stdout(stdout);
+    }
+    if let Some(network) = &capabilities.network {
+        network.allow(&mut builder);
+    }
+    let mut wasi = builder.build_p1();
+    *wasi.ctx().ctx.filesystem() = capabilities.root.preopen.clone();
+    wasi.ctx().table.set_max_capacity(bounds::HANDLES);
+
+    let Capabilities { ledger, network, extension, memory, .. } = capabilities;
+    GuestState { wasi, ledger, limit: MemoryLimit::new(memory), network, extension, memory: None }
+}
+
+pub(crate) fn new_store(engine: &Engine, capabilities: Capabilities<'_>) -> Store<GuestState> {
+    let fuel = capabilities.fuel.unwrap_or(u64::MAX);
+    let mut store = Store::new(engine, new_state(capabilities));
+    store.limiter(|state| &mut state.limit);
+    store.set_hostcall_fuel(bounds::HOST_CALL_BYTES);
+    store.set_max_component_handles(bounds::HANDLES);
+    let fuelled = store.set_fuel(fuel).and(store.fuel_async_yield_interval(Some(YIELD_FUEL)));
+    fuelled.expect("the engine counts fuel");
+    store
+}
+
+/// Runs a program until it ends or passes a limit, or until `interrupted` or `expiry` completes.
+pub async fn run_guest(
+    program: &LinkedProgram,
+    capabilities: Capabilities<'_>,
+    interrupted: impl Future<Output = Termination>,
+    expiry: impl Future<Output = ()>,
+) -> GuestRun {
+    let (fuel, root) = (capabilities.fuel.unwrap_or(u64::MAX), &capabilities.root.folder);
+    let mut store = new_store(program.engine(), capabilities);
+
+    let ending = tokio::select! {
+        biased;
+        ending = interrupted => ending,
+        result = AssertUnwindSafe(start(program, &mut store, root)).catch_unwind() => {
+            let result = result.unwrap_or_else(|_| Err(format_err!("a call to the host failed")));
+            result.map_or_else(Termination::from, Termination::Exit)
+        }
+        () = expiry => Termination::Timeout,
+    };
+
+    let fuel = fuel - store.get_fuel().expect("the engine counts fuel");
+    let gc_heap = store.gc_heap_capacity();
+    let GuestState { mut ledger, limit, .. } = store.into_data();
+    ledger.open.clear();
+    let is_heap_full =
+        matches!(&ending, Termination::Trap(error) if error.is::<GcHeapOutOfMemory<()>>());
+    let refused_memory = is_heap_full || limit.refused_other_than(gc_heap);
+    GuestRun { ending, fuel, peak_memory: limit.used, refused_memory, ledger }
+}
+
+async fn start(
+    program: &LinkedProgram,
+    store: &mut Store<GuestState>,
+    root: &Arc<File>,
+) -> wasmtime::Result<u8> {
+    match program {
+        LinkedProgram::Module(module) => {
+            wasi::preopen(&mut store.data_mut().ledger, root);
+            let instance = module.instantiate_async(&mut *store).await?;
+            instance.get_typed_func::<(), ()>(&mut *store, START)?.call_async(store, ()).await?;
+            Ok(0)
+        }
+        LinkedProgram::Component(component) => {
+            let command = component.instantiate_async(&mut *store).await?;
+            Ok(command.wasi_cli_run().call_run(store).await?.is_err().into())
+        }
+    }
+}
+
+impl From<wasmtime::Error> for Termination {
+    fn from(error: wasmtime::Error) -> Self {
+        match (error.downcast_ref(), error.downcast_ref()) {
+            // As on Unix, only the low byte of the code counts.
+            (Some(I32Exit(code)), _) => Self::Exit(*code as u8),
+            (_, Some(Trap::OutOfFuel)) => Self::OutOfFuel,
+            _ => Self::Trap(error),
+        }
+    }
+}

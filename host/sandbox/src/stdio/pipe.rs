@@ -1,0 +1,183 @@
+//! Bytes on their way between a guest and the host's own work, which take turns on one core.
+
+use std::task::{Poll, Waker};
+use std::{collections::VecDeque, future::poll_fn, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use creel_model::Volume;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use wasmtime_wasi::cli::{IsTerminal, StdinStream, StdoutStream};
+use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
+
+use crate::turn::yield_if_due;
+
+/// A writer waits while the pipe holds this much, or this many pieces.
+const FULL_BYTES: usize = 128 << 10;
+const FULL_PIECES: usize = 1024;
+/// The most that a guest may write at once.
+const WRITE_BYTES: usize = 1 << 20;
+
+/// Clones are ends of the same pipe.
+#[derive(Clone, Default)]
+pub struct Pipe(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    pieces: VecDeque<Bytes>,
+    held: usize,
+    closed: bool,
+    passed: Volume,
+    in_line: bool,
+    /// Both ends belong to one container, so one waker serves them.
+    waker: Option<Waker>,
+}
+
+impl State {
+    fn has_room(&self) -> bool {
+        self.closed || (self.held < FULL_BYTES && self.pieces.len() < FULL_PIECES)
+    }
+
+    fn has_news(&self) -> bool {
+        self.closed || self.held > 0
+    }
+
+    fn put(&mut self, bytes: Bytes) {
+        let Some(last) = bytes.last() else { return };
+        self.in_line = *last != b'\n';
+        self.passed.bytes += bytes.len() as u64;
+        self.passed.lines += memchr::memchr_iter(b'\n', &bytes).count() as u64;
+        if !self.closed {
+            self.held += bytes.len();
+            self.pieces.push_back(bytes);
+        }
+    }
+
+    /// `None` at the end. The bytes are empty if there are none yet.
+    fn take(&mut self, most: usize) -> Option<Bytes> {
+        let Some(first) = self.pieces.front_mut() else { return (!self.closed).then(Bytes::new) };
+        let bytes = first.split_to(most.min(first.len()));
+        self.pieces.pop_front_if(|first| first.is_empty());
+        self.held -= bytes.len();
+        Some(bytes)
+    }
+}
+
+impl Pipe {
+    pub async fn send(&self, bytes: impl Into<Bytes>) {
+        self.until(State::has_room).await;
+        self.change(|state| state.put(bytes.into()));
+        yield_if_due().await;
+    }
+
+    /// `None` once the pipe is closed and empty.
+    pub async fn receive(&self) -> Option<Bytes> {
+        yield_if_due().await;
+        self.until(State::has_news).await;
+        self.change(|state| state.take(usize::MAX))
+    }
+
+    /// Sends a newline, unless the last line has one.
+    pub async fn end_line(&self) {
+        if self.0.lock().in_line {
+            self.send(&b"\n"[..]).await;
+        }
+    }
+
+    /// What it holds can still be read. What is sent later is counted and dropped.
+    pub fn close(&self) {
+        self.change(|state| state.closed = true);
+    }
+
+    pub fn passed(&self) -> Volume {
+        let state = self.0.lock();
+        Volume { lines: state.passed.lines + u64::from(state.in_line), ..state.passed }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.lock();
+        state.waker.take().into_iter().for_each(Waker::wake);
+        change(&mut state)
+    }
+
+    async fn until(&self, ready: fn(&State) -> bool) {
+        poll_fn(|context| {
+            let mut state = self.0.lock();
+            if ready(&state) {
+                return Poll::Ready(());
+            }
+            state.waker = Some(context.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+/// A guest's end, which is ready when the function says so.
+struct End(Pipe, fn(&State) -> bool);
+
+#[async_trait]
+impl Pollable for End {
+    async fn ready(&mut self) {
+        self.0.until(self.1).await;
+        yield_if_due().await;
+    }
+}
+
+#[async_trait]
+impl InputStream for End {
+    fn read(&mut self, most: usize) -> StreamResult<Bytes> {
+        self.0.change(|state| state.take(most)).ok_or(StreamError::Closed)
+    }
+}
+
+#[async_trait]
+impl OutputStream for End {
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(if self.0.0.lock().has_room() { WRITE_BYTES } else { 0 })
+    }
+
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        if bytes.len() > self.check_write()? {
+            return Err(StreamError::trap("it wrote more than `check-write` permitted"));
+        }
+        self.0.change(|state| state.put(bytes));
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    async fn blocking_write_and_flush(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.0.send(bytes).await;
+        Ok(())
+    }
+}
+
+impl IsTerminal for Pipe {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdinStream for Pipe {
+    fn p2_stream(&self) -> Box<dyn InputStream> {
+        Box::new(End(self.clone(), State::has_news))
+    }
+
+    fn async_stream(&self) -> Box<dyn AsyncRead + Send + Sync> {
+        unreachable!("only preview 3 asks for this, and it is not linked")
+    }
+}
+
+impl StdoutStream for Pipe {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(End(self.clone(), State::has_room))
+    }
+
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        unreachable!("only preview 3 asks for this, and it is not linked")
+    }
+}
