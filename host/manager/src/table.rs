@@ -106,7 +106,7 @@ impl<K: Key, V: Serialize + DeserializeOwned> Table<K, V> {
     }
 
     /// The bytes of a key, or of its leading part.
-    fn key(&self, key: &impl Key) -> Vec<u8> {
+    pub(crate) fn key(&self, key: &impl Key) -> Vec<u8> {
         let mut bytes = vec![self.0];
         key.write(&mut bytes);
         bytes

@@ -3,6 +3,9 @@
 //! Containers are not here: they are rebuilt from what nodes report. An application's key in each
 //! table is its number.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
