@@ -33,7 +33,7 @@ use creel_model::{ClusterId, NodeName, Refusal, Result, refusal};
 use creel_net::{Credentials, Home};
 
 use self::host::Host;
-pub use self::serve::{Census, Front};
+pub use self::serve::{ClusterSnapshot, HttpBackend};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -103,8 +103,8 @@ impl Manager {
     }
 
     /// For serving users who come by another road than QUIC.
-    pub fn front(&self) -> Front {
-        Front::new(self.host.clone())
+    pub fn http_backend(&self) -> HttpBackend {
+        HttpBackend::new(self.host.clone())
     }
 
     /// Enrols a node on this machine in `dir`, with no ticket, unless one is enrolled there.

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use creel_manager::Census;
+use creel_manager::ClusterSnapshot;
 use creel_model::{Resource, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -23,7 +23,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn of(census: &Census) -> Self {
+    pub fn of(census: &ClusterSnapshot) -> Self {
         Self {
             at: creel_os::now(),
             capacity: census.capacity(),
@@ -45,7 +45,7 @@ impl History {
 
 pub async fn keep(site: Shared) {
     loop {
-        if let Ok(census) = site.front.census() {
+        if let Ok(census) = site.front.snapshot() {
             let mut samples = site.history.0.lock();
             if samples.len() == SAMPLES {
                 samples.pop_front();

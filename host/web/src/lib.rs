@@ -1,7 +1,7 @@
 //! Creel over HTTP: the web UI, the REST API, metrics and health.
 //!
 //! It decides nothing about who may do what. A request becomes calls by its user through the
-//! manager's [`Front`], which checks them as it does those that come over QUIC.
+//! manager's [`HttpBackend`], which checks them as it does those that come over QUIC.
 
 mod advice;
 mod api;
@@ -19,7 +19,7 @@ mod yarn;
 use std::sync::Arc;
 
 use axum::Router;
-use creel_manager::{Front, Manager};
+use creel_manager::{HttpBackend, Manager};
 use creel_model::{Result, Time};
 use creel_node::{Gauge, Node};
 
@@ -28,7 +28,7 @@ pub use self::{server::*, session::link_url};
 
 /// What a manager's handlers share.
 struct Site {
-    front: Front,
+    front: HttpBackend,
     /// The node in the same process, under `creel up`.
     node: Option<Gauge>,
     url: String,
@@ -45,7 +45,7 @@ impl Listener {
     pub fn serve_manager(self, manager: &Manager, node: Option<&Node>) -> Result<Server> {
         let host = manager.advertised().rsplit_once(':').map_or("localhost", |(host, _)| host);
         let site = Arc::new(Site {
-            front: manager.front(),
+            front: manager.http_backend(),
             node: node.map(Node::gauge),
             url: self.url(host),
             started: creel_os::now(),

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, fs};
 
-use creel_manager::Census;
+use creel_manager::ClusterSnapshot;
 use creel_model::{NodeState, QueueStatus, Resource, wire::Standing};
 use creel_node::Reading;
 use rustix::time::{ClockId, clock_gettime};
@@ -30,7 +30,7 @@ impl Exposition {
         self.one("creel_manager_voters", "Managers that vote.", standing.managers.len());
     }
 
-    pub fn cluster(&mut self, census: &Census) {
+    pub fn cluster(&mut self, census: &ClusterSnapshot) {
         use NodeState::*;
         let nodes = [Running, Unhealthy, Draining, Decommissioned, Lost];
         let nodes = nodes.map(|state| (state, census.nodes_in(state).count()));

@@ -54,7 +54,7 @@ async fn metrics(State(daemons): State<Daemons>, headers: HeaderMap) -> Answer<i
     if let Daemons::Manager(site) = &daemons {
         let has_token = headers.contains_key(header::AUTHORIZATION);
         let may_see_names = has_token && site.admit(&headers).await?.is_some();
-        let census = site.front.census().ok();
+        let census = site.front.snapshot().ok();
         page.manager(&site.front.standing());
         if let Some(census) = &census {
             page.cluster(census);

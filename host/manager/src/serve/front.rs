@@ -35,7 +35,7 @@ pub struct Reception {
     /// counts against its user's tokens, which bounds them.
     links: Mutex<HashMap<Hash, (Secret, Instant)>>,
     /// With when it is stale.
-    census: Mutex<Option<(Arc<Census>, Instant)>>,
+    census: Mutex<Option<(Arc<ClusterSnapshot>, Instant)>>,
 }
 
 impl Reception {
@@ -54,7 +54,7 @@ impl Reception {
 }
 
 /// The whole cluster at one moment, as any user may see it.
-pub struct Census {
+pub struct ClusterSnapshot {
     pub policy: PolicyName,
     pub nodes: Vec<NodeStatus>,
     pub queues: Vec<QueueStatus>,
@@ -62,7 +62,7 @@ pub struct Census {
     pub is_store_away: bool,
 }
 
-impl Census {
+impl ClusterSnapshot {
     /// What the nodes that take work offer.
     pub fn capacity(&self) -> Resource {
         self.nodes_in(NodeState::Running).map(|node| node.offer.capacity).sum()
@@ -83,12 +83,12 @@ impl Census {
 }
 
 #[derive(Clone)]
-pub struct Front {
+pub struct HttpBackend {
     host: Arc<Host>,
     peers: Arc<Pool>,
 }
 
-impl Front {
+impl HttpBackend {
     pub(crate) fn new(host: Arc<Host>) -> Self {
         Self { peers: Arc::new(Pool::new(host.endpoint.clone())), host }
     }
@@ -128,7 +128,7 @@ impl Front {
     }
 
     /// Fails on a standby. Anyone may ask, so one serves for 20 times as long as it took to make.
-    pub fn census(&self) -> Result<Arc<Census>> {
+    pub fn snapshot(&self) -> Result<Arc<ClusterSnapshot>> {
         let (active, mut last) = (self.host.active()?, self.host.reception.census.lock());
         if let Some((census, _)) = last.as_ref().filter(|(_, stale)| Instant::now() < *stale) {
             return Ok(census.clone());
@@ -136,7 +136,7 @@ impl Front {
         let (census, took) = active.with(|cluster| {
             let began = Instant::now();
             let (policy, totals) = (cluster.config().scheduler.policy, cluster.totals());
-            let census = Census {
+            let census = ClusterSnapshot {
                 policy,
                 nodes: cluster.nodes(),
                 queues: cluster.queues(),

@@ -25,7 +25,7 @@ use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, 
 use creel_net::Connection;
 use creel_rpc::Stream;
 
-pub use self::front::{Census, Front, Reception};
+pub use self::front::{ClusterSnapshot, HttpBackend, Reception};
 pub use self::shuffle::Holders;
 use crate::cluster::{Cluster, Credential};
 use crate::{active::Active, host::Host, lanes::Share};
@@ -37,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 enum Origin {
     Quic(Connection),
-    /// Through the [`Front`].
+    /// Through the [`HttpBackend`].
     Bearer(Secret),
 }
 

@@ -18,7 +18,7 @@ pub struct Since {
 }
 
 pub async fn overview(_: Visitor, State(site): State<Shared>, since: Query<Since>) -> Answer {
-    let census = site.front.census()?;
+    let census = site.front.snapshot()?;
     let mut nodes = BTreeMap::<_, u64>::new();
     for node in &census.nodes {
         *nodes.entry(node.state.to_string()).or_default() += 1;

@@ -42,7 +42,7 @@ pub async fn info(State(site): State<Shared>, headers: HeaderMap) -> Answer {
 }
 
 pub async fn metrics(_: Visitor, State(site): State<Shared>) -> Answer {
-    let census = site.front.census()?;
+    let census = site.front.snapshot()?;
     let (all, used) = (census.capacity(), census.sum(|queue| queue.used));
     let demand = census.sum(|queue| queue.demand);
     let nodes = |state| census.nodes_in(state).count();

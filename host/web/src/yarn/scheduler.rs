@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Json, extract::State};
-use creel_manager::Census;
+use creel_manager::ClusterSnapshot;
 use creel_model::{QueueName, QueueStatus, Resource, config::PolicyName};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::{megabytes, vcores};
 use crate::{Shared, error::Answer, session::Visitor};
 
 pub async fn describe(_: Visitor, State(site): State<Shared>) -> Answer {
-    let census = site.front.census()?;
+    let census = site.front.snapshot()?;
     let tree = Tree::of(&census);
     let info = match census.policy {
         PolicyName::Fifo => tree.fifo(),
@@ -22,7 +22,7 @@ pub async fn describe(_: Visitor, State(site): State<Shared>) -> Answer {
 }
 
 struct Tree<'a> {
-    census: &'a Census,
+    census: &'a ClusterSnapshot,
     /// `None` is the root.
     by_parent: BTreeMap<Option<QueueName>, Vec<&'a QueueStatus>>,
     all: Resource,
@@ -30,7 +30,7 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    fn of(census: &'a Census) -> Self {
+    fn of(census: &'a ClusterSnapshot) -> Self {
         let mut by_parent = BTreeMap::<_, Vec<_>>::new();
         for queue in &census.queues {
             by_parent.entry(queue.name.parent()).or_default().push(queue);
