@@ -1,7 +1,7 @@
 //! Files that can be made again: fetched blobs and compiled code.
 //!
 //! The cache knows each file by its path alone. It makes a file once however many ask at the same
-//! time, checks one that has changed since it was last found sound, and keeps to a size.
+//! time, checks one that has changed since it was last verified, and keeps to a size.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -17,14 +17,14 @@ use parking_lot::Mutex;
 
 use crate::layout;
 
-/// A file that was handed out is safe this long, in which its runner links or opens it.
+/// A file that was just handed out is not evicted for this long, so that its runner can link or open it.
 const GRACE: Duration = Duration::from_secs(1);
 /// A trim gives up after this many files in use, since there may be very many.
-const PASSED_OVER: usize = 64;
-/// Starts the name of a file that is being written.
+const MAX_SKIPPED: usize = 64;
+/// The prefix of the name of a file that is being written.
 pub const PARTIAL: &str = ".partial";
 /// A partial file untouched for this long was left by a crash.
-const ABANDONED: Duration = Duration::from_secs(60 * 60);
+const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 
 pub struct Cache {
     limit: u64,
@@ -37,25 +37,25 @@ struct Index {
     by_use: BTreeSet<(SystemTime, PathBuf)>,
     by_app: BTreeMap<AppId, Vec<PathBuf>>,
     /// A lock for each file that someone is asking for.
-    turns: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
+    file_locks: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
     vitals: Vitals,
 }
 
 struct Entry {
     size: u64,
     used: SystemTime,
-    /// The file as it was when last found sound.
-    sound: Option<Stamp>,
+    /// The file as it was when it was last verified.
+    verified: Option<Fingerprint>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+struct Fingerprint {
     inode: u64,
     size: u64,
     modified: (i64, i64),
 }
 
-impl Stamp {
+impl Fingerprint {
     fn of(path: &Path) -> Option<Self> {
         let file = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
         Some(Self {
@@ -67,7 +67,7 @@ impl Stamp {
 }
 
 impl Cache {
-    /// Takes stock of what earlier daemons left in `folders`.
+    /// Indexes the files that earlier daemons left in `folders`.
     pub fn open(folders: &[PathBuf], limit: u64) -> Self {
         let mut index = Index::default();
         for found in folders.iter().flat_map(walkdir::WalkDir::new).flatten() {
@@ -76,35 +76,35 @@ impl Cache {
             };
             let used = file.accessed().unwrap_or(SystemTime::UNIX_EPOCH);
             if !found.file_name().as_encoded_bytes().starts_with(PARTIAL.as_bytes()) {
-                index.insert(found.path(), Entry { size: file.len(), used, sound: None });
-            } else if file.modified().is_ok_and(|at| at + ABANDONED < SystemTime::now()) {
+                index.insert(found.path(), Entry { size: file.len(), used, verified: None });
+            } else if file.modified().is_ok_and(|at| at + ABANDONED_AFTER < SystemTime::now()) {
                 fs::remove_file(found.path()).ok();
             }
         }
         Self { limit, index: Mutex::new(index) }
     }
 
-    /// Makes sure that `path` holds a file that `is_sound`, having `make` write one if need be.
+    /// Makes sure that `path` holds a file that `is_intact`, having `make` write one if need be.
     /// Returns its size.
     pub async fn ensure(
         &self,
         path: &Path,
-        is_sound: impl FnOnce(File) -> bool + Send + 'static,
+        is_intact: impl FnOnce(File) -> bool + Send + 'static,
         make: impl AsyncFnOnce(File) -> Result<()>,
     ) -> Result<u64> {
-        let turn = self.turn(path);
-        let _turn = turn.lock().await;
-        let found = Stamp::of(path);
-        let known = self.index.lock().entries.get(path).and_then(|entry| entry.sound);
-        let is_hit = found.is_some() && (found == known || check(path, is_sound).await);
+        let file_lock = self.file_lock(path);
+        let _locked = file_lock.lock().await;
+        let found = Fingerprint::of(path);
+        let known = self.index.lock().entries.get(path).and_then(|entry| entry.verified);
+        let is_hit = found.is_some() && (found == known || check(path, is_intact).await);
         if !is_hit {
             write(path, make).await?;
         }
-        let stamp = if is_hit { found } else { Stamp::of(path) };
-        let size = stamp.map_or(0, |stamp| stamp.size);
+        let fingerprint = if is_hit { found } else { Fingerprint::of(path) };
+        let size = fingerprint.map_or(0, |fingerprint| fingerprint.size);
         let mut index = self.index.lock();
         index.vitals.cache_hits += u64::from(is_hit);
-        index.insert(path, Entry { size, used: SystemTime::now(), sound: stamp });
+        index.insert(path, Entry { size, used: SystemTime::now(), verified: fingerprint });
         drop(index);
         if !is_hit {
             self.trim();
@@ -112,29 +112,29 @@ impl Cache {
         Ok(size)
     }
 
-    fn turn(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
-        let turns = &mut self.index.lock().turns;
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        turns.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turn = Arc::default();
-            turns.insert(path.into(), Arc::downgrade(&turn));
-            turn
+    fn file_lock(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
+        let file_locks = &mut self.index.lock().file_locks;
+        file_locks.retain(|_, file_lock| file_lock.strong_count() > 0);
+        file_locks.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let file_lock = Arc::default();
+            file_locks.insert(path.into(), Arc::downgrade(&file_lock));
+            file_lock
         })
     }
 
     /// Evicts the least recently used files until the rest fit. One that is linked into a working
     /// directory is in use, and goes to the back of the line.
     pub fn trim(&self) {
-        let (mut index, now, mut passed) = (self.index.lock(), SystemTime::now(), 0);
+        let (mut index, now, mut skipped) = (self.index.lock(), SystemTime::now(), 0);
         while index.vitals.cache_bytes > self.limit
-            && passed < PASSED_OVER
+            && skipped < MAX_SKIPPED
             && let Some((_, path)) =
                 index.by_use.first().filter(|(used, _)| *used < now - GRACE).cloned()
         {
             if fs::symlink_metadata(&path).is_ok_and(|file| file.nlink() > 1) {
                 let entry = Entry { used: now, ..index.entries[&path] };
                 index.insert(&path, entry);
-                passed += 1;
+                skipped += 1;
             } else {
                 index.delete(&path);
             }
@@ -190,13 +190,13 @@ impl Index {
     }
 }
 
-async fn check(path: &Path, is_sound: impl FnOnce(File) -> bool + Send + 'static) -> bool {
+async fn check(path: &Path, is_intact: impl FnOnce(File) -> bool + Send + 'static) -> bool {
     let Ok(file) = File::open(path) else { return false };
-    let sound = tokio::task::spawn_blocking(|| is_sound(file)).await.unwrap_or(false);
-    if !sound {
+    let verified = tokio::task::spawn_blocking(|| is_intact(file)).await.unwrap_or(false);
+    if !verified {
         tracing::warn!(path = %path.display(), "a cached file is damaged, and is being replaced");
     }
-    sound
+    verified
 }
 
 /// The file appears whole or not at all. It is not synced: after a restart it is checked anyway.
@@ -226,7 +226,7 @@ mod tests {
     #[test]
     fn a_trim_passes_over_only_so_many_files_in_use_and_the_next_goes_on() {
         let (dir, links) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        for name in (0..PASSED_OVER).map(|number| number.to_string()) {
+        for name in (0..MAX_SKIPPED).map(|number| number.to_string()) {
             write_aged(&dir.path().join(&name), 20);
             fs::hard_link(dir.path().join(&name), links.path().join(name)).unwrap();
         }

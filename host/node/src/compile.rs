@@ -19,7 +19,7 @@ use creel_model::{
 use rustix::process::Signal;
 
 use crate::{cache::PARTIAL, compile_lock::CompileLock};
-use crate::{daemon::Daemon, layout::Scope, localize, runners::Tenant};
+use crate::{layout::Scope, localize, tenant::Tenant, uplink::Uplink};
 
 pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
     let (daemon, Compile { app, program, damaged }) = (&tenant.daemon, wanted);
@@ -39,8 +39,9 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
     }
     let name = clip(program.name, bounds::TITLE_BYTES);
     let is_missing = !path.exists();
-    let show = || Notice::show(daemon, app, format!("compiling {name} on {}", daemon.name));
-    let _notice = is_missing.then(show);
+    let show =
+        || Activity::show(&daemon.uplink, app, format!("compiling {name} on {}", daemon.name));
+    let _activity = is_missing.then(show);
     let make = async |code: File| {
         tracing::debug!(%app, program = %hash, "compiling");
         let Code::Blob(blob) = program.code else {
@@ -48,10 +49,11 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
         };
         let source = localize::fetch(daemon, scope, blob).await?;
         let source = File::open(source).doing(|| format!("read {name}"))?;
-        let _turn = (tenant.compiling.lock().await, daemon.compilers.acquire().await);
+        let _permits = (tenant.compiling.lock().await, daemon.compilers.acquire().await);
         run_compiler(tenant, &name, source, code).await
     };
-    let ensure = daemon.cache.ensure(&path, |code| is_sealed(&code).unwrap_or(false), make);
+    let ensure =
+        daemon.cache.ensure(&path, |code| has_valid_checksum(&code).unwrap_or(false), make);
     let lock = if is_missing { lock_beside(&path).await } else { None };
     match lock {
         Some(lock) => lock.during(ensure).await?,
@@ -90,7 +92,7 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
     match ended.status.code() {
         Some(0) => {}
         Some(UNRUNNABLE) => refuse!(Invalid, "{name}: {said}"),
-        // Such as for want of this machine's disk or memory, so another node may do better.
+        // The compiler ran out of this machine's disk or memory, so another node may do better.
         code if code == Some(1) || ended.status.signal() == Some(Signal::KILL.as_raw()) => {
             refuse!(
                 MachineFault,
@@ -101,7 +103,10 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
         }
         _ => refuse!(Invalid, "{name} could not be compiled ({}): {said}", ended.status),
     }
-    tokio::task::spawn_blocking(move || seal(code)).await.doing(compiling)?.doing(compiling)
+    tokio::task::spawn_blocking(move || append_checksum(code))
+        .await
+        .doing(compiling)?
+        .doing(compiling)
 }
 
 fn in_memory(bytes: &[u8]) -> Result<File> {
@@ -118,30 +123,33 @@ fn hash_of_first(mut file: &File, bytes: u64) -> io::Result<blake3::Hash> {
     Ok(blake3::Hasher::new().update_reader(file.take(bytes))?.finalize())
 }
 
-fn seal(mut code: File) -> io::Result<()> {
+fn append_checksum(mut code: File) -> io::Result<()> {
     let hash = hash_of_first(&code, u64::MAX)?;
     code.write_all(hash.as_bytes())
 }
 
-fn is_sealed(code: &File) -> io::Result<bool> {
-    let mut seal = [0; blake3::OUT_LEN];
-    let body = code.metadata()?.len().saturating_sub(seal.len() as u64);
-    code.read_exact_at(&mut seal, body)?;
-    Ok(hash_of_first(code, body)? == seal)
+fn has_valid_checksum(code: &File) -> io::Result<bool> {
+    let mut checksum = [0; blake3::OUT_LEN];
+    let body = code.metadata()?.len().saturating_sub(checksum.len() as u64);
+    code.read_exact_at(&mut checksum, body)?;
+    Ok(hash_of_first(code, body)? == checksum)
 }
 
 /// Lets the application's owner see what it is waiting for, until this is dropped.
-struct Notice<'a>(&'a Daemon, AppId);
+struct Activity<'a> {
+    uplink: &'a Uplink,
+    app: AppId,
+}
 
-impl<'a> Notice<'a> {
-    fn show(daemon: &'a Daemon, app: AppId, text: String) -> Self {
-        daemon.state.lock().tell_manager(FromNode::Activity(app, Some(text)));
-        Self(daemon, app)
+impl<'a> Activity<'a> {
+    fn show(uplink: &'a Uplink, app: AppId, text: String) -> Self {
+        uplink.send(FromNode::Activity(app, Some(text)));
+        Self { uplink, app }
     }
 }
 
-impl Drop for Notice<'_> {
+impl Drop for Activity<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().tell_manager(FromNode::Activity(self.1, None));
+        self.uplink.send(FromNode::Activity(self.app, None));
     }
 }

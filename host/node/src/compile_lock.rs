@@ -13,7 +13,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// How often the holder shows that it is still at work, by touching the lock's file.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A holder that has been silent this long is taken to be suspended, as by Ctrl-Z.
-const SILENCE: Duration = Duration::from_secs(10);
+const SUSPENDED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct CompileLock {
     path: PathBuf,
@@ -26,7 +26,7 @@ impl CompileLock {
         let file = File::options().create(true).append(true).open(path).ok()?;
         while let Err(error) = file.try_lock() {
             let touched = file.metadata().ok()?.modified().ok()?;
-            let is_silent = touched.elapsed().is_ok_and(|silence| silence > SILENCE);
+            let is_silent = touched.elapsed().is_ok_and(|silence| silence > SUSPENDED_AFTER);
             if is_silent || !matches!(error, TryLockError::WouldBlock) {
                 return None;
             }

@@ -1,6 +1,6 @@
 //! The node's containers, and the tokens that start them, as a pure state machine.
 //!
-//! It knows no socket, process or clock: each method takes a fact, and leaves what must be said
+//! It knows no socket, process or clock: each method takes a fact, and leaves the messages to send
 //! in [`Containers::effects`].
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,7 +13,7 @@ use creel_model::{Registration, Result, Time, UserName, refusal, refuse};
 
 #[derive(Debug)]
 pub enum Effect {
-    /// Dropped if the manager is not connected, since registering restates it.
+    /// The driver drops this if the manager is not connected, since registering restates it.
     Manager(FromNode),
     Runner(UserName, ToRunner),
     /// Close the sessions of this attempt and earlier ones.
@@ -22,7 +22,7 @@ pub enum Effect {
     EndApp(AppId),
 }
 
-struct Held {
+struct Entry {
     container: Container,
     /// Set once it has ended, until the manager acknowledges that.
     completion: Option<Completion>,
@@ -37,14 +37,16 @@ struct App {
 
 pub struct Containers {
     name: NodeName,
-    held: BTreeMap<ContainerId, Held>,
+    held: BTreeMap<ContainerId, Entry>,
     apps: BTreeMap<AppId, App>,
     /// Containers that must not start, or start again, kept until their tokens have expired.
     spent: BTreeSet<ContainerId>,
+    /// The same containers, each with when it may be forgotten, earliest first.
     spent_order: VecDeque<(Time, ContainerId)>,
     /// Containers that were paused before they started.
     paused_early: BTreeSet<ContainerId>,
-    /// `None` from stating what is held until the manager answers, so that nothing starts unseen.
+    /// This is `None` while a registration is under way. No container may start then, since the manager
+    /// would not find it in the list that it was sent.
     registration: Option<Registration>,
     terms: Option<Terms>,
     /// The manager's clock, and this node's at the same moment.
@@ -88,7 +90,7 @@ impl Containers {
         self.apps.get(&app).map(|app| &app.user)
     }
 
-    /// Begins a registration, and returns the containers to state in it.
+    /// Begins a registration, and returns the containers to report in it.
     pub fn register(&mut self) -> Vec<Container> {
         self.registration = None;
         self.paused_early.clear();
@@ -100,13 +102,12 @@ impl Containers {
         // Every older token is void now, and the manager restates which attempts have ended. One
         // that was restored from a backup may use an attempt's number again.
         self.apps.values_mut().for_each(|app| app.ended_attempts = 0);
-        self.hear(ToNode::Terms(terms), now);
+        self.handle_message(ToNode::Terms(terms), now);
         let completions = self.held.values().filter_map(|held| held.completion.clone());
         self.effects.extend(completions.map(FromNode::Completed).map(Effect::Manager));
     }
 
-    /// Takes a message from the manager.
-    pub fn hear(&mut self, message: ToNode, now: Time) {
+    pub fn handle_message(&mut self, message: ToNode, now: Time) {
         match message {
             ToNode::Clock(theirs) => {
                 self.clock = (theirs, now);
@@ -118,7 +119,7 @@ impl Containers {
                 self.clock = (terms.now, now);
                 self.terms = Some(terms);
             }
-            // Only the driver can dial.
+            // The driver handles this one, since it needs the network.
             ToNode::Probe(_) => {}
             ToNode::Launch(launch) => self.launch(launch),
             ToNode::Stop(id, end) => self.stop(id, end, now),
@@ -127,7 +128,7 @@ impl Containers {
                 if self.held.get(&id).is_some_and(|held| held.completion.is_some())
                     && let Some(held) = self.held.remove(&id)
                 {
-                    self.spend(id, now);
+                    self.mark_spent(id, now);
                     self.tell_runner(held.container.user, ToRunner::Acknowledge(id));
                 }
             }
@@ -150,7 +151,7 @@ impl Containers {
 
     fn pause(&mut self, id: ContainerId, paused: bool) {
         match self.held.get_mut(&id) {
-            Some(Held { container, .. }) => {
+            Some(Entry { container, .. }) => {
                 container.paused = paused;
                 self.effects
                     .push(Effect::Runner(container.user.clone(), ToRunner::Pause(id, paused)));
@@ -164,7 +165,7 @@ impl Containers {
         let Container { id, user, .. } = launch.container.clone();
         if !self.spent.contains(&id) && !self.held.contains_key(&id) {
             launch.container.paused = self.paused_early.remove(&id);
-            self.hold(launch.container.clone());
+            self.insert(launch.container.clone());
             self.tell_runner(user, ToRunner::Launch(launch));
             self.effects.push(Effect::Manager(FromNode::Started(id)));
         }
@@ -172,14 +173,14 @@ impl Containers {
 
     fn stop(&mut self, id: ContainerId, end: End, now: Time) {
         let effect = match self.held.get(&id) {
-            Some(Held { container, completion: None }) => {
+            Some(Entry { container, completion: None }) => {
                 Effect::Runner(container.user.clone(), ToRunner::Stop(id, end))
             }
-            Some(Held { completion: Some(completion), .. }) => {
+            Some(Entry { completion: Some(completion), .. }) => {
                 Effect::Manager(FromNode::Completed(completion.clone()))
             }
             None => {
-                self.spend(id, now);
+                self.mark_spent(id, now);
                 Effect::Manager(FromNode::Completed(Completion::bare(id, end)))
             }
         };
@@ -223,7 +224,7 @@ impl Containers {
             refuse!(Denied, "{id} has been used or taken back");
         }
         let container = Container { paused: self.paused_early.remove(&id), ..container };
-        self.hold(container.clone());
+        self.insert(container.clone());
         self.tell_runner(
             container.user.clone(),
             ToRunner::Start(container, session.permit.clone()),
@@ -237,7 +238,7 @@ impl Containers {
         if keys.iter().all(|key| key.generation < token.generation) {
             refuse!(Unavailable, "node {} does not have the token's key yet", self.name);
         }
-        creel_auth::token::verify(token, keys, holder, self.managers_time(now))
+        creel_auth::token::verify(token, keys, holder, self.manager_time(now))
     }
 
     fn check_current(&self, registration: Registration, attempt: AttemptId) -> Result<()> {
@@ -260,8 +261,8 @@ impl Containers {
     pub fn attached(&mut self, user: &UserName, attach: Attach) {
         let Attach { containers, completed, apps, .. } = attach;
         let held = containers.into_iter().chain(completed);
-        held.filter(|container| container.user == *user).for_each(|own| self.hold(own));
-        apps.into_iter().for_each(|app| _ = self.meet(app, user));
+        held.filter(|container| container.user == *user).for_each(|own| self.insert(own));
+        apps.into_iter().for_each(|app| _ = self.app_entry(app, user));
     }
 
     pub fn completed(&mut self, user: &UserName, completion: Completion) {
@@ -282,25 +283,25 @@ impl Containers {
         }
     }
 
-    fn meet(&mut self, app: AppId, user: &UserName) -> &mut App {
+    fn app_entry(&mut self, app: AppId, user: &UserName) -> &mut App {
         self.apps.entry(app).or_insert_with(|| App { user: user.clone(), ended_attempts: 0 })
     }
 
-    fn hold(&mut self, container: Container) {
-        let app = self.meet(container.attempt.app, &container.user);
+    fn insert(&mut self, container: Container) {
+        let app = self.app_entry(container.attempt.app, &container.user);
         app.ended_attempts = app.ended_attempts.max(container.attempt.number.saturating_sub(1));
-        self.held.entry(container.id).or_insert(Held { container, completion: None });
+        self.held.entry(container.id).or_insert(Entry { container, completion: None });
     }
 
-    fn spend(&mut self, id: ContainerId, now: Time) {
+    fn mark_spent(&mut self, id: ContainerId, now: Time) {
         let life = self.terms.as_ref().map(|terms| terms.token_life).unwrap_or_default();
         self.paused_early.remove(&id);
         if self.spent.insert(id) {
-            self.spent_order.push_back((self.managers_time(now) + life * 2, id));
+            self.spent_order.push_back((self.manager_time(now) + life * 2, id));
         }
     }
 
-    fn managers_time(&self, now: Time) -> Time {
+    fn manager_time(&self, now: Time) -> Time {
         let (theirs, ours) = self.clock;
         theirs + (now - ours)
     }

@@ -11,21 +11,21 @@ const CORE: u64 = 1000;
 /// fills one core at most, goes to the others in the same proportion.
 pub fn limits(cores: u64, demands: &[CpuDemand]) -> Vec<Option<u64>> {
     let weight = |at: usize| u128::from(demands[at].millicores.max(1));
-    let appetite = |at: usize| u128::from(demands[at].containers.min(cores)) * u128::from(CORE);
+    let usable = |at: usize| u128::from(demands[at].containers.min(cores)) * u128::from(CORE);
 
-    let mut hungry: Vec<_> = (0..demands.len()).filter(|at| appetite(*at) > 0).collect();
-    // Those that are sated by the smallest share come first.
-    hungry.sort_by(|a, b| (appetite(*a) * weight(*b)).cmp(&(appetite(*b) * weight(*a))));
+    let mut competing: Vec<_> = (0..demands.len()).filter(|at| usable(*at) > 0).collect();
+    // The runners that need the least for their weight come first, so that what they leave is passed on.
+    competing.sort_by(|a, b| (usable(*a) * weight(*b)).cmp(&(usable(*b) * weight(*a))));
 
     let mut limits = vec![None; demands.len()];
     let mut spare = u128::from(cores) * u128::from(CORE);
-    let mut weights: u128 = hungry.iter().map(|at| weight(*at)).sum();
-    for at in hungry {
+    let mut weights: u128 = competing.iter().map(|at| weight(*at)).sum();
+    for at in competing {
         let share = spare * weight(at) / weights;
-        if share < appetite(at) {
+        if share < usable(at) {
             limits[at] = Some((share as u64).max(1));
         }
-        spare -= share.min(appetite(at));
+        spare -= share.min(usable(at));
         weights -= weight(at);
     }
     limits

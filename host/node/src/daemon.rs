@@ -1,17 +1,15 @@
-//! What the daemon's tasks share, and the one place where the state machine's effects are done.
+//! The daemon's parts, and the one place where the effects of the containers' state machine are done.
+//!
+//! The parts know nothing of this module. The tasks that serve calls are built on top of it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use creel_auth::Member;
-use creel_model::units::GIB;
-use creel_model::wire::{lease::FromLease, node::FromNode, runner::ToRunner};
 use creel_model::{AppId, AttemptId, Hash, NodeName, NodeOffer, Result, Time, UserName};
-use creel_model::{Vitals, refuse};
+use creel_model::{refuse, units::GIB, wire::lease::FromLease};
 use creel_net::{Credentials, Endpoint, Managers, Pool};
 use creel_rpc::Stream;
 use parking_lot::Mutex;
@@ -19,12 +17,17 @@ use tokio::sync::{Notify, Semaphore, mpsc::UnboundedSender, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::containers::{Containers, Effect};
+use crate::options::{self, Options};
+use crate::runners::{RunnerInbox, Runners};
 use crate::services::Services;
-use crate::{Options, cache::Cache, layout::Layout, options, runners, runners::Runner};
+use crate::{cache::Cache, disk::DiskBudget, health::Health, kept::KeptOutputs};
+use crate::{layout::Layout, uplink::Uplink};
 
 const DEFAULT_CACHE: u64 = 10 * GIB;
-/// Until the manager has said.
+/// The heartbeat interval until the manager has given one.
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(3);
+/// How long a token may wait for the message from the manager that makes it valid.
+const EARLY_TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Daemon {
     pub name: NodeName,
@@ -32,56 +35,39 @@ pub struct Daemon {
     pub key: Hash,
     pub options: Options,
     pub offer: NodeOffer,
-    pub cores: u64,
     pub layout: Layout,
-    pub cache: Cache,
-    /// The size of the inputs that are being written to the cache.
-    pub reserved: Mutex<u64>,
+    pub cache: Arc<Cache>,
+    pub disk: DiskBudget,
+    pub health: Health,
+    pub uplink: Arc<Uplink>,
+    /// Unset if the operator has added no auxiliary service.
+    pub services: OnceLock<Arc<Mutex<Services>>>,
     /// One permit for each compiler that may run at once.
     pub compilers: Semaphore,
     pub endpoint: Endpoint,
     pub managers: Managers,
     pub peers: Pool,
-    pub state: Mutex<State>,
+    pub state: Mutex<DaemonState>,
     /// Woken when the manager has given new keys or a new registration.
     pub new_terms: Notify,
     /// Set when the node is ending its tasks and leaving the cluster.
     pub ending: CancellationToken,
+    /// Set when the daemon stops, whether or not its tasks run on.
     pub stopping: CancellationToken,
     started: Instant,
 }
 
-pub struct State {
+/// What must change together with the containers, under one lock.
+pub struct DaemonState {
     pub containers: Containers,
-    /// `None` while no session with the manager is open.
-    pub manager: Option<UnboundedSender<FromNode>>,
-    pub runners: HashMap<UserName, Runner>,
+    pub runners: Runners,
+    /// The masters that have a session with this node.
     pub sessions: HashMap<AttemptId, (UserName, UnboundedSender<FromLease>)>,
-    /// Log readers that wait for a runner to call back.
-    pub tails: HashMap<u64, oneshot::Sender<Stream>>,
+    /// Readers of a log who wait for a runner to call back, by the number that it was given.
+    pub log_readers: HashMap<u64, oneshot::Sender<Stream>>,
     /// The blobs that the manager has said each application may read.
     pub authorized: HashMap<AppId, HashSet<Hash>>,
-    pub kept: crate::shuffle::Ledger,
-    /// `None` if the operator has added none.
-    pub services: Option<Services>,
-    pub unhealthy: Option<String>,
-    /// What a task last ran into on this machine, and until when it counts.
-    pub fault: Option<(String, Instant)>,
-}
-
-impl State {
-    pub fn tell_manager(&self, message: FromNode) {
-        if let Some(manager) = &self.manager {
-            manager.send(message).ok();
-        }
-    }
-
-    /// Does nothing if the user has never had a runner here.
-    pub fn tell_runner(&self, user: &UserName, message: ToRunner) {
-        if let Some(runner) = self.runners.get(user) {
-            runner.inbox.send(message).ok();
-        }
-    }
+    pub kept: KeptOutputs,
 }
 
 impl Daemon {
@@ -92,6 +78,7 @@ impl Daemon {
         credentials: &Credentials,
         endpoint: Endpoint,
         managers: Managers,
+        unsupervised: UnboundedSender<(UserName, RunnerInbox)>,
     ) -> Result<Arc<Self>> {
         let Member::Node(name) = credentials.member()? else {
             refuse!(Invalid, "the key in {} is not a node's", dir.display());
@@ -101,26 +88,26 @@ impl Daemon {
         let machine = options::machine(dir)?;
         let cores = machine.millicores / 1000;
         let cache_size = options.cache_size.unwrap_or(DEFAULT_CACHE.min(machine.disk / 5));
-        let state = State {
+        let cache = Arc::new(Cache::open(&layout.cache_folders(), cache_size));
+        let uplink = Arc::new(Uplink::default());
+        let state = DaemonState {
             containers: Containers::new(name.clone()),
-            manager: None,
-            runners: HashMap::new(),
+            runners: Runners::new(cores, unsupervised),
             sessions: HashMap::new(),
-            tails: HashMap::new(),
+            log_readers: HashMap::new(),
             authorized: HashMap::new(),
-            kept: crate::shuffle::Ledger::open(&layout),
-            services: None,
-            unhealthy: None,
-            fault: None,
+            kept: KeptOutputs::open(&layout),
         };
         Ok(Arc::new(Self {
+            disk: DiskBudget::new(name.clone(), dir, options.min_free_disk),
+            health: Health::new(cache.clone(), uplink.clone()),
             name,
             key: credentials.key_hash()?,
             options,
             offer,
-            cores,
-            cache: Cache::open(&layout.cache_folders(), cache_size),
-            reserved: Mutex::new(0),
+            cache,
+            uplink,
+            services: OnceLock::new(),
             layout,
             compilers: Semaphore::new(cores.max(2) as usize),
             peers: Pool::new(endpoint.clone()),
@@ -140,43 +127,57 @@ impl Daemon {
     }
 
     /// A clock that never jumps. Only differences of it are used.
-    pub fn now(&self) -> Time {
+    fn now(&self) -> Time {
         Time(0) + self.started.elapsed()
     }
 
-    pub fn heartbeat(&self) -> Duration {
+    pub fn heartbeat_interval(&self) -> Duration {
         self.state.lock().containers.terms().map_or(DEFAULT_HEARTBEAT, |terms| terms.heartbeat)
     }
 
-    pub fn vitals(&self) -> Vitals {
-        let unhealthy = self.state.lock().unhealthy.clone();
-        Vitals { unhealthy, ..self.cache.vitals() }
-    }
-
     /// Changes the state, and does what the containers' state machine asks as a result.
-    pub fn step<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Time) -> T) -> T {
+    pub fn step<T>(&self, change: impl FnOnce(&mut DaemonState, Time) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state, self.now());
         for effect in std::mem::take(&mut state.containers.effects) {
-            if let State { services: Some(services), containers, .. } = &mut *state {
-                services.observe(&effect, containers);
+            if let Some(services) = self.services.get() {
+                services.lock().observe(&effect, &state.containers);
             }
             match effect {
-                Effect::Manager(message) => state.tell_manager(message),
+                Effect::Manager(message) => self.uplink.send(message),
                 Effect::Runner(user, message) => {
-                    runners::ensure(self, &mut state, &user);
-                    state.tell_runner(&user, message);
+                    state.runners.ensure(&user);
+                    state.runners.send(&user, message);
                 }
                 Effect::EndAttempt(ended) => {
                     state.sessions.retain(|open, _| open.app != ended.app || *open > ended);
                 }
                 Effect::EndApp(app) => {
                     state.authorized.remove(&app);
-                    state.kept.end(app, &self.layout);
+                    state.kept.remove_app(app, &self.layout);
                     self.cache.remove_app(app);
                 }
             }
         }
         result
+    }
+
+    /// Runs a check that involves a token. A token can arrive before the manager's message with the
+    /// key or the registration that it rests on, so the check is repeated when such a message comes.
+    pub async fn check_token<T>(
+        &self,
+        check: impl Fn(&mut Containers, Time) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let new_terms = self.new_terms.notified();
+            match self.step(|state, now| check(&mut state.containers, now)) {
+                Err(early) if early.is_transient() => {
+                    tokio::time::timeout(EARLY_TOKEN_TIMEOUT, new_terms)
+                        .await
+                        .map_err(|_| early)?;
+                }
+                verdict => return verdict,
+            }
+        }
     }
 }

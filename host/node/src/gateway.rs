@@ -3,19 +3,19 @@
 //! The daemon speaks to the cluster with the node's key, so each call is checked to be on behalf
 //! of one of that runner's own applications.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use creel_auth::Member;
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
-use creel_model::{AppId, Doing, Result, refuse};
+use creel_model::{Doing, Result, refuse};
 use creel_rpc::{Dial, Stream};
 use tokio::net::UnixListener;
 
-use crate::{compile, localize, runners::Tenant, sessions, shuffle};
+use crate::{compile, localize, master_session, shuffle, tenant::Tenant};
 
-/// After failing to accept, which is for want of descriptors.
+/// How long to wait after `accept` fails, as it does when the daemon is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn serve(tenant: &Arc<Tenant>, listener: UnixListener) {
@@ -27,16 +27,18 @@ pub async fn serve(tenant: &Arc<Tenant>, listener: UnixListener) {
         if socket.peer_cred().is_ok_and(|peer| peer.pid() == Some(tenant.process.pid()))
             && let Ok(stream) = socket.into_std().and_then(Stream::local)
         {
-            tenant.daemon.spawn(answer(tenant.clone(), stream));
+            tenant.daemon.spawn(handle_call(tenant.clone(), stream));
         }
     }
 }
 
-async fn answer(tenant: Arc<Tenant>, mut stream: Stream) {
+async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
     let Ok(call) = stream.reader.receive().await else { return };
     let answered = match call {
         DaemonCall::Attach(attach) => return drop(tenant.attachments.try_send((*attach, stream))),
-        DaemonCall::TailAnswer(answer) => return answer_tail(&tenant, *answer, stream).await,
+        DaemonCall::TailAnswer(answer) => {
+            return connect_log_reader(&tenant, *answer, stream).await;
+        }
         DaemonCall::Tunnel(to) => tunnel(&tenant, *to, &mut stream).await,
         DaemonCall::Gather(wanted) => shuffle::gather(&tenant, *wanted, &mut stream).await,
         DaemonCall::Kept(kept) => stream.writer.send(&shuffle::keep(&tenant, *kept)).await,
@@ -67,8 +69,8 @@ async fn send_path(caller: &mut Stream, work: impl Future<Output = Result<PathBu
     }
 }
 
-async fn answer_tail(tenant: &Tenant, TailAnswer(number): TailAnswer, mut stream: Stream) {
-    let reader = tenant.daemon.state.lock().tails.remove(&number);
+async fn connect_log_reader(tenant: &Tenant, TailAnswer(number): TailAnswer, mut stream: Stream) {
+    let reader = tenant.daemon.state.lock().log_readers.remove(&number);
     if let Some(reader) = reader
         && stream.writer.reply(()).await.is_ok()
     {
@@ -76,7 +78,8 @@ async fn answer_tail(tenant: &Tenant, TailAnswer(number): TailAnswer, mut stream
     }
 }
 
-/// An error is the answer to the call that the runner made through the tunnel.
+/// Checks the runner's next call, passes it to a manager or a node, and then copies bytes both ways.
+/// The runner reads an error from here as the answer to that call.
 async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> {
     let daemon = &tenant.daemon;
     runner.writer.reply(()).await?;
@@ -84,7 +87,7 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
         Tunnel::Manager => {
             let call = runner.reader.receive().await?;
             match &call {
-                // Its token is its authority.
+                // The manager checks the master's token in this call.
                 ManagerCall::Resume(_) => {}
                 ManagerCall::Download(download) => tenant.check_owns(download.app)?,
                 ManagerCall::ReadObject(read) => tenant.check_owns(read.app)?,
@@ -104,7 +107,7 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 refuse!(Denied, "a runner may not ask that of a node");
             };
             if node.name == daemon.name {
-                return sessions::session(daemon, *open, daemon.key, runner).await;
+                return master_session::serve(daemon, *open, daemon.key, runner).await;
             }
             let (address, member) = (node.address.to_string(), Member::Node(node.name));
             let mut node = daemon.peers.dial(&address, member).await?;
@@ -114,22 +117,4 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
     };
     runner.splice(peer).await.ok();
     Ok(())
-}
-
-impl Tenant {
-    /// Until then, a daemon that has just started does not know the runner's applications.
-    pub fn check_attached(&self) -> Result<()> {
-        if !self.has_attached.load(Relaxed) {
-            refuse!(Unavailable, "{}'s runner has not attached yet", self.user);
-        }
-        Ok(())
-    }
-
-    pub fn check_owns(&self, app: AppId) -> Result<()> {
-        self.check_attached()?;
-        if self.daemon.state.lock().containers.user_of(app) != Some(&self.user) {
-            refuse!(Denied, "{app} is not one of {}'s applications on this node", self.user);
-        }
-        Ok(())
-    }
 }

@@ -1,13 +1,13 @@
-//! How the node stands, for whatever monitors it. Nothing here names a user or an application.
+//! The node's figures, for its metrics and its readiness check. Nothing here names a user or an application.
 
 use std::sync::Arc;
 
 use creel_model::{Resource, Vitals};
 
-use crate::{Node, daemon::Daemon};
+use crate::daemon::Daemon;
 
 #[derive(Clone)]
-pub struct Gauge(Arc<Daemon>);
+pub struct Gauge(pub(crate) Arc<Daemon>);
 
 pub struct Reading {
     /// Whether it has a session with the active manager.
@@ -19,19 +19,13 @@ pub struct Reading {
     pub containers: usize,
 }
 
-impl Node {
-    pub fn gauge(&self) -> Gauge {
-        Gauge(self.daemon.clone())
-    }
-}
-
 impl Gauge {
     pub fn read(&self) -> Reading {
-        let vitals = self.0.vitals();
+        let vitals = self.0.health.vitals();
         let state = self.0.state.lock();
         let ordinary = state.containers.running().filter(|container| !container.master);
         Reading {
-            registered: state.manager.is_some(),
+            registered: self.0.uplink.sender().is_some(),
             vitals,
             capacity: self.0.offer.capacity,
             used: ordinary.map(|container| container.resource).sum(),

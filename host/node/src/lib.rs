@@ -3,38 +3,59 @@
 //! It runs no guest and links no wasmtime. It keeps nothing that matters only in memory: the
 //! runners hold the containers, so the daemon can be killed and rebuilt from them.
 
+//!
+//! The modules come in three layers, and each uses only those before it:
+//!
+//! 1. Parts that own their state: `containers` (the pure state machine), `cache`, `disk`, `health`,
+//!    `kept`, `runners`, `services` and `uplink`.
+//! 2. `daemon`, which holds the parts and does the state machine's effects.
+//! 3. The tasks that talk: `manager_link` to the manager, `peers` to other daemons, and `supervisor`
+//!    and `gateway` to runners, with `localize`, `compile`, `shuffle` and `master_session` for their
+//!    calls.
+
 mod cache;
 mod cgroup;
 mod compile;
 mod compile_lock;
 pub mod containers;
-pub mod cpu;
+mod cpu;
 mod daemon;
+mod disk;
 mod gateway;
 mod gauge;
 mod health;
+mod kept;
 mod layout;
-mod link;
 mod localize;
+mod manager_link;
+mod master_session;
 mod options;
+mod peers;
 mod process;
 mod runners;
 mod services;
-mod sessions;
 mod shuffle;
+mod supervisor;
+mod tenant;
 #[cfg(test)]
 mod tests;
+mod uplink;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use creel_auth::Member;
 use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
 use creel_net::{Credentials, Endpoint, Home, Managers};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, watch};
 
 pub use self::gauge::{Gauge, Reading};
 pub use self::options::Options;
-use self::{daemon::Daemon, link::LinkState};
+use self::services::{ServiceSupervisor, Services};
+use self::{daemon::Daemon, manager_link::LinkState};
+
+/// A health script that hangs must not keep a restarted node away until it expires.
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running node.
 pub struct Node {
@@ -53,14 +74,17 @@ impl Node {
         let endpoint = Endpoint::server(&credentials, socket)?;
         let managers =
             Managers::new(endpoint.clone(), credentials.clone(), Some(home.credentials_file()));
-        let daemon = Daemon::new(home.dir(), options, offer, &credentials, endpoint, managers)?;
+        let (new_users, unsupervised) = mpsc::unbounded_channel();
+        let daemon =
+            Daemon::new(home.dir(), options, offer, &credentials, endpoint, managers, new_users)?;
 
-        runners::adopt(&daemon).await?;
-        services::start(&daemon).await?;
+        daemon.spawn(supervisor::supervise_new_users(daemon.clone(), unsupervised));
+        supervisor::adopt(&daemon).await?;
+        start_services(&daemon).await?;
+        daemon.spawn(peers::listen(daemon.clone()));
+        start_health_checks(&daemon).await;
         let (report, mut link) = watch::channel(LinkState::Starting);
-        daemon.spawn(sessions::listen(daemon.clone()));
-        health::start(&daemon).await;
-        daemon.spawn(link::keep(daemon.clone(), report));
+        daemon.spawn(manager_link::stay_registered(daemon.clone(), report));
         let started = link.wait_for(|state| *state != LinkState::Starting).await;
         let started = started.map(|state| state.clone());
         let node = Self { daemon, link, _home: home };
@@ -78,7 +102,11 @@ impl Node {
         &self.daemon.offer
     }
 
-    /// Waits until the cluster will have no more of this node, and says why.
+    pub fn gauge(&self) -> Gauge {
+        Gauge(self.daemon.clone())
+    }
+
+    /// Waits until the cluster rejects this node, as when its key is revoked, and says why.
     pub async fn failed(&self) -> Refusal {
         let mut link = self.link.clone();
         loop {
@@ -95,7 +123,8 @@ impl Node {
     pub async fn stop(self, end_tasks: bool) {
         if end_tasks {
             self.daemon.ending.cancel();
-            tokio::join!(link::leave(&self.daemon), runners::ended(&self.daemon));
+            let runners_ended = self.daemon.state.lock().runners.all_ended();
+            tokio::join!(manager_link::leave(&self.daemon.uplink), runners_ended);
         }
         self.daemon.endpoint.close().await;
     }
@@ -107,6 +136,37 @@ impl Drop for Node {
     }
 }
 
+async fn start_services(daemon: &Daemon) -> Result<()> {
+    let has_containers = daemon.state.lock().containers.running().next().is_some();
+    let wanted = &daemon.options.services;
+    for supervisor in ServiceSupervisor::load_all(wanted, &daemon.layout, has_containers).await? {
+        // The state stays locked until the services are in place, so that they miss no event.
+        let state = daemon.state.lock();
+        let new = || Arc::new(Mutex::new(Services::new(&state.containers)));
+        daemon.spawn(supervisor.run(daemon.services.get_or_init(new).clone()));
+    }
+    Ok(())
+}
+
+/// Waits for the first check, so that a faulty node is never given work.
+async fn start_health_checks(daemon: &Arc<Daemon>) {
+    let checked = Arc::new(Notify::new());
+    daemon.spawn(check_health(daemon.clone(), checked.clone()));
+    tokio::time::timeout(FIRST_CHECK_TIMEOUT, checked.notified()).await.ok();
+}
+
+/// Trims the cache and checks the node's health, at every heartbeat.
+async fn check_health(daemon: Arc<Daemon>, checked: Arc<Notify>) {
+    loop {
+        daemon.cache.trim();
+        daemon.health.check(&daemon.disk, daemon.options.health_script.as_deref()).await;
+        checked.notify_one();
+        // The first registration may bring a shorter interval.
+        tokio::time::timeout(daemon.heartbeat_interval(), daemon.new_terms.notified()).await.ok();
+    }
+}
+
+/// Loads the node's credentials, or at its first start gets them with its ticket.
 async fn enrol(home: &Home, options: &Options) -> Result<Credentials> {
     if let Some(credentials) = home.credentials(options.join.as_ref())? {
         if let (Member::Node(name), Some(wanted)) = (credentials.member()?, &options.name)

@@ -6,7 +6,7 @@ use creel_model::wire::{blob::Authorize, runner::Localize};
 use creel_model::{AppId, Blob, Content, Doing, Result, Visibility, refuse};
 use creel_rpc::Calls;
 
-use crate::{daemon::Daemon, health, layout::Scope, runners::Tenant};
+use crate::{daemon::Daemon, layout::Scope, tenant::Tenant};
 
 /// Returns the user's own copy of a blob. Even a public one is copied, so that two users never
 /// share an inode.
@@ -22,14 +22,14 @@ pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     let copy = async |mut file: File| {
         let copying = || "copy a public file";
         let mut shared = File::open(fetch(daemon, scope, blob).await?).doing(copying)?;
-        let _room = health::reserve(daemon, blob.size)?;
+        let _room = daemon.disk.reserve(blob.size)?;
         let copied = tokio::task::spawn_blocking(move || std::io::copy(&mut shared, &mut file));
         copied.await.doing(copying)?.map(drop).doing(copying)
     };
     ensure(daemon, own, blob, copy).await
 }
 
-/// A cached copy needs the same authority as a fetch, so the manager is asked either way.
+/// Checks that `app` may read `blob`. A cached copy needs the same authority as a fetch.
 pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
     if daemon.state.lock().authorized.get(&app).is_some_and(|known| known.contains(&blob.hash)) {
         return Ok(());
@@ -46,7 +46,7 @@ pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
 pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<PathBuf> {
     let path = daemon.layout.blob(scope, blob.hash);
     let download = async |file: File| {
-        let _room = health::reserve(daemon, blob.size)?;
+        let _room = daemon.disk.reserve(blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);
         tracing::debug!(app = %scope.app, blob = %blob.hash, size = blob.size, "fetching");
         let (content, mut file) = (Content::Blob(blob), tokio::fs::File::from_std(file));
@@ -55,7 +55,8 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<Path
     ensure(daemon, path, blob, download).await
 }
 
-/// A master may name a cached blob with any size, and its runner charges for the size that it names.
+/// Returns the path of a verified copy. The size is checked even on a hit, since a master can state
+/// any size for a blob, and its runner counts the stated size against the task's limits.
 async fn ensure(
     daemon: &Daemon,
     path: PathBuf,

@@ -9,12 +9,14 @@ use std::{
 use creel_auth::Ticket;
 use creel_model::units::{GIB, MIB, Size, Vcores};
 use creel_model::wire::service::Service;
-use creel_model::{Doing, Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
+use creel_model::{Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
+
+use crate::{cgroup, disk::free_disk};
 
 #[derive(Clone, Default)]
 pub struct Options {
     pub dir: PathBuf,
-    /// Needed at the first start only.
+    /// The ticket, which is needed at the first start only.
     pub join: Option<Ticket>,
     /// The default is the host's name.
     pub name: Option<NodeName>,
@@ -28,7 +30,7 @@ pub struct Options {
     pub disk: Option<u64>,
     /// The allowance for masters.
     pub master_memory: Option<u64>,
-    /// For fetched files and compiled code together.
+    /// The room for fetched files and compiled code together.
     pub cache_size: Option<u64>,
     /// With less free disk than this, the node is unhealthy.
     pub min_free_disk: Option<u64>,
@@ -36,7 +38,7 @@ pub struct Options {
     pub services: Vec<Service>,
     /// Where compiled code is kept, if not under `dir`. Several nodes may share it.
     pub code_cache: Option<PathBuf>,
-    /// Differs between any two compilers whose code does.
+    /// Identifies the compiler, so that code from another version of it is never loaded.
     pub code_version: String,
     /// The component that holds the built-in masters.
     pub built_in: &'static [u8],
@@ -95,12 +97,7 @@ pub(crate) fn machine(dir: &Path) -> Result<Resource> {
     let installed = system.totalram * u64::from(system.mem_unit);
     Ok(Resource {
         millicores: cores * 1000,
-        memory: crate::cgroup::memory_limit().map_or(installed, |limit| limit.min(installed)),
+        memory: cgroup::memory_limit().map_or(installed, |limit| limit.min(installed)),
         disk: free_disk(dir)?,
     })
-}
-
-pub(crate) fn free_disk(dir: &Path) -> Result<u64> {
-    let disk = rustix::fs::statvfs(dir).doing(|| format!("measure {}", dir.display()))?;
-    Ok(disk.f_bavail * disk.f_frsize)
 }

@@ -12,11 +12,11 @@ use creel_model::{Doing, Result, UserName, units::Span};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
-use crate::{daemon::Daemon, health};
+use crate::layout::Layout;
 
-pub struct Process {
+pub struct RunnerProcess {
     pid: Pid,
-    /// Names this process and no later one with the same id.
+    /// A pidfd, which names this process and never a later one with the same id.
     handle: AsyncFd<OwnedFd>,
     /// After an upgrade of the daemon, a runner still needs code from its own compiler.
     pub code_version: String,
@@ -24,23 +24,28 @@ pub struct Process {
 
 /// A command for `creel internal JOB`, run from the executable of the process `of`. It is given
 /// nothing of the daemon's environment, and Ctrl-C at the daemon's terminal does not reach it.
-pub fn internal(of: &str, job: &str) -> Command {
+pub fn internal_command(of: &str, job: &str) -> Command {
     let mut command = Command::new(format!("/proc/{of}/exe"));
     command.arg0("creel").args(["internal", job]).env_clear().process_group(0);
     command
 }
 
-impl Process {
-    pub fn spawn(daemon: &Daemon, user: &UserName, orphan_limit: Duration) -> Result<Self> {
-        let layout = &daemon.layout;
-        let mut command = internal("self", "runner");
+impl RunnerProcess {
+    pub fn spawn(
+        layout: &Layout,
+        user: &UserName,
+        orphan_limit: Duration,
+        min_free_disk: u64,
+        code_version: &str,
+    ) -> Result<Self> {
+        let mut command = internal_command("self", "runner");
         command.arg("--dir").arg(layout.user(user));
         for folder in layout.code_folders(user) {
             creel_os::create_private_folder(&folder)?;
             command.arg("--read").arg(folder);
         }
         command.arg("--orphan-limit").arg(Span(orphan_limit).to_string());
-        command.arg("--min-free-disk").arg(health::min_free_disk(daemon).to_string());
+        command.arg("--min-free-disk").arg(min_free_disk.to_string());
 
         let mut start = || {
             // The runner inherits the locked file, so the lock lasts just as long as it lives.
@@ -51,7 +56,7 @@ impl Process {
             let log = File::create(layout.runner_file(user, "log"))?;
             let child =
                 command.stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(log).spawn()?;
-            let process = Self::open(Pid::from_child(&child), &daemon.options.code_version)?;
+            let process = Self::open(Pid::from_child(&child), code_version)?;
             writeln!(lock, "{} {}", child.id(), process.code_version)?;
             io::Result::Ok(process)
         };
@@ -59,8 +64,8 @@ impl Process {
     }
 
     /// The runner that an earlier daemon started for `user`, if it still lives.
-    pub fn find(daemon: &Daemon, user: &UserName) -> Option<Self> {
-        let path = daemon.layout.runner_file(user, "lock");
+    pub fn find(layout: &Layout, user: &UserName) -> Option<Self> {
+        let path = layout.runner_file(user, "lock");
         let text = fs::read_to_string(&path).ok()?;
         let (pid, code_version) = text.trim().split_once(' ')?;
         let process = Self::open(Pid::from_raw(pid.parse().ok()?)?, code_version).ok()?;
@@ -80,7 +85,7 @@ impl Process {
 
     /// A command for the compiler whose code this runner can load.
     pub fn compiler(&self) -> Command {
-        internal(&self.pid().to_string(), "compile")
+        internal_command(&self.pid().to_string(), "compile")
     }
 
     pub fn kill(&self) {

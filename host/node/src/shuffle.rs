@@ -1,90 +1,27 @@
-//! The shuffle service: it answers for the outputs that runners keep, serves them to the other
+//! The shuffle service: it takes over the outputs that runners keep, serves them to the other
 //! nodes of the same application, and removes them when that ends. It never looks at their lines.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{collections::BTreeMap, collections::BTreeSet, fs, path::Path, sync::Arc};
 
 use cap_std::{ambient_authority, fs::Dir};
 use creel_auth::Member;
 use creel_model::wire::node::FromNode;
-use creel_model::wire::shuffle::{AskToFetch, Fetch, FetchAccess, Gather, KEPT, Kept, kept_path};
-use creel_model::{
-    AppId, Doing, Hash, KeptId, NODE_FAULT, Result, UserName, refusal, refuse, units::Size,
-};
+use creel_model::wire::shuffle::{AskToFetch, Fetch, FetchAccess, Gather, Kept, kept_path};
+use creel_model::{AppId, Doing, Hash, KeptId, NODE_FAULT, Result, refusal, refuse, units::Size};
 use creel_rpc::{Calls, Stream, Writer, broken};
 use creel_shuffle::Run;
 use tokio::io::AsyncWriteExt;
 
-use crate::{daemon::Daemon, layout, layout::Layout, runners::Tenant, sessions::patiently};
+use crate::{daemon::Daemon, tenant::Tenant};
 
 /// One user's kept outputs may take the node's `--disk` divided by this.
 const DISK_SHARE: u64 = 2;
-/// What an output counts for at least.
-const LEAST_BYTES: u64 = 4 << 10;
 /// How much of an output is in memory at a time, for each reader.
 const CHUNK: u64 = 256 << 10;
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 
-/// What is kept on this node.
-#[derive(Default)]
-pub struct Ledger(BTreeMap<AppId, Holding>);
-
-struct Holding {
-    user: UserName,
-    outputs: BTreeSet<KeptId>,
-    bytes: u64,
-}
-
-impl Ledger {
-    /// Takes stock of what was kept under earlier daemons.
-    pub fn open(layout: &Layout) -> Self {
-        let mut ledger = Self::default();
-        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-        for home in entries(&layout.dir.join("users")) {
-            let Some(Ok(user)) = home.file_name().to_str().map(str::parse) else { continue };
-            for kept in entries(&home.path().join(KEPT)).filter_map(|file| identify(&file)) {
-                ledger.add(&user, &kept);
-            }
-        }
-        ledger
-    }
-
-    pub fn apps(&self) -> Vec<AppId> {
-        self.0.keys().copied().collect()
-    }
-
-    /// Returns whether the output is new.
-    fn add(&mut self, user: &UserName, kept: &Kept) -> bool {
-        let new = || Holding { user: user.clone(), outputs: Default::default(), bytes: 0 };
-        let holding = self.0.entry(kept.app).or_insert_with(new);
-        let is_new = holding.outputs.insert(kept.id);
-        if is_new {
-            holding.bytes = holding.bytes.saturating_add(kept.size.max(LEAST_BYTES));
-        }
-        is_new
-    }
-
-    fn bytes_of(&self, user: &UserName) -> u64 {
-        self.0.values().filter(|holding| holding.user == *user).map(|holding| holding.bytes).sum()
-    }
-
-    pub fn end(&mut self, app: AppId, layout: &Layout) {
-        let Some(Holding { user, outputs, .. }) = self.0.remove(&app) else { return };
-        let Ok(home) = Dir::open_ambient_dir(layout.user(&user), ambient_authority()) else {
-            return;
-        };
-        tokio::task::spawn_blocking(move || {
-            outputs.into_iter().for_each(|id| drop(home.remove_file(kept_path(app, id))));
-        });
-    }
-}
-
-fn identify(file: &fs::DirEntry) -> Option<Kept> {
-    let path = file.path();
-    let id = KeptId::from_str_radix(path.extension()?.to_str()?, 16).ok()?;
-    Some(Kept { app: layout::owner_of(&path)?, id, size: file.metadata().ok()?.len() })
-}
-
+/// Takes over an output that a runner has written, unless its user's share of the disk is used up.
 pub fn keep(tenant: &Tenant, kept: Kept) -> Result<()> {
     let (daemon, user) = (&tenant.daemon, &tenant.user);
     tenant.check_attached()?;
@@ -103,20 +40,20 @@ pub fn keep(tenant: &Tenant, kept: Kept) -> Result<()> {
         );
     }
     if state.kept.add(user, &kept) {
-        state.tell_manager(FromNode::Kept(kept.app, kept.size));
+        daemon.uplink.send(FromNode::Kept(kept.app, kept.size));
     }
     Ok(())
 }
 
-/// Joins a runner to the node that it wants outputs from.
+/// Connects a runner to the node that keeps the outputs that it wants.
 pub async fn gather(tenant: &Tenant, wanted: Gather, runner: &mut Stream) -> Result<()> {
     let (daemon, Gather { app, node: name, partition, outputs }) = (&tenant.daemon, wanted);
     tenant.check_owns(app)?;
     if name == daemon.name {
         return send(daemon, app, partition, outputs, &mut runner.writer).await;
     }
-    // Its daemon may only be restarting. The manager says when it is lost, unless it is only from
-    // here that it cannot be reached.
+    // The other node's daemon may only be restarting, so keep trying. If that node is lost, the manager
+    // refuses the access. The deadline is for a node that the manager can reach and this one cannot.
     let expiry = daemon.state.lock().containers.terms().map(|terms| terms.node_expiry);
     let deadline = Instant::now() + expiry.unwrap_or_default();
     let source = loop {
@@ -140,7 +77,7 @@ pub async fn gather(tenant: &Tenant, wanted: Gather, runner: &mut Stream) -> Res
     Ok(())
 }
 
-/// Serves a node whose key is `holder`.
+/// Sends outputs to another node, whose key is `holder`.
 pub async fn serve(
     daemon: &Arc<Daemon>,
     fetch: Fetch,
@@ -149,7 +86,7 @@ pub async fn serve(
 ) -> Result<()> {
     let Fetch { token, partition, outputs } = fetch;
     let claims =
-        patiently(daemon, |state, now| state.containers.verify(&token, holder, now)).await?;
+        daemon.check_token(|containers, now| containers.verify(&token, holder, now)).await?;
     send(daemon, claims.app, partition, outputs, &mut stream.writer).await
 }
 
@@ -160,7 +97,7 @@ async fn send(
     outputs: Vec<KeptId>,
     writer: &mut Writer,
 ) -> Result<()> {
-    let user = daemon.state.lock().kept.0.get(&app).map(|holding| holding.user.clone());
+    let user = daemon.state.lock().kept.owner_of(app);
     let home =
         user.map(|user| Dir::open_ambient_dir(daemon.layout.user(&user), ambient_authority()));
     let home = home.transpose().doing(|| "open the kept outputs")?;

@@ -11,8 +11,8 @@ use creel_model::{AppId, Blob, ClusterId, Hash, RefusalKind, UserName, Visibilit
 use creel_net::{Credentials, Endpoint, Managers};
 use tempfile::TempDir;
 
-use crate::{Options, daemon::Daemon, layout::Scope, process::Process, runners::Tenant};
-use crate::{localize, options, shuffle};
+use crate::{Options, daemon::Daemon, layout::Scope, process::RunnerProcess, tenant::Tenant};
+use crate::{disk, localize, shuffle};
 
 const APP: AppId = AppId { cluster: ClusterId(1), number: 1 };
 
@@ -37,9 +37,11 @@ impl Fixture {
         let endpoint = Endpoint::client(&credentials).unwrap();
         let managers = Managers::new(endpoint.clone(), credentials.clone(), None);
         let options = Options { min_free_disk: Some(0), ..Options::default() };
+        let (new_users, _) = tokio::sync::mpsc::unbounded_channel();
         let offer = options.offer(dir.path(), address).unwrap();
         let daemon =
-            Daemon::new(dir.path(), options, offer, &credentials, endpoint, managers).unwrap();
+            Daemon::new(dir.path(), options, offer, &credentials, endpoint, managers, new_users)
+                .unwrap();
         Self { daemon, user: "ann".parse().unwrap(), _manager: manager, _dir: dir }
     }
 
@@ -54,7 +56,7 @@ impl Fixture {
         Tenant {
             daemon: daemon.clone(),
             user: user.clone(),
-            process: Process::find(daemon, user).unwrap(),
+            process: RunnerProcess::find(&daemon.layout, user).unwrap(),
             compiling: Default::default(),
             attachments: tokio::sync::mpsc::channel(1).0,
             has_attached: false.into(),
@@ -86,7 +88,7 @@ async fn two_inputs_that_fit_only_one_at_a_time_are_not_fetched_at_once() {
     let daemon = &fixture.daemon;
     let scope = Scope { user: &fixture.user, app: APP, visibility: Visibility::Private };
     // Nothing is written, and the margin of a third allows for others' use of the disk.
-    let size = options::free_disk(&daemon.layout.dir).unwrap() / 3 * 2;
+    let size = disk::free_disk(&daemon.layout.dir).unwrap() / 3 * 2;
     let fetch = |name: &str| {
         Box::pin(localize::fetch(daemon, scope, Blob { hash: Hash::of(name.as_bytes()), size }))
     };

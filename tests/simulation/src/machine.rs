@@ -158,7 +158,7 @@ impl Daemon {
                 self.link = Some((stream, true));
                 self.containers.registered(registered, now);
             }
-            (Frame::ToNode(message), _) if is_link => self.containers.hear(message, now),
+            (Frame::ToNode(message), _) if is_link => self.containers.handle_message(message, now),
             (Frame::Closed, _) if is_link => self.link = None,
             (Frame::Open(token), _) => match self.containers.open(&token, holder, now) {
                 Ok(claims) => {

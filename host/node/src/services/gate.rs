@@ -7,7 +7,7 @@ use creel_model::wire::lease::{Command, Packet};
 use creel_model::{ContainerId, wire::service::Metadata};
 use tokio::task::JoinSet;
 
-use super::Services;
+use super::events::Services;
 
 #[derive(Default)]
 pub struct Gate {
@@ -18,12 +18,11 @@ pub struct Gate {
 impl Gate {
     /// Does nothing unless some service was told of the container's start.
     pub fn close(&mut self, container: ContainerId, services: &Services) {
-        if let Some((_, answers)) = services.containers.get(&container)
-            && !answers.0.is_empty()
+        if let Some(answers) = services.answers(container)
             && !self.held.contains_key(&container)
         {
             self.held.insert(container, Vec::new());
-            let answers = answers.clone();
+
             self.answers.spawn(async move { (container, answers.gather().await) });
         }
     }

@@ -8,11 +8,11 @@ use creel_model::{Code, Refusal, RefusalKind, Result, wire::NodeAddress};
 use creel_rpc::{Dial, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
-use crate::{daemon::Daemon, sessions};
+use crate::{daemon::Daemon, peers, uplink::Uplink};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long a node that is ending its tasks waits for the manager to hear of it.
-const FAREWELL: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq)]
 pub enum LinkState {
@@ -22,20 +22,20 @@ pub enum LinkState {
 }
 
 /// Registers, and registers again whenever the session breaks.
-pub async fn keep(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
-    let mut last_trouble = None;
+pub async fn stay_registered(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
+    let mut last_error = None;
     loop {
-        let Err(trouble) = session(&daemon, &report).await;
-        daemon.state.lock().manager = None;
+        let Err(error) = session(&daemon, &report).await;
+        daemon.uplink.set(None);
         if daemon.ending.is_cancelled() {
             return;
         }
-        if trouble.kind == RefusalKind::Denied {
-            report.send_replace(LinkState::Rejected(trouble));
+        if error.kind == RefusalKind::Denied {
+            report.send_replace(LinkState::Rejected(error));
             return std::future::pending().await;
         }
-        if last_trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
-            tracing::warn!("waiting for the manager: {trouble}");
+        if last_error.replace(error.clone()).as_ref() != Some(&error) {
+            tracing::warn!("waiting for the manager: {error}");
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
@@ -43,13 +43,13 @@ pub async fn keep(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
 
 async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Result<Infallible> {
     let connection =
-        daemon.managers.connection().await.map_err(|trouble| match *report.borrow() {
-            // Only the cluster's own manager can dismiss a node, not a stranger at its address.
-            LinkState::Registered => trouble.of_kind(RefusalKind::Unavailable),
-            _ => trouble,
+        daemon.managers.connection().await.map_err(|error| match *report.borrow() {
+            // A failed handshake may be with a stranger at the manager's address, so it is no rejection.
+            LinkState::Registered => error.of_kind(RefusalKind::Unavailable),
+            _ => error,
         })?;
     let mut stream = connection.dial().await?;
-    let vitals = daemon.vitals();
+    let vitals = daemon.health.vitals();
     let register = daemon.step(|state, _| Register {
         offer: daemon.offer.clone(),
         vitals,
@@ -61,9 +61,9 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
 
     let (sender, mut outbox) = mpsc::unbounded_channel();
     daemon.step(|state, now| {
-        state.manager = Some(sender);
+        daemon.uplink.set(Some(sender));
         // An output may have been kept while the manager was answering.
-        state.kept.apps().into_iter().for_each(|app| state.tell_manager(FromNode::Kept(app, 0)));
+        state.kept.apps().into_iter().for_each(|app| daemon.uplink.send(FromNode::Kept(app, 0)));
         state.containers.registered(registered, now);
     });
     daemon.new_terms.notify_waiters();
@@ -72,14 +72,14 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
 
     let Stream { reader, mut writer } = stream;
     tokio::select! {
-        Err(trouble) = hear(daemon, reader) => Err(trouble),
-        Err(trouble) = writer.forward_lazily(&mut outbox, |m| matches!(m, FromNode::Started(_))) => Err(trouble),
-        never = beat(daemon) => match never {},
-        () = sessions::serve(daemon.clone(), connection.clone()) => Err(connection.closed().await),
+        Err(error) = handle_messages(daemon, reader) => Err(error),
+        Err(error) = writer.forward_lazily(&mut outbox, |m| matches!(m, FromNode::Started(_))) => Err(error),
+        never = send_heartbeats(daemon) => match never {},
+        () = peers::serve(daemon.clone(), connection.clone()) => Err(connection.closed().await),
     }
 }
 
-async fn hear(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
+async fn handle_messages(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
     loop {
         let message = reader.receive().await?;
         if let ToNode::Probe(other) = &message {
@@ -87,14 +87,14 @@ async fn hear(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
         }
         let new_terms = matches!(message, ToNode::Terms(_));
         daemon.step(|state, now| {
-            // The manager's own launch is all the authority that its program needs.
+            // The manager launched this program itself, so there is no need to ask whether it may be read.
             if let ToNode::Launch(launch) = &message
                 && let Code::Blob(program) = launch.template.program.code
             {
                 let app = launch.container.attempt.app;
                 state.authorized.entry(app).or_default().insert(program.hash);
             }
-            state.containers.hear(message, now);
+            state.containers.handle_message(message, now);
         });
         if new_terms {
             daemon.new_terms.notify_waiters();
@@ -105,25 +105,20 @@ async fn hear(daemon: &Arc<Daemon>, mut reader: Reader) -> Result<Infallible> {
 async fn probe(daemon: Arc<Daemon>, NodeAddress { name, address }: NodeAddress) {
     let tried = daemon.endpoint.connect(&address.to_string(), &Member::Node(name.clone())).await;
     let failure = tried.map(|connection| connection.close("it was a probe")).err();
-    daemon.state.lock().tell_manager(FromNode::Probed(name, failure.map(|why| why.cause().into())));
+    daemon.uplink.send(FromNode::Probed(name, failure.map(|why| why.cause().into())));
 }
 
-async fn beat(daemon: &Daemon) -> Infallible {
+async fn send_heartbeats(daemon: &Daemon) -> Infallible {
     loop {
-        tokio::time::sleep(daemon.heartbeat()).await;
-        send_heartbeat(daemon);
+        tokio::time::sleep(daemon.heartbeat_interval()).await;
+        daemon.health.send_heartbeat();
     }
-}
-
-pub fn send_heartbeat(daemon: &Daemon) {
-    let vitals = daemon.vitals();
-    daemon.state.lock().tell_manager(FromNode::Heartbeat(vitals));
 }
 
 /// Tells the manager that the node is going, so that its work moves at once and not at its expiry.
 /// The manager answers by closing the session.
-pub async fn leave(daemon: &Daemon) {
-    let Some(manager) = daemon.state.lock().manager.clone() else { return };
+pub async fn leave(uplink: &Uplink) {
+    let Some(manager) = uplink.sender() else { return };
     manager.send(FromNode::Leaving).ok();
-    tokio::time::timeout(FAREWELL, manager.closed()).await.ok();
+    tokio::time::timeout(LEAVE_TIMEOUT, manager.closed()).await.ok();
 }
