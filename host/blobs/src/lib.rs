@@ -3,9 +3,9 @@
 //! A blob is kept at `v1/CLUSTER/OWNER/HASH`, so clusters that are given the same place never see
 //! each other's. This crate does not know who may read a blob, nor which are still wanted.
 
+mod backend;
 mod listing;
 mod objects;
-mod place;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -23,23 +23,24 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
+use self::backend::Backend;
 pub use self::objects::{list_objects, read_object};
-use self::place::Place;
 pub use self::upload::Received;
 
 /// The size of the pieces that a blob is read in.
 const CHUNK_BYTES: u64 = 1 << 20;
 /// An unfinished file that has not grown for this long was left by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
-/// How many blobs are remembered to be there.
-const REMEMBERED: usize = 10_000;
-/// The name of a cluster's mark. No owner's folder starts with a dot.
-const MARK: &str = ".shared";
+/// How many keys the cache of blobs that are known to exist may hold.
+const MAX_SEEN: usize = 10_000;
+/// The name of the file that [`Blobs::mark`] writes. It cannot clash with a user's folder, since no
+/// user name starts with a dot.
+const MARKER: &str = ".shared";
 
 /// The blob store. Clones share it.
 #[derive(Clone)]
 pub struct Blobs {
-    place: Arc<Place>,
+    backend: Arc<Backend>,
     /// Every key starts with this.
     scope: Key,
     /// Blobs that were lately seen, so that offering one again costs no trip to the store.
@@ -49,13 +50,13 @@ pub struct Blobs {
 impl Blobs {
     /// Opens the configured store, or else `default_folder`. Nothing is sent to S3 yet.
     pub fn open(storage: &Storage, default_folder: &Path) -> Result<Self> {
-        let place = Place::open(storage, default_folder, &|name| std::env::var(name).ok())?;
-        Ok(Self { place: Arc::new(place), scope: Key::default(), seen: Arc::default() })
+        let backend = Backend::open(storage, default_folder, &|name| std::env::var(name).ok())?;
+        Ok(Self { backend: Arc::new(backend), scope: Key::default(), seen: Arc::default() })
     }
 
     /// Makes a shared folder that is to be used for the first time.
     pub fn create(&self) -> Result<()> {
-        self.place.create()
+        self.backend.create()
     }
 
     /// The part of the store that holds one cluster's blobs.
@@ -70,43 +71,43 @@ impl Blobs {
 
     /// Whether the store was configured, and so is taken to be the same for every manager.
     pub fn is_shared(&self) -> bool {
-        self.place.is_shared
+        self.backend.is_shared
     }
 
     /// The store's URL or folder, for people to read.
     pub fn location(&self) -> String {
-        self.place.location.clone()
+        self.backend.location.clone()
     }
 
-    /// `None` for S3.
+    /// The folder that holds the blobs, or `None` for S3.
     pub fn folder(&self) -> Option<&Path> {
-        self.place.folder.as_deref()
+        self.backend.folder.as_deref()
     }
 
     /// Proves that the store can be written, read and deleted from.
     pub async fn check(&self) -> Result<()> {
-        self.place.check_present()?;
-        let objects = &self.place.objects;
+        self.backend.check_present()?;
+        let objects = &self.backend.objects;
         let key = Key::from(format!(".probe-{}", Hash(creel_os::random())));
         let probe = async {
             objects.put(&key, "probe".into()).await?;
             objects.get(&key).await?.bytes().await?;
             objects.delete(&key).await
         };
-        probe.await.map_err(|error| self.place.failure("use", error))
+        probe.await.map_err(|error| self.backend.failure("use", error))
     }
 
-    /// Leaves a mark, by which another machine can tell that it has this very store.
+    /// Writes a marker file, by which another manager can tell that it has the same store.
     pub async fn mark(&self) -> Result<()> {
-        let key = self.scope.clone().join(MARK);
-        let marked = self.place.objects.put(&key, "shared".into()).await;
+        let key = self.scope.clone().join(MARKER);
+        let marked = self.backend.objects.put(&key, "shared".into()).await;
         marked
-            .map(|_| self.place.share(&key))
-            .map_err(|error| self.place.failure("write to", error))
+            .map(|_| self.backend.share(&key))
+            .map_err(|error| self.backend.failure("write to", error))
     }
 
     pub async fn is_marked(&self) -> Result<bool> {
-        Ok(self.size(&self.scope.clone().join(MARK)).await?.is_some())
+        Ok(self.size(&self.scope.clone().join(MARKER)).await?.is_some())
     }
 
     pub async fn has(&self, owner: &UserName, blob: Blob) -> Result<bool> {
@@ -116,7 +117,7 @@ impl Blobs {
         }
         let is_there = self.size(&key).await? == Some(blob.size);
         let mut seen = self.seen.lock();
-        if seen.len() >= REMEMBERED {
+        if seen.len() >= MAX_SEEN {
             seen.clear();
         }
         seen.extend(is_there.then_some(key));
@@ -124,7 +125,7 @@ impl Blobs {
     }
 
     async fn size(&self, key: &Key) -> Result<Option<u64>> {
-        Ok(self.find(|| self.place.objects.head(key)).await?.map(|object| object.size))
+        Ok(self.find(|| self.backend.objects.head(key)).await?.map(|object| object.size))
     }
 
     /// Reads one key, which may be missing. If that keeps failing while the store as a whole works,
@@ -135,7 +136,7 @@ impl Blobs {
     {
         let mut has_failed_before = false;
         loop {
-            let why = match read().await.map_err(|error| self.place.confirm_missing(error)) {
+            let why = match read().await.map_err(|error| self.backend.confirm_missing(error)) {
                 Ok(found) => return Ok(Some(found)),
                 Err(Ok(())) => return Ok(None),
                 Err(Err(why)) => why,
@@ -174,7 +175,7 @@ impl Blobs {
         blob: Blob,
         incoming: Incoming<'_>,
     ) -> Result<Received<'_>> {
-        upload::receive(&self.place, self.key(owner, blob.hash), blob.size, incoming).await
+        upload::receive(&self.backend, self.key(owner, blob.hash), blob.size, incoming).await
     }
 
     /// A blob's bytes. Whoever receives them checks them against the hash.
@@ -183,14 +184,14 @@ impl Blobs {
         owner: &UserName,
         Blob { hash, size }: Blob,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let place = self.place.clone();
+        let backend = self.backend.clone();
         let key = self.key(owner, hash);
-        let found = self.find(|| place.objects.get(&key)).await?;
+        let found = self.find(|| backend.objects.get(&key)).await?;
         let found = found.ok_or_else(|| {
-            refusal!(NotFound, "blob {hash} is not in the store at {}", place.location)
+            refusal!(NotFound, "blob {hash} is not in the store at {}", backend.location)
         })?;
         if found.meta.size != size {
-            let (stored, at) = (found.meta.size, &place.location);
+            let (stored, at) = (found.meta.size, &backend.location);
             refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
         }
         let source: Box<dyn AsyncRead + Send + Unpin> = match found.payload {
@@ -205,37 +206,37 @@ impl Blobs {
             let left = left - source.read_exact(&mut chunk).await? as u64;
             std::io::Result::Ok(Some((Bytes::from(chunk), (source, left))))
         });
-        Ok(chunks.map_err(move |error| place.failure("read from", error)).boxed())
+        Ok(chunks.map_err(move |error| backend.failure("read from", error)).boxed())
     }
 
     /// Deletes a blob, if it is there.
     pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
         let key = self.key(owner, hash);
         self.seen.lock().remove(&key);
-        match self.place.objects.delete(&key).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => self.place.check_present(),
-            Err(error) => Err(self.place.failure("delete from", error)),
+        match self.backend.objects.delete(&key).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => self.backend.check_present(),
+            Err(error) => Err(self.backend.failure("delete from", error)),
         }
     }
 
     /// Every blob, with when it was last put, in no particular order.
     pub fn list(&self) -> BoxStream<'static, Result<(UserName, Hash, Time)>> {
-        let Self { place, scope, .. } = self.clone();
-        let objects = place.objects.list(Some(&scope));
+        let Self { backend, scope, .. } = self.clone();
+        let objects = backend.objects.list(Some(&scope));
         let blobs = objects.try_filter_map(move |object| ready(Ok(identify(&scope, &object))));
-        blobs.map_err(move |error| place.failure("list", error)).boxed()
+        blobs.map_err(move |error| backend.failure("list", error)).boxed()
     }
 
     /// Removes the unfinished files that crashes left in a folder. S3 does the same for a bucket
     /// that has a lifecycle rule to abort incomplete multipart uploads.
     pub async fn sweep(&self) -> Result<()> {
-        let place = self.place.clone();
-        let swept = tokio::task::spawn_blocking(move || place.sweep(ABANDONED_AFTER)).await;
-        swept.map_err(|error| self.place.failure("sweep", error))?
+        let backend = self.backend.clone();
+        let swept = tokio::task::spawn_blocking(move || backend.sweep(ABANDONED_AFTER)).await;
+        swept.map_err(|error| self.backend.failure("sweep", error))?
     }
 }
 
-/// The reverse of [`Blobs::key`]. Whatever else is in the store is none of our business.
+/// The reverse of [`Blobs::key`]. It returns `None` for any other object in the store.
 fn identify(scope: &Key, object: &ObjectMeta) -> Option<(UserName, Hash, Time)> {
     let parts: Vec<_> = object.location.prefix_match(scope)?.collect();
     let [owner, hash] = parts.as_slice() else { return None };

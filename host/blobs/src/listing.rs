@@ -57,7 +57,7 @@ impl<'a> Listing<'a> {
         let url = self.bucket.signed_url_opts(Method::GET, &root, PAGE_TIMEOUT, &options).await;
         let url = url.map_err(|error| error.to_string())?;
         let body = async { self.client.get(url).send().await?.error_for_status()?.bytes().await };
-        // The URL would let whoever read the message list the bucket.
+        // The error must not include the signed URL, which would let its reader list the bucket.
         let body = body.await.map_err(|error| error.without_url().to_string())?;
         let page: Page = quick_xml::de::from_reader(&*body).map_err(|error| error.to_string())?;
         self.token = page.next_continuation_token.filter(|token| !token.is_empty());

@@ -1,4 +1,5 @@
-//! Other people's objects in S3, read with the keys and the endpoint of the blob store.
+//! Users' input objects in S3, read with the keys and the endpoint of the blob store. The caller
+//! checks who may read one.
 //!
 //! It does not know who may read one.
 
@@ -9,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use object_store::{Error, GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
 use object_store::{aws::AmazonS3, path::Path as Key};
 
-use crate::{listing::Listing, place};
+use crate::{backend, listing::Listing};
 
 /// The object at `url`, or else those that match it as a pattern, or else those below it. They come
 /// in order, without the names that Hadoop leaves out. An empty one may only mark a folder.
@@ -116,7 +117,7 @@ fn open<'a>(storage: &Storage, url: &'a str) -> Result<(&'a str, AmazonS3, Key)>
     let path = url.strip_prefix("s3://").ok_or_else(invalid)?;
     let (name, key) = path.split_once('/').unwrap_or((path, ""));
     let key = Key::parse(key).map_err(|_| invalid())?;
-    let bucket = place::s3(storage, &|name| std::env::var(name).ok())?.with_bucket_name(name);
+    let bucket = backend::s3(storage, &|name| std::env::var(name).ok())?.with_bucket_name(name);
     Ok((name, bucket.build().map_err(|error| failure(url, error))?, key))
 }
 

@@ -10,7 +10,7 @@ const STICKY: u32 = 0o1000;
 const SET_GROUP: u32 = 0o2000;
 
 /// The permission bits of those, other than its owner, who may write to `folder`.
-pub fn others_of(folder: &Path) -> u32 {
+pub fn bits_for_other_writers(folder: &Path) -> u32 {
     // A sticky folder, like `/tmp`, is open so that all may keep things of their own in it.
     match fs::metadata(folder).map(|found| found.mode()) {
         Ok(mode) if mode & STICKY == 0 && mode & 0o002 != 0 => 0o077,
@@ -19,8 +19,9 @@ pub fn others_of(folder: &Path) -> u32 {
     }
 }
 
-/// Only its owner can, and another manager has done the same for its own.
-pub fn open_up(path: &Path, others: u32) {
+/// Adds the permission bits `others` to a path. That fails for a path that another manager's user
+/// owns, but that manager has then done it already.
+pub fn grant(path: &Path, others: u32) {
     let Ok(found) = fs::metadata(path) else { return };
     let wanted = found.mode() | if found.is_dir() { others } else { others & 0o044 };
     if wanted != found.mode() {

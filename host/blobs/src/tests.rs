@@ -27,9 +27,9 @@ fn at(url: &str) -> Storage {
 }
 
 fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs> {
-    let place = Arc::new(Place::open(storage, Path::new("unused"), &env)?);
-    place.create()?;
-    Ok(Blobs { place, scope: Key::default(), seen: Arc::default() })
+    let backend = Arc::new(Backend::open(storage, Path::new("unused"), &env)?);
+    backend.create()?;
+    Ok(Blobs { backend, scope: Key::default(), seen: Arc::default() })
 }
 
 async fn put(blobs: &Blobs, owner: &str, blob: Blob, sent: &[u8]) -> Result<()> {

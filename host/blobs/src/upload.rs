@@ -5,15 +5,16 @@ use creel_rpc::blob::Incoming;
 use futures::TryFutureExt;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Key};
 
-use crate::place::Place;
+use crate::backend::Backend;
 
 /// A blob up to this size is held in memory, so that its stream can go on to the next.
-const HELD_BYTES: u64 = 1 << 20;
+const IN_MEMORY_BYTES: u64 = 1 << 20;
 
 /// A blob that has been read off its stream.
 pub struct Received<'a> {
-    place: &'a Place,
-    /// Unless it is stored already.
+    backend: &'a Backend,
+    /// The bytes that are still to be written, or `None` for a large blob, which was written as it
+    /// came.
     held: Option<(Key, PutPayload)>,
 }
 
@@ -21,51 +22,57 @@ impl Received<'_> {
     /// Returns once the blob is durable.
     pub async fn store(self) -> Result<()> {
         let Some((key, whole)) = self.held else { return Ok(()) };
-        self.place.check_present()?;
-        let stored = self.place.objects.put(&key, whole).await;
+        self.backend.check_present()?;
+        let stored = self.backend.objects.put(&key, whole).await;
         stored
-            .map(|_| self.place.share(&key))
-            .map_err(|error| self.place.failure("write to", error))
+            .map(|_| self.backend.share(&key))
+            .map_err(|error| self.backend.failure("write to", error))
     }
 }
 
 pub async fn receive<'a>(
-    place: &'a Place,
+    backend: &'a Backend,
     key: Key,
     size: u64,
     mut incoming: Incoming<'_>,
 ) -> Result<Received<'a>> {
-    if size > place.part_bytes(size) {
-        in_parts(place, &key, size, incoming).await?;
+    if size > backend.part_bytes(size) {
+        in_parts(backend, &key, size, incoming).await?;
     } else {
-        let whole = Received { place, held: Some((key, gather(&mut incoming, u64::MAX).await?)) };
-        if size <= HELD_BYTES {
+        let whole =
+            Received { backend, held: Some((key, next_part(&mut incoming, u64::MAX).await?)) };
+        if size <= IN_MEMORY_BYTES {
             return Ok(whole);
         }
         whole.store().await?;
     }
-    Ok(Received { place, held: None })
+    Ok(Received { backend, held: None })
 }
 
-async fn in_parts(place: &Place, key: &Key, size: u64, mut incoming: Incoming<'_>) -> Result<()> {
-    let failed = |error| place.failure("write to", error);
-    let part_bytes = place.part_bytes(size);
-    place.check_present()?;
-    let mut draft = Draft(None);
-    let parts = draft.0.insert(place.objects.put_multipart(key).await.map_err(failed)?);
-    let mut part = gather(&mut incoming, part_bytes).await?;
+async fn in_parts(
+    backend: &Backend,
+    key: &Key,
+    size: u64,
+    mut incoming: Incoming<'_>,
+) -> Result<()> {
+    let failed = |error| backend.failure("write to", error);
+    let part_bytes = backend.part_bytes(size);
+    backend.check_present()?;
+    let mut draft = MultipartGuard(None);
+    let parts = draft.0.insert(backend.objects.put_multipart(key).await.map_err(failed)?);
+    let mut part = next_part(&mut incoming, part_bytes).await?;
     while part.content_length() > 0 {
         let writing = parts.put_part(part).map_err(failed);
-        ((), part) = tokio::try_join!(writing, gather(&mut incoming, part_bytes))?;
+        ((), part) = tokio::try_join!(writing, next_part(&mut incoming, part_bytes))?;
     }
     parts.complete().await.map_err(failed)?;
     draft.0 = None;
-    place.share(key);
+    backend.share(key);
     Ok(())
 }
 
 /// The next `bytes` or so. A part is short only at the end, once the hash has been found right.
-async fn gather(incoming: &mut Incoming<'_>, bytes: u64) -> Result<PutPayload> {
+async fn next_part(incoming: &mut Incoming<'_>, bytes: u64) -> Result<PutPayload> {
     let (mut chunks, mut gathered) = (Vec::new(), 0);
     while gathered < bytes
         && let Some(chunk) = incoming.next().await?
@@ -77,9 +84,9 @@ async fn gather(incoming: &mut Incoming<'_>, bytes: u64) -> Result<PutPayload> {
 }
 
 /// An upload whose parts are discarded if it is dropped, by an error or by cancellation.
-struct Draft(Option<Box<dyn MultipartUpload>>);
+struct MultipartGuard(Option<Box<dyn MultipartUpload>>);
 
-impl Drop for Draft {
+impl Drop for MultipartGuard {
     fn drop(&mut self) {
         if let Some(mut parts) = self.0.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

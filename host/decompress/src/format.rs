@@ -2,7 +2,8 @@
 
 use std::io;
 
-/// How many of a file's first bytes [`Format::detect`] needs. A tar archive's mark comes latest.
+/// How many of a file's first bytes [`Format::detect`] needs. A tar archive's magic number lies
+/// furthest in.
 pub const HEAD_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +97,8 @@ impl Format {
     }
 }
 
-/// Refuses decompressed bytes that start with `head` if they are still not lines.
+/// Refuses a file whose decompressed bytes, which start with `head`, are an archive or are
+/// compressed again.
 pub(crate) fn check_decompressed(head: &[u8]) -> io::Result<()> {
     let twice = Format::of_head(head, None).map(|_| "compressed twice");
     twice.or(unread_format(head)).map_or(Ok(()), |format| Err(unread(format)))

@@ -24,7 +24,7 @@ pub const PAGE_TARGET_BYTES: usize = MIB as usize;
 pub const PAGE_BYTES: usize = 16 * MIB as usize;
 /// An encoded job. Its tasks and its folders' listings are in pages, which do not count.
 pub const JOB_BYTES: usize = 4 * MIB as usize;
-/// The same for all of one user's jobs that have not ended.
+/// The encoded jobs of all of one user's applications that have not ended.
 pub const UNFINISHED_JOB_BYTES: u64 = 512 * MIB;
 pub const STEPS_PER_JOB: usize = 1000;
 pub const TASKS_PER_JOB: u64 = 10_000_000;
@@ -45,7 +45,7 @@ pub const RETRIES: u32 = 1000;
 pub const CRASHES: u32 = 5;
 /// Streams that one user's connection may have open.
 pub const STREAMS_PER_CONNECTION: u32 = 256;
-/// Connections that one user may have open. Those without a certificate share as many.
+/// Connections that one user may have open. Peers with no certificate together get this many too.
 pub const CONNECTIONS_PER_USER: usize = 1024;
 /// Uploads and downloads that one user may have under way. More wait.
 pub const TRANSFERS_PER_USER: usize = 128;

@@ -10,7 +10,7 @@ use crate::{AttemptId, ContainerId, NodeName, Outcome, RackName, Resource, UserN
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Need {
     pub resource: Resource,
-    /// Higher goes first within the application.
+    /// Among one application's requests, a higher priority is served first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -27,7 +27,7 @@ pub struct Locality {
     pub strict: bool,
 }
 
-/// A lease, as its node knows it.
+/// A lease of vcores, memory and disk on one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     pub id: ContainerId,
@@ -37,7 +37,7 @@ pub struct Container {
     /// It holds a master, and draws on the node's allowance for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub master: bool,
-    /// Its vcores are another's for now. It keeps its memory and disk.
+    /// Whether its vcores are lent to another container. It keeps its memory and disk meanwhile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
 }
@@ -85,12 +85,13 @@ impl fmt::Display for End {
     }
 }
 
-/// A node's word that a container holds nothing any more. It is repeated until acknowledged.
+/// A node's report that a container has ended and holds nothing. The node repeats it until the
+/// manager acknowledges it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Completion {
     pub container: ContainerId,
     pub end: End,
-    /// Burnt by all of its tasks, however they ended.
+    /// The fuel that all of its tasks used, however they ended.
     pub fuel: u64,
     /// For an attempt's first container, how its program ended.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -98,7 +99,8 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// For a container of which nothing more is known.
+    /// A completion with no fuel and no outcome, for a container that never started or whose runner
+    /// is gone.
     pub fn bare(container: ContainerId, end: End) -> Self {
         Self { container, end, fuel: 0, outcome: None }
     }

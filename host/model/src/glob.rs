@@ -22,8 +22,8 @@ impl Hidden {
     }
 }
 
-/// What square brackets mean. A name such as `run[2]` is taken as it is spelled if it exists, so
-/// each search tries [`Self::IN_TURN`] until one of them finds something.
+/// Whether square brackets are plain characters or a character class. A file may really be named
+/// `run[2]`, so a search tries each meaning in [`Self::IN_TURN`] until one finds something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Brackets {
     Literal,
@@ -45,9 +45,10 @@ pub enum GlobPart {
 
 #[derive(Clone, Debug)]
 pub struct Wildcard {
-    /// By [`Brackets`].
+    /// The compiled pattern for each meaning of [`Brackets`].
     patterns: [Pattern; 2],
-    /// `None` if the part itself starts as a hidden name does.
+    /// The names that the wildcard skips. It is `None` if the pattern itself starts with a dot or
+    /// an underscore.
     hidden: Option<Hidden>,
 }
 
@@ -68,7 +69,8 @@ impl Wildcard {
 
 #[derive(Clone, Debug)]
 pub struct Glob {
-    /// Without empty parts and `.`. The last is never [`GlobPart::AnyDepth`].
+    /// The parts between slashes, without empty ones and `.`. The last is never
+    /// [`GlobPart::AnyDepth`].
     pub parts: Vec<GlobPart>,
     pub hidden: Hidden,
 }
@@ -90,7 +92,7 @@ impl Glob {
         Ok(Self { parts, hidden })
     }
 
-    /// Where in `text` the first character is that a pattern does not simply match.
+    /// The position of the first wildcard character in `text`.
     pub fn first_wildcard(text: &str) -> Option<usize> {
         text.find(['*', '?', '['])
     }
@@ -104,7 +106,8 @@ impl Glob {
         self.reached_by(folder, brackets)[..self.parts.len()].contains(&true)
     }
 
-    /// For each count of the pattern's first parts, whether `path` can use up just that many.
+    /// Element `n` of the result says whether the pattern's first `n` parts can match the whole of
+    /// `path`.
     fn reached_by(&self, path: &str, brackets: Brackets) -> Vec<bool> {
         let mut reached = vec![false; self.parts.len() + 1];
         self.reach(&mut reached, 0);

@@ -66,7 +66,7 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// One manager's unbroken time as the active one. It grows with every restart and failover.
+/// Numbers the periods for which one manager is active. It grows with every restart and failover.
 pub type Term = u64;
 
 /// A container. The id holds the term that granted it, so granting needs no disk write, and a

@@ -12,7 +12,7 @@ pub struct Job {
     pub name: String,
     /// `None` leaves it to the cluster's placement rules.
     pub queue: Option<QueueName>,
-    /// Higher goes first within a queue.
+    /// Among its user's applications in the queue, a higher priority is served first.
     pub priority: i32,
     pub view: Acl,
     pub modify: Acl,
@@ -24,7 +24,7 @@ pub struct Job {
     pub queue_timeout: Option<Duration>,
     pub kind: JobKind,
     pub master_memory: u64,
-    /// At least one.
+    /// The steps, of which there is at least one.
     pub steps: Vec<Step>,
 }
 
@@ -52,12 +52,12 @@ impl JobKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// Empty outside a workflow.
+    /// The step's name in a workflow, and otherwise empty.
     pub name: String,
     /// Earlier steps, by position, that must succeed first. Their outputs become inputs.
     pub after: Vec<u32>,
     pub template: Template,
-    /// For each task.
+    /// The size of each task's container.
     pub resource: Resource,
     pub retries: u32,
     pub max_fails: Option<u64>,
@@ -73,7 +73,7 @@ pub struct Step {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Delivery {
-    /// Local paths, with their placeholders.
+    /// The local paths for each task's standard output and error, with their placeholders unfilled.
     pub stdout: Option<String>,
     pub stderr: Option<String>,
     pub colsep: Option<String>,
@@ -83,7 +83,7 @@ pub struct Delivery {
 impl Job {
     /// The vcores that a master is promised; like any container it may borrow idle ones.
     pub const MASTER_MILLICORES: u64 = 100;
-    /// Unless the job says otherwise.
+    /// A master's memory, unless the job asks for another amount.
     pub const MASTER_MEMORY: u64 = 128 * MIB;
     /// What a master may write: files, standard output and standard error.
     pub const MASTER_DISK: u64 = 256 * MIB;

@@ -7,7 +7,7 @@ use crate::{Content, NodeName, Outcome, Result, TaskName, codec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
-    /// The run of a task that counted. A master writes one for each task.
+    /// The result of a task's last run. A master writes one for each task.
     Task(TaskResult),
     /// A master's own record, opaque to Creel.
     Note(Bytes),

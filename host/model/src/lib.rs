@@ -16,6 +16,7 @@ mod id;
 mod job;
 pub mod journal;
 mod name;
+mod program;
 mod refusal;
 mod resource;
 mod scheduling;
@@ -29,8 +30,8 @@ pub mod units;
 pub mod wire;
 
 pub use self::{
-    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, name::*, refusal::*,
-    resource::*, scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
+    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, name::*, program::*,
+    refusal::*, resource::*, scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

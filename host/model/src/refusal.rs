@@ -35,14 +35,14 @@ pub enum RefusalKind {
     StoreFull,
 }
 
-/// Whose trouble a refusal is, which decides what is done about it.
+/// Whose fault a refusal is, which decides whether to fail, move the work or wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
-    /// It would be refused again, anywhere.
+    /// The request is at fault, and would be refused again on any machine.
     Request,
-    /// Another machine may do better.
+    /// This machine is at fault, and another may do better.
     Machine,
-    /// It may come back, so wait.
+    /// A service is away and may come back, so the caller should wait.
     Service,
 }
 
@@ -60,7 +60,7 @@ impl RefusalKind {
         }
     }
 
-    /// The name by which programs know it, in every release.
+    /// The stable code that REST errors carry. It never changes between releases.
     pub fn code(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
@@ -77,14 +77,14 @@ impl RefusalKind {
 }
 
 impl Refusal {
-    /// For a local error. `what` completes "could not ...".
+    /// Wraps a local error. `what` completes "could not ...".
     pub fn doing(what: impl std::fmt::Display, error: &(dyn Error + 'static)) -> Self {
         let kind =
             if is_machine_fault(error) { RefusalKind::MachineFault } else { RefusalKind::Failed };
         Self { kind, message: format!("could not {what}: {error}") }
     }
 
-    /// The same words as another kind, for a caller who knows better whose trouble it is.
+    /// Changes the kind and keeps the message, for a caller who knows better whose fault it is.
     pub fn of_kind(self, kind: RefusalKind) -> Self {
         Self { kind, ..self }
     }

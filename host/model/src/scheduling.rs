@@ -16,7 +16,7 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    /// The first in which `asked` is more than `room`, or else CPU.
+    /// The first dimension in which `asked` is more than `room`, or CPU if there is none.
     pub fn short(asked: Resource, room: Resource) -> Self {
         match asked - room {
             Resource { millicores: 0, memory: 1.., .. } => Self::Memory,
@@ -34,7 +34,7 @@ impl Dimension {
         }
     }
 
-    /// `0.5` or `64MiB`.
+    /// This dimension of `amount` as it would be typed, such as `0.5` or `64MiB`.
     pub fn number(self, amount: Resource) -> String {
         match self {
             Self::Cpu => Vcores(amount.millicores).to_string(),
@@ -43,7 +43,7 @@ impl Dimension {
         }
     }
 
-    /// `0.5 vcores` or `64MiB of memory`.
+    /// This dimension of `amount` in words, such as `0.5 vcores` or `64MiB of memory`.
     pub fn describe(self, amount: Resource) -> String {
         match self {
             Self::Cpu => Vcores(amount.millicores).counted(),
@@ -51,7 +51,7 @@ impl Dimension {
         }
     }
 
-    /// `58 of 58 vcores`.
+    /// How much of this dimension is used, such as `58 of 58 vcores`.
     fn part(self, used: Resource, all: Resource) -> String {
         format!("{} of {}", self.number(used), self.describe(all))
     }
@@ -110,7 +110,7 @@ pub enum Reason {
     KeptForOthers {
         asked: Resource,
     },
-    /// Room is kept for it while so many containers leave.
+    /// A node is reserved for the request, and this many containers have to leave it first.
     Reserved {
         node: NodeName,
         containers: u64,
@@ -128,13 +128,13 @@ pub enum Reason {
         cause: String,
     },
     ManagerDiskFull,
-    /// So many of its containers have lent their vcores to others.
+    /// This many of the application's containers are paused, having lent their vcores to others.
     Paused {
         containers: u64,
     },
 }
 
-/// How containers will come to make room.
+/// What will happen to the containers that must make room for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fate {
     Finish,
@@ -258,7 +258,8 @@ pub struct QueueStatus {
     pub demand: Resource,
     /// How many containers are asked for and not yet granted, those of masters included.
     pub waiting_containers: u64,
-    /// Their memory and disk are in `used`, and their vcores in `demand`.
+    /// How many containers are paused. Their memory and disk count in `used`, and their vcores in
+    /// `demand`.
     pub paused_containers: u64,
     pub running_apps: u64,
     /// Applications that have not had a container for a task yet.

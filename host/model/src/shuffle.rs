@@ -21,12 +21,12 @@ pub enum Feed {
     },
 }
 
-/// Whole lines.
+/// A piece of an input that holds whole lines, and is one map's input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Split {
     pub content: Content,
     pub visibility: Visibility,
-    /// Those that are likely to have a copy.
+    /// The nodes that probably have the content in their caches.
     pub nodes: Vec<NodeName>,
 }
 
@@ -39,7 +39,7 @@ pub struct Object {
     pub etag: Option<String>,
 }
 
-/// What becomes of a task's standard output, in place of being its outcome's.
+/// What is done with a task's standard output, in place of returning it in the outcome.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Shuffle {
     Keep(Keep),
@@ -51,9 +51,11 @@ pub enum Shuffle {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Keep {
     pub partitions: u32,
-    /// A key's partition is how many of these are not above it. With `None` it is a hash.
+    /// Sorted keys that divide the partitions: a key goes to partition `n` if `n` boundaries are at
+    /// or below it. With `None`, keys are partitioned by hash.
     pub boundaries: Option<Vec<Bytes>>,
-    /// With its arguments. It reads the sorted lines, and what it prints is kept in their place.
+    /// The combiner and its arguments. It reads the sorted lines, and what it prints is kept in
+    /// their place.
     pub combiner: Option<(Program, Vec<String>)>,
 }
 
@@ -68,7 +70,7 @@ pub const KEPT_SERIAL_BITS: u32 = 24;
 pub struct Flow {
     pub read: Volume,
     pub printed: Volume,
-    /// With its size.
+    /// The id and the size of the output that the task left on its node.
     pub kept: Option<(KeptId, u64)>,
     /// Some of the outputs that could not be merged, if the task failed for that.
     pub lost: Vec<KeptId>,

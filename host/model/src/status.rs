@@ -37,13 +37,13 @@ pub struct AppStatus {
     /// Where the current attempt runs. After a kill it is set until that attempt's last output is
     /// in the journal.
     pub node: Option<NodeName>,
-    /// Burnt by the task runs in the journal.
+    /// The fuel that the tasks in its journal used.
     pub fuel: u64,
     pub tasks: TaskCounts,
     /// What its containers hold now.
     pub held: Resource,
     pub containers: u64,
-    /// What they have held. While it runs, this may be a minute old.
+    /// What its containers have held over time. While it runs, this may be a minute old.
     pub usage: Usage,
     /// The master's tracking text.
     pub tracking: String,
@@ -67,7 +67,7 @@ impl AppStatus {
 pub struct Ending {
     /// What `creel run` and `creel wait` exit with.
     pub exit_code: u8,
-    /// Why it failed, or its master's last word.
+    /// Why it failed, or the message that its master finished with.
     pub message: String,
     pub at: Time,
     /// When its results will be removed.
@@ -79,7 +79,7 @@ pub struct TaskCounts {
     pub total: u64,
     pub waiting: u64,
     pub running: u64,
-    /// Begun, and waiting to have their vcores back.
+    /// Tasks that have begun, and whose vcores are lent to others for now.
     #[serde(default)]
     pub paused: u64,
     pub succeeded: u64,
@@ -132,18 +132,18 @@ pub struct NodeOffer {
     /// Where other nodes reach it.
     pub address: SocketAddr,
     pub capacity: Resource,
-    /// Kept for masters, outside `capacity`.
+    /// The room that the node keeps for masters, on top of `capacity`.
     pub allowance: Resource,
 }
 
 /// What a node says of itself with every heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vitals {
-    /// Why it should be given no more work.
+    /// Why the node should be given no more work, if it is unhealthy.
     pub unhealthy: Option<String>,
     pub cache_bytes: u64,
     pub cache_files: u64,
-    /// Counts since the daemon started.
+    /// This and the next two count from the daemon's start.
     pub cache_hits: u64,
     pub fetches: u64,
     pub compilations: u64,
@@ -164,7 +164,7 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeDetail {
     pub status: NodeStatus,
-    /// Those of applications that the caller may view.
+    /// The node's containers that belong to applications that the caller may view.
     pub containers: Vec<Container>,
 }
 
@@ -180,13 +180,14 @@ pub struct ManagerStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub vcore_seconds: f64,
-    /// Byte-seconds.
+    /// Memory held, in byte-seconds.
     pub memory_seconds: f64,
-    /// The same two for masters, which draw on the nodes' allowance.
+    /// Masters are counted apart, since they draw on the nodes' allowance.
     pub master_vcore_seconds: f64,
     pub master_memory_seconds: f64,
     pub fuel: u64,
-    /// Blobs, jobs, journals and map outputs that are held now. Only a report of use has it.
+    /// The blobs, jobs, journals and map outputs that are held now. It is set only in `creel admin
+    /// usage`.
     pub stored_bytes: u64,
 }
 

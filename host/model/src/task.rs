@@ -4,32 +4,14 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Content, Feed, File, Flow, Shuffle, TaskPath, Visibility, is_default};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Program {
-    /// Becomes `argv[0]`.
-    pub name: String,
-    pub code: Code,
-    pub visibility: Visibility,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Code {
-    /// A preview-1 module or a preview-2 component.
-    Blob(Blob),
-    /// The component inside the node's own binary that holds the built-in masters.
-    BuiltIn,
-    /// No program: standard input is copied to standard output.
-    PassThrough,
-}
+use crate::{Content, Feed, File, Flow, Program, Shuffle, TaskPath, is_default};
 
 /// What a program is started with. A task's own is added to its template's: arguments are
 /// appended, and a variable, input path or standard input given twice is the task's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Invocation {
-    /// Without `argv[0]`.
+    /// The arguments, without `argv[0]`.
     #[serde(skip_serializing_if = "is_default")]
     pub args: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -40,7 +22,7 @@ pub struct Invocation {
     pub outputs: Vec<TaskPath>,
     #[serde(skip_serializing_if = "is_default")]
     pub stdin: Option<Content>,
-    /// Takes the place of `stdin`.
+    /// A source of lines for MapReduce, which is used in place of `stdin`.
     #[serde(skip_serializing_if = "is_default")]
     pub feed: Option<Box<Feed>>,
 }
@@ -58,11 +40,12 @@ pub struct Template {
     pub allow_net: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub shuffle: Option<Box<Shuffle>>,
-    /// An outcome also lists the inputs under its outputs that the task left alone. A user's own
-    /// master gets outputs in that form, so that it can pass them on as they stand.
+    /// Whether an outcome also lists inputs that lie under the task's outputs and that it did not
+    /// change. Users' own masters get outputs in that form, so that they can pass a whole folder
+    /// on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub whole_outputs: bool,
-    /// Standard input is still with the client, and is fetched if the program reads it.
+    /// Whether standard input is still with the client, to be fetched only if the program reads it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stdin_on_demand: bool,
 }
@@ -134,7 +117,7 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: Cause,
-    /// Names the cause, the limit and the flag to change.
+    /// Names the cause, the limit and the option to change.
     pub message: String,
 }
 

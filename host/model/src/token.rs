@@ -1,4 +1,4 @@
-//! What tokens claim. `creel-net` signs and checks them.
+//! What tokens claim. `creel-auth` signs and checks them.
 //!
 //! Every token names the hash of its holder's public key, and is worthless on a connection with
 //! any other. A master's tokens name the key of the node that hosts it.
@@ -47,7 +47,8 @@ pub struct Bound<C> {
 }
 
 pub trait Claims: Serialize + DeserializeOwned {
-    /// Part of what is signed, so that one kind of token never passes for another.
+    /// This name is signed along with the claims, so that one kind of token never passes for
+    /// another.
     const KIND: &str;
 }
 

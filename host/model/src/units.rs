@@ -20,7 +20,7 @@ fn scaled(text: &str, scale: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     (0.0..u64::MAX as f64).contains(&value).then(|| value.round() as u64)
 }
 
-/// The power that a prefix such as `m` stands for.
+/// The power of 1000 or 1024 that a prefix such as `m` stands for.
 fn power(prefix: &str) -> Option<u32> {
     ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == prefix).map(|at| at as u32)
 }
@@ -66,7 +66,7 @@ impl FromStr for Fuel {
     }
 }
 
-/// Exact, with a suffix where one fits.
+/// Writes the exact amount, with a suffix such as `G` where it divides evenly.
 impl fmt::Display for Fuel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut amount, mut suffix) = (self.0, "");
@@ -96,7 +96,7 @@ impl FromStr for Vcores {
 }
 
 impl Vcores {
-    /// With its unit: `1 vcore`, `0.5 vcores`.
+    /// The amount with its unit, such as `1 vcore` or `0.5 vcores`.
     pub fn counted(self) -> String {
         format!("{self} vcore{}", if self.0 == 1000 { "" } else { "s" })
     }

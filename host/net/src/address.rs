@@ -6,8 +6,8 @@ use creel_model::{Result, refuse};
 
 use crate::endpoint::unbound;
 
-/// Reserved for examples, so only a default route leads there.
-const FAR_AWAY: [&str; 2] = ["192.0.2.1:9", "[2001:db8::1]:9"];
+/// These addresses are reserved for documentation, so only the default route leads to them.
+const EXAMPLE_ADDRESSES: [&str; 2] = ["192.0.2.1:9", "[2001:db8::1]:9"];
 
 /// The address from which this machine reaches `peer`, if it has a route. No packet is sent.
 fn address_towards(peer: SocketAddr) -> Option<IpAddr> {
@@ -18,14 +18,15 @@ fn address_towards(peer: SocketAddr) -> Option<IpAddr> {
 
 /// Where other machines probably find this one: on its default route, or else on any interface.
 pub fn outward_address() -> Option<IpAddr> {
-    FAR_AWAY.iter().find_map(|far| address_towards(far.parse().ok()?)).or_else(|| {
+    EXAMPLE_ADDRESSES.iter().find_map(|far| address_towards(far.parse().ok()?)).or_else(|| {
         let interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
         let outward = interfaces.filter(|it| !it.is_loopback() && !it.is_link_local());
         outward.map(|it| it.ip()).min_by_key(IpAddr::is_ipv6)
     })
 }
 
-/// The address at which those who reach the first of `peers` that has a route can reach this machine.
+/// This machine's address on the route to the first of `peers` that it can reach. Whoever reaches
+/// that peer can probably reach this machine there.
 pub async fn address_facing(peers: &[String]) -> Result<IpAddr> {
     for peer in peers {
         let mut found = Vec::from_iter(tokio::net::lookup_host(peer).await.into_iter().flatten());

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use creel_auth::{Authority, Key, Member, Subject};
 use creel_os::write_private;
 
-/// Has no `Debug`, which would show the keys.
+/// A member's key and certificate, and where its managers are. It has no `Debug`, which would show
+/// the keys.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Credentials {
@@ -19,9 +20,9 @@ pub struct Credentials {
     pub authority: Bytes,
     #[serde(with = "base64")]
     pub certificate: Bytes,
-    /// In PEM.
+    /// The member's private key, in PEM.
     pub key: String,
-    /// Managers only.
+    /// The authority's private key, which only a manager has.
     pub authority_key: Option<String>,
 }
 

@@ -24,7 +24,7 @@ use creel_rpc::{Dial, Stream, broken};
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
-/// A stranger has one ticket to present.
+/// A peer with no certificate needs streams only to present its ticket.
 const STRANGER_STREAMS: u32 = 4;
 /// Every master on a node has its streams on that node's connections. Quinn takes memory for each
 /// stream that it allows, so a daemon's connection starts with fewer, and is allowed more as it goes.
@@ -43,7 +43,7 @@ const DAEMON_WINDOW: u32 = 512 * MIB as u32;
 pub struct Endpoint {
     tls: Arc<Tls>,
     listener: Option<quinn::Endpoint>,
-    /// For IPv4 and IPv6, each bound when first needed.
+    /// The sockets for dialling over IPv4 and IPv6, each bound when it is first needed.
     diallers: Arc<[OnceLock<quinn::Endpoint>; 2]>,
 }
 
@@ -67,8 +67,9 @@ impl Endpoint {
     /// An endpoint that also accepts connections on `socket`.
     pub fn server(credentials: &Credentials, socket: UdpSocket) -> Result<Self> {
         let mut endpoint = Self::client(credentials)?;
-        // Derived from the daemon's key, these two survive a restart. So peers of the old process
-        // are reset at their next packet instead of waiting out the idle timeout.
+        // The keys for connection ids and stateless resets are derived from the daemon's key, so
+        // they survive a restart. Peers of the old process are then reset at their next packet, and
+        // need not wait out the idle timeout.
         let derive = |purpose| blake3::derive_key(purpose, credentials.key.as_bytes());
         let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &derive("creel reset key"));
         let id_key = derive("creel connection id key").first_chunk().copied().unwrap_or_default();
@@ -153,7 +154,7 @@ impl Endpoint {
                     return;
                 };
                 if let Ok(connection) = Connection::new(quic, &tls) {
-                    connection.widen();
+                    connection.raise_limits();
                     serve(connection).await;
                 }
             });
@@ -182,7 +183,8 @@ fn open(
     server: Option<quinn::ServerConfig>,
     socket: UdpSocket,
 ) -> io::Result<quinn::Endpoint> {
-    // The kernel caps both silently. Its default drops packets in a burst.
+    // The kernel's default buffers drop packets in a burst. It silently caps the sizes asked for
+    // here.
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, STREAM_WINDOW as usize)?;
     rustix::net::sockopt::set_socket_send_buffer_size(&socket, STREAM_WINDOW as usize)?;
     config.grease_quic_bit(false).max_udp_payload_size(PACKET_BYTES).map_err(io::Error::other)?;
@@ -193,7 +195,8 @@ fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
     let (mut transport, mut discovery) =
         (TransportConfig::default(), MtuDiscoveryConfig::default());
     discovery.upper_bound(PACKET_BYTES);
-    // The default is filled by two large packets, and then not even a farewell can leave.
+    // Two large packets fill the default window, and then not even the packet that closes the
+    // connection can leave.
     let mut congestion = CubicConfig::default();
     congestion.initial_window(10 * u64::from(PACKET_BYTES));
     transport
@@ -213,7 +216,7 @@ fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
 /// The far end of a connection.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    /// Proven by the handshake.
+    /// The peer's key, which the handshake has proved that it holds.
     pub key: PublicKey,
     /// Whom the cluster's authority says the key belongs to, or why that is not known.
     pub member: Result<Member>,
@@ -226,7 +229,7 @@ pub struct Connection {
     accepted: Arc<Accepted>,
 }
 
-/// Each accepted stream holds a clone of the inner count, which the connection's clones share.
+/// Counts a connection's open streams: each accepted stream holds a clone of the inner `Arc`.
 #[derive(Default)]
 struct Accepted(Arc<()>);
 
@@ -241,7 +244,7 @@ impl Connection {
     }
 
     /// Raises a new connection's limits from a stranger's to its member's.
-    fn widen(&self) {
+    fn raise_limits(&self) {
         let (streams, window) = match self.peer.member {
             Ok(Member::Manager | Member::Node(_)) => (FIRST_DAEMON_STREAMS, DAEMON_WINDOW),
             Ok(Member::User(_)) => (bounds::STREAMS_PER_CONNECTION, USER_WINDOW),
@@ -302,7 +305,7 @@ mod tests {
     use creel_auth::Authority;
     use creel_rpc::Calls;
 
-    /// Otherwise the connection would count against its user until it timed out.
+    /// A connection that closed in silence would count against its user until it timed out.
     #[tokio::test]
     async fn a_peer_is_told_when_a_short_connection_closes() {
         let (authority, life) = (Authority::generate(), Duration::from_secs(3600));

@@ -19,26 +19,27 @@ use creel_auth::{Key, Member, Ticket};
 use creel_rpc::{Calls, Dial, Stream};
 
 /// How long [`Dial::dial`] waits for there to be an active manager.
-const PATIENCE: Duration = Duration::from_secs(5);
+const ACTIVE_MANAGER_TIMEOUT: Duration = Duration::from_secs(5);
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
-struct View {
+struct ManagersView {
     addresses: Vec<String>,
-    /// To every manager that has answered.
+    /// The connection to each manager that has answered.
     open: BTreeMap<String, Connection>,
-    /// Those that claim to be active. One manager may be known by two addresses, and a deposed
-    /// one may not know it yet.
+    /// The managers that claim to be active. There can be several, since one manager may be known
+    /// by two addresses, and a deposed one may not know it yet.
     claims: BTreeMap<String, Connection>,
     /// The newest term heard of, which is the term of every claim that is kept.
     term: Term,
-    /// Who told of it. A lower term from there is no stale claim, but a restored manager's.
+    /// The manager that reported the newest term. If that same manager reports a lower one, it has
+    /// been restored from a backup, and is believed.
     term_from: String,
-    /// What is wrong with each of the others.
+    /// Why each of the other managers cannot be reached.
     troubles: BTreeMap<String, Refusal>,
 }
 
-impl View {
+impl ManagersView {
     fn connection(&self) -> Option<&Connection> {
         self.claims.values().find(|connection| !connection.is_closed())
     }
@@ -51,12 +52,12 @@ impl View {
 }
 
 /// Credentials, and the file that is kept in step with them.
-struct Kept {
+struct CredentialsFile {
     credentials: Mutex<Credentials>,
     file: PathBuf,
 }
 
-impl Kept {
+impl CredentialsFile {
     fn get(&self) -> Credentials {
         self.credentials.lock().expect("no panic while locked").clone()
     }
@@ -79,8 +80,8 @@ impl Kept {
 #[derive(Clone)]
 pub struct Managers {
     endpoint: Endpoint,
-    view: watch::Receiver<View>,
-    kept: Option<Arc<Kept>>,
+    view: watch::Receiver<ManagersView>,
+    kept: Option<Arc<CredentialsFile>>,
     _tasks: Arc<JoinSet<()>>,
 }
 
@@ -91,7 +92,7 @@ impl Managers {
         let mut managers = Self::at(endpoint, credentials.managers.clone());
         if let Some(file) = file {
             let mut tasks = JoinSet::new();
-            let kept = Arc::new(Kept { credentials: Mutex::new(credentials), file });
+            let kept = Arc::new(CredentialsFile { credentials: Mutex::new(credentials), file });
             tasks.spawn(managers.clone().keep_current(kept.clone()));
             (managers.kept, managers._tasks) = (Some(kept), Arc::new(tasks));
         }
@@ -99,7 +100,7 @@ impl Managers {
     }
 
     fn at(endpoint: Endpoint, addresses: Vec<String>) -> Self {
-        let (publish, view) = watch::channel(View { addresses, ..View::default() });
+        let (publish, view) = watch::channel(ManagersView { addresses, ..ManagersView::default() });
         let mut tasks = JoinSet::new();
         tasks.spawn(track(endpoint.clone(), publish));
         Self { endpoint, view, kept: None, _tasks: Arc::new(tasks) }
@@ -125,7 +126,7 @@ impl Managers {
         let mut view = self.view.clone();
         let settled =
             view.wait_for(|view| view.connection().is_some() || view.rejection().is_some());
-        tokio::time::timeout(PATIENCE, settled).await.ok();
+        tokio::time::timeout(ACTIVE_MANAGER_TIMEOUT, settled).await.ok();
         let view = self.view.borrow();
         view.connection().cloned().ok_or_else(|| {
             view.rejection().cloned().unwrap_or_else(|| {
@@ -152,13 +153,14 @@ impl Managers {
         }
         let open = self.view.borrow().open.clone();
         self.endpoint.close().await;
-        // Each sends its farewell in the step that closes it. The process may end right after.
+        // A connection sends its closing packet in the step that closes it, so the process may end
+        // right after this.
         for connection in open.values() {
             connection.closed().await;
         }
     }
 
-    async fn keep_current(self, kept: Arc<Kept>) {
+    async fn keep_current(self, kept: Arc<CredentialsFile>) {
         let mut view = self.view.clone();
         while let credentials = kept.get()
             && let Ok(due) = credentials.renewal_due()
@@ -178,7 +180,8 @@ impl Managers {
                 },
             }
             if wait.is_zero() {
-                // By a clock that runs far ahead, even a new certificate is due.
+                // If this machine's clock is far ahead, even a new certificate seems due for
+                // renewal.
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
@@ -186,7 +189,7 @@ impl Managers {
 }
 
 async fn changed_addresses(
-    view: &mut watch::Receiver<View>,
+    view: &mut watch::Receiver<ManagersView>,
     known: &[String],
 ) -> Result<Vec<String>, watch::error::RecvError> {
     Ok(view.wait_for(|view| view.addresses != known).await?.addresses.clone())
@@ -199,11 +202,11 @@ impl Dial for Managers {
     }
 }
 
-type News = (String, Result<(Connection, Standing)>);
+type ManagerUpdate = (String, Result<(Connection, Standing)>);
 
 /// Follows each manager in the view, and folds what they say into it.
-async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
-    let (report, mut reports) = mpsc::unbounded_channel::<News>();
+async fn track(endpoint: Endpoint, view: watch::Sender<ManagersView>) {
+    let (report, mut reports) = mpsc::unbounded_channel::<ManagerUpdate>();
     let mut tasks = JoinSet::new();
     let mut followed = BTreeMap::<String, AbortHandle>::new();
     loop {
@@ -217,11 +220,11 @@ async fn track(endpoint: Endpoint, view: watch::Sender<View>) {
             });
         }
         let Some((address, news)) = reports.recv().await else { return };
-        view.send_modify(|view| absorb(view, address, news));
+        view.send_modify(|view| apply_update(view, address, news));
     }
 }
 
-fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>) {
+fn apply_update(view: &mut ManagersView, address: String, news: Result<(Connection, Standing)>) {
     view.claims.remove(&address);
     view.open.remove(&address);
     view.open.extend(news.iter().map(|(connection, _)| (address.clone(), connection.clone())));
@@ -254,7 +257,7 @@ fn absorb(view: &mut View, address: String, news: Result<(Connection, Standing)>
     view.troubles.insert(address, trouble);
 }
 
-async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSender<News>) {
+async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSender<ManagerUpdate>) {
     loop {
         let listen = async {
             let connection = endpoint.connect(&address, &Member::Manager).await?;
@@ -265,7 +268,7 @@ async fn follow(endpoint: Endpoint, address: String, report: mpsc::UnboundedSend
             }
         };
         let Err::<std::convert::Infallible, Refusal>(trouble) = listen.await;
-        let pause = if trouble.is_transient() { REDIAL_PAUSE } else { PATIENCE };
+        let pause = if trouble.is_transient() { REDIAL_PAUSE } else { ACTIVE_MANAGER_TIMEOUT };
         report.send((address.clone(), Err(trouble))).ok();
         tokio::time::sleep(pause).await;
     }
@@ -281,12 +284,13 @@ mod tests {
     use crate::bind;
     use creel_auth::Authority;
 
-    /// A connection that ends in silence counts against its user until it times out. Pacing may
-    /// hold back the odd farewell, which then comes last.
+    /// A connection that ends in silence counts against its user until it times out. QUIC's pacing
+    /// may delay a closing packet, which then arrives last.
     #[tokio::test]
     async fn a_command_that_exits_as_soon_as_it_has_closed_has_said_so() {
         let socket = bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let (addresses, life) = (vec![socket.local_addr().unwrap().to_string()], PATIENCE * 1000);
+        let (addresses, life) =
+            (vec![socket.local_addr().unwrap().to_string()], ACTIVE_MANAGER_TIMEOUT * 1000);
         let issued = Credentials::issue(&Authority::generate(), &Member::Manager, addresses, life);
         let credentials = issued.unwrap();
         let manager = Endpoint::server(&credentials, socket).unwrap();

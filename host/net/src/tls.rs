@@ -171,7 +171,7 @@ impl ClientCertVerifier for Tls {
         &[]
     }
 
-    /// Judged after the handshake, by [`Tls::member`].
+    /// Accepts any certificate. [`Tls::member`] checks it after the handshake.
     fn verify_client_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -72,7 +72,7 @@ pub async fn upload(
             for offset in (0..blob.size).step_by(CHUNK) {
                 let chunk = origin.read(offset, CHUNK.min((blob.size - offset) as usize)).await?;
                 if stream.writer.raw().write_all(&chunk).await.is_err() {
-                    // The manager's refusal, or the broken stream, shows in its verdict.
+                    // The manager's reply, which is read meanwhile, says why the write failed.
                     return Ok(());
                 }
                 progress(chunk.len() as u64);

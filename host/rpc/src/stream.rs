@@ -186,7 +186,8 @@ impl Writer {
         self.forward_lazily(frames, |_| false).await
     }
 
-    /// The same, but a frame that nobody waits for lingers a while, to share a later one's packet.
+    /// Like [`Self::forward`], but a frame for which `can_linger` holds waits a little, so that it
+    /// can share a packet with a later one.
     pub async fn forward_lazily<T: Serialize>(
         &mut self,
         frames: &mut mpsc::UnboundedReceiver<T>,
@@ -210,7 +211,7 @@ impl Writer {
         Ok(())
     }
 
-    /// For unframed bytes, after a flush.
+    /// The stream itself, for writing unframed bytes. Queued frames must be flushed first.
     pub fn raw(&mut self) -> &mut (dyn AsyncWrite + Send + Sync + Unpin) {
         &mut self.sink
     }

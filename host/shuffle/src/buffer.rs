@@ -4,69 +4,19 @@
 //! already. The cache is lossy: it costs one probe whatever the input, and the repeats that it
 //! misses meet again in the sort.
 
-use std::{hash::Hasher, mem};
+use std::mem;
 
-use rustc_hash::FxHasher;
-
-use crate::order::{HEAD, NEWLINE, Partitioner};
+use crate::entry::Entry;
+use crate::order::Partitioner;
 use crate::run::RunWriter;
 use crate::sort::{STRIDE, Sort};
 use crate::{Account, Result};
 
 /// The cache starts small, and grows while it overflows.
 const FIRST_SETS: usize = 1 << 10;
-const MOST_SETS: usize = 1 << 16;
+const MAX_SETS: usize = 1 << 16;
 /// How many entries' memory is [warmed](warm) at a time.
 const BATCH: usize = 64;
-
-/// A line, and how often it came.
-#[derive(Clone, Copy, Default)]
-pub struct Entry {
-    /// The whole of a short line. For a long one, the part that it is being sorted by.
-    pub head: u128,
-    /// Where a long line is in the arena.
-    at: u32,
-    /// With its newline.
-    length: u32,
-    pub count: u32,
-    /// Its hash, and from when it is to be sorted, its partition.
-    pub bin: u32,
-}
-
-impl Entry {
-    /// The line that starts at `at`, with `text` as its arena.
-    #[inline]
-    fn of_line(text: &[u8], at: usize) -> Self {
-        let rest = &text[at..];
-        let first = u128::from_le_bytes(*rest.first_chunk().expect("the text is padded"));
-        let mut hasher = FxHasher::default();
-        let (first, length) = match first_zero(first) {
-            HEAD => {
-                let length =
-                    HEAD + memchr::memchr(NEWLINE, &rest[HEAD..]).expect("the line is whole");
-                hasher.write(&rest[..length]);
-                (first, length)
-            }
-            length => (first & !(u128::MAX << (8 * length)), length),
-        };
-        hasher.write_u128(first);
-        let (at, length, bin) = (at as u32, length as u32 + 1, hasher.finish() as u32);
-        Self { head: first.swap_bytes(), at, length, count: 1, bin }
-    }
-
-    fn is_long(&self) -> bool {
-        self.length as usize > HEAD
-    }
-
-    pub fn long<'a>(&self, arena: &'a [u8]) -> &'a [u8] {
-        &arena[self.at as usize..][..self.length as usize]
-    }
-
-    fn with_line<T>(&self, arena: &[u8], then: impl FnOnce(&[u8]) -> T) -> T {
-        let short = self.head.to_be_bytes();
-        then(if self.is_long() { self.long(arena) } else { &short[..self.length as usize] })
-    }
-}
 
 /// The two entries that a line may be in, which share a line of the processor's cache.
 #[derive(Clone, Copy, Default)]
@@ -76,17 +26,17 @@ struct Set([Entry; 2]);
 pub struct Buffer {
     cache: Vec<Set>,
     most_sets: usize,
-    /// Those that have left the cache.
+    /// The entries that have been evicted from the cache.
     entries: Vec<Entry>,
     arena: Vec<u8>,
 }
 
 impl Buffer {
-    /// It reserves addresses for `bytes`, and touches only what it uses.
+    /// Reserves address space for `bytes`. Memory is only touched as it is used.
     pub fn new(bytes: usize) -> Self {
         Self {
             cache: vec![Set::default(); FIRST_SETS],
-            most_sets: MOST_SETS.min(bytes / 16 / size_of::<Set>()),
+            most_sets: MAX_SETS.min(bytes / 16 / size_of::<Set>()),
             entries: Vec::with_capacity(bytes / size_of::<Entry>()),
             arena: Vec::with_capacity(bytes),
         }
@@ -97,7 +47,7 @@ impl Buffer {
         2 * size_of_val(&self.cache[..]) + size_of_val(&self.entries[..]) + self.arena.len()
     }
 
-    /// Adds the whole lines in `text[..end]`. At least [`HEAD`] bytes follow them.
+    /// Adds the whole lines in `text[..end]`. At least [`HEAD`](crate::order::HEAD) bytes follow them.
     pub fn add(&mut self, text: &[u8], end: usize) {
         let (mut at, mut batch) = (0, Vec::with_capacity(BATCH));
         while at < end {
@@ -116,7 +66,8 @@ impl Buffer {
         entry.bin as usize & (self.cache.len() - 1)
     }
 
-    /// Counts a line of `text`. If it is not in its set, the rarer of the two there makes way.
+    /// Counts a line of `text`. If the line is not in its cache set, it replaces the less frequent
+    /// of the two there.
     #[inline]
     fn count(&mut self, mut new: Entry, text: &[u8]) {
         let set = self.set_of(&new);
@@ -190,10 +141,4 @@ fn write_all(entries: &[Entry], arena: &[u8], run: &mut RunWriter) -> Result<()>
 /// Does some scattered loads together, so that the processor waits for memory once for them all.
 fn warm(loads: impl Iterator<Item = u32>) {
     std::hint::black_box(loads.fold(0, u32::wrapping_add));
-}
-
-/// The position of the lowest zero byte, or [`HEAD`] if there is none.
-fn first_zero(bytes: u128) -> usize {
-    const ONES: u128 = u128::MAX / 0xff;
-    (bytes.wrapping_sub(ONES) & !bytes & (ONES << 7)).trailing_zeros() as usize / 8
 }

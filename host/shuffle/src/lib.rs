@@ -8,10 +8,11 @@
 //! This crate knows nothing of sandboxes, tasks or the network.
 
 mod buffer;
+mod entry;
 mod merge;
 mod order;
-mod pile;
 mod run;
+mod run_set;
 mod sample;
 mod scratch;
 mod sort;
@@ -23,33 +24,34 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use futures::future::BoxFuture;
 
-pub use self::{merge::Merge, order::Partitioner, pile::Pile, run::Run, sample::Sampler};
+pub use self::{merge::Merge, order::Partitioner, run::Run, run_set::Pile, sample::Sampler};
 pub use self::{scratch::Scratch, sorter::Sorter};
 
 /// How much is read, written or handed over at a time.
 const CHUNK: usize = 64 << 10;
 
-/// Whoever pays for the work.
+/// The task on whose behalf lines are sorted: it limits the disk and shares out the CPU.
 pub trait Account: Send + Sync {
-    /// Is asked before each write to disk.
+    /// Charges for bytes that are about to be written to disk, or refuses them.
     fn charge(&self, bytes: u64) -> io::Result<()>;
     fn refund(&self, bytes: u64);
-    /// Is awaited every few milliseconds of work.
+    /// Called every few milliseconds of work, so that other tasks get their turn.
     fn pace(&self) -> BoxFuture<'static, ()>;
 }
 
 /// What one sorter or pile may use.
 #[derive(Clone)]
 pub struct Room {
-    /// Bytes, beside about a mebibyte of fixed buffers.
+    /// The memory budget in bytes, on top of about a mebibyte of fixed buffers.
     pub memory: usize,
-    /// For scratch files.
+    /// The folder for scratch files.
     pub folder: PathBuf,
     pub account: Arc<dyn Account>,
 }
 
 impl Room {
-    /// Sorting holds a line twice, and merging holds at least two lines.
+    /// The longest line that fits the budget. Sorting holds a line twice, and merging holds at
+    /// least two lines.
     fn longest_line(&self) -> usize {
         (self.memory / 2).min(1 << 30)
     }
@@ -59,7 +61,7 @@ impl Room {
 pub enum Error {
     #[error("a line is longer than {limit} bytes")]
     LongLine { limit: usize },
-    /// With the label that the run was [opened](Run::open) with.
+    /// A run's file is damaged. This is the label that it was [opened](Run::open) with.
     #[error("a sorted file is damaged")]
     Damaged(Option<u64>),
     #[error(transparent)]

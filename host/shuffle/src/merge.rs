@@ -81,12 +81,12 @@ pub fn memory_for(size: u64, longest_line: u64) -> usize {
 }
 
 /// A cursor in the heap, where the least line is the greatest.
-struct Contender {
+struct HeapEntry {
     head: u128,
     cursor: Box<Cursor>,
 }
 
-impl Ord for Contender {
+impl Ord for HeapEntry {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         if self.head != other.head || is_whole(self.head) {
@@ -96,24 +96,25 @@ impl Ord for Contender {
     }
 }
 
-impl PartialOrd for Contender {
+impl PartialOrd for HeapEntry {
     #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Contender {
+impl PartialEq for HeapEntry {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Contender {}
+impl Eq for HeapEntry {}
 
-/// Damage may show only at the end, so nothing that it gave counts until then.
+/// A merge of sorted runs. A checksum is only known at a segment's end, so the output must not be
+/// trusted until the merge has finished.
 pub struct Merge {
-    heap: BinaryHeap<Contender>,
+    heap: BinaryHeap<HeapEntry>,
     /// How many bytes of the least line's repetitions have been given.
     given: u64,
 }
@@ -123,7 +124,7 @@ impl Merge {
         let mut heap = BinaryHeap::new();
         for run in runs {
             let mut cursor = Box::new(Cursor::new(run.clone(), partition)?);
-            heap.extend(cursor.advance()?.map(|head| Contender { head, cursor }));
+            heap.extend(cursor.advance()?.map(|head| HeapEntry { head, cursor }));
         }
         Ok(Self { heap, given: 0 })
     }
@@ -131,7 +132,7 @@ impl Merge {
     /// The next bytes of the sorted lines, or `None` at their end.
     pub fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         let mut chunk = Vec::with_capacity(CHUNK);
-        while let Some(Contender { cursor, .. }) = self.heap.peek() {
+        while let Some(HeapEntry { cursor, .. }) = self.heap.peek() {
             let (line, room) = (cursor.line(), CHUNK - chunk.len());
             let left = cursor.count.saturating_mul(line.len() as u64) - self.given;
             repeat(&mut chunk, line, self.given, left.min(room as u64) as usize);
@@ -149,7 +150,7 @@ impl Merge {
     /// Copies the next few records, and returns whether there are more.
     pub(crate) fn copy_some(&mut self, run: &mut RunWriter) -> Result<bool> {
         let mut copied = 0;
-        while let Some(Contender { cursor, .. }) = self.heap.peek().filter(|_| copied < CHUNK) {
+        while let Some(HeapEntry { cursor, .. }) = self.heap.peek().filter(|_| copied < CHUNK) {
             run.push(cursor.line(), cursor.count)?;
             copied += cursor.line.len();
             self.advance()?;

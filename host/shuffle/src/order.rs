@@ -38,7 +38,7 @@ pub fn is_whole(head: u128) -> bool {
 /// Sends all the lines of one key to one partition.
 pub struct Partitioner {
     partitions: u32,
-    /// Ranked.
+    /// The keys that divide the partitions, ranked like lines.
     boundaries: Option<Vec<Vec<u8>>>,
 }
 

@@ -76,7 +76,7 @@ impl Run {
         Ok((index, segment.start..segment.start + segment.size))
     }
 
-    /// The same for any two runs that have the same lines in each partition.
+    /// A checksum that is equal for any two runs with the same lines in each partition.
     pub fn checksum(&self) -> Result<u64> {
         let mut index = vec![0; index_bytes(self.partitions.end) as usize];
         self.read_at(&mut index, 0)?;
@@ -128,7 +128,7 @@ pub struct RunWriter {
     scratch: Scratch,
     partitions: u32,
     closed: Vec<Segment>,
-    /// Of the open segment.
+    /// Where the segment that is being written starts.
     start: u64,
     longest_line: usize,
     checksum: crc32fast::Hasher,

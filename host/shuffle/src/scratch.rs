@@ -6,7 +6,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Account, Room};
 
-/// Is removed when it is dropped.
+/// A temporary file, which is removed and refunded when it is dropped.
 pub struct Scratch {
     file: NamedTempFile,
     size: u64,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::buffer::Entry;
+use crate::entry::Entry;
 use crate::order::{HEAD, head, is_whole};
 
 /// How many entries are gone through between two pauses.
@@ -25,7 +25,7 @@ enum Step {
 pub struct Sort<'a> {
     entries: &'a mut [Entry],
     arena: &'a [u8],
-    /// The last is next.
+    /// The steps that are still to do, as a stack.
     steps: Vec<Step>,
 }
 
@@ -83,7 +83,7 @@ impl<'a> Sort<'a> {
         match key {
             _ if tied == 1 => {}
             Key::Partition => self.plan(range.start..end, Key::Head(0)),
-            Key::Head(_) if is_whole(first.head) => unite(members),
+            Key::Head(_) if is_whole(first.head) => merge_equal(members),
             Key::Head(offset) => {
                 for entry in members {
                     entry.head = head(&entry.long(self.arena)[offset + HEAD..]);
@@ -95,7 +95,7 @@ impl<'a> Sort<'a> {
     }
 }
 
-fn unite(equal: &mut [Entry]) {
+fn merge_equal(equal: &mut [Entry]) {
     let Some((first, others)) = equal.split_first_mut() else { return };
     for other in others {
         if let Some(sum) = first.count.checked_add(other.count) {

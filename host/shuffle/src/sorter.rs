@@ -8,7 +8,7 @@ use crate::run::{Run, RunWriter};
 use crate::{Error, Pile, Result, Room};
 
 /// A larger buffer would only lengthen the sort's steps between pauses.
-const MOST_BUFFERED: usize = 128 << 20;
+const MAX_BUFFERED: usize = 128 << 20;
 /// How much is added to the buffer between two looks at its size.
 const PIECE: usize = 16 << 10;
 
@@ -40,7 +40,7 @@ impl Sorter {
     }
 
     fn capacity(&self) -> usize {
-        self.room.memory.min(MOST_BUFFERED)
+        self.room.memory.min(MAX_BUFFERED)
     }
 
     fn add(&mut self, piece: &[u8]) -> Result<()> {

@@ -18,11 +18,11 @@ use redb::{TableDefinition, WriteTransaction, backends::FileBackend};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
-use crate::{FORMAT, check_format, image::Image, machine};
+use crate::{FORMAT, check_format};
 
 pub const FILE: &str = "state.redb";
 /// A new file has this name until it is complete.
-const DRAFT: &str = "state.redb.new";
+const NEW_FILE: &str = "state.redb.new";
 /// The kernel caches the file as well.
 const CACHE_BYTES: usize = 4 * MIB as usize;
 
@@ -30,33 +30,33 @@ pub const DATA: TableDefinition<&[u8], &[u8]> = TableDefinition::new("data");
 /// Raft's entries by index.
 pub const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Single values by name.
-const FACTS: TableDefinition<&str, &[u8]> = TableDefinition::new("facts");
+const METADATA: TableDefinition<&str, &[u8]> = TableDefinition::new("facts");
 
-pub type Fallible<T = ()> = Result<T, redb::Error>;
+pub type DiskResult<T = ()> = Result<T, redb::Error>;
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Fallible<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> DiskResult<T> {
     codec::decode(bytes).map_err(|why| redb::Error::Corrupted(why.message))
 }
 
 /// Reads the single values that are kept beside the log and the data.
-pub trait Facts {
-    fn fact<T: DeserializeOwned>(&self, name: &str) -> Fallible<Option<T>>;
+pub trait Metadata {
+    fn metadata<T: DeserializeOwned>(&self, name: &str) -> DiskResult<Option<T>>;
 }
 
-impl Facts for ReadTransaction {
-    fn fact<T: DeserializeOwned>(&self, name: &str) -> Fallible<Option<T>> {
-        self.open_table(FACTS)?.get(name)?.map(|bytes| decode(bytes.value())).transpose()
+impl Metadata for ReadTransaction {
+    fn metadata<T: DeserializeOwned>(&self, name: &str) -> DiskResult<Option<T>> {
+        self.open_table(METADATA)?.get(name)?.map(|bytes| decode(bytes.value())).transpose()
     }
 }
 
-impl Facts for WriteTransaction {
-    fn fact<T: DeserializeOwned>(&self, name: &str) -> Fallible<Option<T>> {
-        self.open_table(FACTS)?.get(name)?.map(|bytes| decode(bytes.value())).transpose()
+impl Metadata for WriteTransaction {
+    fn metadata<T: DeserializeOwned>(&self, name: &str) -> DiskResult<Option<T>> {
+        self.open_table(METADATA)?.get(name)?.map(|bytes| decode(bytes.value())).transpose()
     }
 }
 
-pub fn set_fact(edit: &WriteTransaction, name: &str, value: &impl Serialize) -> Fallible {
-    edit.open_table(FACTS)?.insert(name, codec::encode(value).as_slice())?;
+pub fn set_metadata(edit: &WriteTransaction, name: &str, value: &impl Serialize) -> DiskResult {
+    edit.open_table(METADATA)?.insert(name, codec::encode(value).as_slice())?;
     Ok(())
 }
 
@@ -68,12 +68,12 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 /// A folder that no other process can open while this lives.
-pub struct Folder {
+pub struct StoreFolder {
     path: PathBuf,
     lock: File,
 }
 
-impl Folder {
+impl StoreFolder {
     pub fn lock(path: &Path) -> Result<Self> {
         let opening = || format!("open {}", path.display());
         creel_os::create_private_folder(path)?;
@@ -89,26 +89,27 @@ impl Folder {
         Ok(Self { path: path.into(), lock })
     }
 
-    fn has_state(&self) -> Result<bool> {
+    pub fn has_state(&self) -> Result<bool> {
         self.path.join(FILE).try_exists().doing(|| format!("read {}", self.path.display()))
     }
 
-    /// Makes the file of a new voter. Given an address and a state, it is the sole voter.
-    fn create(&self, founding: Option<(String, Image)>) -> Fallible<Database> {
-        let draft = self.path.join(DRAFT);
+    /// Makes the file of a new voter. `initialize` is given the voter's id, and may add a state.
+    pub fn create(
+        &self,
+        initialize: impl FnOnce(&WriteTransaction, u64) -> DiskResult,
+    ) -> DiskResult<Database> {
+        let draft = self.path.join(NEW_FILE);
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).truncate(true).mode(0o600);
         let database = builder().create_with_backend(FileBackend::new(file.open(&draft)?))?;
 
         let id = u64::from_be_bytes(creel_os::random());
         let edit = database.begin_write()?;
-        set_fact(&edit, "format", &FORMAT)?;
-        set_fact(&edit, "id", &id)?;
+        set_metadata(&edit, "format", &FORMAT)?;
+        set_metadata(&edit, "id", &id)?;
         edit.open_table(DATA)?;
         edit.open_table(LOG)?;
-        if let Some((address, image)) = founding {
-            machine::found(&edit, id, address, image)?;
-        }
+        initialize(&edit, id)?;
         edit.commit()?;
 
         fs::rename(draft, self.path.join(FILE))?;
@@ -118,7 +119,7 @@ impl Folder {
     }
 }
 
-impl Drop for Folder {
+impl Drop for StoreFolder {
     fn drop(&mut self) {
         // A child that is between fork and exec shares the descriptor, and would keep the lock.
         self.lock.unlock().ok();
@@ -131,37 +132,7 @@ fn builder() -> redb::Builder {
     builder
 }
 
-pub fn restore(dir: &Path, image: Image) -> Result<()> {
-    let folder = Folder::lock(dir)?;
-    if folder.has_state()? {
-        refuse!(
-            Invalid,
-            "{} already holds a manager's state\nhelp: restore into an empty `--dir`",
-            dir.display()
-        );
-    }
-    // The voter records its address when it first leads.
-    folder.create(Some((String::new(), image))).map(drop).map_err(|error| explain(dir, error))
-}
-
-/// All that a stopped voter had been sent. It works on a copy under `room`.
-pub fn salvage(survivor: &Path, room: &Path) -> Result<Image> {
-    if !survivor.join(FILE).exists() {
-        refuse!(Invalid, "{} holds no manager's state", survivor.display());
-    }
-    let _stopped = Folder::lock(survivor)?;
-    let copying = || format!("copy the state in {}", survivor.display());
-    let scratch = tempfile::tempdir_in(room).doing(copying)?;
-    fs::copy(survivor.join(FILE), scratch.path().join(FILE)).doing(copying)?;
-    let disk = Disk::open(scratch.path(), None)?;
-    let edit = disk.shared.with(|database| Ok(database.begin_write()?));
-    disk.shared.commit(edit, Durability::None, machine::apply_rest)?;
-    let backup = scratch.path().join("backup");
-    disk.read(machine::capture)?.snapshot.save(&backup)?;
-    Image::load(&backup)
-}
-
-fn explain(dir: &Path, error: redb::Error) -> Refusal {
+pub fn explain(dir: &Path, error: redb::Error) -> Refusal {
     use io::ErrorKind::{InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
     const DAMAGED: &str = "restore a backup into an empty `--dir` with `creel manager --restore`, \
                            or join the other managers again from an empty one";
@@ -184,17 +155,17 @@ fn closed() -> Refusal {
     refusal!(Unavailable, "this manager is shutting down")
 }
 
-type Job = Box<dyn FnOnce(&Shared) + Send>;
+type WriteJob = Box<dyn FnOnce(&OpenFile) + Send>;
 
-struct Shared {
+struct OpenFile {
     dir: PathBuf,
-    open: RwLock<Option<(Database, Folder)>>,
-    /// After one write fails redb refuses everything, and no longer says why.
+    open: RwLock<Option<(Database, StoreFolder)>>,
+    /// Why the first failed write failed. After it, redb refuses everything and no longer says why.
     failure: OnceLock<Refusal>,
 }
 
-impl Shared {
-    fn with<T>(&self, work: impl FnOnce(&Database) -> Fallible<T>) -> Fallible<T> {
+impl OpenFile {
+    fn with<T>(&self, work: impl FnOnce(&Database) -> DiskResult<T>) -> DiskResult<T> {
         work(&self.open.read().as_ref().ok_or(redb::Error::DatabaseClosed)?.0)
     }
 
@@ -204,9 +175,9 @@ impl Shared {
 
     fn commit<T>(
         &self,
-        edit: Fallible<WriteTransaction>,
+        edit: DiskResult<WriteTransaction>,
         durability: Durability,
-        work: impl FnOnce(&WriteTransaction) -> Fallible<T>,
+        work: impl FnOnce(&WriteTransaction) -> DiskResult<T>,
     ) -> Result<T> {
         let outcome = edit.and_then(|mut edit| {
             edit.set_durability(durability)?;
@@ -221,27 +192,30 @@ impl Shared {
 /// The open file. Clones share it.
 #[derive(Clone)]
 pub struct Disk {
-    shared: Arc<Shared>,
-    jobs: mpsc::Sender<Job>,
+    shared: Arc<OpenFile>,
+    jobs: mpsc::Sender<WriteJob>,
 }
 
 impl Disk {
-    /// Opens a voter's folder. If it is new and `founder` gives an address, this is the sole voter.
-    pub fn open(dir: &Path, founder: Option<String>) -> Result<Self> {
-        let folder = Folder::lock(dir)?;
+    /// Opens a voter's folder. If it is new, its file is made with `initialize`.
+    pub fn open(
+        dir: &Path,
+        initialize: impl FnOnce(&WriteTransaction, u64) -> DiskResult,
+    ) -> Result<Self> {
+        let folder = StoreFolder::lock(dir)?;
         let database = if folder.has_state()? {
             builder().set_check_integrity_on_open(true).open(dir.join(FILE)).map_err(Into::into)
         } else {
-            folder.create(founder.map(|address| (address, Image::empty())))
+            folder.create(initialize)
         };
         Self::over(database.map_err(|error| explain(dir, error))?, folder)
     }
 
-    pub fn over(database: Database, folder: Folder) -> Result<Self> {
+    pub fn over(database: Database, folder: StoreFolder) -> Result<Self> {
         let dir = folder.path.clone();
         let open = RwLock::new(Some((database, folder)));
-        let shared = Arc::new(Shared { dir, open, failure: OnceLock::new() });
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let shared = Arc::new(OpenFile { dir, open, failure: OnceLock::new() });
+        let (jobs, queue) = mpsc::channel::<WriteJob>();
         let disk = Self { shared: shared.clone(), jobs };
         let what = format!("the manager's state in {}", disk.dir().display());
         check_format(what, disk.required("format")?)?;
@@ -258,7 +232,7 @@ impl Disk {
 
     fn required<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let missing = || redb::Error::Corrupted(format!("it has no {name}"));
-        self.read(|view| view.fact(name)?.ok_or_else(missing))
+        self.read(|view| view.metadata(name)?.ok_or_else(missing))
     }
 
     pub fn dir(&self) -> &Path {
@@ -270,7 +244,7 @@ impl Disk {
         self.shared.failure.get().cloned()
     }
 
-    pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Fallible<T>) -> Result<T> {
+    pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> DiskResult<T>) -> Result<T> {
         let view = self.shared.with(|database| Ok(database.begin_read()?));
         view.and_then(|view| work(&view)).map_err(|error| self.shared.explain(error))
     }
@@ -279,21 +253,27 @@ impl Disk {
     pub fn queue<T>(
         &self,
         durability: Durability,
-        work: impl FnOnce(&WriteTransaction) -> Fallible<T> + Send + 'static,
+        work: impl FnOnce(&WriteTransaction) -> DiskResult<T> + Send + 'static,
         done: impl FnOnce(Result<T>) + Send + 'static,
     ) {
-        let job = move |shared: &Shared| {
+        let job = move |shared: &OpenFile| {
             let edit = shared.with(|database| Ok(database.begin_write()?));
             done(shared.commit(edit, durability, work));
         };
         self.jobs.send(Box::new(job)).ok();
     }
 
+    /// Runs `work` on this thread, with no sync. It is for a file that no voter is using.
+    pub fn write_now(&self, work: impl FnOnce(&WriteTransaction) -> DiskResult) -> Result<()> {
+        let edit = self.shared.with(|database| Ok(database.begin_write()?));
+        self.shared.commit(edit, Durability::None, work)
+    }
+
     /// Queues `work` and waits for it.
     pub async fn write<T: Send + 'static>(
         &self,
         durability: Durability,
-        work: impl FnOnce(&WriteTransaction) -> Fallible<T> + Send + 'static,
+        work: impl FnOnce(&WriteTransaction) -> DiskResult<T> + Send + 'static,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
         self.queue(durability, work, |outcome| drop(done.send(outcome)));
@@ -304,9 +284,10 @@ impl Disk {
     /// the spot, unless that would mean waiting for another write.
     pub async fn write_briefly<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&WriteTransaction) -> Fallible<T> + Send + 'static,
+        work: impl FnOnce(&WriteTransaction) -> DiskResult<T> + Send + 'static,
     ) -> Result<T> {
-        // Closing waits for this guard. It would not wait for the transaction.
+        // The guard is held until the commit is done, since closing waits for guards and not for
+        // transactions.
         if let Some((database, _)) = &*self.shared.open.read()
             && let Ok(edit) = database.try_begin_write()
         {
@@ -318,7 +299,7 @@ impl Disk {
     /// Finishes the queued writes and releases the folder.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
-        let job = move |shared: &Shared| {
+        let job = move |shared: &OpenFile| {
             let open = shared.open.write().take();
             drop(open);
             done.send(()).ok();

@@ -8,12 +8,14 @@
 //! Keys and values are opaque here: this crate knows nothing of Creel's tables, nor of how a peer
 //! is reached or trusted.
 
+mod bootstrap;
 mod disk;
 mod image;
 mod log;
 mod machine;
 mod peers;
 mod raft;
+mod serve;
 #[cfg(test)]
 mod tests;
 mod voter;
@@ -51,7 +53,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// No fewer than the bytes that it takes when encoded.
+    /// An upper bound on the size of this change when it is encoded.
     pub fn size(&self) -> usize {
         const FRAMING: usize = 24;
         match self {
@@ -111,7 +113,7 @@ impl Store {
     pub async fn open(options: Options) -> Result<Self> {
         let Options { dir, address, start, network } = options;
         let founder = (start == Start::Found).then(|| address.clone());
-        let disk = disk::blocking(move || Disk::open(&dir, founder)).await?;
+        let disk = disk::blocking(move || bootstrap::open(&dir, founder)).await?;
         Self::start(disk, address, network).await
     }
 
@@ -140,7 +142,8 @@ impl Store {
         self.voter.standing.subscribe()
     }
 
-    /// Waits until the standing so far would outlast a crash. It is known before it is written.
+    /// Waits until this voter's present status is on disk. A change of status is published before
+    /// it is written.
     pub async fn sync(&self) -> Result<()> {
         self.voter.disk.write(redb::Durability::Immediate, |_| Ok(())).await
     }
@@ -197,7 +200,7 @@ impl Store {
 
     /// Answers another voter until it ends the stream. The caller has checked who it is.
     pub async fn serve(&self, stream: Stream) {
-        if let Err(why) = peers::serve(&self.voter, stream).await {
+        if let Err(why) = serve::serve(&self.voter, stream).await {
             tracing::debug!("a stream from another manager ended: {why}");
         }
     }
@@ -211,13 +214,13 @@ impl Store {
     /// blocks. The folder then opens as a cluster of one new voter, in a term above the source's.
     pub fn restore(dir: &Path, source: &Path) -> Result<()> {
         let mut image = match source.is_dir() {
-            true => disk::salvage(source, dir.parent().unwrap_or(dir))?,
+            true => bootstrap::salvage(source, dir.parent().unwrap_or(dir))?,
             false => Image::load(source)?,
         };
         // Two restores from one backup must not share terms either, since ids are made of them.
         let spread = u64::from_le_bytes(creel_os::random()) % TERMS_SKIPPED_BY_RESTORE;
         image.term += TERMS_SKIPPED_BY_RESTORE + spread;
-        disk::restore(dir, image)
+        bootstrap::restore(dir, image)
     }
 
     /// Stops this voter and releases its folder.

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use redb::{Durability, ReadableTable, ReadableTableMetadata, WriteTransaction};
 
 use crate::Change;
-use crate::disk::{Disk, Facts, Fallible, LOG, decode, set_fact};
+use crate::disk::{Disk, DiskResult, LOG, Metadata, decode, set_metadata};
 use crate::raft::{Entry, LogId, Types, Vote, changes};
 
 const VOTE: &str = "vote";
@@ -34,15 +34,15 @@ fn size(entry: &Entry) -> u64 {
 }
 
 /// Removes the entries up to and including `last`.
-pub fn purge(edit: &WriteTransaction, last: LogId) -> Fallible {
+pub fn purge(edit: &WriteTransaction, last: LogId) -> DiskResult {
     edit.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;
-    set_fact(edit, PURGED, &last)
+    set_metadata(edit, PURGED, &last)
 }
 
 /// What has been done to the log but may not be on disk yet. openraft sends no heartbeats while it
 /// waits for its log, so neither appending nor purging makes it wait.
 #[derive(Clone, Default)]
-struct Queued {
+struct PendingWrites {
     appended: BTreeMap<u64, Entry>,
     purged: Option<LogId>,
 }
@@ -50,7 +50,7 @@ struct Queued {
 #[derive(Clone)]
 pub struct Log {
     disk: Disk,
-    queued: Arc<Mutex<Queued>>,
+    queued: Arc<Mutex<PendingWrites>>,
     /// The size of the newest segment.
     segment: Arc<AtomicU64>,
 }
@@ -65,7 +65,7 @@ impl Log {
     }
 
     /// Starts a new segment if the newest is full, and says whether it did.
-    pub fn turn_segment(&self) -> bool {
+    pub fn roll_segment(&self) -> bool {
         self.segment
             .fetch_update(Relaxed, Relaxed, |size| (size > SEGMENT_BYTES).then_some(0))
             .is_ok()
@@ -74,7 +74,7 @@ impl Log {
     /// The entries in `range`, up to the one that takes their size past `budget`.
     fn entries(&self, range: impl RangeBounds<u64>, mut budget: u64) -> io::Result<Vec<Entry>> {
         // An entry leaves memory only once it is on disk, so looking in this order misses none.
-        let Queued { mut appended, purged } = self.queued.lock().clone();
+        let PendingWrites { mut appended, purged } = self.queued.lock().clone();
         let first = purged.next_index();
         appended.retain(|index, _| *index >= first && range.contains(index));
         let start = match range.start_bound().cloned() {
@@ -115,7 +115,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        self.disk.read(|view| view.fact(VOTE)).map_err(io::Error::other)
+        self.disk.read(|view| view.metadata(VOTE)).map_err(io::Error::other)
     }
 }
 
@@ -127,11 +127,11 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let Queued { appended, purged } = self.queued.lock().clone();
+        let PendingWrites { appended, purged } = self.queued.lock().clone();
         let state = self.disk.read(|view| {
             let log = view.open_table(LOG)?;
             let written = log.last()?.map(|row| decode::<Entry>(row.1.value())).transpose()?;
-            let last_purged_log_id = purged.or(view.fact(PURGED)?);
+            let last_purged_log_id = purged.or(view.metadata(PURGED)?);
             let last = appended.values().next_back().or(written.as_ref());
             let last_log_id = last.map(|entry| entry.log_id).max(last_purged_log_id);
             Ok(LogState { last_purged_log_id, last_log_id })
@@ -141,7 +141,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
         let saving =
-            self.disk.write(Durability::Immediate, move |edit| set_fact(edit, VOTE, &vote));
+            self.disk.write(Durability::Immediate, move |edit| set_metadata(edit, VOTE, &vote));
         saving.await.map_err(io::Error::other)
     }
 

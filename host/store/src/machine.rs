@@ -13,7 +13,7 @@ use openraft::{BasicNode, EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use redb::{Durability, ReadTransaction, ReadableTable, Table, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{DATA, Disk, Facts, Fallible, LOG, decode, set_fact};
+use crate::disk::{DATA, Disk, DiskResult, LOG, Metadata, decode, set_metadata};
 use crate::raft::{Command, Entry, LogId, Membership, Snapshot, SnapshotMeta, Types, changes};
 use crate::{Change, image::Image, log};
 
@@ -22,21 +22,21 @@ const PROGRESS: &str = "progress";
 const BRIEF_BYTES: usize = 16 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Progress {
+struct Applied {
     applied: Option<LogId>,
     membership: Membership,
     term: Term,
 }
 
-impl Progress {
-    fn of(transaction: &impl Facts) -> Fallible<Self> {
-        Ok(transaction.fact(PROGRESS)?.unwrap_or_default())
+impl Applied {
+    fn of(transaction: &impl Metadata) -> DiskResult<Self> {
+        Ok(transaction.metadata(PROGRESS)?.unwrap_or_default())
     }
 }
 
 /// Applies entries, and returns the term in force after each.
-fn apply(edit: &WriteTransaction, entries: Vec<Entry>) -> Fallible<Vec<Term>> {
-    let mut progress = Progress::of(edit)?;
+fn apply(edit: &WriteTransaction, entries: Vec<Entry>) -> DiskResult<Vec<Term>> {
+    let mut progress = Applied::of(edit)?;
     let mut data = edit.open_table(DATA)?;
     let mut terms = Vec::with_capacity(entries.len());
     for Entry { log_id, payload } in entries {
@@ -53,18 +53,18 @@ fn apply(edit: &WriteTransaction, entries: Vec<Entry>) -> Fallible<Vec<Term>> {
         }
         terms.push(progress.term);
     }
-    set_fact(edit, PROGRESS, &progress)?;
+    set_metadata(edit, PROGRESS, &progress)?;
     Ok(terms)
 }
 
 /// Applies the rest of the log, committed or not, for a voter that no other will speak to again.
-pub fn apply_rest(edit: &WriteTransaction) -> Fallible {
-    let (next, log) = (Progress::of(edit)?.applied.next_index(), edit.open_table(LOG)?);
+pub fn apply_rest(edit: &WriteTransaction) -> DiskResult {
+    let (next, log) = (Applied::of(edit)?.applied.next_index(), edit.open_table(LOG)?);
     let entries = log.range(next..)?.map(|row| decode(row?.1.value()));
-    apply(edit, entries.collect::<Fallible<_>>()?).map(drop)
+    apply(edit, entries.collect::<DiskResult<_>>()?).map(drop)
 }
 
-fn make(data: &mut Table<&[u8], &[u8]>, change: &Change) -> Fallible {
+fn make(data: &mut Table<&[u8], &[u8]>, change: &Change) -> DiskResult {
     match change {
         Change::Put(key, value) => drop(data.insert(key.as_slice(), value.as_ref())?),
         Change::Delete(key) => drop(data.remove(key.as_slice())?),
@@ -89,8 +89,8 @@ fn is_brief(entries: &[Entry]) -> bool {
 }
 
 /// The state as `view` sees it. Its rows are read as they are asked for.
-pub fn capture(view: &ReadTransaction) -> Fallible<Snapshot> {
-    let Progress { applied, membership, term } = Progress::of(view)?;
+pub fn capture(view: &ReadTransaction) -> DiskResult<Snapshot> {
+    let Applied { applied, membership, term } = Applied::of(view)?;
     let rows = view.open_table(DATA)?.range_owned(..)?.map(|row| {
         let (key, value) = row.map_err(io::Error::other)?;
         Ok((key.value().to_vec(), value.value().to_vec()))
@@ -101,7 +101,7 @@ pub fn capture(view: &ReadTransaction) -> Fallible<Snapshot> {
     })
 }
 
-fn install(edit: &WriteTransaction, meta: SnapshotMeta, image: Image) -> Fallible {
+fn install(edit: &WriteTransaction, meta: SnapshotMeta, image: Image) -> DiskResult {
     edit.delete_table(DATA)?;
     let mut data = edit.open_table(DATA)?;
     for row in image.rows {
@@ -109,12 +109,12 @@ fn install(edit: &WriteTransaction, meta: SnapshotMeta, image: Image) -> Fallibl
         data.insert(key.as_slice(), value.as_slice())?;
     }
     let SnapshotMeta { last_log_id: applied, last_membership: membership } = meta;
-    set_fact(edit, PROGRESS, &Progress { applied, membership, term: image.term })
+    set_metadata(edit, PROGRESS, &Applied { applied, membership, term: image.term })
 }
 
 /// Makes a new file that of a sole voter whose state is `image`. The state is in no log entry, so
 /// the log starts out purged and every later voter begins with a snapshot.
-pub fn found(edit: &WriteTransaction, id: u64, address: String, image: Image) -> Fallible {
+pub fn initialize(edit: &WriteTransaction, id: u64, address: String, image: Image) -> DiskResult {
     let first = LogId::new(LeaderIdOf::<Types> { term: 0, node_id: id }, 0);
     let voters = BTreeMap::from([(id, BasicNode::new(address))]);
     let last_membership = Membership::new(Some(first), voters.into());
@@ -123,14 +123,14 @@ pub fn found(edit: &WriteTransaction, id: u64, address: String, image: Image) ->
 }
 
 #[derive(Clone)]
-pub struct Machine(pub Disk);
+pub struct StateMachine(pub Disk);
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Image;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
-        let progress = self.0.read(Progress::of).map_err(io::Error::other)?;
+        let progress = self.0.read(Applied::of).map_err(io::Error::other)?;
         Ok((progress.applied, progress.membership))
     }
 
@@ -168,7 +168,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Image;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

@@ -1,39 +1,38 @@
-//! Raft's calls between voters, both ends.
+//! Makes Raft's calls to other voters.
 //!
 //! A stream carries one call after another. A request can be larger than a frame, so it travels as
 //! a [`Header`] frame and then raw bytes; the reply is one frame.
 
 use std::{fs::File, sync::Arc, time::Duration};
 
-use creel_model::{Doing, Refusal, Result, codec, refusal, refuse};
+use creel_model::{Doing, Refusal, Result, codec, refusal};
 use creel_rpc::{Stream, Writer, broken};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError};
 use openraft::raft::{TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2, network::RPCOption};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::{net::unix::pipe, sync::RwLock};
 
 use crate::raft::{LogId, Snapshot, SnapshotMeta, Types, Vote};
-use crate::{COMMIT_BYTES, Network, disk::blocking, image::Image, voter::Voter};
+use crate::{Network, disk::blocking, image::Image};
 
-const REQUEST_BYTES: u64 = 2 * COMMIT_BYTES as u64;
-const CHUNK: usize = 1 << 20;
+pub const CHUNK: usize = 1 << 20;
 /// How long a peer may take to be dialled, to accept a chunk or to reply. Failures are noticed by
 /// the lease and the election timer, so this only frees a call that would never end.
-const STALL: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub struct Header {
     /// A voter that lost its folder comes back at the same address with a new id. It must not
     /// answer for the old one, whose votes and entries it has forgotten.
-    to: u64,
-    length: u64,
+    pub to: u64,
+    pub length: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub enum Request {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
@@ -43,7 +42,7 @@ enum Request {
 }
 
 /// An [`AppendResult`] in the form that can be encoded.
-type Appended = Result<Option<LogId>, StreamAppendError<Types>>;
+pub type Appended = Result<Option<LogId>, StreamAppendError<Types>>;
 
 #[derive(Clone)]
 pub struct Peers {
@@ -53,14 +52,14 @@ pub struct Peers {
 }
 
 impl RaftNetworkFactory<Types> for Peers {
-    type Network = Peer;
+    type Network = VoterClient;
 
-    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
-        Peer { peers: self.clone(), id, address: node.addr.clone(), idle: None }
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> VoterClient {
+        VoterClient { peers: self.clone(), id, address: node.addr.clone(), idle: None }
     }
 }
 
-pub struct Peer {
+pub struct VoterClient {
     peers: Peers,
     id: u64,
     address: String,
@@ -68,13 +67,15 @@ pub struct Peer {
     idle: Option<Stream>,
 }
 
-async fn promptly<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(STALL, step).await.map_err(|_| refusal!(Unavailable, "no answer"))?
+async fn with_timeout<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(STALL_TIMEOUT, step)
+        .await
+        .map_err(|_| refusal!(Unavailable, "no answer"))?
 }
 
 async fn send_raw(writer: &mut Writer, bytes: &[u8]) -> Result<()> {
     for chunk in bytes.chunks(CHUNK) {
-        promptly(async { writer.raw().write_all(chunk).await.map_err(broken) }).await?;
+        with_timeout(async { writer.raw().write_all(chunk).await.map_err(broken) }).await?;
     }
     Ok(())
 }
@@ -83,16 +84,17 @@ fn unreachable(why: Refusal) -> Unreachable<Types> {
     Unreachable::new(&why)
 }
 
-impl Peer {
+impl VoterClient {
     async fn open<T: DeserializeOwned>(&mut self, request: Request) -> Result<(T, Stream)> {
         let mut stream = match self.idle.take() {
             Some(stream) => stream,
-            None => promptly(self.peers.network.dial(&self.address)).await?,
+            None => with_timeout(self.peers.network.dial(&self.address)).await?,
         };
         let body = codec::encode(&request);
-        promptly(stream.writer.send(&Header { to: self.id, length: body.len() as u64 })).await?;
+        with_timeout(stream.writer.send(&Header { to: self.id, length: body.len() as u64 }))
+            .await?;
         send_raw(&mut stream.writer, &body).await?;
-        Ok((promptly(stream.reader.reply()).await?, stream))
+        Ok((with_timeout(stream.reader.reply()).await?, stream))
     }
 
     async fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T, RPCError<Types>> {
@@ -127,7 +129,7 @@ impl Peer {
     }
 }
 
-impl RaftNetworkV2<Types> for Peer {
+impl RaftNetworkV2<Types> for VoterClient {
     type SnapshotData = Image;
 
     async fn append_entries(
@@ -175,62 +177,4 @@ impl RaftNetworkV2<Types> for Peer {
             closed = cancel => Err(closed.into()),
         }
     }
-}
-
-/// Answers the calls on one stream.
-pub async fn serve(voter: &Voter, mut stream: Stream) -> Result<()> {
-    while let Some(header) = stream.reader.next().await? {
-        if let Err(why) = answer(voter, header, &mut stream).await {
-            stream.writer.refuse(why.clone()).await;
-            return Err(why);
-        }
-    }
-    Ok(())
-}
-
-async fn answer(voter: &Voter, Header { to, length }: Header, stream: &mut Stream) -> Result<()> {
-    if to != voter.id {
-        refuse!(NotFound, "voter {to} is no longer at this address");
-    }
-    if length > REQUEST_BYTES {
-        refuse!(Limit, "a request of {length} bytes is past the limit of {REQUEST_BYTES}");
-    }
-    let mut body = Vec::new();
-    (&mut stream.reader).take(length).read_to_end(&mut body).await.map_err(broken)?;
-    let request = codec::decode(&body)?;
-    drop(body);
-
-    let (raft, writer) = (&voter.raft, &mut stream.writer);
-    match request {
-        Request::Append(request) => {
-            let appended = raft.append_entries(request).await;
-            reply(writer, appended.map(|it| -> Appended { it.map_err(Into::into) })).await
-        }
-        Request::PreVote(request) => reply(writer, raft.pre_vote(request).await).await,
-        Request::Vote(request) => reply(writer, raft.vote(request).await).await,
-        Request::TakeOver(ask) => reply(writer, raft.handle_transfer_leader(ask).await).await,
-        Request::Snapshot(vote, meta) => {
-            let snapshot = Snapshot { meta, snapshot: receive_image(voter, stream).await? };
-            reply(&mut stream.writer, raft.install_full_snapshot(vote, snapshot).await).await
-        }
-    }
-}
-
-async fn reply(
-    writer: &mut Writer,
-    outcome: Result<impl Serialize, impl std::error::Error + 'static>,
-) -> Result<()> {
-    writer.reply(outcome.doing(|| "answer another manager")?).await
-}
-
-/// Gathers an image in a file without a name, so that a broken transfer leaves nothing behind.
-async fn receive_image(voter: &Voter, stream: &mut Stream) -> Result<Image> {
-    let dir = voter.disk.dir();
-    let receiving = || format!("receive a snapshot in {}", dir.display());
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(dir).doing(receiving)?);
-    stream.writer.reply(()).await?;
-    let mut source = BufReader::with_capacity(CHUNK, &mut stream.reader);
-    tokio::io::copy_buf(&mut source, &mut file).await.doing(receiving)?;
-    let file = file.into_std().await;
-    blocking(|| Image::read(file, "the leader's snapshot")).await
 }

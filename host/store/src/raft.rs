@@ -6,16 +6,17 @@ use creel_model::Term;
 use openraft::{SnapshotPolicy, type_config::alias};
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, image::Image, machine::Machine};
+use crate::{Change, image::Image};
 
 const HEARTBEAT_MS: u64 = 75;
 /// A follower votes for nobody else for this long after it hears from its leader.
-const PROMISE_MS: u64 = 600;
-/// It then waits from this long up to [`PROMISE_MS`] again before it stands for election.
-const PATIENCE_MS: u64 = 200;
-/// How long a leader relies on that promise. The margin allows for clocks that run at different
-/// rates, and for the news to reach the manager.
-pub const LEASE: Duration = Duration::from_millis(PROMISE_MS - 50);
+const LEADER_LEASE_MS: u64 = 600;
+/// After that it waits a random time, from this up to [`LEADER_LEASE_MS`], before it stands for
+/// election.
+const ELECTION_DELAY_MS: u64 = 200;
+/// How long a leader relies on its followers not voting for another. The margin allows for clocks
+/// that run at different rates, and for the news to reach the manager.
+pub const LEASE: Duration = Duration::from_millis(LEADER_LEASE_MS - 50);
 /// A transfer that stalls fails much sooner; this only has to outlast the largest honest one.
 const SNAPSHOT_MS: u64 = 24 * 60 * 60 * 1000;
 
@@ -24,7 +25,6 @@ openraft::declare_raft_types!(
     pub Types: D = Command, R = Term
 );
 
-pub type Raft = openraft::Raft<Types, Machine>;
 pub type Metrics = openraft::RaftMetrics<Types>;
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
@@ -62,10 +62,10 @@ pub fn config() -> Arc<openraft::Config> {
     Arc::new(openraft::Config {
         cluster_name: "creel".into(),
         heartbeat_interval: HEARTBEAT_MS,
-        election_timeout_min: PATIENCE_MS,
-        election_timeout_max: PROMISE_MS,
+        election_timeout_min: ELECTION_DELAY_MS,
+        election_timeout_max: LEADER_LEASE_MS,
         enable_pre_vote: Some(true),
-        // Or else a leader that restarts would skip the pre-vote, and depose its successor.
+        // Without this, a leader that restarts would skip the pre-vote, and depose its successor.
         enable_leader_restore: Some(false),
         backoff: Some("20ms 40ms ...200ms".into()),
         install_snapshot_timeout: SNAPSHOT_MS,

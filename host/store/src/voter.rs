@@ -11,19 +11,21 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::disk::Disk;
-use crate::raft::{self, Command, LEASE, Metrics, Raft, Vote};
-use crate::{Change, Network, Standing, log::Log, machine::Machine, peers::Peers};
+use crate::raft::{self, Command, LEASE, Metrics, Types, Vote};
+use crate::{Change, Network, Standing, log::Log, machine::StateMachine, peers::Peers};
+
+type Raft = openraft::Raft<Types, StateMachine>;
 
 /// The right to act as the leader.
 #[derive(Clone, Copy)]
-struct Lease {
+struct LeaderLease {
     /// The election that it comes from.
     vote: Vote,
     /// A sole voter's lease has no end.
     ends: Option<Instant>,
 }
 
-impl Lease {
+impl LeaderLease {
     fn held(metrics: &Metrics) -> Option<Self> {
         let is_leader = metrics.running_state.is_ok() && metrics.state == ServerState::Leader;
         if !is_leader || !votes(metrics, metrics.id) {
@@ -69,7 +71,8 @@ impl Voter {
     pub async fn start(disk: Disk, address: String, network: Arc<dyn Network>) -> Result<Self> {
         let (id, log) = (disk.id()?, Log::open(disk.clone())?);
         let peers = Peers { network, transfers: Arc::default() };
-        let raft = Raft::new(id, raft::config(), peers.clone(), log.clone(), Machine(disk.clone()));
+        let raft =
+            Raft::new(id, raft::config(), peers.clone(), log.clone(), StateMachine(disk.clone()));
         let raft = raft.await.doing(|| format!("load the state in {}", disk.dir().display()))?;
         let (standing, succession, changing) = Default::default();
         Ok(Self { id, address, raft, disk, log, peers, standing, succession, changing })
@@ -100,7 +103,7 @@ impl Voter {
     }
 
     pub fn leads(&self, term: Term) -> bool {
-        let leads = self.leading() == Some(term) && self.report(Lease::held).is_some();
+        let leads = self.leading() == Some(term) && self.report(LeaderLease::held).is_some();
         if !leads {
             // The lease may be renewed before anyone else sees that it lapsed.
             self.end_term(term);
@@ -126,7 +129,8 @@ impl Voter {
                 () = self.until(|standing| standing.leading != Some(term)) => false,
             };
         if !made {
-            // The caller cannot know what the state is now. In a new term it reads it afresh.
+            // The caller cannot know whether the commit was made, so the term ends. In a new term
+            // it reads the state afresh.
             self.end_term(term);
             return Err(self.not_leading());
         }
@@ -184,7 +188,7 @@ impl Voter {
 
     /// When a segment of the log fills, drops those before it and marks its end with a snapshot.
     async fn compact(&self) {
-        if !self.is_sending_snapshot() && self.log.turn_segment() {
+        if !self.is_sending_snapshot() && self.log.roll_segment() {
             if let Some(mark) = self.report(|metrics| metrics.snapshot) {
                 self.raft.trigger().purge_log(mark.index).await.ok();
             }
@@ -209,13 +213,13 @@ impl Voter {
     /// Begins a term if this voter holds the lease.
     async fn begin_term(&self) -> Option<(Term, Vote)> {
         let _succession = self.succession.lock().await;
-        let vote = self.report(Lease::held)?.vote;
+        let vote = self.report(LeaderLease::held)?.vote;
         let term = tokio::select! {
             term = self.claim() => term?,
             () = self.lease_lost(vote) => return None,
         };
         self.report(|metrics| {
-            Lease::held(metrics).filter(|lease| lease.vote == vote)?;
+            LeaderLease::held(metrics).filter(|lease| lease.vote == vote)?;
             self.publish(metrics);
             self.standing.send_modify(|standing| standing.leading = Some(term));
             Some((term, vote))
@@ -234,7 +238,7 @@ impl Voter {
     /// Waits until this voter no longer holds a lease from the election of `vote`.
     async fn lease_lost(&self, vote: Vote) {
         let mut reports = self.raft.metrics();
-        while let Some(lease) = self.report(Lease::held).filter(|lease| lease.vote == vote) {
+        while let Some(lease) = self.report(LeaderLease::held).filter(|lease| lease.vote == vote) {
             let expiry = async {
                 match lease.ends {
                     Some(ends) => sleep_until(ends).await,

@@ -11,10 +11,10 @@ use crate::raft::{LEASE, Metrics};
 use crate::voter::{Voter, address_of};
 
 /// How long a new voter may go without answering while it catches up.
-const SILENCE: Duration = Duration::from_secs(10);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a voter that is being removed is given to hear of it.
-const FAREWELL: Duration = Duration::from_secs(1);
-const HAND_OVER: Duration = Duration::from_secs(5);
+const REMOVAL_NOTICE_TIMEOUT: Duration = Duration::from_secs(1);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Store {
     /// Whether this voter, as the leader, has lately heard from the one at `address`.
@@ -37,7 +37,7 @@ impl Store {
         let node = [(id, BasicNode::new(&address))].into();
         voter.change(ChangeMembers::SetNodes(node), true).await?;
         if let Err(why) = voter.catch_up(id, &address).await {
-            voter.dismiss_learners().await?;
+            voter.remove_learners().await?;
             return Err(why);
         }
         let voters = voter.report(|now| {
@@ -45,7 +45,7 @@ impl Store {
             others.filter(|other| address_of(now, *other) != Some(&address)).chain([id]).collect()
         });
         voter.change(ChangeMembers::ReplaceAllVoters(voters), false).await?;
-        voter.dismiss_learners().await
+        voter.remove_learners().await
     }
 
     /// Removes the voter at `address`, which may be this one, or dead.
@@ -60,9 +60,9 @@ impl Store {
         }
         // For a moment it stays on as a learner, and so learns that it no longer votes.
         voter.change(removal, true).await?;
-        let told = voter.raft.wait(Some(FAREWELL));
+        let told = voter.raft.wait(Some(REMOVAL_NOTICE_TIMEOUT));
         told.metrics(|now| is_current(now, id) || silence(now, id) > LEASE, "told").await.ok();
-        voter.dismiss_learners().await
+        voter.remove_learners().await
     }
 
     /// Gives the lead to the voter at `address`, or else to the one last heard from. It returns
@@ -70,16 +70,16 @@ impl Store {
     pub async fn hand_over(&self, address: Option<String>) -> Result<()> {
         let voter = &self.voter;
         let _changing = voter.begin_change().await?;
-        let heir = voter.report(|now| choose_heir(now, address.as_deref()))?;
-        if heir == voter.id {
+        let successor = voter.report(|now| choose_successor(now, address.as_deref()))?;
+        if successor == voter.id {
             return Ok(());
         }
-        // The heir does not wait for the lease to run out, so the term must end first.
+        // The successor does not wait for the lease to run out, so the term must end first.
         let _succession = voter.succession.lock().await;
         voter.end_term(voter.leading().ok_or_else(|| voter.not_leading())?);
-        voter.raft.trigger().transfer_leader(heir).await.map_err(|_| voter.not_leading())?;
-        let elected = voter.raft.wait(Some(HAND_OVER));
-        elected.current_leader(heir, "hand over").await.map(drop).map_err(|_| {
+        voter.raft.trigger().transfer_leader(successor).await.map_err(|_| voter.not_leading())?;
+        let elected = voter.raft.wait(Some(HAND_OVER_TIMEOUT));
+        elected.current_leader(successor, "hand over").await.map(drop).map_err(|_| {
             refusal!(
                 Failed,
                 "the other manager did not take over\n\
@@ -97,7 +97,7 @@ impl Voter {
 
     /// With `retain`, a voter that is removed becomes a learner.
     async fn change(&self, change: ChangeMembers<u64, BasicNode>, retain: bool) -> Result<()> {
-        let changed = timeout(SILENCE, self.raft.change_membership(change, retain)).await;
+        let changed = timeout(CATCH_UP_TIMEOUT, self.raft.change_membership(change, retain)).await;
         let why = match changed {
             Ok(Ok(_)) => return Ok(()),
             Ok(Err(error)) => error.to_string(),
@@ -107,7 +107,7 @@ impl Voter {
     }
 
     /// Drops whoever is sent entries but has no vote, including any left by a change cut short.
-    async fn dismiss_learners(&self) -> Result<()> {
+    async fn remove_learners(&self) -> Result<()> {
         let learners = self.raft.learner_ids().collect::<std::collections::BTreeSet<_>>();
         if learners.is_empty() {
             return Ok(());
@@ -121,7 +121,8 @@ impl Voter {
             if self.report(|now| now.current_leader != Some(self.id)) {
                 return Err(self.not_leading());
             }
-            let is_silent = self.report(|now| silence(now, id)).min(started.elapsed()) > SILENCE;
+            let is_silent =
+                self.report(|now| silence(now, id)).min(started.elapsed()) > CATCH_UP_TIMEOUT;
             if is_silent && !self.is_sending_snapshot() {
                 refuse!(
                     Failed,
@@ -177,13 +178,13 @@ fn check_quorum_without(metrics: &Metrics, leaver: u64, address: &str) -> Result
     Ok(())
 }
 
-fn choose_heir(metrics: &Metrics, address: Option<&str>) -> Result<u64> {
+fn choose_successor(metrics: &Metrics, address: Option<&str>) -> Result<u64> {
     let others = metrics.membership_config.voter_ids().filter(|id| *id != metrics.id);
-    let heir = match address {
+    let successor = match address {
         Some(address) => Some(voter_at(metrics, address)?),
         None => others.min_by_key(|id| silence(metrics, *id)),
     };
-    heir.filter(|id| silence(metrics, *id) < LEASE).ok_or_else(|| {
+    successor.filter(|id| silence(metrics, *id) < LEASE).ok_or_else(|| {
         let trouble = match address {
             Some(address) => format!("the manager at {address} is not answering"),
             None => "no other manager is answering".into(),

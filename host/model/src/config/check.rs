@@ -39,7 +39,8 @@ pub(super) fn check(config: &Config, text: &str) -> Result<()> {
 }
 
 impl Config {
-    /// For a file that is about to be applied. A stored configuration must load without this.
+    /// Refuses an `allow-s3` that covers the cluster's own blobs. Only a file that is about to be
+    /// applied is checked, since a configuration that was stored earlier must still load.
     pub fn check_exposure(&self, text: &str) -> Result<()> {
         for (name, queue) in &self.queues {
             let mut prefixes = queue.allow_s3.iter().flatten();
@@ -139,7 +140,8 @@ fn is_address(text: &str) -> bool {
     })
 }
 
-/// Adds a queue's guarantee to what its siblings were promised, in parts and in fixed amounts.
+/// Adds a queue's guarantee to those of its siblings, and checks that the parent's covers the sum.
+/// Percentages and fixed amounts are summed apart.
 fn check_guarantee(
     config: &Config,
     name: &QueueName,

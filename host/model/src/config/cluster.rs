@@ -26,7 +26,7 @@ pub struct Timing {
     pub container_expiry: Span,
     /// How long a program may take to compile.
     pub compile_limit: Span,
-    /// From a preemption's notice to its kill.
+    /// How long a container has between the notice of its preemption and its kill.
     pub preemption_grace: Span,
     /// A master's failures older than this no longer count against its attempts.
     pub attempt_window: Span,
@@ -66,14 +66,14 @@ impl Timing {
 pub struct Storage {
     /// `file:///folder` or `s3://bucket/prefix`. The default is a folder under `--dir`.
     pub url: Option<String>,
-    /// The rest are for S3.
+    /// The URL of an S3 server other than Amazon's.
     pub endpoint: Option<String>,
     pub region: Option<String>,
     pub credentials: CredentialSource,
 }
 
 impl Storage {
-    /// Whether leave to read below `prefix` would be leave to read everyone's blobs.
+    /// Whether permission to read S3 below `prefix` would include the cluster's own blobs.
     pub fn is_exposed_by(&self, prefix: &str) -> bool {
         let parts = |url: &str| {
             Vec::from_iter(url.split('/').filter(|part| !part.is_empty()).map(String::from))

@@ -19,7 +19,8 @@ pub struct Config {
     /// Users and groups who administer the cluster, besides those invited as administrators.
     pub administrators: Acl,
     pub scheduler: Scheduling,
-    /// With none there is one, `default`. A parent that is left out has the default settings.
+    /// The queues, by their paths. If the file names none, there is one queue, `default`. A parent
+    /// that is left out has the default settings.
     pub queues: BTreeMap<QueueName, QueueConfig>,
     /// The first rule that matches places an application that names no queue.
     pub placement: Vec<Placement>,

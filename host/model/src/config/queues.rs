@@ -68,22 +68,22 @@ pub enum Order {
 pub struct QueueConfig {
     /// What the queue can take back by force. A percentage is of its parent's guarantee.
     pub guarantee: Option<Amount>,
-    /// What it never exceeds. A percentage is of its parent's limit.
+    /// The most that the queue may hold. A percentage is of its parent's limit.
     pub limit: Option<Amount>,
-    /// Its part of what is shared with its siblings, 1 by default.
+    /// The queue's weight when spare capacity is divided among it and its siblings, 1 by default.
     pub weight: Option<f64>,
-    /// Applications that have started, here and in the queues below.
+    /// The most applications that may be running, in this queue and those below it.
     pub max_running_apps: Option<u64>,
-    /// Applications that have not, here and in the queues below.
+    /// The most applications that may be waiting to start, in this queue and those below it.
     pub max_waiting_apps: Option<u64>,
     /// Who may submit, here and below. Every list on the way down from the root must agree.
     pub submit: Option<Acl>,
     /// Who may see and change the applications here and below.
     pub administer: Acl,
 
-    // A queue that leaves out one of these has its parent's.
+    // A queue inherits each of the settings below from its parent, unless it sets its own.
     pub order: Option<Order>,
-    /// What one user never exceeds. A percentage is of the queue's limit.
+    /// The most that one user may hold in the queue. A percentage is of the queue's limit.
     pub user_limit: Option<Amount>,
     /// Users who compete divide the queue evenly, into parts no smaller than this.
     pub min_user_share: Option<Percent>,
@@ -124,13 +124,14 @@ pub struct Placement {
     pub users: Acl,
     /// A queue's name, in which `{user}` and `{group}` stand for the submitter's.
     pub queue: String,
-    /// Makes the queue if there is none. Otherwise the rule is then passed over.
+    /// Whether to make the queue if it does not exist. Without this, the rule is skipped in that
+    /// case.
     #[serde(default)]
     pub create: bool,
 }
 
 impl Placement {
-    /// The queue for one member of one group.
+    /// Fills in the rule's queue name for a user and one of their groups.
     pub fn queue_for(&self, user: &UserName, group: Option<&GroupName>) -> Result<QueueName> {
         let name = self.queue.replace("{user}", user.as_str());
         group.map(|group| name.replace("{group}", group.as_str())).unwrap_or(name).parse()

@@ -15,7 +15,8 @@ pub fn read_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
     read_toml_verbatim(text, &[])
 }
 
-/// The same, except that a number or a date under one of `keys` is the text that it is spelled as.
+/// Like [`read_toml`], except that a number or a date under one of `keys` is read as the text that
+/// was typed, so that `007` keeps its zeros.
 pub fn read_toml_verbatim<T: DeserializeOwned>(text: &str, keys: &[&str]) -> Result<T> {
     let read = DeTable::parse(text).and_then(|mut root| {
         spell_out(root.get_mut(), text, keys);
@@ -38,7 +39,8 @@ fn spell_out<'a>(table: &mut DeTable<'a>, text: &'a str, keys: &[&str]) {
         }
     }
     for (key, value) in table.iter_mut() {
-        // A table that has such a key for its own name, as a step may, is not one of their values.
+        // A step may be named like one of the keys, as in `[steps.args]`. Its table is not that
+        // key's value.
         let is_named_table = |value: &DeValue| {
             value.as_table().is_some_and(|it| keys.iter().any(|key| it.contains_key(*key)))
         };
@@ -116,7 +118,7 @@ fn suggest(message: &str) -> Option<String> {
         .or(message.strip_prefix("unknown variant `").map(|rest| ("value", rest)))?;
     let (word, expected) = rest.rsplit_once("`, expected ")?;
     let mut known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
-    // A choice may also be written with capitals, which are aliases to serde.
+    // serde also lists the capitalised aliases of each choice, which are not worth suggesting.
     known.retain(|name| !name.contains(char::is_uppercase));
     let best = nearest(word, known.iter().copied())?;
     let (word, known) = (word.escape_debug(), known.join(", "));

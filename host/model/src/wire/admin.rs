@@ -58,7 +58,7 @@ pub struct SetNodeService {
     pub service: Service,
 }
 
-/// What an administrator wants of a node.
+/// Whether an administrator has taken a node out of service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Service {
     #[default]

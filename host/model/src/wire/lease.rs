@@ -19,7 +19,8 @@ pub struct OpenSession(pub Token<NodeClaims>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToLease {
-    /// Repeated in each new session until a packet has come from the container.
+    /// Starts a container. The master repeats this in each new session until a packet has come from
+    /// that container.
     Start(Token<ContainerClaims>),
     Packet(Packet<Command>),
 }
@@ -28,7 +29,8 @@ pub enum ToLease {
 pub enum FromLease {
     /// The token for this container was no good. The master should release it.
     Refused(ContainerId, Refusal),
-    /// From a node that has auxiliary services, in answer to each `Start`.
+    /// What the node's auxiliary services said of a container. A node that has services answers
+    /// each `Start` with this.
     Started(ContainerId, Metadata),
     Packet(Packet<Report>),
 }
@@ -49,11 +51,11 @@ pub enum Command {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// By task id, in the order that they ran.
+    /// Finished tasks' outcomes, by task id, in the order that they ran.
     Outcomes(Vec<(u64, Outcome)>),
     /// The answer to one [`Command::TakeBack`], by task id.
     Returned(Vec<u64>),
-    /// The last report.
+    /// The container has ended. No report follows this one.
     Ended(End),
 }
 
@@ -88,8 +90,8 @@ impl<T: Clone> Channel<T> {
         self.packet(Some((number, message)))
     }
 
-    /// Returns the packet's message if it is the next one. One out of turn is dropped: it is
-    /// either a repeat, or will be repeated when the session that lost its forerunner is replaced.
+    /// Returns the packet's message if it is the next in sequence. Any other is dropped: it is
+    /// either a repeat, or it follows a lost message and will be sent again in the next session.
     pub fn receive<U>(&mut self, packet: Packet<U>) -> Option<U> {
         while self.first < packet.acknowledged && self.unacknowledged.pop_front().is_some() {
             self.first += 1;

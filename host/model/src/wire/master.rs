@@ -41,7 +41,8 @@ pub enum FromMaster {
     Blacklist(Vec<NodeName>),
     Release(ContainerId),
     Progress(Progress),
-    /// Ignored, but for its acknowledgement, if the journal is already longer than `offset`.
+    /// Appends a batch to the journal. If the journal is already longer than `offset`, this is a
+    /// repeat, and is only acknowledged.
     Append {
         offset: u64,
         batch: Batch,
@@ -57,7 +58,8 @@ pub enum FromMaster {
     },
 }
 
-/// The counts are cumulative, so an update that crosses a grant allocates nothing twice.
+/// Sets how many containers a request is for. The counts are cumulative, so an update that crosses
+/// a grant on the wire allocates nothing twice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ask {
     pub request: RequestId,
@@ -70,7 +72,8 @@ pub struct Ask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToMaster {
-    /// Comes before the first grant on a node, and again whenever the old token goes stale.
+    /// A token for a node. It comes before the first grant on that node, and again whenever the old
+    /// token goes stale.
     NodeAccess(NodeAccess),
     Granted(Grant),
     /// The request can never be met, and is dropped.

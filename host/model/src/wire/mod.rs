@@ -154,7 +154,7 @@ pub enum Role {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joined {
-    /// Both in DER.
+    /// The new member's certificate. It and the authority's are in DER.
     pub certificate: Bytes,
     pub authority: Bytes,
     /// The authority's private key, for a manager only.
@@ -166,7 +166,8 @@ pub struct Joined {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Renew;
 
-/// Asks any manager, active or not, where it stands. A further [`Standing`] follows each change.
+/// Asks any manager whether it is the active one, and who the others are. It sends a new answer at
+/// each change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Follow;
 
@@ -201,7 +202,8 @@ impl Link {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replicate;
 
-/// Asks where the blobs are, for a manager that means to join. The active one leaves a mark there.
+/// Asks where the blobs are, for a manager that is about to join. The active one writes a marker
+/// file there, which the newcomer looks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShareStorage;
 

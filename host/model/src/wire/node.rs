@@ -15,11 +15,12 @@ use crate::{NodeName, Registration, Template, Time, Vitals};
 pub struct Register {
     pub offer: NodeOffer,
     pub vitals: Vitals,
-    /// With those that have ended unacknowledged, whose completions follow.
+    /// The node's containers. They include ended ones whose completions were not acknowledged,
+    /// which it then sends again.
     pub containers: Vec<Container>,
     /// Applications for which it keeps files.
     pub apps: Vec<AppId>,
-    /// Those of them for which it keeps outputs.
+    /// The applications for which it keeps map outputs.
     pub kept: Vec<AppId>,
 }
 
@@ -30,7 +31,7 @@ pub struct Registered {
     pub terms: Terms,
 }
 
-/// What the manager dictates to a node. It is sent again whenever it changes.
+/// The settings and keys that the manager gives a node. They are sent again whenever they change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Terms {
     pub now: Time,

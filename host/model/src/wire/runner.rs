@@ -30,7 +30,8 @@ pub struct Attach {
     pub containers: Vec<Container>,
     /// Containers that have ended unacknowledged. Their completions follow, a frame each.
     pub completed: Vec<Container>,
-    /// Those that it has yet to hear the end of, with or without a container.
+    /// The applications whose end the runner has not been told of, whether or not they have a
+    /// container.
     #[serde(default)]
     pub apps: Vec<AppId>,
 }
@@ -68,12 +69,13 @@ pub enum ToRunner {
 pub enum FromRunner {
     Packet(AttemptId, Packet<Report>),
     Completed(Completion),
-    /// Sent when it changes.
+    /// The runner's demand for CPU, which it sends whenever that changes.
     CpuDemand(CpuDemand),
     Pong,
     /// Something is wrong with this machine. The containers that met it end as revoked.
     Fault(Refusal),
-    /// Comes with a pong while a master has yet to acknowledge a report.
+    /// Sent with a pong while some master has yet to acknowledge a report, so that the runner is
+    /// not taken to be idle.
     Undelivered,
 }
 
@@ -82,7 +84,7 @@ pub enum FromRunner {
 pub struct CpuDemand {
     /// The sum of their leases.
     pub millicores: u64,
-    /// How many they are. Each can use one core at most.
+    /// How many such containers there are. Each can use one core at most.
     pub containers: u64,
 }
 

@@ -24,9 +24,9 @@ pub struct Service {
     pub file: PathBuf,
     pub memory: u64,
     pub disk: u64,
-    /// For each event.
+    /// The fuel that the service may use for each event.
     pub fuel: u64,
-    /// For each event.
+    /// How long the service may take over each event.
     pub timeout: Duration,
     /// How long a container's first task may be held up for its metadata.
     pub wait: Duration,
@@ -79,6 +79,7 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub printed: String,
-    /// Empty unless a container has started. After an error the service is of no more use.
+    /// The metadata for a container that has started, and empty for other events. After an error,
+    /// the service's process is restarted.
     pub metadata: Result<Bytes>,
 }

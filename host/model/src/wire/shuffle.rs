@@ -1,7 +1,7 @@
 //! Finding and reading the data of a MapReduce: its inputs, and its kept outputs.
 //!
 //! A runner keeps an output as the file [`kept_path`], and then tells its daemon with [`Kept`]. To
-//! read another node's, it sends [`Gather`] to its daemon, which asks the manager's leave with
+//! read another node's, it sends [`Gather`] to its daemon, which asks the manager's permission with
 //! [`AskToFetch`] and then sends that node a [`Fetch`].
 
 use std::path::{Path, PathBuf};
@@ -12,14 +12,15 @@ use super::NodeAddress;
 use crate::token::{FetchClaims, Token};
 use crate::{AppId, Hash, KeptId, NodeName, Object, QueueName};
 
-/// The folder of kept outputs, in a runner's own.
+/// The folder of kept outputs, inside a runner's folder.
 pub const KEPT: &str = "kept";
 
 pub fn kept_path(app: AppId, id: KeptId) -> PathBuf {
     Path::new(KEPT).join(format!("{app}.{id:016x}"))
 }
 
-/// After a refusal, the runner removes the file.
+/// Tells the daemon of an output that the runner has written. If the daemon refuses it, the runner
+/// removes the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kept {
     pub app: AppId,
@@ -27,7 +28,8 @@ pub struct Kept {
     pub size: u64,
 }
 
-/// Is answered as a [`Fetch`] is. `NotFound` means that the node is gone or cannot be reached.
+/// Asks the runner's daemon for outputs that a node keeps. The answer is the same as to a
+/// [`Fetch`]. `NotFound` means that the node is gone or cannot be reached.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gather {
     pub app: AppId,
@@ -36,7 +38,8 @@ pub struct Gather {
     pub outputs: Vec<KeptId>,
 }
 
-/// From a node that runs the application. `NotFound` means that `node` is gone.
+/// Asks the manager for a token to fetch from `node`. The caller must be a node that runs the
+/// application. `NotFound` means that `node` is gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AskToFetch {
     pub app: AppId,
@@ -49,8 +52,9 @@ pub struct FetchAccess {
     pub token: Token<FetchClaims>,
 }
 
-/// After the reply comes an `Option<u64>` frame for each output: `None` if it is not there, else
-/// how many unframed bytes follow, which are that partition as a sorted run.
+/// Asks a node for one partition of some outputs. After the reply comes an `Option<u64>` frame for
+/// each output: `None` if it is not there, else how many unframed bytes follow, which are that
+/// partition as a sorted run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fetch {
     pub token: Token<FetchClaims>,
@@ -70,8 +74,8 @@ pub struct ListObjects {
     pub url: String,
 }
 
-/// From a node that runs the application. After the reply come the object's bytes from `offset`
-/// on, unframed, for as long as the caller reads.
+/// Reads an object in S3, for a node that runs the application. After the reply come the object's
+/// bytes from `offset` on, unframed, for as long as the caller reads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadObject {
     pub app: AppId,

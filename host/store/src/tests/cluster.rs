@@ -93,9 +93,9 @@ impl Cluster {
         removal.await.unwrap();
     }
 
-    async fn hand_over(&self, heir: Option<&str>) {
+    async fn hand_over(&self, successor: Option<&str>) {
         let handing = self.ask(async |leader, _| {
-            let outcome = leader.hand_over(heir.map(Into::into)).await;
+            let outcome = leader.hand_over(successor.map(Into::into)).await;
             outcome.map_err(|why| refusal!(Unavailable, "{why}"))
         });
         handing.await.unwrap();
@@ -142,9 +142,9 @@ async fn another_voter_leads_when_the_leader_dies() {
     cluster.commit(put("first", "")).await;
     let (dead, old) = cluster.leader().await;
     cluster.isolate(dead).close().await;
-    let (heir, new) = cluster.leader().await;
+    let (successor, new) = cluster.leader().await;
     assert!(new > old);
-    assert_eq!(keys(&cluster.stores[heir]), ["first"]);
+    assert_eq!(keys(&cluster.stores[successor]), ["first"]);
     cluster.commit(put("second", "")).await;
     cluster.start(dead, dead, Start::Found).await;
     cluster.expect(&["first", "second"]).await;
@@ -191,14 +191,15 @@ async fn a_leader_that_regains_its_quorum_begins_a_new_term() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_lead_is_handed_to_a_voter_that_answers() {
     let mut cluster = Cluster::of(&["a", "b", "c"]).await;
-    for heir in [Some(cluster.follower().await), None] {
+    for successor in [Some(cluster.follower().await), None] {
         let (_, old) = cluster.leader().await;
-        cluster.hand_over(heir).await;
+        cluster.hand_over(successor).await;
         assert!(!cluster.stores.values().any(|store| store.leads(old)));
         let (leader, new) = cluster.leader().await;
-        assert!(new > old && heir.is_none_or(|heir| heir == leader));
+        assert!(new > old && successor.is_none_or(|successor| successor == leader));
     }
-    let to = |heir: &'static str| async |it: &Store, _| it.hand_over(Some(heir.into())).await;
+    let to =
+        |successor: &'static str| async |it: &Store, _| it.hand_over(Some(successor.into())).await;
     assert_refused(cluster.ask(to("z")).await, "no manager is at z");
     let (dead, _) = cluster.leader().await;
     cluster.isolate(dead).close().await;

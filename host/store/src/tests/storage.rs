@@ -11,16 +11,16 @@ use redb::{BackendError, Database, Durability, StorageBackend, backends::FileBac
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::disk::{Disk, FILE, Folder, set_fact};
-use crate::{log::Log, machine::Machine, raft::Types};
+use crate::disk::{Disk, FILE, StoreFolder, set_metadata};
+use crate::{log::Log, machine::StateMachine, raft::Types};
 
 struct Fresh;
 
-impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
-    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let dir = tempdir().unwrap();
-        let disk = Disk::open(dir.path(), None).unwrap();
-        Ok((dir, Log::open(disk.clone()).unwrap(), Machine(disk)))
+        let disk = crate::bootstrap::open(dir.path(), None).unwrap();
+        Ok((dir, Log::open(disk.clone()).unwrap(), StateMachine(disk)))
     }
 }
 
@@ -73,7 +73,7 @@ async fn a_full_disk_is_named_and_harms_nothing_acknowledged() {
         let room = Arc::new(AtomicU64::new(u64::MAX));
         let backend = Filling { file: FileBackend::new(file), room: room.clone() };
         let database = Database::builder().create_with_backend(backend).unwrap();
-        let disk = Disk::over(database, Folder::lock(dir.path()).unwrap()).unwrap();
+        let disk = Disk::over(database, StoreFolder::lock(dir.path()).unwrap()).unwrap();
         let store = Store::start(disk, "a".into(), Switch::default().port("a")).await.unwrap();
         let term = term(&store).await;
 
@@ -114,8 +114,8 @@ async fn a_damaged_file_is_refused_and_never_founded_anew() {
 #[tokio::test]
 async fn state_from_a_later_release_is_refused_by_its_version() {
     let dir = tempdir().unwrap();
-    let disk = Disk::open(dir.path(), None).unwrap();
-    disk.write(Durability::Immediate, |edit| set_fact(edit, "format", &2)).await.unwrap();
+    let disk = crate::bootstrap::open(dir.path(), None).unwrap();
+    disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &2)).await.unwrap();
     disk.close().await;
     assert_refused(alone(dir.path()).await, "has format version 2");
 }

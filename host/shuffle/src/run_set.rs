@@ -9,7 +9,7 @@ use crate::{Error, Result, Room};
 /// How many runs are read at once. Twice as many may be open.
 const FAN_IN: usize = 128;
 
-/// Its runs all have the same number of partitions.
+/// Sorted runs that are to be merged. They all have the same number of partitions.
 pub struct Pile {
     room: Room,
     runs: Vec<Arc<Run>>,
@@ -40,7 +40,7 @@ impl Pile {
         Merge::new(&self.runs, 0)
     }
 
-    /// `None` if it is empty.
+    /// Merges everything into one run, or returns `None` if there is no run.
     pub(crate) async fn into_run(mut self) -> Result<Option<Run>> {
         while self.runs.len() > 1 {
             self.merge_smallest(FAN_IN).await?;

@@ -25,22 +25,22 @@ const FOLDER_PART_BYTES: u64 = 2 * MIB;
 /// S3 takes parts of 5 MiB or more, and no more than 10,000 of them.
 const S3_PART_BYTES: u64 = 8 * MIB;
 const S3_PARTS: u64 = 10_000;
-const S3_SILENCE: Duration = Duration::from_secs(120);
+const S3_READ_TIMEOUT: Duration = Duration::from_secs(120);
 const S3_RETRY_FOR: Duration = Duration::from_secs(10);
 const S3_RETRIES: usize = 4;
 
 /// Looks up an environment variable.
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub struct Place {
+pub struct Backend {
     pub objects: Box<dyn ObjectStore>,
     pub location: String,
     pub is_shared: bool,
-    /// Set unless the place is S3.
+    /// The folder that holds the blobs, or `None` for S3.
     pub folder: Option<PathBuf>,
 }
 
-impl Place {
+impl Backend {
     pub fn open(storage: &Storage, default_folder: &Path, env: Environment) -> Result<Self> {
         let Some(text) = &storage.url else { return Self::folder(default_folder, false) };
         let invalid = || {
@@ -86,14 +86,14 @@ impl Place {
         let Some(root) = &self.folder else { return Ok(()) };
         creel_os::create_private_folder(root)
             .doing(|| format!("open the blob store at {}", self.location))?;
-        sharing::open_up(root, self.others());
+        sharing::grant(root, self.others());
         Ok(())
     }
 
     /// The permissions that the folder's files give to managers who run as other users.
     fn others(&self) -> u32 {
         let shared = self.folder.as_ref().filter(|_| self.is_shared);
-        shared.and_then(|root| root.parent()).map_or(0, sharing::others_of)
+        shared.and_then(|root| root.parent()).map_or(0, sharing::bits_for_other_writers)
     }
 
     /// The size of the parts that a blob of `size` bytes is written in.
@@ -104,8 +104,9 @@ impl Place {
         }
     }
 
-    /// `verb` completes "could not ... the blob store". Whatever is wrong, such as the network, a
-    /// mount or the keys, is no fault of the request's and can be mended, unless the disk is full.
+    /// Turns an error of the store into a refusal, in which `verb` completes "could not ... the
+    /// blob store". A full disk is `StoreFull`. Anything else, such as the network, a mount or the
+    /// keys, is `StoreAway`, since it can be mended while the request waits.
     pub fn failure(&self, verb: &str, error: impl Error + 'static) -> Refusal {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         let is_full =
@@ -133,7 +134,8 @@ impl Place {
         found.map(drop).map_err(|error| self.failure("find", error))
     }
 
-    /// Whether "not found" is the store's word on one key, rather than a sign that it is away.
+    /// Succeeds if `error` means that one key is missing from a store that is there. An unmounted
+    /// folder or a missing bucket also gives "not found", and is an outage.
     pub fn confirm_missing(&self, error: object_store::Error) -> Result<()> {
         match error {
             object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
@@ -143,13 +145,14 @@ impl Place {
         }
     }
 
-    /// Lets the other managers at a file that was just written, and at the folders above it.
+    /// Gives the other managers access to a file that was just written, and to the folders above
+    /// it.
     pub fn share(&self, key: &Key) {
         let others = self.others();
         if let Some(root) = self.folder.as_ref().filter(|_| others != 0) {
             let file = root.join(key.as_ref());
             let below_root = file.ancestors().take_while(|path| path != root);
-            below_root.for_each(|path| sharing::open_up(path, others));
+            below_root.for_each(|path| sharing::grant(path, others));
         }
     }
 
@@ -204,7 +207,7 @@ fn with_credentials(source: CredentialSource, env: Environment) -> Result<Amazon
 /// A client that looks nothing up from the machine or its cloud unless it has been told to.
 pub fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
     // A large download may take any time, as long as it keeps moving.
-    let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(S3_SILENCE);
+    let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(S3_READ_TIMEOUT);
     let retry =
         RetryConfig { max_retries: S3_RETRIES, retry_timeout: S3_RETRY_FOR, ..Default::default() };
     let mut builder =
@@ -231,7 +234,8 @@ pub fn s3(storage: &Storage, env: Environment) -> Result<AmazonS3Builder> {
         ),
         None => {}
     }
-    // reqwest takes its ciphers from the process. Should some be installed already, those serve.
+    // reqwest uses the process's default ciphers. Installing them fails only if some are installed
+    // already.
     #[expect(deprecated, reason = "the post-quantum provider needs a far longer C build")]
     rustls::crypto::ring::default_provider().install_default().ok();
     Ok(builder)
