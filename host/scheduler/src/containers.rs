@@ -1,6 +1,6 @@
 //! Grants containers, and keeps their accounts on the nodes and in the tree.
 
-use creel_model::{ContainerId, Need, NodeName, NodeOffer, Resource, Time};
+use creel_model::{AppId, ContainerId, Need, NodeName, NodeOffer, Resource, Time};
 
 use crate::apps::{AppKey, Stage};
 use crate::cluster::NodeKey;
@@ -11,6 +11,7 @@ use crate::{Decision, Held, Kind, Lease, Scheduler};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Container {
+    pub app: AppId,
     /// Whom it is charged to. `None` if it was restored after its application had ended.
     pub member: Option<MemberKey>,
     pub node: NodeKey,
@@ -25,9 +26,15 @@ pub(crate) struct Container {
 }
 
 impl Container {
-    fn new(member: Option<MemberKey>, node: NodeKey, resource: Resource, kind: Kind) -> Self {
+    fn new(
+        app: AppId,
+        member: Option<MemberKey>,
+        node: NodeKey,
+        resource: Resource,
+        kind: Kind,
+    ) -> Self {
         let (granted, switched) = (Time(0), Time(0));
-        Self { member, node, resource, kind, priority: 0, granted, paused: false, switched }
+        Self { app, member, node, resource, kind, priority: 0, granted, paused: false, switched }
     }
 }
 
@@ -68,13 +75,38 @@ impl Scheduler {
         })
     }
 
+    /// Looks up a container that has been granted or restored, and not yet released.
+    pub fn container(&self, id: ContainerId) -> Option<Lease> {
+        let Container { app, node, resource, kind, .. } =
+            self.containers.contains(id).then(|| self.containers[id])?;
+        Some(Lease { container: id, app, node: self.cluster[node].name.clone(), resource, kind })
+    }
+
+    /// Whether the container exists and is paused.
+    pub fn is_paused(&self, id: ContainerId) -> bool {
+        self.paused.contains_key(&id)
+    }
+
+    /// Lists the containers on a node, oldest first. [`Scheduler::used`] counts them.
+    pub fn containers_on(&self, node: &NodeName) -> Vec<ContainerId> {
+        let node = self.cluster.key(node).map(|key| &self.cluster[key]);
+        crate::apps::sorted(node.into_iter().flat_map(|node| &node.containers))
+    }
+
+    /// Lists an application's containers, oldest first, even after [`Scheduler::remove_app`].
+    /// [`Scheduler::held`] counts them.
+    pub fn containers_of(&self, app: AppId) -> Vec<ContainerId> {
+        let granted = self.app_keys.get(&app).into_iter().flat_map(|&key| &self.apps[key].granted);
+        crate::apps::sorted(granted.filter(|&&id| self.containers.contains(id)))
+    }
+
     /// Counts a container that a node reports. Add its node first, and its application if it has
     /// not ended. Repeating it changes nothing.
     pub fn restore(&mut self, Lease { container: id, app, node, resource, kind }: Lease) {
         let node = self.cluster.key(&node).filter(|_| !self.containers.contains(id));
         if let Some(node) = node {
             let member = self.app_keys.get(&app).map(|&app| self.apps[app].members[Pool::of(kind)]);
-            self.occupy(id, Container::new(member, node, resource, kind));
+            self.occupy(id, Container::new(app, member, node, resource, kind));
         }
     }
 
@@ -177,8 +209,11 @@ impl Scheduler {
         if request.outstanding == 0 {
             self.drop_request(key);
         }
-        let new =
-            Container { priority, granted: now, ..Container::new(member, node, resource, kind) };
+        let new = Container {
+            priority,
+            granted: now,
+            ..Container::new(app, member, node, resource, kind)
+        };
         self.occupy(container, new);
         self.limit_masters();
         Decision::Grant { request: id, lease: Lease { container, app, node: name, resource, kind } }

@@ -171,3 +171,19 @@ fn hundreds_of_different_sizes_are_each_placed_exactly() {
     assert_eq!(cluster.running([apps[0], apps[100]]), [1, 1]);
     assert_eq!(cluster.leases.len(), 2);
 }
+
+#[test]
+fn a_container_is_found_by_id_node_and_application_until_it_is_released() {
+    let mut cluster = Scenario::with_nodes("", 2, cores(2));
+    let app = cluster.array("default", 3, cores(1));
+    // Containers are spread over the nodes in turn: n1, n2, n1.
+    let [first, second, third] = cluster.containers(app)[..] else { panic!("three are granted") };
+    assert_eq!(cluster.scheduler.container(second).as_ref(), Some(&cluster.leases[&second]));
+    assert_eq!(cluster.scheduler.containers_on(&name("n1")), [first, third]);
+
+    cluster.scheduler.remove_app(app);
+    cluster.release(vec![first]);
+    assert_eq!(cluster.scheduler.container(first), None);
+    assert_eq!(cluster.scheduler.containers_on(&name("n1")), [third]);
+    assert_eq!(cluster.scheduler.containers_of(app), [second, third]);
+}
