@@ -55,7 +55,7 @@ fn labels_bind_tasks_but_not_masters() {
     assert_eq!(cluster.nodes_of(app), ["n1", "n3"]);
     let refusal =
         cluster.scheduler.check_fit(&name("default"), cores(1), Kind::Task, &[name("gpu")]);
-    assert_says(refusal.unwrap_err(), &["no node is labelled gpu", "--require"]);
+    assert_says(refusal.unwrap_err(), &["no node is labelled gpu", "the `require` option"]);
 }
 
 #[test]
@@ -88,10 +88,16 @@ fn a_request_that_can_never_fit_is_refused_with_the_largest_that_would() {
     let refusal = |queue, resource, kind| {
         cluster.scheduler.check_fit(&name(queue), resource, kind, &[]).unwrap_err()
     };
-    assert_says(refusal("a", size(1, 9), Kind::Task), &["9GiB", "lower `--memory` to 8GiB"]);
-    assert_says(refusal("b", cores(3), Kind::Program), &["queue b", "lower `--cpu` to 2 "]);
-    assert_says(refusal("a", size(1, 1), Kind::Master), &["--master-memory"]);
-    assert_says(refusal("a", Resource::ZERO, Kind::Task), &["--cpu"]);
+    assert_says(
+        refusal("a", size(1, 9), Kind::Task),
+        &["9GiB", "lower the `memory` option to 8GiB"],
+    );
+    assert_says(
+        refusal("b", cores(3), Kind::Program),
+        &["queue b", "lower the `cpu` option to 2 "],
+    );
+    assert_says(refusal("a", size(1, 1), Kind::Master), &["the `master-memory` option"]);
+    assert_says(refusal("a", Resource::ZERO, Kind::Task), &["the `cpu` option"]);
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn every_submit_list_on_the_way_down_must_agree() {
     assert_says(admit(&cluster, "alice", Some("etl/nitely")).unwrap_err(), &["mean etl/nightly"]);
     assert_says(
         admit(&cluster, "alice", None).unwrap_err(),
-        &["--queue", "etl/nightly, etl/other"],
+        &["the `queue` option", "etl/nightly, etl/other"],
     );
     assert_eq!(admit(&cluster, "cy etl", None).unwrap(), "etl/other");
 }

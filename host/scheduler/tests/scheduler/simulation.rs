@@ -36,7 +36,7 @@ fn preempted_tasks_run_again_and_refusals_are_reported() {
             .unwrap();
     assert_eq!((report.queues[0].preempted, report.queues[0].tasks), (1, 8));
     assert_eq!(report.queues[1].mean_wait, 15.0);
-    assert_says(report.problems.concat(), &["[[apps]] 3 was refused", "--cpu"]);
+    assert_says(report.problems.concat(), &["[[apps]] 3 was refused", "the `cpu` option"]);
 }
 
 #[test]
