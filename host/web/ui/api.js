@@ -1,12 +1,16 @@
-// Speaking to the manager, and keeping a page current. It knows nothing of what pages show.
+// Requests to the manager, and polling to keep a page current. This module does not know what
+// pages show.
 
 import { byId } from "./dom.js";
 
-/** Half of the session's token. The other half is a cookie that no script can read. */
-const HALF = "creel-session";
-const PERIOD_MS = 1000;
+/**
+ * The storage key and the header for the page's half of the session's token. The other half is a
+ * cookie that no script can read.
+ */
+const SESSION_HALF = "creel-session";
+const POLL_INTERVAL_MS = 1000;
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
     super(message);
@@ -16,14 +20,14 @@ export class Refusal extends Error {
 
 /** @param {string} path @param {RequestInit} [options] */
 export async function request(path, options = {}) {
-  const headers = { [HALF]: localStorage.getItem(HALF) ?? "", ...options.headers };
+  const headers = { [SESSION_HALF]: localStorage.getItem(SESSION_HALF) ?? "", ...options.headers };
   const response = await fetch(`/api/v1/${path}`, { ...options, headers, redirect: "manual" });
   if (response.ok) return response;
   if (response.type === "opaqueredirect") {
-    throw new Refusal(307, "Another manager has taken over. `creel ui` signs you in there.");
+    throw new ApiError(307, "Another manager has taken over. `creel ui` signs you in there.");
   }
   const body = await response.json().catch(() => null);
-  throw new Refusal(response.status, body?.RemoteException?.message ?? response.statusText);
+  throw new ApiError(response.status, body?.RemoteException?.message ?? response.statusText);
 }
 
 /** @template T @param {string} path @param {AbortSignal} [signal] @returns {Promise<T>} */
@@ -34,25 +38,25 @@ export async function get(path, signal) {
 /** @param {string} code */
 export async function signIn(code) {
   const response = await request("session", { method: "POST", headers: { "creel-link": code } });
-  localStorage.setItem(HALF, (await response.json()).half);
+  localStorage.setItem(SESSION_HALF, (await response.json()).half);
 }
 
 export async function signOut() {
   await request("session", { method: "DELETE" });
-  localStorage.removeItem(HALF);
+  localStorage.removeItem(SESSION_HALF);
   location.reload();
 }
 
 /** @param {unknown} error */
-export function describe(error) {
-  return error instanceof Refusal ? error.message : "The manager is not answering.";
+export function errorText(error) {
+  return error instanceof ApiError ? error.message : "The manager is not answering.";
 }
 
-/** Shows what is wrong above the page, or with no error, takes that away. @param {unknown} [error] */
-export function report(error) {
-  if (error instanceof Refusal && error.status === 401) dispatchEvent(new Event("signed-out"));
+/** Shows what is wrong above the page, or hides that notice if there is no error. @param {unknown} [error] */
+export function showError(error) {
+  if (error instanceof ApiError && error.status === 401) dispatchEvent(new Event("signed-out"));
   else
-    Object.assign(byId("trouble"), { hidden: !error, textContent: error ? describe(error) : "" });
+    Object.assign(byId("trouble"), { hidden: !error, textContent: error ? errorText(error) : "" });
 }
 
 /**
@@ -60,22 +64,24 @@ export function report(error) {
  * repeated less often, so that an open tab never keeps the manager busy.
  * @param {AbortSignal} signal @param {() => Promise<void>} refresh
  */
-export async function poll(signal, refresh, period = PERIOD_MS) {
+export async function poll(signal, refresh, intervalMs = POLL_INTERVAL_MS) {
   let failed = false;
   while (!signal.aborted) {
     const start = performance.now();
     try {
       await refresh();
-      if (failed) report();
+      if (failed) showError();
       failed = false;
     } catch (error) {
       if (signal.aborted) return;
       failed = true;
-      report(error);
+      showError(error);
     }
     const took = performance.now() - start;
-    await new Promise((resume) => setTimeout(resume, Math.max(period, Math.min(4 * took, 10_000))));
-    // A hidden tab gets no frames.
+    await new Promise((resume) =>
+      setTimeout(resume, Math.max(intervalMs, Math.min(4 * took, 10_000))),
+    );
+    // A hidden tab gets no animation frames, so this waits until the tab is visible.
     await new Promise(requestAnimationFrame);
   }
 }

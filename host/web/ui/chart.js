@@ -1,11 +1,11 @@
 // A chart of values over time. Pointing at it reads off the values at that moment.
 
 import { h, svg, update } from "./dom.js";
-import { moment } from "./format.js";
-import { card, key } from "./widgets.js";
+import { timestamp } from "./format.js";
+import { card, legendKey } from "./widgets.js";
 
-/** The least time that a chart spans, so that a young cluster's is not all edge. */
-const LEAST_SPAN_MS = 30_000;
+/** A chart spans at least this long, so that a new cluster's few samples are not stretched across it. */
+const MIN_SPAN_MS = 30_000;
 
 /** @typedef {{ label: string, tone: string, filled?: boolean, values: number[] }} Series */
 
@@ -31,7 +31,7 @@ export class Chart {
     this.#plot.onpointerleave = () => this.#point(undefined);
   }
 
-  /** @param {number[]} times At least one. @param {Series[]} series */
+  /** @param {number[]} times There must be at least one. @param {Series[]} series */
   show(times, series) {
     [this.#times, this.#series] = [times, series];
     this.#draw();
@@ -46,7 +46,7 @@ export class Chart {
   #draw() {
     const [times, series, pointer] = [this.#times, this.#series, this.#pointer];
     const end = times[times.length - 1];
-    const start = Math.min(times[0], end - LEAST_SPAN_MS);
+    const start = Math.min(times[0], end - MIN_SPAN_MS);
     const ceiling = Math.max(1, ...series.flatMap(({ values }) => values));
     const xs = times.map((time) => (100 * (time - start)) / (end - start));
     const found = xs.findIndex((x) => x >= 100 * (pointer ?? 1));
@@ -67,12 +67,14 @@ export class Chart {
       this.#plot,
       h("span", "ceiling", this.format(ceiling)),
       svg("svg", { ...frame, "aria-label": `${this.title} over time` }, grid, ...paths),
-      h("div", "axis", h("span", {}, moment(start)), h("span", {}, moment(times[at]))),
+      h("div", "axis", h("span", {}, timestamp(start)), h("span", {}, timestamp(times[at]))),
     );
     const named = series.filter(({ label }) => label).reverse();
     update(
       this.#legend,
-      ...named.map(({ label, tone, values }) => key(tone, `${this.format(values[at])} ${label}`)),
+      ...named.map(({ label, tone, values }) =>
+        legendKey(tone, `${this.format(values[at])} ${label}`),
+      ),
     );
   }
 }

@@ -1,6 +1,7 @@
 // Making and updating elements. Text only ever becomes text nodes: nothing here parses markup.
 
 /**
+ * Makes an HTML element.
  * @template {keyof HTMLElementTagNameMap} T
  * @param {T} tag
  * @param {string | Record<string, unknown>} attributes A string is the class. `on...` is a handler.
@@ -29,7 +30,7 @@ function fill(element, attributes, children) {
   element.append(...nodes(children));
 }
 
-/** The page's policy allows a style to be set as a property only.
+/** Sets an attribute. The content security policy allows a style to be set only as a property.
  * @param {Element} element @param {string} name @param {string} value */
 function set(element, name, value) {
   if (name === "style" && element instanceof HTMLElement) element.style.cssText = value;
@@ -72,7 +73,7 @@ function morph(old, fresh) {
   update(old, ...fresh.childNodes);
 }
 
-/** An element of index.html. @param {string} id */
+/** Returns an element of index.html. @param {string} id */
 export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }

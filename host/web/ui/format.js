@@ -1,16 +1,19 @@
 // Numbers, sizes and times as people read them.
 
-const plain = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
-const brief = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const plainFormat = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const compactFormat = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
 
 /** @param {number} value */
-export const count = (value) => plain.format(value);
+export const count = (value) => plainFormat.format(value);
 
 /** @param {number} value */
-export const compact = (value) => brief.format(value).replace("B", "G");
+export const compact = (value) => compactFormat.format(value).replace("B", "G");
 
 /** @param {number} millicores */
-export const vcores = (millicores) => plain.format(millicores / 1000);
+export const vcores = (millicores) => plainFormat.format(millicores / 1000);
 
 /** @param {number} bytes */
 export function size(bytes) {
@@ -37,8 +40,11 @@ export function duration(ms) {
   return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
 }
 
-/** The time, with the date unless that is today's. @param {number} at */
-export function moment(at) {
+/** @param {App} app */
+export const elapsed = ({ submitted, ending }) => duration((ending?.at ?? Date.now()) - submitted);
+
+/** Formats a time, with the date unless that is today's. @param {number} at */
+export function timestamp(at) {
   const date = new Date(at);
   const time = date.toLocaleTimeString([], { hourCycle: "h23" });
   if (date.toDateString() === new Date().toDateString()) return time;

@@ -1,23 +1,10 @@
-// The keyboard's shortcuts, and the choice of light or dark.
+// The keyboard's shortcuts.
 
 import { byId } from "./dom.js";
+import { switchTheme } from "./theme.js";
 
-/** What follows `g`. @type {Record<string, string>} */
-const PLACES = { o: "#/", a: "#/apps", q: "#/queues", n: "#/nodes" };
-const THEME = "creel-theme";
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-
-/** @param {string | null} theme `null` follows the system. */
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme ?? (prefersDark.matches ? "dark" : "light");
-  dispatchEvent(new Event("theme"));
-}
-
-function switchTheme() {
-  const theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
-  localStorage.setItem(THEME, theme);
-  setTheme(theme);
-}
+/** The page that each key opens when it follows `g`. @type {Record<string, string>} */
+const PAGES = { o: "#/", a: "#/apps", q: "#/queues", n: "#/nodes" };
 
 function showKeys() {
   /** @type {HTMLDialogElement} */ (byId("keys")).showModal();
@@ -36,10 +23,10 @@ function search() {
   const focus = () => document.getElementById("search")?.focus();
   if (document.getElementById("search")) return focus();
   addEventListener("hashchange", focus, { once: true });
-  location.hash = PLACES.a;
+  location.hash = PAGES.a;
 }
 
-export function listen() {
+export function initShortcuts() {
   /** @type {Record<string, () => void>} */
   const actions = {
     j: () => moveRow(1),
@@ -57,15 +44,12 @@ export function listen() {
     }
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
-    if (previous === "g" && key in PLACES) location.hash = PLACES[key];
+    if (previous === "g" && key in PAGES) location.hash = PAGES[key];
     else if (key in actions) {
       event.preventDefault();
       actions[key]();
     }
     previous = key;
   });
-  byId("theme").onclick = switchTheme;
   byId("show-keys").onclick = showKeys;
-  prefersDark.onchange = () => setTheme(localStorage.getItem(THEME));
-  setTheme(localStorage.getItem(THEME));
 }

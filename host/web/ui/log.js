@@ -1,19 +1,19 @@
 // What an application or one of its tasks prints, as it prints it.
 
-import { describe, Refusal, request } from "./api.js";
+import { ApiError, errorText, request } from "./api.js";
 import { h, update } from "./dom.js";
 import { taskName } from "./format.js";
 import { card } from "./widgets.js";
 
-/** Characters on the page. Earlier ones scroll off. */
-const SHOWN = 100_000;
-/** Characters that are read of one log, so that a flood cannot occupy the tab. */
-const READ = 20_000_000;
-/** A log of everything takes a pass over every result, so past this many tasks it must be asked for. */
-const UNASKED_TASKS = 10_000;
+/** The page keeps this many characters of a log, and drops the earlier ones. */
+const MAX_SHOWN_CHARS = 100_000;
+/** Reading a log stops after this many characters, so that a flood cannot occupy the tab. */
+const MAX_READ_CHARS = 20_000_000;
+/** The whole log takes a pass over every result, so with more tasks the user must ask for it. */
+const MAX_TASKS_TO_OPEN_AT_ONCE = 10_000;
 const RETRY_MS = 5000;
 
-export class Log {
+export class LogViewer {
   #text = h("pre", { class: "log", tabindex: 0 });
   #note = h("span", "muted");
   #field = h("input", {
@@ -44,9 +44,12 @@ export class Log {
     });
   }
 
-  /** For a new page, and after a retry. @param {number} tasks How many the application has. */
+  /**
+   * Starts the log, on a new page and after a retry.
+   * @param {number} tasks How many tasks the application has.
+   */
   begin(tasks) {
-    if (this.#task || tasks <= UNASKED_TASKS) this.#restart();
+    if (this.#task || tasks <= MAX_TASKS_TO_OPEN_AT_ONCE) this.#restart();
     else update(this.#text, "Choose a task, or Everything.");
   }
 
@@ -65,18 +68,18 @@ export class Log {
     this.#reading = new AbortController();
     if (document.hidden) return;
     const signal = AbortSignal.any([this.signal, this.#reading.signal]);
-    let mayMend = false;
+    let shouldRetry = false;
     const note = await this.#read(signal).catch((error) => {
-      mayMend = !(error instanceof Refusal) || error.status === 503;
-      return describe(error);
+      shouldRetry = !(error instanceof ApiError) || error.status === 503;
+      return errorText(error);
     });
     if (signal.aborted) return;
     update(this.#note, note);
-    this.#isOpen = mayMend;
-    if (mayMend) setTimeout(() => signal.aborted || this.#restart(), RETRY_MS);
+    this.#isOpen = shouldRetry;
+    if (shouldRetry) setTimeout(() => signal.aborted || this.#restart(), RETRY_MS);
   }
 
-  /** Returns what to say of a log that has stopped. @param {AbortSignal} signal */
+  /** Shows the log until it stops, and returns a note on why it did. @param {AbortSignal} signal */
   async #read(signal) {
     const query = new URLSearchParams({ follow: "true" });
     if (this.#task) query.set("task", `${this.#task.index}`);
@@ -86,17 +89,18 @@ export class Log {
     update(this.#note, "Following");
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
     let [text, total] = ["", 0];
-    while (total < READ) {
+    while (total < MAX_READ_CHARS) {
       const piece = (await reader?.read())?.value;
-      if (piece === undefined) return total > SHOWN ? "The end of it; `creel logs` has it all" : "";
-      [text, total] = [(text + piece).slice(-SHOWN), total + piece.length];
+      if (piece === undefined)
+        return total > MAX_SHOWN_CHARS ? "The end of it; `creel logs` has it all" : "";
+      [text, total] = [(text + piece).slice(-MAX_SHOWN_CHARS), total + piece.length];
       this.#show(text, signal);
     }
     await reader?.cancel();
     return "Too long to follow here; `creel logs` has it all";
   }
 
-  /** Lays out at most once a frame. @param {string} text @param {AbortSignal} signal */
+  /** Shows `text`, at most once in each frame. @param {string} text @param {AbortSignal} signal */
   #show(text, signal) {
     cancelAnimationFrame(this.#frame);
     this.#frame = requestAnimationFrame(() => {

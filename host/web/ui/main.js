@@ -1,13 +1,14 @@
 // Signs in, and shows the page that the address names.
 
-import { describe, get, Refusal, report, signIn, signOut } from "./api.js";
+import { ApiError, errorText, get, showError, signIn, signOut } from "./api.js";
 import { byId, h } from "./dom.js";
-import { listen } from "./keys.js";
+import { initShortcuts } from "./keys.js";
 import { appPage } from "./pages/app.js";
 import { appsPage } from "./pages/apps.js";
 import { nodePage, nodesPage } from "./pages/nodes.js";
 import { overviewPage } from "./pages/overview.js";
 import { queuesPage } from "./pages/queues.js";
+import { initTheme, switchTheme } from "./theme.js";
 
 /** A section's list, and the page for one of its members. @type {Map<string, Page[]>} */
 const SECTIONS = new Map([
@@ -17,13 +18,14 @@ const SECTIONS = new Map([
 ]);
 const SIGN_IN = "#sign-in=";
 
+/** Aborts the requests and timers of the page that is shown. */
 let showing = new AbortController();
 
 /** @param {(signal: AbortSignal) => Node[]} build */
 function show(build) {
   showing.abort();
   showing = new AbortController();
-  report();
+  showError();
   byId("page").replaceChildren(...build(showing.signal));
   scrollTo(0, 0);
 }
@@ -36,7 +38,8 @@ function route() {
     link.ariaCurrent = link.getAttribute("href") === `#/${section}` ? "page" : null;
   }
   document.title = [name || section, "Creel"].filter(Boolean).join(" · ");
-  // Encoded once more but for its escapes, a name cannot reach another path of the API.
+  // Pages put the name into a path of the API, so a slash or a query in it must be escaped. The
+  // escapes that it already has are kept as they are.
   show((signal) =>
     page(signal, encodeURIComponent(name).replaceAll("%25", "%"), new URLSearchParams(query)),
   );
@@ -70,7 +73,7 @@ async function start() {
   if (location.hash.startsWith(SIGN_IN)) {
     const code = location.hash.slice(SIGN_IN.length);
     history.replaceState(null, "", "#/");
-    problem = await signIn(code).catch((error) => describe(error).split("\n")[0]);
+    problem = await signIn(code).catch((error) => errorText(error).split("\n")[0]);
   }
   try {
     /** @type {{ user: { name: string }, cluster: string }} */
@@ -80,13 +83,15 @@ async function start() {
     route();
   } catch (error) {
     askToSignIn(
-      problem || (error instanceof Refusal && error.status === 401 ? "" : describe(error)),
+      problem || (error instanceof ApiError && error.status === 401 ? "" : errorText(error)),
     );
   }
 }
 
 addEventListener("hashchange", () => (location.hash.startsWith(SIGN_IN) ? start() : route()));
 addEventListener("signed-out", () => askToSignIn());
-byId("sign-out").onclick = () => signOut().catch(report);
-listen();
+byId("sign-out").onclick = () => signOut().catch(showError);
+byId("theme").onclick = switchTheme;
+initTheme();
+initShortcuts();
 start();

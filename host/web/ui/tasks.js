@@ -7,21 +7,21 @@ import { count, duration, size, taskName } from "./format.js";
 import { Timeline } from "./timeline.js";
 import { badge, card, choices, link, paged, table } from "./widgets.js";
 
-/** Past this many, a tab would be slow, so later ones are not read. */
-const KEPT = 500_000;
-const PAGE = 12;
-/** Drawing takes time that follows the total, so after each it rests for this many times as long. */
-const REST = 10;
+/** More tasks than this would make the tab slow, so later ones are not read. */
+const MAX_TASKS = 500_000;
+const PAGE_SIZE = 12;
+/** Drawing slows as tasks add up, so the next drawing waits this many times as long as one took. */
+const REDRAW_PAUSE_FACTOR = 10;
 const VIEWS = ["In order", "Failed", "Slowest"];
 
-export class Tasks {
+export class FinishedTasks {
   /** @type {Task[]} */
   #tasks = [];
   #next = 0;
   /** How many of the tasks are drawn, and when more may be. */
   #shown = 0;
-  #restUntil = 0;
-  /** One of `VIEWS`, or a cause. */
+  #nextDrawAt = 0;
+  /** The table shows one of `VIEWS`, or the tasks that failed with one cause. */
   #view = VIEWS[0];
   #page = 0;
   #failures = h("div", "stack");
@@ -36,15 +36,15 @@ export class Tasks {
     this.elements = [this.timeline.element, this.#failures, this.#table];
   }
 
-  /** For a retry, which takes back the earlier failures. */
-  forget() {
+  /** Starts again from the first result, since a retry takes back the earlier failures. */
+  reset() {
     [this.#tasks, this.#next] = [[], 0];
     this.#show();
   }
 
-  /** @param {number} batches How many the journal holds. */
+  /** Reads the new results. @param {number} batches How many batches the journal holds. */
   async refresh(batches) {
-    for (let more = this.#next < batches; more && this.#tasks.length < KEPT;) {
+    for (let more = this.#next < batches; more && this.#tasks.length < MAX_TASKS;) {
       /** @type {{ tasks: Task[], next: number, more: boolean }} */
       const page = await get(`${this.app}/results?from=${this.#next}`, this.signal);
       page.tasks.forEach((task) => this.#tasks.push(task));
@@ -52,9 +52,9 @@ export class Tasks {
       if (this.#tasks.length > 2 * this.#shown) this.#show();
     }
     const start = performance.now();
-    if (this.#tasks.length > this.#shown && start >= this.#restUntil) {
+    if (this.#tasks.length > this.#shown && start >= this.#nextDrawAt) {
       this.#show();
-      this.#restUntil = start + REST * (performance.now() - start);
+      this.#nextDrawAt = start + REDRAW_PAUSE_FACTOR * (performance.now() - start);
     }
   }
 
@@ -104,7 +104,7 @@ export class Tasks {
   }
 
   #showTable() {
-    const [rows, pager] = paged(this.#selected(), PAGE, this.#page, (page) =>
+    const [rows, pager] = paged(this.#selected(), PAGE_SIZE, this.#page, (page) =>
       this.#choose(this.#view, page),
     );
     const body = table(
@@ -126,7 +126,7 @@ export class Tasks {
       this.#choose(view),
     );
     const title =
-      this.#tasks.length < KEPT
+      this.#tasks.length < MAX_TASKS
         ? "Finished tasks"
         : `The first ${count(this.#tasks.length)} to finish`;
     update(this.#table, this.#tasks.length > 0 && card(title, [views, pager], body));

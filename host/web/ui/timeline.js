@@ -1,29 +1,29 @@
 // When each task ran, on a band for each node. It is a canvas, so 100,000 tasks cost no elements.
 
 import { h, update } from "./dom.js";
-import { count, duration, moment, taskName } from "./format.js";
-import { card, key, link } from "./widgets.js";
+import { count, duration, taskName, timestamp } from "./format.js";
+import { card, legendKey, link } from "./widgets.js";
 
 /** The busiest nodes get a band each. */
-const BANDS = 40;
+const MAX_BANDS = 40;
 /** Tasks that run at once on one node get a lane each, up to this many. */
-const LANES = 64;
+const MAX_LANES = 64;
 const BAND_GAP = 8;
 
 /** @typedef {{ start: number, end: number, task: Task }} Run */
 /** @typedef {{ node: string, lanes: Run[][], top: number, height: number }} Band */
 
 /** @param {Run[]} runs @returns {Run[][]} */
-function pack(runs) {
+function packIntoLanes(runs) {
   /** @type {Run[][]} */
   const lanes = [];
   runs.sort((a, b) => a.start - b.start);
   for (const [position, run] of runs.entries()) {
-    // Starts are rounded down to a millisecond, so that much overlap is none.
+    // Starts are rounded down to a millisecond, so an overlap of up to that much is ignored.
     const free = lanes.find((lane) => lane[lane.length - 1].end - 1 <= run.start);
     if (free) free.push(run);
-    else if (lanes.length < LANES) lanes.push([run]);
-    else lanes[position % LANES].push(run);
+    else if (lanes.length < MAX_LANES) lanes.push([run]);
+    else lanes[position % MAX_LANES].push(run);
   }
   return lanes;
 }
@@ -33,7 +33,7 @@ export class Timeline {
   #names = h("div");
   #axis = h("div", "axis");
   #readout = h("span", "muted");
-  #keys = [key("succeeded", "succeeded"), key("failed", "failed")];
+  #keys = [legendKey("succeeded", "succeeded"), legendKey("failed", "failed")];
   /** @type {Band[]} */
   #bands = [];
   #start = 0;
@@ -65,12 +65,17 @@ export class Timeline {
     this.#start = runs.reduce((first, run) => Math.min(first, run.start), Infinity);
     this.#end = runs.reduce((last, run) => Math.max(last, run.end), this.#start + 1);
     const byNode = [...Map.groupBy(runs, (run) => run.task.node)];
-    const busiest = byNode.sort((a, b) => b[1].length - a[1].length).slice(0, BANDS);
+    const busiest = byNode.sort((a, b) => b[1].length - a[1].length).slice(0, MAX_BANDS);
     busiest.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
     let top = 0;
     this.#bands = busiest.map(([node, runs]) => {
-      const lanes = pack(runs);
-      const band = { node, lanes, top, height: Math.max(20, Math.min(9 * lanes.length, LANES)) };
+      const lanes = packIntoLanes(runs);
+      const band = {
+        node,
+        lanes,
+        top,
+        height: Math.max(20, Math.min(9 * lanes.length, MAX_LANES)),
+      };
       top += band.height + BAND_GAP;
       return band;
     });
@@ -82,11 +87,13 @@ export class Timeline {
       h("div", { class: "band", style: `height: ${height + BAND_GAP}px` }, link("nodes", node));
     update(this.#names, ...this.#bands.map(name));
     const left =
-      byNode.length > BANDS ? `, on the busiest ${BANDS} of ${count(byNode.length)} nodes` : "";
+      byNode.length > MAX_BANDS
+        ? `, on the busiest ${MAX_BANDS} of ${count(byNode.length)} nodes`
+        : "";
     const marks = [
-      moment(this.#start),
+      timestamp(this.#start),
       duration(this.#end - this.#start) + left,
-      moment(this.#end),
+      timestamp(this.#end),
     ];
     update(this.#axis, ...marks.map((mark) => h("span", {}, mark)));
     this.#canvas.style.height = `${top}px`;
@@ -97,25 +104,25 @@ export class Timeline {
     const canvas = this.#canvas;
     const [width, scale] = [canvas.clientWidth, devicePixelRatio];
     [canvas.width, canvas.height] = [width * scale, canvas.clientHeight * scale];
-    const pen = canvas.getContext("2d");
-    if (!pen) return;
-    pen.setTransform(scale, 0, 0, scale, 0, (scale * BAND_GAP) / 2);
+    const context = canvas.getContext("2d");
+    if (!context) return;
+    context.setTransform(scale, 0, 0, scale, 0, (scale * BAND_GAP) / 2);
     // Failures are drawn last, so that one among thousands still shows.
     for (const [position, state] of ["succeeded", "failed"].entries()) {
-      pen.fillStyle = getComputedStyle(this.#keys[position]).color;
-      pen.globalAlpha = state === "failed" ? 1 : 0.6;
+      context.fillStyle = getComputedStyle(this.#keys[position]).color;
+      context.globalAlpha = state === "failed" ? 1 : 0.6;
       for (const { lanes, top, height } of this.#bands) {
         const pitch = height / lanes.length;
         for (const [row, lane] of lanes.entries()) {
           for (const [x, length] of this.#strokes(lane, state, width)) {
-            pen.fillRect(x, top + row * pitch, length, pitch > 3 ? pitch - 1 : pitch);
+            context.fillRect(x, top + row * pitch, length, pitch > 3 ? pitch - 1 : pitch);
           }
         }
       }
     }
   }
 
-  /** The stretches of pixels that a lane's tasks in one state cover, each pixel once.
+  /** Yields the stretches of pixels that a lane's tasks in one state cover, each pixel once.
    * @param {Run[]} lane @param {string} state @param {number} width */
   *#strokes(lane, state, width) {
     const perMs = (width - 1) / (this.#end - this.#start);
@@ -132,7 +139,8 @@ export class Timeline {
     }
   }
 
-  /** A failed task if one is within a pixel or two, since those are what people aim for.
+  /** Returns the task under the pointer. A failed task within two pixels wins, since those are
+   * what people aim for.
    * @param {MouseEvent} event */
   #taskAt({ offsetX, offsetY }) {
     const y = offsetY - BAND_GAP / 2;

@@ -16,9 +16,9 @@ export function tile(label, value, rest, below) {
 }
 
 /** @param {Resource} used @param {Resource} capacity */
-export function useTiles(used, capacity) {
+export function usageTiles(used, capacity) {
   /** @param {string} label @param {keyof Resource} key @param {(value: number) => string} show */
-  const use = (label, key, show) =>
+  const usageTile = (label, key, show) =>
     tile(
       label,
       show(used[key]),
@@ -26,9 +26,9 @@ export function useTiles(used, capacity) {
       meter(capacity[key], { accent: used[key] }),
     );
   return [
-    use("Vcores", "millicores", vcores),
-    use("Memory", "memory", size),
-    use("Disk", "disk", size),
+    usageTile("Vcores", "millicores", vcores),
+    usageTile("Memory", "memory", size),
+    usageTile("Disk", "disk", size),
   ];
 }
 
@@ -36,7 +36,7 @@ export function useTiles(used, capacity) {
 export const badge = (state, tone = state) => h("span", `badge ${tone}`, state);
 
 /** A legend's entry. @param {string} tone @param {string} text */
-export const key = (tone, text) => h("span", `key ${tone}`, h("span", "muted", text));
+export const legendKey = (tone, text) => h("span", `key ${tone}`, h("span", "muted", text));
 
 /** @param {string} tone @param {string} title @param {string} text */
 export const notice = (tone, title, text) =>
@@ -87,8 +87,8 @@ export function table(columns, rows, empty) {
   return h("div", "scroll", h("table", {}, head, h("tbody", {}, ...rows.map(line))));
 }
 
-/** Leaves out those with no value. @param {Record<string, Child>} values */
-export function facts(values) {
+/** Lists names and values, leaving out any name that has no value. @param {Record<string, Child>} values */
+export function factList(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
   return h(
     "dl",

@@ -1,15 +1,17 @@
 // One application: how it stands and why, its attempts, its tasks and its log.
 
-import { describe, get, poll, request } from "../api.js";
+import { errorText, get, poll, request } from "../api.js";
 import { h, update } from "../dom.js";
-import { compact, count, duration, moment, resource } from "../format.js";
-import { Log } from "../log.js";
-import { Tasks } from "../tasks.js";
-import { badge, card, facts, key, link, notice, progress, table } from "../widgets.js";
-import { elapsed } from "./apps.js";
+import { compact, count, duration, elapsed, resource, timestamp } from "../format.js";
+import { LogViewer } from "../log.js";
+import { FinishedTasks } from "../tasks.js";
+import { badge, card, factList, legendKey, link, notice, progress, table } from "../widgets.js";
 
-/** Finding which tasks run means listing them all and asking the nodes. */
-const RUNNING = { mostTasks: 2000, shown: 40, periodMs: 4000 };
+/**
+ * Finding which tasks run means listing them all and asking the nodes, so it is done seldom, and
+ * only for small applications.
+ */
+const RUNNING_LIST = { maxTasks: 2000, maxShown: 40, intervalMs: 4000 };
 
 /** @param {string} path @param {App} app */
 function confirmKill(path, app) {
@@ -17,7 +19,7 @@ function confirmKill(path, app) {
   const kill = () =>
     request(`${path}/kill`, { method: "POST" }).then(
       () => dialog.close(),
-      (error) => update(problem, describe(error)),
+      (error) => update(problem, errorText(error)),
     );
   const cancel = h("button", { class: "push", onclick: () => dialog.close() }, "Cancel");
   const dialog = h(
@@ -56,15 +58,15 @@ function notices({ reasons, activity, ending, state }) {
 function progressCard({ tasks, tracking, held, containers, fuel }, running) {
   const states = /** @type {const} */ (["succeeded", "failed", "running", "waiting"]);
   const legend = states.map((state) =>
-    key(state === "waiting" ? "muted" : state, `${count(tasks[state])} ${state}`),
+    legendKey(state === "waiting" ? "muted" : state, `${count(tasks[state])} ${state}`),
   );
-  if (tasks.paused > 0) legend.push(key("waiting", `${count(tasks.paused)} paused`));
+  if (tasks.paused > 0) legend.push(legendKey("waiting", `${count(tasks.paused)} paused`));
   const done = `${count(tasks.succeeded + tasks.failed)} of ${count(tasks.total)} tasks`;
   return card(
     "Progress",
     [h("span", "muted", done)],
     h("div", "stack pad", progress(tasks), h("div", "row", ...legend)),
-    facts({
+    factList({
       "Master says": tracking,
       Holds:
         containers > 0 &&
@@ -77,15 +79,15 @@ function progressCard({ tasks, tracking, held, containers, fuel }, running) {
 
 /** @param {App} app */
 function aboutCard(app) {
-  const about = facts({
+  const about = factList({
     User: app.user,
     Queue: `${app.queue}, at priority ${app.priority}`,
     Kind: app.kind,
-    Submitted: moment(app.submitted),
+    Submitted: timestamp(app.submitted),
     Elapsed:
       elapsed(app) +
       (app.started ? `, of which it waited ${duration(app.started - app.submitted)}` : ""),
-    "Kept until": app.ending && moment(app.ending.expires),
+    "Kept until": app.ending && timestamp(app.ending.expires),
   });
   return card("About", [], about);
 }
@@ -96,7 +98,7 @@ function attemptsCard(attempts) {
     [
       ["#", (attempt) => attempt.number],
       ["Node", (attempt) => link("nodes", attempt.node)],
-      ["Started", (attempt) => moment(attempt.started)],
+      ["Started", (attempt) => timestamp(attempt.started)],
       ["Outcome", (attempt) => (attempt.ended ? attempt.message : badge("running")), "prose"],
     ],
     attempts.toReversed(),
@@ -109,8 +111,8 @@ function attemptsCard(attempts) {
 export function appPage(signal, id) {
   const path = `apps/${id}`;
   const [head, notes, summary] = [h("div", "row"), h("div", "stack"), h("div", "columns")];
-  const log = new Log(path, signal);
-  const tasks = new Tasks(path, signal, (task) => log.open(task));
+  const log = new LogViewer(path, signal);
+  const tasks = new FinishedTasks(path, signal, (task) => log.open(task));
   /** @type {AppDetail | undefined} */
   let known;
   /** @type {Task[]} */
@@ -122,22 +124,24 @@ export function appPage(signal, id) {
     const isFirst = !known;
     const wasRetried = known?.ending && known.ending.at !== app.ending?.at;
     known = app;
-    if (wasRetried) tasks.forget();
+    if (wasRetried) tasks.reset();
     if (isFirst || wasRetried) log.begin(app.tasks.total);
-    if (isFirst) poll(signal, findRunning, RUNNING.periodMs);
+    if (isFirst) poll(signal, findRunning, RUNNING_LIST.intervalMs);
     update(head, ...heading(path, app));
     update(notes, ...notices(app));
-    const openers = app.tasks.running > 0 ? running.map((task) => tasks.logButton(task)) : [];
-    update(summary, progressCard(app, openers), aboutCard(app), attemptsCard(app.history));
+    const logButtons = app.tasks.running > 0 ? running.map((task) => tasks.logButton(task)) : [];
+    update(summary, progressCard(app, logButtons), aboutCard(app), attemptsCard(app.history));
     await tasks.refresh(app.journal);
   });
 
   async function findRunning() {
     const isWorthIt =
-      known?.kind === "tasks" && known.tasks.running > 0 && known.tasks.total <= RUNNING.mostTasks;
+      known?.kind === "tasks" &&
+      known.tasks.running > 0 &&
+      known.tasks.total <= RUNNING_LIST.maxTasks;
     /** @type {Task[]} */
     const all = isWorthIt ? await get(`${path}/tasks`, signal) : [];
-    running = all.filter(({ state }) => state === "running").slice(0, RUNNING.shown);
+    running = all.filter(({ state }) => state === "running").slice(0, RUNNING_LIST.maxShown);
   }
 
   return [head, notes, summary, ...tasks.elements, log.element];

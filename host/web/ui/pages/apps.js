@@ -2,17 +2,14 @@
 
 import { get, poll } from "../api.js";
 import { h, update } from "../dom.js";
-import { compact, count, duration, moment, vcores } from "../format.js";
+import { compact, count, elapsed, timestamp, vcores } from "../format.js";
 import { badge, choices, gauge, link, progress, table } from "../widgets.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 const STATES = ["all", "accepted", "running", "succeeded", "failed", "killed"];
 const TYPING_PAUSE_MS = 150;
-/** To find a rare word, the manager reads every application. */
-const SEARCH_PERIOD_MS = 10_000;
-
-/** @param {App} app */
-export const elapsed = ({ submitted, ending }) => duration((ending?.at ?? Date.now()) - submitted);
+/** To find a rare word, the manager reads every application, so a search is seldom repeated. */
+const SEARCH_INTERVAL_MS = 10_000;
 
 /** @param {App} app */
 function tasks({ tasks }) {
@@ -31,7 +28,7 @@ export function appTable(apps, empty) {
       ["State", (app) => badge(app.state)],
       ["Tasks", tasks, "wide"],
       ["Vcores", (app) => (app.containers ? vcores(app.held.millicores) : "–"), "number"],
-      ["Submitted", (app) => moment(app.submitted), "number"],
+      ["Submitted", (app) => timestamp(app.submitted), "number"],
       ["Elapsed", elapsed, "number"],
     ],
     apps,
@@ -51,39 +48,42 @@ export function appsPage(signal, _name, query) {
   });
   field.value = query.get("search") ?? "";
   /** The last id of each newer page. @type {string[]} */
-  let trail = [];
+  let newerPages = [];
   let loading = new AbortController();
   let typing = 0;
 
   /** @param {string[]} newer */
   function load(newer) {
     loading.abort();
-    [loading, trail] = [new AbortController(), newer];
+    [loading, newerPages] = [new AbortController(), newer];
     const current = AbortSignal.any([signal, loading.signal]);
-    const wanted = new URLSearchParams({ search: query.get("search") ?? "", limit: `${PAGE + 1}` });
+    const wanted = new URLSearchParams({
+      search: query.get("search") ?? "",
+      limit: `${PAGE_SIZE + 1}`,
+    });
     const state = query.get("state") ?? "all";
     if (state !== "all") wanted.set("state", state);
-    if (trail.length) wanted.set("before", trail[trail.length - 1]);
+    if (newerPages.length) wanted.set("before", newerPages[newerPages.length - 1]);
     update(
       states,
       choices(STATES, state, (state) => filter("state", state)),
     );
-    const period = wanted.get("search") ? SEARCH_PERIOD_MS : undefined;
-    poll(current, async () => show(await get(`apps?${wanted}`, current)), period);
+    const intervalMs = wanted.get("search") ? SEARCH_INTERVAL_MS : undefined;
+    poll(current, async () => show(await get(`apps?${wanted}`, current)), intervalMs);
   }
 
   /** @param {App[]} apps */
   function show(apps) {
-    update(list, appTable(apps.slice(0, PAGE), "No application matches."));
-    const older = () => load([...trail, apps[PAGE - 1].id]);
+    update(list, appTable(apps.slice(0, PAGE_SIZE), "No application matches."));
+    const older = () => load([...newerPages, apps[PAGE_SIZE - 1].id]);
     update(
       pager,
       h(
         "button",
-        { disabled: trail.length === 0, onclick: () => load(trail.slice(0, -1)) },
+        { disabled: newerPages.length === 0, onclick: () => load(newerPages.slice(0, -1)) },
         "Newer",
       ),
-      h("button", { disabled: apps.length <= PAGE, onclick: older }, "Older"),
+      h("button", { disabled: apps.length <= PAGE_SIZE, onclick: older }, "Older"),
     );
   }
 

@@ -2,11 +2,11 @@
 
 import { get, poll } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, moment, resource, size, vcores } from "../format.js";
+import { count, resource, size, timestamp, vcores } from "../format.js";
 import {
   badge,
   card,
-  facts,
+  factList,
   gauge,
   link,
   meter,
@@ -14,16 +14,16 @@ import {
   paged,
   table,
   tile,
-  useTiles,
+  usageTiles,
 } from "../widgets.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 
 /** @param {ClusterNode} node */
-const state = ({ state }) => badge(state, state === "running" ? "healthy" : state);
+const stateBadge = ({ state }) => badge(state, state === "running" ? "healthy" : state);
 
 /** @param {keyof Resource} key @param {(value: number) => string} show */
-function use(key, show) {
+function usageCell(key, show) {
   /** @param {ClusterNode} node */
   return ({ used, offer: { capacity } }) =>
     gauge(
@@ -37,14 +37,14 @@ function nodeTable(nodes) {
   return table(
     [
       ["Name", (node) => link("nodes", node.name)],
-      ["State", state],
+      ["State", stateBadge],
       ["Rack", (node) => node.offer.rack],
       ["Labels", (node) => node.offer.labels.join(", ")],
-      ["Vcores", use("millicores", vcores), "wide"],
-      ["Memory", use("memory", size), "wide"],
+      ["Vcores", usageCell("millicores", vcores), "wide"],
+      ["Memory", usageCell("memory", size), "wide"],
       ["Containers", (node) => count(node.containers), "number"],
       ["Cache", (node) => size(node.vitals.cache_bytes), "number"],
-      ["Heard from", (node) => moment(node.heard), "number"],
+      ["Heard from", (node) => timestamp(node.heard), "number"],
     ],
     nodes,
     "No node has joined. `creel admin invite node` makes a ticket for one.",
@@ -60,7 +60,7 @@ export function nodesPage(signal) {
   /** @param {number} wanted */
   function show(wanted) {
     page = wanted;
-    const [rows, buttons] = paged(nodes, PAGE, page, show);
+    const [rows, buttons] = paged(nodes, PAGE_SIZE, page, show);
     update(pager, buttons);
     update(list, nodeTable(rows));
   }
@@ -76,15 +76,15 @@ export function nodesPage(signal) {
 
 /** @param {ClusterNode} node */
 function details({ state, offer, vitals, heard }) {
-  const health = facts({
+  const health = factList({
     Checks: state === "lost" ? "unknown" : vitals.unhealthy ? "failing" : "passing",
-    "Heard from": moment(heard),
+    "Heard from": timestamp(heard),
     Address: offer.address,
     Rack: offer.rack,
     Labels: offer.labels.join(", "),
     "For masters": resource(offer.allowance),
   });
-  const cache = facts({
+  const cache = factList({
     Size: size(vitals.cache_bytes),
     Files: count(vitals.cache_files),
     Hits: count(vitals.cache_hits),
@@ -120,13 +120,13 @@ export function nodePage(signal, name) {
     const held = tile("Containers", count(node.containers), "masters included");
     update(
       page,
-      h("div", "row", h("h1", {}, node.name), state(node)),
+      h("div", "row", h("h1", {}, node.name), stateBadge(node)),
       h(
         "div",
         "stack",
         node.vitals.unhealthy && notice("unhealthy", "It takes no work", node.vitals.unhealthy),
       ),
-      h("div", "tiles", held, ...useTiles(node.used, node.offer.capacity)),
+      h("div", "tiles", held, ...usageTiles(node.used, node.offer.capacity)),
       details(node),
       card("Containers", [], containerTable(containers)),
     );

@@ -4,7 +4,7 @@ import { get, poll } from "../api.js";
 import { Chart } from "../chart.js";
 import { h, update } from "../dom.js";
 import { compact, count, size, vcores } from "../format.js";
-import { card, tile, useTiles } from "../widgets.js";
+import { card, tile, usageTiles } from "../widgets.js";
 import { appTable } from "./apps.js";
 import { queueCard } from "./queues.js";
 
@@ -30,12 +30,12 @@ function tiles({ now, nodes, containers, running_apps, waiting_apps }) {
       "running",
       troubles.length ? h("div", "row", ...troubles) : allWell,
     ),
-    ...useTiles(now.used, now.capacity),
+    ...usageTiles(now.used, now.capacity),
   ];
 }
 
 /** @param {Sample[]} samples @param {keyof Resource} key */
-function use(samples, key) {
+function usageSeries(samples, key) {
   return [
     { label: "", tone: "muted", values: samples.map(({ capacity }) => capacity[key]) },
     { label: "in use", tone: "accent", filled: true, values: samples.map(({ used }) => used[key]) },
@@ -68,8 +68,8 @@ export function overviewPage(signal) {
     );
     const samples = history.length ? history : [overview.now];
     const times = samples.map(({ at }) => at);
-    cpu.show(times, use(samples, "millicores"));
-    memory.show(times, use(samples, "memory"));
+    cpu.show(times, usageSeries(samples, "millicores"));
+    memory.show(times, usageSeries(samples, "memory"));
     tasks.show(times, [
       { label: "failed", tone: "failed", values: rates(samples, "tasks_failed") },
       {

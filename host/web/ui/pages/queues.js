@@ -3,9 +3,12 @@
 import { get, poll } from "../api.js";
 import { h, update } from "../dom.js";
 import { count, resource } from "../format.js";
-import { badge, card, key, meter, table } from "../widgets.js";
+import { badge, card, legendKey, meter, table } from "../widgets.js";
 
-/** The larger of its shares of the vcores and the memory. @param {Resource} part @param {Resource} whole */
+/**
+ * Returns the larger of `part`'s shares of the vcores and of the memory.
+ * @param {Resource} part @param {Resource} whole
+ */
 const share = (part, whole) =>
   Math.max(part.millicores / (whole.millicores || 1), part.memory / (whole.memory || 1));
 
@@ -43,7 +46,7 @@ export function queueCard(queues, capacity) {
   );
   return card(
     "Queues",
-    [key("accent", "in use"), key("waiting", "demand"), key("tick", "guarantee")],
+    [legendKey("accent", "in use"), legendKey("waiting", "demand"), legendKey("tick", "guarantee")],
     body,
   );
 }
