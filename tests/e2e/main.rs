@@ -1,5 +1,6 @@
 //! End-to-end tests: the real `creel` binary, as real processes on loopback.
 
+mod advice;
 mod arrays;
 mod commands;
 mod errors;

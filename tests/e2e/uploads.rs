@@ -35,6 +35,11 @@ fn an_abandoned_upload_is_counted_until_it_is_freed() {
         let (_, mut stream) = user.open(Upload { app: None, blobs }).await.unwrap();
         stream.writer.raw().write_all(&bytes).await.unwrap();
         wait_until("the upload to be counted", || stored(&cluster) == 100_000);
+
+        let table = cluster.creel(&["admin", "usage"]).ok();
+        assert!(table.out().lines().nth(1).unwrap().contains("(uploads)"), "{}", table.out());
+        assert!(table.out().ends_with("(uploads) stands for uploads that no application names.\n"));
+        assert!(!cluster.creel(&["admin", "usage", "--by", "user"]).ok().out().contains("uploads"));
     });
     wait_until("it to be freed", || stored(&cluster) == 0 && blob_files(&cluster) == 0);
 }

@@ -95,9 +95,11 @@ def test_the_scheduler_has_the_shape_of_its_policy(cluster: Cluster) -> None:
 
 
 def test_answers_match_the_openapi_description(cluster: Cluster) -> None:
-    spec: Any = read_from_filename(str(REPOSITORY / "host/web/openapi.yaml"))[0]
-    validate(spec)
     url, token = cluster.add_manager(), cluster.token()
+    served = cluster.root / "openapi.yaml"
+    served.write_bytes(requests.get(f"{url}/api/v1/openapi.yaml").content)
+    spec: Any = read_from_filename(str(served))[0]
+    validate(spec)
     cluster.add_node("n1")
     values = {"folder": "f", "path": "p.wasm"}
     untried = {op["operationId"] for op in _operations(spec).values()}
@@ -126,13 +128,17 @@ def test_answers_match_the_openapi_description(cluster: Cluster) -> None:
         call(name)
     call("removeApp")
 
+    refused = spec["components"]["responses"]["Refused"]["content"]["application/json"]["schema"]
+    for auth in [token, None]:
+        error = requests.get(f"{url}/api/v1/apps/{values['id']}", auth=auth).json()
+        jsonschema.validate(error, {**refused, "components": spec["components"]})
+
 
 def _operations(spec: Any) -> dict[tuple[str, str], Any]:
     return {
         (path, method): operation
         for path, methods in spec["paths"].items()
         for method, operation in methods.items()
-        if method != "parameters"
     }
 
 

@@ -3,6 +3,7 @@
 use std::{path::Path, path::PathBuf, time::Duration};
 
 use clap::{Subcommand, ValueEnum};
+use creel_api::ManagerJson;
 use creel_auth::Ticket;
 use creel_client::Client;
 use creel_model::units::{Size, Span};
@@ -11,21 +12,20 @@ use creel_model::{Doing, GroupName, ManagerStatus, NodeName, NodeState, QueueNam
 use creel_model::{UserName, refuse};
 use creel_os::Replacement;
 use creel_rpc::Calls;
-use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use crate::terminal::{self, row};
 use crate::{attend::patient, console::Console, usage::UsageQuery};
 
-/// How often `drain --wait` looks.
-const DRAIN_CHECK: Duration = Duration::from_millis(200);
+/// How often `drain --wait` asks for the node's state.
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Admin {
     /// Print a ticket with which a node, a user or a manager can join
     Invite {
         #[command(subcommand)]
-        whom: Whom,
+        target: InviteTarget,
         /// How many times it works
         #[arg(long, global = true, value_name = "N", default_value = "1")]
         uses: std::num::NonZeroU32,
@@ -35,7 +35,7 @@ pub enum Admin {
     },
     /// Withdraw the keys, tickets and tokens of a user or a node, and close its connections
     #[command(subcommand)]
-    Revoke(Revoked),
+    Revoke(RevokeTarget),
     /// Apply the manager's configuration file again: all of it, or none
     Reload,
     /// Stop a queue, which then drains, or start it again
@@ -73,7 +73,7 @@ pub enum Admin {
 }
 
 #[derive(Subcommand)]
-pub enum Whom {
+pub enum InviteTarget {
     /// For `creel node --join TICKET`
     Node,
     /// For `creel login TICKET`
@@ -91,7 +91,7 @@ pub enum Whom {
 }
 
 #[derive(Subcommand)]
-pub enum Revoked {
+pub enum RevokeTarget {
     /// A user, who needs a new ticket to come back
     User { name: UserName },
     /// A node, which needs a new ticket to come back
@@ -106,33 +106,33 @@ pub enum QueueAction {
 
 impl Admin {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let serve = |node, service| client.call(SetNodeService { node, service });
+        let set_service = |node, service| client.call(SetNodeService { node, service });
         match self {
-            Self::Invite { whom, uses, expires } => {
-                let invitee = match whom {
-                    Whom::Node => Invitee::Node,
-                    Whom::Manager => Invitee::Manager,
-                    Whom::User { name, group: groups, admin: administrator } => {
+            Self::Invite { target, uses, expires } => {
+                let invitee = match target {
+                    InviteTarget::Node => Invitee::Node,
+                    InviteTarget::Manager => Invitee::Manager,
+                    InviteTarget::User { name, group: groups, admin: administrator } => {
                         Invitee::User { name, groups, administrator }
                     }
                 };
                 let invite = Invite { invitee, uses: uses.get(), life: expires.0 };
                 terminal::print(Ticket(client.call(invite).await?))
             }
-            Self::Revoke(Revoked::User { name }) => client.call(Revoke::User(name)).await,
-            Self::Revoke(Revoked::Node { name }) => client.call(Revoke::Node(name)).await,
+            Self::Revoke(RevokeTarget::User { name }) => client.call(Revoke::User(name)).await,
+            Self::Revoke(RevokeTarget::Node { name }) => client.call(Revoke::Node(name)).await,
             Self::Reload => client.call(Reload).await,
             Self::Queue { action, name: queue } => {
                 client.call(SetQueueState { queue, stopped: action == QueueAction::Stop }).await
             }
             Self::Drain { node, wait } => {
-                serve(node.clone(), Service::Draining).await?;
-                if wait { drained(client, node).await } else { Ok(()) }
+                set_service(node.clone(), Service::Draining).await?;
+                if wait { wait_until_drained(client, node).await } else { Ok(()) }
             }
-            Self::Exclude { node } => serve(node, Service::Excluded).await,
-            Self::Readmit { node } => serve(node, Service::Admitted).await,
+            Self::Exclude { node } => set_service(node, Service::Excluded).await,
+            Self::Readmit { node } => set_service(node, Service::Admitted).await,
             Self::RollKeys => client.call(RollKeys).await,
-            Self::Managers { json } => print_managers(&client.call(ListManagers).await?, json),
+            Self::Managers { json } => print_managers(client.call(ListManagers).await?, json),
             Self::HandOver { address } => client.manager().call(HandOver(address)).await,
             Self::RemoveManager { address } => client.manager().call(RemoveManager(address)).await,
             Self::Backup { file } => backup(client, &file).await,
@@ -141,31 +141,32 @@ impl Admin {
     }
 }
 
-async fn drained(client: &Client, node: NodeName) -> Result<()> {
+async fn wait_until_drained(client: &Client, node: NodeName) -> Result<()> {
     let client = patient(client, Duration::MAX, Console::new().voice());
     loop {
         let status = client.call(GetNode(node.clone())).await?.status;
         match status.state {
             NodeState::Decommissioned | NodeState::Lost => return Ok(()),
             NodeState::Running => refuse!(Failed, "{node} was readmitted before it had drained"),
-            NodeState::Draining | NodeState::Unhealthy => tokio::time::sleep(DRAIN_CHECK).await,
+            NodeState::Draining | NodeState::Unhealthy => {
+                tokio::time::sleep(DRAIN_POLL_INTERVAL).await
+            }
         }
     }
 }
 
-fn print_managers(managers: &[ManagerStatus], json: bool) -> Result<()> {
-    let state = |manager: &ManagerStatus| if manager.active { "active" } else { "standby" };
+fn print_managers(managers: Vec<ManagerStatus>, json: bool) -> Result<()> {
+    let managers = Vec::from_iter(managers.into_iter().map(ManagerJson::from));
     if json {
-        let object = |manager @ ManagerStatus { address, answering, .. }: &ManagerStatus| json!({"address": address, "state": state(manager), "answering": answering});
-        return terminal::print_json(&Vec::from_iter(managers.iter().map(object)));
+        return terminal::print_json(&managers);
     }
-    let row = |manager: &ManagerStatus| {
-        row![manager.address, state(manager), if manager.answering { "" } else { "not answering" }]
+    let row = |manager: &ManagerJson| {
+        row![manager.address, manager.state, if manager.answering { "" } else { "not answering" }]
     };
     terminal::print_table(["ADDRESS", "STATE", "PROBLEM"], managers.iter().map(row))
 }
 
-/// The file holds the authority's key, so only its owner can read it.
+/// Saves a backup. The file holds the authority's key, so only its owner can read it.
 async fn backup(client: &Client, path: &Path) -> Result<()> {
     let writing = || format!("write {}", path.display());
     let replacement = Replacement::of(path).doing(writing)?;

@@ -1,5 +1,6 @@
 //! Looking at applications, and steering them.
 
+use creel_api::{AppStateJson, AppSummaryJson, TaskJson};
 use creel_client::{Client, TaskRow, Wants};
 use creel_model::units::Size;
 use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
@@ -7,14 +8,14 @@ use creel_model::{
     AppId, AppState, AppStatus, Explanation, JobKind, QueueName, Result, TaskCounts, UserName,
 };
 use serde::de::{Deserialize, IntoDeserializer};
-use serde_json::json;
 
+use crate::advice::CommandLine;
 use crate::cluster::{Cluster, Profile};
 use crate::terminal::{self, inert, or_blank, row};
 use crate::{attend, console::Console, embedded, embedded::Embedded};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum AppCommand {
     /// List applications, newest first
     Ls(Ls),
     /// Show one application
@@ -60,26 +61,32 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl AppCommand {
     pub async fn run(self, profile: &Profile) -> Result<()> {
         match self {
             Self::Ls(ls) => ls.run(profile).await,
             Self::Status { id, json } => match profile.call(id, GetStatus(id)).await? {
-                status if json => terminal::print_json(&status_json(&status)),
+                status if json => terminal::print_json(&AppSummaryJson::new(status, &CommandLine)),
                 status => print_status(&status),
             },
             Self::Tasks { id, failed, json } => {
                 let list =
                     async |cluster: &Cluster| cluster.client.tasks(id, failed, u64::MAX).await;
                 let tasks = profile.with_app(id, list).await?;
-                if json { terminal::print_json(&tasks) } else { print_tasks(tasks) }
+                if json {
+                    terminal::print_json(&TaskJson::list(tasks, &CommandLine))
+                } else {
+                    print_tasks(tasks)
+                }
             }
             Self::Why { id } => terminal::print(
                 profile.with_app(id, async |cluster| why(&cluster.client, id).await).await?,
             ),
-            Self::Kill { ids } => each(ids, async |id| profile.call(id, Kill(id)).await).await,
+            Self::Kill { ids } => {
+                for_each_app(ids, async |id| profile.call(id, Kill(id)).await).await
+            }
             Self::Rm { ids } => {
-                each(ids, async |id| {
+                for_each_app(ids, async |id| {
                     profile.with_app(id, async |cluster| remove(cluster, id).await).await
                 })
                 .await
@@ -99,8 +106,8 @@ impl Command {
     }
 }
 
-/// One application's refusal does not spare the others.
-async fn each(ids: Vec<AppId>, act: impl AsyncFn(AppId) -> Result<()>) -> Result<()> {
+/// Acts on every application, even if some are refused, and then reports the refusals.
+async fn for_each_app(ids: Vec<AppId>, act: impl AsyncFn(AppId) -> Result<()>) -> Result<()> {
     let mut refusals = Vec::new();
     for id in ids {
         refusals.extend(act(id).await.err());
@@ -116,7 +123,7 @@ async fn remove(cluster: &Cluster, app: AppId) -> Result<()> {
 #[derive(clap::Args)]
 pub struct Ls {
     /// Only those in these states: accepted, running, succeeded, failed or killed
-    #[arg(long, value_delimiter = ',', value_parser = app_state)]
+    #[arg(long, value_delimiter = ',', value_parser = parse_state)]
     state: Vec<AppState>,
     /// Only this user's
     #[arg(long)]
@@ -132,22 +139,28 @@ pub struct Ls {
     json: bool,
 }
 
-fn app_state(text: &str) -> Result<AppState, serde::de::value::Error> {
-    AppState::deserialize(text.to_lowercase().into_deserializer())
+fn parse_state(text: &str) -> Result<AppState, serde::de::value::Error> {
+    AppStateJson::deserialize(text.to_lowercase().into_deserializer()).map(Into::into)
 }
 
 impl Ls {
     async fn run(&self, profile: &Profile) -> Result<()> {
         let apps = if profile.file().is_some() {
-            let (states, user, queue) = (self.state.clone(), self.user.clone(), self.queue.clone());
-            let query = ListApps { states, user, queue, before: None, limit: self.limit };
+            let query = ListApps {
+                states: self.state.clone(),
+                user: self.user.clone(),
+                queue: self.queue.clone(),
+                before: None,
+                limit: self.limit,
+            };
             profile.with(async |client| client.list(query).await).await?
         } else {
             let apps = embedded::list().await.into_iter().filter(|app| self.matches(app));
             apps.take(self.limit.unwrap_or(usize::MAX)).collect()
         };
         if self.json {
-            return terminal::print_json(&Vec::from_iter(apps.iter().map(status_json)));
+            let apps = apps.into_iter().map(|app| AppSummaryJson::new(app, &CommandLine));
+            return terminal::print_json(&Vec::from_iter(apps));
         }
         let row = |app: &AppStatus| {
             let tasks = format!("{}/{}", app.tasks.succeeded, app.tasks.total);
@@ -164,32 +177,9 @@ impl Ls {
     }
 }
 
-fn status_json(status: &AppStatus) -> serde_json::Value {
-    let ending = status.ending.as_ref();
-    json!({
-        "id": status.id,
-        "name": status.name,
-        "user": status.user,
-        "queue": status.queue,
-        "state": status.state,
-        "attempts": status.attempts,
-        "fuel": status.fuel,
-        "expires": ending.map(|ending| ending.expires.to_string()),
-        "tasks": status.tasks,
-        "kind": status.kind,
-        "priority": status.priority,
-        "node": status.node,
-        "containers": status.containers,
-        "tracking": status.tracking,
-        "submitted": status.submitted.to_string(),
-        "started": status.started.map(|time| time.to_string()),
-        "ended": ending.map(|ending| ending.at.to_string()),
-        "exit_code": ending.map(|ending| ending.exit_code),
-        "message": ending.map(|ending| &ending.message),
-    })
-}
-
-fn counts(TaskCounts { total, waiting, running, paused, succeeded, failed }: TaskCounts) -> String {
+fn describe_counts(
+    TaskCounts { total, waiting, running, paused, succeeded, failed }: TaskCounts,
+) -> String {
     let paused = if paused > 0 { format!("{paused} paused, ") } else { String::new() };
     format!(
         "{total} in all: {succeeded} succeeded, {failed} failed, {running} running, {paused}{waiting} waiting"
@@ -209,7 +199,7 @@ fn print_status(status: &AppStatus) -> Result<()> {
         row!["state", status.state],
         row!["activity", or_blank(status.activity.as_ref())],
         row!["tracking", status.tracking],
-        row!["tasks", counts(status.tasks)],
+        row!["tasks", describe_counts(status.tasks)],
         row!["holds", or_blank(holds)],
         row!["attempts", status.attempts],
         row!["node", or_blank(status.node.as_ref())],
@@ -251,7 +241,7 @@ fn print_tasks(tasks: Vec<TaskRow>) -> Result<()> {
 
 async fn why(client: &Client, app: AppId) -> Result<String> {
     let Explanation { status, reasons, attempts } = client.call(Explain(app)).await?;
-    let mut text = format!("{app}: {}\ntasks: {}", status.state, counts(status.tasks));
+    let mut text = format!("{app}: {}\ntasks: {}", status.state, describe_counts(status.tasks));
     for reason in &reasons {
         text += &format!("\nwaiting: {reason}");
     }
@@ -260,9 +250,10 @@ async fn why(client: &Client, app: AppId) -> Result<String> {
     } else if reasons.is_empty() && !status.state.has_ended() {
         text += "\nnothing that it has asked for is waiting";
     }
-    let superseded = attempts.iter().filter(|attempt| attempt.ended.is_some());
+    // How the last attempt of an ended application went is told by the ending, below.
+    let ended = attempts.iter().filter(|attempt| attempt.ended.is_some());
     for attempt in
-        superseded.filter(|attempt| attempt.number < status.attempts || status.ending.is_none())
+        ended.filter(|attempt| attempt.number < status.attempts || status.ending.is_none())
     {
         let how = attempt.message.lines().next().unwrap_or_default();
         text += &format!("\nattempt {} on {}: {how}", attempt.number, attempt.node);

@@ -61,9 +61,9 @@ pub enum Other {
     /// Show what an application or one of its tasks has printed
     Logs(results::Logs),
     #[command(flatten)]
-    Apps(apps::Command),
+    Apps(apps::AppCommand),
     #[command(flatten)]
-    Overview(overview::Command),
+    Overview(overview::OverviewCommand),
     /// Watch the cluster, its queues and its live applications
     Top(top::Top),
     /// Print a link that signs you in to the web UI, once

@@ -235,14 +235,14 @@ fn outer_address(manager: &Manager, is_advertised: bool) -> Option<IpAddr> {
     named.or_else(creel_net::outward_address)
 }
 
-fn web_ui(web: &creel_web::Server) -> String {
+fn web_ui(web: &creel_web::HttpServer) -> String {
     format!("web UI at {} (`creel ui` signs in)", web.url())
 }
 
 struct Daemons {
     manager: Option<Manager>,
     node: Option<Node>,
-    web: Option<creel_web::Server>,
+    web: Option<creel_web::HttpServer>,
 }
 
 impl Daemons {

@@ -1,15 +1,15 @@
 //! The cluster as a whole: its nodes and its queues.
 
+use creel_api::{NodeSummaryJson, QueueJson};
 use creel_model::units::{Size, Vcores};
 use creel_model::wire::user::{ListNodes, ListQueues};
 use creel_model::{NodeStatus, QueueStatus, Resource, Result};
-use serde_json::json;
 
 use crate::terminal::{self, or_blank, row};
-use crate::{cluster::Profile, table::Table};
+use crate::{advice::CommandLine, cluster::Profile, table::Table};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum OverviewCommand {
     /// List the cluster's nodes
     Nodes {
         /// Print JSON
@@ -24,40 +24,28 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl OverviewCommand {
     pub async fn run(self, profile: &Profile) -> Result<()> {
         match self {
             Self::Nodes { json } => {
                 let nodes = profile.with(async |client| client.call(ListNodes).await).await?;
-                match json {
-                    true => terminal::print_json(&Vec::from_iter(nodes.iter().map(node_json))),
-                    false => print_nodes(&nodes),
+                if !json {
+                    return print_nodes(&nodes);
                 }
+                let nodes = nodes.iter().map(|node| NodeSummaryJson::new(node, &CommandLine));
+                terminal::print_json(&Vec::from_iter(nodes))
             }
             Self::Queues { json } => {
                 let queues = profile.with(async |client| client.call(ListQueues).await).await?;
                 match json {
-                    true => terminal::print_json(&queues),
+                    true => {
+                        terminal::print_json(&Vec::from_iter(queues.iter().map(QueueJson::from)))
+                    }
                     false => terminal::print(queue_table(&queues)),
                 }
             }
         }
     }
-}
-
-fn node_json(node: &NodeStatus) -> serde_json::Value {
-    json!({
-        "name": node.name,
-        "rack": node.offer.rack,
-        "state": node.state,
-        "labels": node.offer.labels,
-        "address": node.offer.address,
-        "capacity": node.offer.capacity,
-        "used": node.used,
-        "containers": node.containers,
-        "vitals": node.vitals,
-        "heard": node.heard.to_string(),
-    })
 }
 
 fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {

@@ -2,9 +2,11 @@
 
 use std::{path::Path, path::PathBuf};
 
+use creel_api::SimulationJson;
 use creel_model::{Result, config::Config, refusal};
 use creel_scheduler::simulate::{Row, simulate};
 
+use crate::advice::CommandLine;
 use crate::terminal::{self, row};
 
 pub const EXAMPLE: &str = "\
@@ -39,7 +41,7 @@ impl Simulate {
         let report =
             parse_file(&self.workload, |text| simulate(&config.unwrap_or_default(), text))?;
         if self.json {
-            return terminal::print_json(&report);
+            return terminal::print_json(&SimulationJson::new(report, &CommandLine));
         }
         let seconds = |seconds: f64| format!("{seconds:.1}s");
         let percent = |share: f64| format!("{:.0}%", share * 100.0);

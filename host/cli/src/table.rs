@@ -6,19 +6,20 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::push_inert;
 
-const GAP: usize = 2;
+const COLUMN_GAP: usize = 2;
 
 /// The cells are kept as one text, since a table may have millions of rows.
 pub struct Table<const N: usize> {
     /// Each cell is followed by a tab, which no cell holds.
     cells: String,
-    /// Zero for a column that is left out.
+    /// A column that is left out has a width of zero.
     widths: [usize; N],
 }
 
 impl<const N: usize> Table<N> {
     pub fn new(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
-        let (mut cells, mut widths) = (headings.join("\t") + "\t", [0; N]);
+        let mut cells = headings.join("\t") + "\t";
+        let mut widths = [0; N];
         for row in rows {
             for (cell, width) in row.iter().zip(&mut widths) {
                 let start = cells.len();
@@ -39,12 +40,13 @@ impl<const N: usize> Table<N> {
 
 impl<const N: usize> fmt::Display for Table<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut cells, mut line) = (self.cells.split_terminator('\t').peekable(), String::new());
+        let mut cells = self.cells.split_terminator('\t').peekable();
+        let mut line = String::new();
         while cells.peek().is_some() {
             for (width, cell) in self.widths.iter().zip(&mut cells).filter(|(width, _)| **width > 0)
             {
                 line.push_str(cell);
-                line.extend(std::iter::repeat_n(' ', width - cell.width() + GAP));
+                line.extend(std::iter::repeat_n(' ', width - cell.width() + COLUMN_GAP));
             }
             writeln!(f, "{}", line.trim_end())?;
             line.clear();

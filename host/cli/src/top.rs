@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use crate::terminal::{self, inert, row};
 use crate::{overview, signals::Stops, table::Table};
 
-const PERIOD: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const METER_WIDTH: usize = 20;
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ impl Top {
                     text => text?,
                 };
                 screen.draw(&text, rows).doing(|| "draw on the terminal")?;
-                tokio::time::sleep(PERIOD).await;
+                tokio::time::sleep(REFRESH_INTERVAL).await;
             }
         };
         tokio::select! {
@@ -58,6 +58,7 @@ struct Screen;
 impl Screen {
     fn open() -> io::Result<Self> {
         screen::enable_raw_mode()?;
+        // From here on, a failure drops this value, which leaves raw mode.
         let opened = Self;
         queue!(io::stdout(), screen::EnterAlternateScreen, screen::DisableLineWrap, cursor::Hide)?;
         Ok(opened)
@@ -76,13 +77,13 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let (wrap, leave) = (screen::EnableLineWrap, screen::LeaveAlternateScreen);
-        crossterm::execute!(io::stdout(), cursor::Show, wrap, leave).ok();
+        let leave = screen::LeaveAlternateScreen;
+        crossterm::execute!(io::stdout(), cursor::Show, screen::EnableLineWrap, leave).ok();
         screen::disable_raw_mode().ok();
     }
 }
 
-/// In raw mode, Ctrl-C arrives as a byte.
+/// Resolves when the user presses `q` or Ctrl-C, which in raw mode arrives as a byte.
 fn quit_key() -> oneshot::Receiver<()> {
     let (pressed, key) = oneshot::channel();
     thread::spawn(|| {
@@ -92,7 +93,7 @@ fn quit_key() -> oneshot::Receiver<()> {
     key
 }
 
-/// With at most `rows` applications, and a third as many queues.
+/// Returns the text of one screen, with at most `rows` applications and a third as many queues.
 async fn frame(client: &Client, rows: usize) -> Result<String> {
     let states = vec![AppState::Accepted, AppState::Running];
     let live = client.list(ListApps { states, limit: Some(rows), ..ListApps::default() });
@@ -140,9 +141,9 @@ fn app_table(apps: &[AppStatus]) -> String {
     let row = |app: &AppStatus| {
         let TaskCounts { total, succeeded, failed, .. } = app.tasks;
         let age = Span(Duration::from_secs((now - app.submitted).as_secs()));
-        let (name, done) =
-            (creel_model::clip(app.name.clone(), 24), succeeded.saturating_add(failed));
-        let (tasks, vcores) = (format!("{done}/{total}"), Vcores(app.held.millicores));
+        let name = creel_model::clip(app.name.clone(), 24);
+        let tasks = format!("{}/{total}", succeeded.saturating_add(failed));
+        let vcores = Vcores(app.held.millicores);
         row![app.id, name, app.user, app.queue, app.state, tasks, failed, vcores, age]
     };
     let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "FAILED", "VCORES", "AGE"];

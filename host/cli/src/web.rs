@@ -8,7 +8,7 @@ use creel_model::Result;
 use creel_model::units::Span;
 use creel_model::wire::{CreateLink, Link};
 use creel_rpc::Calls;
-use creel_web::Listener;
+use creel_web::HttpListener;
 
 use crate::{daemons::socket_address, terminal};
 
@@ -31,8 +31,8 @@ pub struct HttpArgs {
 }
 
 impl HttpArgs {
-    pub async fn bind(&self, dir: &Path) -> Result<Listener> {
-        Listener::bind(creel_web::Options {
+    pub async fn bind(&self, dir: &Path) -> Result<HttpListener> {
+        HttpListener::bind(creel_web::HttpOptions {
             dir: dir.into(),
             address: self.http,
             url: self.http_url.clone(),
@@ -41,7 +41,7 @@ impl HttpArgs {
         .await
     }
 
-    pub async fn bind_if_asked(&self, dir: &Path) -> Result<Option<Listener>> {
+    pub async fn bind_if_asked(&self, dir: &Path) -> Result<Option<HttpListener>> {
         match self.http {
             Some(_) => self.bind(dir).await.map(Some),
             None => Ok(None),

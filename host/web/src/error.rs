@@ -2,24 +2,24 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use creel_model::{Interface, Refusal, RefusalKind};
-use serde_json::json;
+use creel_api::ErrorJson;
+use creel_model::{Refusal, RefusalKind};
 
 use crate::advice::Rest;
 
-pub type Answer<T = axum::Json<serde_json::Value>> = Result<T, Error>;
+pub type HttpResult<T> = Result<T, HttpError>;
 
-pub struct Error {
+pub struct HttpError {
     status: StatusCode,
     message: String,
     location: Option<String>,
-    /// Of the refusal that it comes from, if it does.
-    code: Option<&'static str>,
+    /// The kind of the refusal that caused the error. An error in the HTTP request itself has none.
+    kind: Option<RefusalKind>,
 }
 
-impl Error {
+impl HttpError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), location: None, code: None }
+        Self { status, message: message.into(), location: None, kind: None }
     }
 
     pub fn unauthorized(message: impl Into<String>) -> Self {
@@ -29,11 +29,11 @@ impl Error {
     /// Sends the same request on to the active manager.
     pub fn redirect(url: String) -> Self {
         let message = format!("this manager is a standby\nhelp: the active one answers at {url}");
-        Self { status: StatusCode::TEMPORARY_REDIRECT, message, location: Some(url), code: None }
+        Self { status: StatusCode::TEMPORARY_REDIRECT, message, location: Some(url), kind: None }
     }
 }
 
-impl From<Refusal> for Error {
+impl From<Refusal> for HttpError {
     fn from(Refusal { kind, message }: Refusal) -> Self {
         let status = match kind {
             RefusalKind::Invalid => StatusCode::BAD_REQUEST,
@@ -44,20 +44,18 @@ impl From<Refusal> for Error {
             RefusalKind::StoreFull => StatusCode::INSUFFICIENT_STORAGE,
             RefusalKind::Failed | RefusalKind::MachineFault => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { code: Some(kind.code()), ..Self::new(status, Rest.reword(&message)) }
+        Self { kind: Some(kind), ..Self::new(status, message) }
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let Self { status, message, location, code } = self;
-        let reason = status.canonical_reason().unwrap_or_default().replace(' ', "");
-        let exception =
-            json!({ "exception": reason + "Exception", "code": code, "message": message });
+        let Self { status, message, location, kind } = self;
+        let reason = status.canonical_reason().unwrap_or_default();
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         let location = location.map(|url| [(header::LOCATION, url)]);
-        let body = axum::Json(json!({ "RemoteException": exception }));
+        let body = axum::Json(ErrorJson::new(reason, kind, &message, &Rest));
         (status, challenge, location, body).into_response()
     }
 }

@@ -1,74 +1,69 @@
 //! Creel over HTTP: the web UI, the REST API, metrics and health.
 //!
-//! It decides nothing about who may do what. A request becomes calls by its user through the
-//! manager's [`HttpBackend`], which checks them as it does those that come over QUIC.
+//! This crate decides nothing about who may do what. A request becomes calls by its user to the
+//! manager, which checks them as it does those that come over QUIC. The JSON in its answers is
+//! defined by `creel-api`.
 
 mod advice;
 mod api;
+mod caller;
+mod credentials;
 mod error;
-mod guard;
 mod history;
 mod metrics;
+mod middleware;
 mod monitor;
 mod pages;
+mod request_limit;
 mod server;
-mod session;
+mod state;
 mod tls;
+mod upload_folders;
 mod yarn;
 
 use std::sync::Arc;
 
 use axum::Router;
-use creel_manager::{HttpBackend, Manager};
-use creel_model::{Result, Time};
-use creel_node::{Gauge, Node};
+use creel_manager::Manager;
+use creel_model::Result;
+use creel_node::Node;
 
-use self::{api::Uploads, history::History, monitor::Daemons, session::Slots};
-pub use self::{server::*, session::link_url};
+pub use self::credentials::link_url;
+pub use self::server::{HttpListener, HttpOptions, HttpServer};
+use self::{monitor::Monitored, state::WebState, upload_folders::UploadFolders};
 
-/// What a manager's handlers share.
-struct Site {
-    front: HttpBackend,
-    /// The node in the same process, under `creel up`.
-    node: Option<Gauge>,
-    url: String,
-    started: Time,
-    slots: Slots,
-    history: History,
-    uploads: Uploads,
-}
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-type Shared = Arc<Site>;
-
-impl Listener {
+impl HttpListener {
     /// Serves everything, for a manager and the node that shares its process.
-    pub fn serve_manager(self, manager: &Manager, node: Option<&Node>) -> Result<Server> {
+    pub fn serve_manager(self, manager: &Manager, node: Option<&Node>) -> Result<HttpServer> {
         let host = manager.advertised().rsplit_once(':').map_or("localhost", |(host, _)| host);
-        let site = Arc::new(Site {
-            front: manager.http_backend(),
+        let web = Arc::new(WebState {
+            backend: manager.http_backend(),
             node: node.map(Node::gauge),
             url: self.url(host),
             started: creel_os::now(),
-            slots: Slots::default(),
-            history: History::default(),
-            uploads: Uploads::open(&self.dir().join("http-uploads"))?,
+            request_limit: Default::default(),
+            history: Default::default(),
+            uploads: UploadFolders::open(&self.dir().join("http-uploads"))?,
         });
         let routes = Router::new()
             .nest("/api/v1", api::routes())
             .nest("/ws/v1/cluster", yarn::routes())
             .merge(pages::routes())
-            .with_state(site.clone())
-            .merge(monitor::routes(Daemons::Manager(site.clone())));
-        let mut server = self.serve(routes, site.url.clone())?;
-        server.spawn(history::keep(site.clone()));
-        server.spawn(api::sweep_uploads(site.clone()));
-        site.front.publish(site.url.clone());
+            .with_state(web.clone())
+            .merge(monitor::routes(Monitored::Manager(web.clone())));
+        let mut server = self.serve(routes, web.url.clone())?;
+        web.backend.publish(web.url.clone());
+        server.spawn(async move {
+            tokio::join!(web.history.record(&web.backend), web.uploads.remove_unused());
+        });
         Ok(server)
     }
 
     /// Serves a node's metrics, health and readiness.
-    pub fn serve_node(self, node: &Node) -> Result<Server> {
-        let url = self.url(&host_of(node.offer().address.ip()));
-        self.serve(monitor::routes(Daemons::Node(node.gauge())), url)
+    pub fn serve_node(self, node: &Node) -> Result<HttpServer> {
+        let url = self.url(&server::url_host(node.offer().address.ip()));
+        self.serve(monitor::routes(Monitored::Node(node.gauge())), url)
     }
 }

@@ -1,4 +1,6 @@
-//! Health, readiness and metrics. Without a token they tell amounts, and no name.
+//! Health, readiness and metrics. Without a token they show amounts, but no tenant's name.
+
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -6,26 +8,27 @@ use axum::response::IntoResponse;
 use axum::{Router, routing::get};
 use creel_node::Gauge;
 
-use crate::{Shared, error::Answer, metrics::Exposition};
+use crate::metrics::{self, MetricsPage};
+use crate::{caller::HttpCaller, error::HttpResult, state::WebState};
 
-/// What this process runs.
+/// The daemon that this process runs. A manager may have a node beside it.
 #[derive(Clone)]
-pub enum Daemons {
-    Manager(Shared),
+pub enum Monitored {
+    Manager(Arc<WebState>),
     Node(Gauge),
 }
 
-impl Daemons {
+impl Monitored {
     fn node(&self) -> Option<&Gauge> {
         match self {
-            Self::Manager(site) => site.node.as_ref(),
+            Self::Manager(web) => web.node.as_ref(),
             Self::Node(gauge) => Some(gauge),
         }
     }
 
-    /// Why it should not be sent work.
-    fn hindrance(&self) -> Option<&'static str> {
-        if matches!(self, Self::Manager(site) if site.front.standing().active.is_none()) {
+    /// Returns why the daemon should not be sent work, or `None` if it is ready.
+    fn why_not_ready(&self) -> Option<&'static str> {
+        if matches!(self, Self::Manager(web) if web.backend.standing().active.is_none()) {
             return Some("standby\n");
         }
         let node = self.node()?.read();
@@ -36,35 +39,39 @@ impl Daemons {
     }
 }
 
-pub fn routes(daemons: Daemons) -> Router {
+pub fn routes(monitored: Monitored) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics))
-        .with_state(daemons)
+        .route("/metrics", get(scrape))
+        .with_state(monitored)
 }
 
-async fn readiness(State(daemons): State<Daemons>) -> (StatusCode, &'static str) {
-    let hindrance = daemons.hindrance();
-    hindrance.map_or((StatusCode::OK, "ready\n"), |why| (StatusCode::SERVICE_UNAVAILABLE, why))
+async fn readiness(State(monitored): State<Monitored>) -> (StatusCode, &'static str) {
+    match monitored.why_not_ready() {
+        None => (StatusCode::OK, "ready\n"),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+    }
 }
 
-async fn metrics(State(daemons): State<Daemons>, headers: HeaderMap) -> Answer<impl IntoResponse> {
-    let mut page = Exposition::of_process();
-    if let Daemons::Manager(site) = &daemons {
+async fn scrape(
+    State(monitored): State<Monitored>,
+    headers: HeaderMap,
+) -> HttpResult<impl IntoResponse> {
+    let mut page = MetricsPage::of_process();
+    if let Monitored::Manager(web) = &monitored {
         let has_token = headers.contains_key(header::AUTHORIZATION);
-        let may_see_names = has_token && site.admit(&headers).await?.is_some();
-        let census = site.front.snapshot().ok();
-        page.manager(&site.front.standing());
-        if let Some(census) = &census {
-            page.cluster(census);
-        }
-        if let Some(census) = census.filter(|_| may_see_names) {
-            page.queues(&census.queues);
+        let may_see_names = has_token && HttpCaller::authenticate(web, &headers).await?.is_some();
+        page.add_manager(&web.backend.standing());
+        if let Ok(cluster) = web.backend.snapshot() {
+            page.add_cluster(&cluster);
+            if may_see_names {
+                page.add_queues(&cluster.queues);
+            }
         }
     }
-    if let Some(node) = daemons.node() {
-        page.node(&node.read());
+    if let Some(node) = monitored.node() {
+        page.add_node(&node.read());
     }
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0))
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page.encode()))
 }

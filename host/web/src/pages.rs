@@ -1,48 +1,62 @@
 //! The web UI's files, which are part of the binary. They hold no data, so anyone may have them.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::{Router, routing::get};
+use rust_embed::Embed;
 
-use crate::Shared;
-use crate::error::{Answer, Error};
+use crate::error::{HttpError, HttpResult};
+use crate::state::WebState;
 
-const INDEX: Html<&str> = Html(include_str!("../ui/index.html"));
+#[derive(Embed)]
+#[folder = "ui"]
+struct UiFiles;
 
-macro_rules! files {
-    ($($kind:literal: $($path:literal)+;)+) => {
-        [$($((concat!("/ui/", $path), $kind, include_str!(concat!("../ui/", $path)))),+),+]
-    };
+const INDEX: &str = "index.html";
+
+pub fn routes() -> Router<Arc<WebState>> {
+    let mut routes = Router::new().route("/", get(index)).route("/cluster", get(probe));
+    for path in UiFiles::iter().filter(|path| path != INDEX && content_type(path).is_some()) {
+        routes = routes.route(&format!("/ui/{path}"), get(async move || file(&path)));
+    }
+    routes
 }
 
-pub fn routes() -> Router<Shared> {
-    let files = files! {
-        "image/svg+xml": "icon.svg";
-        "text/css; charset=utf-8": "theme.css" "layout.css" "widgets.css";
-        "text/javascript; charset=utf-8":
-            "main.js" "api.js" "chart.js" "dom.js" "format.js" "keys.js" "log.js" "tasks.js"
-            "timeline.js" "widgets.js"
-            "pages/app.js" "pages/apps.js" "pages/nodes.js" "pages/overview.js" "pages/queues.js";
-    };
-    let pages = Router::new().route("/", get(index)).route("/cluster", get(probe));
-    files.into_iter().fold(pages, |pages, (path, kind, text)| {
-        pages.route(path, get(([(header::CONTENT_TYPE, kind)], text)))
-    })
+/// Returns `None` for a file that browsers have no use for, such as the type declarations.
+fn content_type(path: &str) -> Option<&'static str> {
+    match path.rsplit_once('.')?.1 {
+        "css" => Some("text/css; charset=utf-8"),
+        "html" => Some("text/html; charset=utf-8"),
+        "js" => Some("text/javascript; charset=utf-8"),
+        "svg" => Some("image/svg+xml"),
+        _ => None,
+    }
 }
 
-async fn index(State(site): State<Shared>) -> Answer<Html<&'static str>> {
-    match site.front.standing().active {
-        Some(_) => Ok(INDEX),
-        None => Err(Error::redirect(site.front.active_url().await?)),
+fn file(path: &str) -> Response {
+    match content_type(path).zip(UiFiles::get(path)) {
+        Some((kind, file)) => ([(header::CONTENT_TYPE, kind)], file.data).into_response(),
+        None => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+async fn index(State(web): State<Arc<WebState>>) -> HttpResult<Response> {
+    match web.backend.standing().active {
+        Some(_) => Ok(file(INDEX)),
+        None => Err(HttpError::redirect(web.backend.active_url().await?)),
     }
 }
 
 /// YARN's clients take the first manager that answers this path with 200 for the active one. They
 /// follow redirects to do so, and drop their token on the way, so a standby must not send one.
-async fn probe(State(site): State<Shared>) -> Response {
-    match site.front.standing().active {
-        Some(_) => INDEX.into_response(),
-        None => Error::new(StatusCode::SERVICE_UNAVAILABLE, "this is a standby").into_response(),
+async fn probe(State(web): State<Arc<WebState>>) -> Response {
+    match web.backend.standing().active {
+        Some(_) => file(INDEX),
+        None => {
+            HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "this is a standby").into_response()
+        }
     }
 }

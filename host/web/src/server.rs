@@ -14,47 +14,49 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::{task::JoinSet, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{guard, tls};
+use crate::{middleware, tls};
 
-/// Further connections wait in the kernel's backlog.
-const CONNECTIONS: usize = 1024;
+/// Connections beyond this number wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 1024;
 /// How long a handshake, a request's head or the next piece of an upload may take to arrive.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The kernel ends a connection whose peer has taken nothing of an answer for this long.
-const STALL_MILLIS: u32 = 5 * 60 * 1000;
+const WRITE_TIMEOUT_MILLIS: u32 = 5 * 60 * 1000;
+/// This file in the daemon's folder keeps the bound address, so that the port outlasts a restart.
 const ADDRESS_FILE: &str = "http.address";
 
 #[derive(Clone, Default)]
-pub struct Options {
+pub struct HttpOptions {
     /// The daemon's folder.
     pub dir: PathBuf,
-    /// The default is loopback. Port 0 means the port that it had last, or else any that is free.
+    /// The default address is loopback. Port 0 means the daemon's previous port, or else a free one.
     pub address: Option<SocketAddr>,
-    /// Where browsers reach it, if that is through a proxy or by another name.
+    /// Where browsers reach the server, if that is through a proxy or by another name.
     pub url: Option<String>,
-    /// PEM files of a certificate chain and its key. Without them, it signs its own.
+    /// PEM files of a certificate chain and its key. Without them, the server signs its own.
     pub certificate: Option<(PathBuf, PathBuf)>,
 }
 
 /// A bound socket. Making it first lets a bad option fail before the daemon has joined anything.
-pub struct Listener {
-    options: Options,
+pub struct HttpListener {
+    options: HttpOptions,
     socket: TcpListener,
     bound: SocketAddr,
-    given: Option<TlsAcceptor>,
+    /// The acceptor for the operator's own certificate, if one was given.
+    given_tls: Option<TlsAcceptor>,
 }
 
-/// Stops serving when it is dropped.
-pub struct Server {
+/// A running server, which stops when it is dropped.
+pub struct HttpServer {
     url: String,
     tasks: JoinSet<()>,
 }
 
-impl Listener {
-    pub async fn bind(options: Options) -> Result<Self> {
+impl HttpListener {
+    pub async fn bind(options: HttpOptions) -> Result<Self> {
         options.url.as_deref().map(check_url).transpose()?;
         let files = options.certificate.as_ref();
-        let given = files.map(|(chain, key)| tls::from_files(chain, key)).transpose()?;
+        let given_tls = files.map(|(chain, key)| tls::from_files(chain, key)).transpose()?;
         let address = options.address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
         let socket = match last_port(&options.dir).filter(|_| address.port() == 0) {
             Some(port) => TcpListener::bind((address.ip(), port)).await.ok(),
@@ -71,7 +73,7 @@ impl Listener {
             })?,
         };
         let bound = socket.local_addr().doing(|| "read the socket's address")?;
-        Ok(Self { options, socket, bound, given })
+        Ok(Self { options, socket, bound, given_tls })
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -79,13 +81,13 @@ impl Listener {
     }
 
     fn is_secure(&self) -> bool {
-        self.given.is_some() || !self.bound.ip().is_loopback()
+        self.given_tls.is_some() || !self.bound.ip().is_loopback()
     }
 
-    /// `advertised` is the host by which others know the daemon.
+    /// Returns the server's URL. `advertised` is the host by which others know the daemon.
     pub(crate) fn url(&self, advertised: &str) -> String {
         let (ip, port) = (self.bound.ip(), self.bound.port());
-        let host = if ip.is_unspecified() { advertised.into() } else { host_of(ip) };
+        let host = if ip.is_unspecified() { advertised.into() } else { url_host(ip) };
         match &self.options.url {
             Some(url) => url.trim_end_matches('/').into(),
             None if self.is_secure() => format!("https://{host}:{port}"),
@@ -93,24 +95,24 @@ impl Listener {
         }
     }
 
-    pub(crate) fn serve(self, routes: Router, url: String) -> Result<Server> {
+    pub(crate) fn serve(self, routes: Router, url: String) -> Result<HttpServer> {
         let file = self.dir().join(ADDRESS_FILE);
         fs::write(&file, format!("{}\n", self.bound))
             .doing(|| format!("write {}", file.display()))?;
         let host = check_url(&url)?;
-        let tls = match &self.given {
+        let tls = match &self.given_tls {
             None if self.is_secure() => Some(tls::self_signed(self.dir(), &host)?),
-            given => given.clone(),
+            given_tls => given_tls.clone(),
         };
         // Over TLS, the certificate keeps a browser from being sent here under another name.
-        let routes = guard::around(routes, tls.is_none().then_some(host));
-        let mut server = Server { url, tasks: JoinSet::new() };
+        let routes = middleware::wrap(routes, tls.is_none().then_some(host));
+        let mut server = HttpServer { url, tasks: JoinSet::new() };
         server.spawn(accept(self.socket, tls, routes));
         Ok(server)
     }
 }
 
-impl Server {
+impl HttpServer {
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -125,18 +127,18 @@ fn last_port(dir: &Path) -> Option<u16> {
     Some(last.port())
 }
 
-/// An address as a URL writes it.
-pub(crate) fn host_of(ip: IpAddr) -> String {
+/// Writes an address as the host of a URL.
+pub fn url_host(ip: IpAddr) -> String {
     if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }
 }
 
-/// Returns the URL's host.
+/// Checks the URL at which browsers reach the server, and returns its host.
 fn check_url(url: &str) -> Result<String> {
     if let Ok(uri) = url.parse::<Uri>()
         && let Some(host) = uri.host()
         && uri.path_and_query().is_none_or(|rest| rest == "/")
         && (uri.scheme_str() == Some("https")
-            || uri.scheme_str() == Some("http") && guard::is_loopback(host))
+            || uri.scheme_str() == Some("http") && middleware::is_loopback(host))
     {
         return Ok(host.into());
     }
@@ -152,27 +154,32 @@ async fn accept(mut socket: TcpListener, tls: Option<TlsAcceptor>, routes: Route
     loop {
         tokio::select! {
             (stream, _) = axum::serve::Listener::accept(&mut socket),
-                if connections.len() < CONNECTIONS =>
+                if connections.len() < MAX_CONNECTIONS =>
             {
-                connections.spawn(connect(stream, tls.clone(), routes.clone(), STALL_MILLIS));
+                connections.spawn(serve_connection(stream, tls.clone(), routes.clone(), WRITE_TIMEOUT_MILLIS));
             }
             Some(_) = connections.join_next() => {}
         }
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, stall_millis: u32) {
+async fn serve_connection(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    routes: Router,
+    write_timeout_millis: u32,
+) {
     stream.set_nodelay(true).ok();
-    rustix::net::sockopt::set_tcp_user_timeout(&stream, stall_millis).ok();
-    let Some(tls) = tls else { return answer(stream, routes).await };
-    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-        answer(stream, routes).await;
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, write_timeout_millis).ok();
+    let Some(tls) = tls else { return serve_http(stream, routes).await };
+    if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
+        serve_http(stream, routes).await;
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
     let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
     if let Err(error) = served.await {
         tracing::debug!("an HTTP connection ended: {error}");
@@ -199,7 +206,7 @@ mod tests {
         client.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
         let (stream, _) = socket.accept().await.unwrap();
 
-        let served = connect(stream, None, Router::new().route("/", get(endless)), 200);
+        let served = serve_connection(stream, None, Router::new().route("/", get(endless)), 200);
         timeout(Duration::from_secs(60), served).await.expect("the connection was kept");
 
         let mut answer = Vec::new();

@@ -28,9 +28,11 @@ pub fn from_files(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     })
 }
 
-/// A certificate for `host`, kept for as long as the host stays, so that it is trusted only once.
+/// Loads or makes a certificate for `host`. It is kept until the host changes, so that a user need
+/// tell a browser to trust it only once.
 pub fn self_signed(dir: &Path, host: &str) -> Result<TlsAcceptor> {
-    let (chain_file, key_file) = (dir.join("http-cert.pem"), dir.join("http-key.pem"));
+    let chain_file = dir.join("http-cert.pem");
+    let key_file = dir.join("http-key.pem");
     let heading = format!("Self-signed, for {host}\n");
     if fs::read_to_string(&chain_file).is_ok_and(|text| text.starts_with(&heading))
         && let Ok(acceptor) = from_files(&chain_file, &key_file)

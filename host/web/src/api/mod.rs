@@ -1,20 +1,26 @@
-//! Creel's own API. `openapi.yaml` describes the paths for scripts; the rest serve only the web UI.
+//! Creel's own API. The OpenAPI document describes the paths for scripts, and the other paths serve
+//! only the web UI. A described handler's comment is its summary in that document.
+
+#![expect(unused_qualifications, reason = "`utoipa::path` writes them for each query type")]
 
 mod apps;
 mod cluster;
+mod openapi;
 mod output;
+mod session;
 mod uploads;
 
+use std::sync::Arc;
+
+use axum::Router;
 use axum::routing::{delete, get, post, put};
-use axum::{Router, http::header};
 
-pub use self::{apps::search, uploads::Uploads, uploads::sweep as sweep_uploads};
-use crate::{Shared, session};
+pub use self::apps::search;
+use crate::state::WebState;
 
-pub fn routes() -> Router<Shared> {
-    let yaml = [(header::CONTENT_TYPE, "application/yaml")];
+pub fn routes() -> Router<Arc<WebState>> {
     Router::new()
-        .route("/openapi.yaml", get((yaml, include_str!("../../openapi.yaml"))))
+        .route("/openapi.yaml", get(openapi::document))
         .route("/session", get(session::describe).post(session::sign_in).delete(session::sign_out))
         .route("/overview", get(cluster::overview))
         .route("/nodes", get(cluster::nodes))

@@ -12,21 +12,22 @@ use creel_model::{AppId, AppStatus, Content, Doing, Result, TaskPath, refusal, r
 use futures::{SinkExt, StreamExt, channel::mpsc, executor, stream};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
+use utoipa::IntoParams;
 
-use crate::{error::Answer, session::Visitor};
+use crate::{caller::HttpCaller, error::HttpResult};
 
 /// Small writes are gathered up to this size.
 const CHUNK_BYTES: usize = 64 << 10;
 const TAR_BLOCK: u64 = 512;
-const BYTES: &str = "application/octet-stream";
+const OCTET_STREAM: &str = "application/octet-stream";
 
 /// The writing end of a response's body. A write blocks while the reader is behind.
-struct Pipe {
+struct BodyWriter {
     sender: mpsc::Sender<Result<Bytes>>,
     gathered: Vec<u8>,
 }
 
-impl Pipe {
+impl BodyWriter {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.gathered.extend_from_slice(bytes);
         if self.gathered.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
@@ -37,7 +38,7 @@ impl Pipe {
     }
 }
 
-impl Observer for Pipe {
+impl Observer for BodyWriter {
     fn write(&mut self, _: Channel, bytes: &[u8]) -> Result<()> {
         self.put(bytes)
     }
@@ -55,18 +56,22 @@ impl Observer for Pipe {
 /// Answers with what `produce` writes, which has a thread to itself since its writes block. A
 /// refusal before the first write is the answer; a later one breaks the connection, so that a
 /// part is never taken for the whole.
-async fn respond(
-    visitor: Visitor,
-    kind: &'static str,
-    produce: impl AsyncFnOnce(&Client, &mut Pipe) -> Result<()> + Send + 'static,
-) -> Answer<Response> {
+async fn stream_response(
+    caller: HttpCaller,
+    content_type: &'static str,
+    produce: impl AsyncFnOnce(&Client, &mut BodyWriter) -> Result<()> + Send + 'static,
+) -> HttpResult<Response> {
     let (sender, mut pieces) = mpsc::channel(1);
-    let (runtime, hung_up) = (tokio::runtime::Handle::current(), CancellationToken::new());
+    let runtime = tokio::runtime::Handle::current();
+    let hung_up = CancellationToken::new();
+    // The body owns this guard, so the work stops when the reader hangs up.
     let reader = hung_up.clone().drop_guard();
     let work = move || {
-        let (visitor, mut pipe) = (visitor, Pipe { sender, gathered: Vec::new() });
+        // The thread owns the whole caller, so that the request counts until the work ends.
+        let caller = caller;
+        let mut pipe = BodyWriter { sender, gathered: Vec::new() };
         let done =
-            runtime.block_on(hung_up.run_until_cancelled(produce(&visitor.client, &mut pipe)));
+            runtime.block_on(hung_up.run_until_cancelled(produce(&caller.client, &mut pipe)));
         if let Err(refusal) = done.unwrap_or(Ok(())).and_then(|()| pipe.flush()) {
             pipe.send(Err(refusal)).ok();
         }
@@ -74,20 +79,22 @@ async fn respond(
     thread::Builder::new().name("creel-output".into()).spawn(work).doing(|| "start a thread")?;
     let first = pieces.next().await.transpose()?;
     let body = stream::iter(first.map(Ok)).chain(pieces).inspect(move |_| _ = &reader);
-    Ok(([(header::CONTENT_TYPE, kind)], Body::from_stream(body)).into_response())
+    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(body)).into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub struct Extent {
-    /// Take what there is so far of an application that has not ended.
+pub struct PartialQuery {
+    /// Take what there is so far. Without this, an application that has not ended is refused.
     #[serde(default)]
     partial: bool,
 }
 
-impl Extent {
-    /// Whether to read on until the application has settled.
-    async fn follows(&self, client: &Client, app: AppId) -> Result<bool> {
+impl PartialQuery {
+    /// Returns whether to read on until the journal is complete. That is so for an application that
+    /// has ended, since one that has just been killed may still be handing in its last output.
+    async fn should_follow(&self, client: &Client, app: AppId) -> Result<bool> {
         let ended = client.call(GetStatus(app)).await?.state.has_ended();
         if !ended && !self.partial {
             refuse!(
@@ -101,44 +108,73 @@ impl Extent {
     }
 }
 
-pub async fn stdout(visitor: Visitor, app: Path<AppId>, extent: Query<Extent>) -> Answer<Response> {
-    respond(visitor, BYTES, async move |client, pipe| {
-        let follow = extent.follows(client, *app).await?;
+/// Fetch standard output; an array's is each task's, whole, in the order of the items
+#[utoipa::path(
+    get, path = "/apps/{id}/stdout", operation_id = "getStdout",
+    params(("id" = String, Path), PartialQuery),
+    responses((status = 200, description = "The bytes.", content(("application/octet-stream")))),
+)]
+pub async fn stdout(
+    caller: HttpCaller,
+    app: Path<AppId>,
+    query: Query<PartialQuery>,
+) -> HttpResult<Response> {
+    stream_response(caller, OCTET_STREAM, async move |client, pipe| {
+        let follow = query.should_follow(client, *app).await?;
         let wants = Wants { follow, stdout: Show::Once, ..Wants::default() };
         client.collect(*app, &client.call(GetJob(*app)).await?, wants, pipe).await.map(drop)
     })
     .await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub struct LogOf {
+pub struct LogQuery {
+    /// Only the task with this index.
     task: Option<u64>,
+    /// That task's step in a workflow.
     step: Option<String>,
+    /// Go on until it ends.
     #[serde(default)]
     follow: bool,
 }
 
-pub async fn log(visitor: Visitor, app: Path<AppId>, Query(of): Query<LogOf>) -> Answer<Response> {
-    respond(visitor, "text/plain; charset=utf-8", async move |client, pipe| {
-        if of.follow {
-            // The answer starts now, though the first line may be long in coming.
+/// Read standard output and standard error together
+#[utoipa::path(
+    get, path = "/apps/{id}/log", operation_id = "getLog",
+    params(("id" = String, Path), LogQuery),
+    responses((status = 200, description = "The log.", content(("text/plain")))),
+)]
+pub async fn log(
+    caller: HttpCaller,
+    app: Path<AppId>,
+    query: Query<LogQuery>,
+) -> HttpResult<Response> {
+    stream_response(caller, "text/plain; charset=utf-8", async move |client, pipe| {
+        if query.follow {
+            // An empty chunk sends the response's head at once, since the first line may be late.
             client.call(GetStatus(*app)).await?;
             pipe.send(Ok(Bytes::new()))?;
         }
-        client.log(*app, (of.step.as_deref(), of.task), of.follow, pipe).await
+        client.log(*app, (query.step.as_deref(), query.task), query.follow, pipe).await
     })
     .await
 }
 
-/// Every output, as a tar archive.
+/// Fetch the output files of the tasks that succeeded
+#[utoipa::path(
+    get, path = "/apps/{id}/outputs", operation_id = "getOutputs",
+    params(("id" = String, Path), PartialQuery),
+    responses((status = 200, description = "A tar archive.", content(("application/x-tar")))),
+)]
 pub async fn archive(
-    visitor: Visitor,
+    caller: HttpCaller,
     app: Path<AppId>,
-    extent: Query<Extent>,
-) -> Answer<Response> {
-    respond(visitor, "application/x-tar", async move |client, pipe| {
-        let follow = extent.follows(client, *app).await?;
+    query: Query<PartialQuery>,
+) -> HttpResult<Response> {
+    stream_response(caller, "application/x-tar", async move |client, pipe| {
+        let follow = query.should_follow(client, *app).await?;
         let add = async |path: &TaskPath, content: Option<&Content>| {
             if path.is_root() {
                 return Ok(());
@@ -155,7 +191,7 @@ pub async fn archive(
     .await
 }
 
-/// What comes before a file's bytes, or all that there is of a folder.
+/// Returns the tar header that comes before a file's bytes. A folder has no `content`.
 fn tar_header(path: &TaskPath, content: Option<&Content>) -> io::Result<Vec<u8>> {
     let mut header = tar::Header::new_gnu();
     let (kind, mode) = match content {
@@ -173,13 +209,24 @@ fn tar_header(path: &TaskPath, content: Option<&Content>) -> io::Result<Vec<u8>>
     Ok(std::mem::take(archive.get_mut()))
 }
 
+/// Fetch one output file
+#[utoipa::path(
+    get, path = "/apps/{id}/outputs/{path}", operation_id = "getOutput",
+    params(
+        ("id" = String, Path),
+        ("path" = String, Path, description = "It may hold slashes."),
+        PartialQuery,
+    ),
+    responses((status = 200, description = "The bytes.", content(("application/octet-stream")))),
+)]
 pub async fn file(
-    visitor: Visitor,
+    caller: HttpCaller,
     Path((app, wanted)): Path<(AppId, TaskPath)>,
-    extent: Query<Extent>,
-) -> Answer<Response> {
-    respond(visitor, BYTES, async move |client, pipe| {
-        let (follow, mut found) = (extent.follows(client, app).await?, None);
+    query: Query<PartialQuery>,
+) -> HttpResult<Response> {
+    stream_response(caller, OCTET_STREAM, async move |client, pipe| {
+        let follow = query.should_follow(client, app).await?;
+        let mut found = None;
         let note = async |path: &TaskPath, content: Option<&Content>| {
             if *path == wanted {
                 found = content.cloned();

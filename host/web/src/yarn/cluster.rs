@@ -1,15 +1,18 @@
 //! The cluster and its nodes.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, Query, State};
 use axum::{Json, http::HeaderMap};
+use creel_api::yarn::{self, ClusterInfo, NodeInfo, YarnJson};
 use creel_model::wire::user::{GetNode, ListNodes};
-use creel_model::{NodeName, NodeState, NodeStatus};
+use creel_model::{NodeName, NodeStatus};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{Words, megabytes, vcores};
-use crate::{Shared, error::Answer, session::Visitor};
+use super::query::{WordList, parse_query};
+use crate::{VERSION, advice::Rest, caller::HttpCaller, error::HttpResult, state::WebState};
 
+/// A query may name any of YARN's states, including those that no node of Creel is ever in.
 const NODE_STATES: [&str; 8] = [
     "NEW",
     "RUNNING",
@@ -21,111 +24,59 @@ const NODE_STATES: [&str; 8] = [
     "SHUTDOWN",
 ];
 
-/// The one path that a standby answers itself.
-pub async fn info(State(site): State<Shared>, headers: HeaderMap) -> Answer {
-    let is_active = site.admit(&headers).await?.is_some();
-    let (version, build) =
-        (env!("CARGO_PKG_VERSION"), concat!("Creel ", env!("CARGO_PKG_VERSION")));
-    Ok(Json(json!({ "clusterInfo": {
-        "id": site.front.cluster()?,
-        "startedOn": site.started,
-        "state": "STARTED",
-        "haState": if is_active { "ACTIVE" } else { "STANDBY" },
-        "rmStateStoreName": "raft",
-        "resourceManagerVersion": version,
-        "resourceManagerBuildVersion": build,
-        "resourceManagerVersionBuiltOn": "",
-        "hadoopVersion": version,
-        "hadoopBuildVersion": build,
-        "hadoopVersionBuiltOn": "",
-    }})))
+/// This is the one path that a standby answers without a redirect.
+pub async fn info(
+    State(web): State<Arc<WebState>>,
+    headers: HeaderMap,
+) -> HttpResult<Json<YarnJson>> {
+    let is_active = HttpCaller::authenticate(&web, &headers).await?.is_some();
+    let info = ClusterInfo::new(web.backend.cluster()?, web.started, is_active, VERSION);
+    Ok(Json(YarnJson::ClusterInfo(info)))
 }
 
-pub async fn metrics(_: Visitor, State(site): State<Shared>) -> Answer {
-    let census = site.front.snapshot()?;
-    let (all, used) = (census.capacity(), census.sum(|queue| queue.used));
-    let demand = census.sum(|queue| queue.demand);
-    let nodes = |state| census.nodes_in(state).count();
-    Ok(Json(json!({ "clusterMetrics": {
-        "appsSubmitted": census.totals.submitted,
-        "appsCompleted": census.totals.succeeded,
-        "appsPending": census.sum(|queue| queue.waiting_apps),
-        "appsRunning": census.sum(|queue| queue.running_apps),
-        "appsFailed": census.totals.failed,
-        "appsKilled": census.totals.killed,
-        "totalMB": megabytes(all),
-        "allocatedMB": megabytes(used),
-        "availableMB": megabytes(all).saturating_sub(megabytes(used)),
-        "pendingMB": megabytes(demand),
-        "reservedMB": 0,
-        "totalVirtualCores": vcores(all),
-        "allocatedVirtualCores": vcores(used),
-        "availableVirtualCores": vcores(all).saturating_sub(vcores(used)),
-        "pendingVirtualCores": vcores(demand),
-        "reservedVirtualCores": 0,
-        "containersAllocated": census.containers(),
-        "containersPending": census.sum(|queue| queue.waiting_containers.min(i32::MAX as u64)),
-        "containersReserved": 0,
-        "totalNodes": census.nodes.len(),
-        "activeNodes": nodes(NodeState::Running),
-        "lostNodes": nodes(NodeState::Lost),
-        "unhealthyNodes": nodes(NodeState::Unhealthy),
-        "decommissioningNodes": nodes(NodeState::Draining),
-        "decommissionedNodes": nodes(NodeState::Decommissioned),
-        "rebootedNodes": 0,
-        "shutdownNodes": 0,
-    }})))
+pub async fn metrics(
+    _: HttpCaller,
+    State(web): State<Arc<WebState>>,
+) -> HttpResult<Json<YarnJson>> {
+    let cluster = web.backend.snapshot()?;
+    Ok(Json(YarnJson::ClusterMetrics(Box::new((&*cluster).into()))))
+}
+
+pub async fn scheduler(
+    _: HttpCaller,
+    State(web): State<Arc<WebState>>,
+) -> HttpResult<Json<YarnJson>> {
+    let cluster = web.backend.snapshot()?;
+    Ok(Json(YarnJson::Scheduler { scheduler_info: Box::new((&*cluster).into()) }))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct NodeFilter {
+struct NodeFilter {
     #[serde(alias = "state")]
-    states: Words,
+    states: WordList,
     healthy: Option<bool>,
 }
 
-pub async fn nodes(visitor: Visitor, Query(pairs): Query<Vec<(String, String)>>) -> Answer {
-    let filter: NodeFilter = super::parse_query(pairs)?;
-    filter.states.check(&NODE_STATES)?;
-    let mut nodes = visitor.client.call(ListNodes).await?;
-    nodes.retain(|node| {
-        filter.states.admit(state(node))
-            && filter.healthy.is_none_or(|healthy| healthy == node.vitals.unhealthy.is_none())
-    });
-    Ok(Json(json!({ "nodes": { "node": Vec::from_iter(nodes.iter().map(node_json)) } })))
-}
-
-pub async fn node(visitor: Visitor, Path(name): Path<NodeName>) -> Answer {
-    Ok(Json(json!({ "node": node_json(&visitor.client.call(GetNode(name)).await?.status) })))
-}
-
-fn state(node: &NodeStatus) -> &'static str {
-    match node.state {
-        NodeState::Running => "RUNNING",
-        NodeState::Unhealthy => "UNHEALTHY",
-        NodeState::Draining => "DECOMMISSIONING",
-        NodeState::Decommissioned => "DECOMMISSIONED",
-        NodeState::Lost => "LOST",
+impl NodeFilter {
+    fn matches(&self, node: &NodeStatus) -> bool {
+        self.states.matches(yarn::node_state(node.state))
+            && self.healthy.is_none_or(|healthy| healthy == node.vitals.unhealthy.is_none())
     }
 }
 
-fn node_json(node: &NodeStatus) -> Value {
-    let (all, used, fault) = (node.offer.capacity, node.used, node.vitals.unhealthy.as_deref());
-    json!({
-        "id": node.name,
-        "rack": format!("/{}", node.offer.rack),
-        "state": state(node),
-        "nodeHostName": node.name,
-        "nodeHTTPAddress": "",
-        "healthStatus": if fault.is_some() { "Unhealthy" } else { "Healthy" },
-        "healthReport": fault.unwrap_or_default(),
-        "lastHealthUpdate": node.heard,
-        "numContainers": node.containers,
-        "usedMemoryMB": megabytes(used),
-        "availMemoryMB": megabytes(all).saturating_sub(megabytes(used)),
-        "usedVirtualCores": vcores(used),
-        "availableVirtualCores": vcores(all).saturating_sub(vcores(used)),
-        "nodeLabels": node.offer.labels,
-    })
+pub async fn nodes(
+    caller: HttpCaller,
+    Query(pairs): Query<Vec<(String, String)>>,
+) -> HttpResult<Json<YarnJson>> {
+    let filter: NodeFilter = parse_query(pairs)?;
+    filter.states.check(&NODE_STATES)?;
+    let nodes = caller.client.call(ListNodes).await?;
+    let nodes = nodes.iter().filter(|node| filter.matches(node));
+    Ok(Json(YarnJson::Nodes { node: nodes.map(|node| NodeInfo::new(node, &Rest)).collect() }))
+}
+
+pub async fn node(caller: HttpCaller, Path(name): Path<NodeName>) -> HttpResult<Json<YarnJson>> {
+    let node = caller.client.call(GetNode(name)).await?.status;
+    Ok(Json(YarnJson::Node(NodeInfo::new(&node, &Rest))))
 }

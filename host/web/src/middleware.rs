@@ -11,9 +11,9 @@ use axum::response::{IntoResponse, Response};
 use axum::{Router, body};
 use creel_model::bounds;
 
-use crate::error::Error;
+use crate::error::HttpError;
 
-const HEADERS: [(&str, &str); 7] = [
+const SECURITY_HEADERS: [(&str, &str); 7] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -28,34 +28,37 @@ const HEADERS: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
+/// Adds the checks and the headers to `routes`.
+///
 /// With `only_host`, a request must name that host or loopback. A page whose own name has been
 /// pointed at loopback (DNS rebinding) names neither.
-pub fn around(routes: Router, only_host: Option<String>) -> Router {
-    let unknown = async || Error::new(StatusCode::NOT_FOUND, "there is no such path");
-    let wrong_method =
-        async || Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method");
+pub fn wrap(routes: Router, only_host: Option<String>) -> Router {
+    let unknown = async || HttpError::new(StatusCode::NOT_FOUND, "there is no such path");
+    let wrong_method = async || {
+        HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
+    };
     routes
         .fallback(unknown)
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(only_host.map(Arc::from), guard))
+        .layer(from_fn_with_state(only_host.map(Arc::from), handle))
 }
 
-async fn guard(State(only): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
-    let mut response = match only.is_none_or(|only| names(&request, &only)) {
-        true => as_json(next.run(request).await).await,
+async fn handle(State(only): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
+    let mut response = match only.is_none_or(|only| names_host(&request, &only)) {
+        true => error_as_json(next.run(request).await).await,
         false => {
             let message = "the request names a host that this server does not answer for\n\
                            help: behind a proxy, give the daemon its public URL with `--http-url`";
-            Error::new(StatusCode::MISDIRECTED_REQUEST, message).into_response()
+            HttpError::new(StatusCode::MISDIRECTED_REQUEST, message).into_response()
         }
     };
-    for (name, value) in HEADERS {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
 }
 
-fn names(request: &Request, host: &str) -> bool {
+fn names_host(request: &Request, host: &str) -> bool {
     let named = request.headers().get(header::HOST).map(HeaderValue::as_bytes);
     let named = named.and_then(|named| Authority::try_from(named).ok());
     named.is_some_and(|named| is_loopback(named.host()) || named.host().eq_ignore_ascii_case(host))
@@ -67,11 +70,11 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// Gives the router's own plain-text complaints the same shape as every other error.
-async fn as_json(response: Response) -> Response {
+async fn error_as_json(response: Response) -> Response {
     let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
     if !status.is_client_error() || kind.is_none_or(|kind| kind == "application/json") {
         return response;
     }
     let text = body::to_bytes(response.into_body(), bounds::MESSAGE_BYTES).await;
-    Error::new(status, String::from_utf8_lossy(&text.unwrap_or_default())).into_response()
+    HttpError::new(status, String::from_utf8_lossy(&text.unwrap_or_default())).into_response()
 }
