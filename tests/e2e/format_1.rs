@@ -136,7 +136,7 @@ async fn every_row_of_every_table_is_understood() {
         ($($table:ident)+) => { [$(schema::$table.all(&store).expect(stringify!($table)).len()),+] };
     }
     let understood = rows!(
-        FOUNDATION SETTINGS KEYS LAST_APP APPS JOBS LIVE EXPIRY SUBMISSIONS JOURNALS BLOBS ROOTS
+        CLUSTER SETTINGS KEYS LAST_APP APPS JOBS LIVE EXPIRY SUBMISSIONS JOURNALS BLOBS ROOTS
         ACCOUNTS USAGE NODES NODE_KEYS USERS TICKETS DELEGATIONS
     );
     let mut stored = 0;

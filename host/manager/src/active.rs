@@ -22,57 +22,74 @@ use tokio::sync::{Notify, broadcast, mpsc::UnboundedSender, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::ballast::{self, Ballast};
+use crate::blob_locations::BlobLocations;
 use crate::cluster::{Cluster, Effect, SessionId};
-use crate::host::Host;
 
-pub struct Active {
+/// What a term borrows from the process, which outlives it.
+pub struct TermResources {
+    pub store: Store,
+    pub ballast: Arc<Mutex<Ballast>>,
+    /// The term announces here the members whose connections are to be closed.
+    pub revoked: broadcast::Sender<Member>,
+    /// The term reports here a commit that failed for good, which stops the process.
+    pub failure: watch::Sender<Option<Refusal>>,
+    pub stopping: CancellationToken,
+}
+
+pub struct ActiveTerm {
     pub term: Term,
     pub store: Store,
     pub blobs: Blobs,
     state: Mutex<State>,
     /// The cluster's clock never jumps: it is the wall clock at the takeover, plus what has passed.
     epoch: (Time, Instant),
+    /// This wakes the writer when there are changes to commit.
     unsaved: Notify,
+    /// This wakes the timer task when the cluster must be settled sooner than it had planned.
     earlier_wake: Notify,
+    /// This wakes the collector when some blobs may have become garbage.
     pub garbage: Notify,
-    /// Woken when some blobs' deletion is over.
+    /// This wakes the uploads that wait for a blob's deletion to be over.
     pub deleted: Notify,
-    /// Woken when the blob store is found not to answer.
+    /// This wakes the task that watches for the end of a blob store's outage.
     pub outage: Notify,
     ballast: Arc<Mutex<Ballast>>,
-    pub holders: Mutex<crate::serve::Holders>,
+    pub blob_locations: Mutex<BlobLocations>,
     /// The `creel call`s that wait for an answer.
     pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
     revoked: broadcast::Sender<Member>,
-    pub over: CancellationToken,
+    /// This is cancelled when the term ends.
+    pub ended: CancellationToken,
 }
 
-pub enum Session {
+/// The way to send to a node or a master.
+pub enum SessionSender {
     Node(UnboundedSender<ToNode>, Connection),
     Master(UnboundedSender<ToMaster>),
 }
 
 /// An application as its watchers see it: only as far as it is durable.
 #[derive(Clone)]
-pub struct Published {
+pub struct DurableStatus {
     pub status: AppStatus,
+    /// How many batches its journal held at the last retry.
     pub retried_at: u64,
     pub incarnation: ClusterId,
 }
 
-/// What waits for a commit.
-enum Held {
+/// Something to do once the changes made before it are durable.
+enum AfterCommit {
     Effect(Effect),
-    Publish(AppId, Box<Result<Published>>),
+    Publish(AppId, Box<Result<DurableStatus>>),
     Wake(oneshot::Sender<()>),
 }
 
 struct State {
     cluster: Cluster,
-    sessions: FxHashMap<SessionId, Session>,
+    sessions: FxHashMap<SessionId, SessionSender>,
     last_session: SessionId,
-    watchers: FxHashMap<AppId, watch::Sender<Result<Published>>>,
-    held: Vec<Held>,
+    watchers: FxHashMap<AppId, watch::Sender<Result<DurableStatus>>>,
+    after_commit: Vec<AfterCommit>,
     is_saving: bool,
     wake_at: Time,
 }
@@ -81,11 +98,17 @@ fn deposed() -> Refusal {
     refusal!(Unavailable, "the manager is no longer the active one")
 }
 
-impl Active {
-    pub fn start(host: &Host, term: Term, cluster: Cluster, blobs: Blobs) -> Arc<Self> {
+impl ActiveTerm {
+    pub fn start(
+        term: Term,
+        cluster: Cluster,
+        blobs: Blobs,
+        resources: TermResources,
+    ) -> Arc<Self> {
+        let TermResources { store, ballast, revoked, failure, stopping } = resources;
         let active = Arc::new(Self {
             term,
-            store: host.store.clone(),
+            store,
             blobs,
             epoch: (cluster.now(), Instant::now()),
             state: Mutex::new(State {
@@ -93,7 +116,7 @@ impl Active {
                 sessions: FxHashMap::default(),
                 last_session: 0,
                 watchers: FxHashMap::default(),
-                held: Vec::new(),
+                after_commit: Vec::new(),
                 is_saving: false,
                 wake_at: Time::NEVER,
             }),
@@ -102,20 +125,20 @@ impl Active {
             garbage: Notify::new(),
             deleted: Notify::new(),
             outage: Notify::new(),
-            ballast: host.ballast.clone(),
-            holders: Mutex::default(),
+            ballast,
+            blob_locations: Mutex::default(),
             calls: Mutex::default(),
-            revoked: host.revoked.clone(),
-            over: host.stopping.child_token(),
+            revoked,
+            ended: stopping.child_token(),
         });
-        active.spawn(active.clone().save(host.failure.clone()));
-        active.spawn(active.clone().keep_time());
+        active.spawn(active.clone().save(failure));
+        active.spawn(active.clone().run_timers());
         active
     }
 
     /// Runs `task` until it ends or the term does.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.over.clone().run_until_cancelled_owned(task));
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(task));
     }
 
     pub fn now(&self) -> Time {
@@ -135,19 +158,20 @@ impl Active {
     }
 
     pub fn measure_state_disk(&self) {
-        let disk = self.ballast.lock().trim();
+        let disk = self.ballast.lock().adjust();
         self.state.lock().cluster.disks.state = disk;
     }
 
-    /// Passes on what the blob store answered, having taken note if it is away.
-    pub fn heed<T>(&self, answer: Result<T>) -> Result<T> {
+    /// Returns the blob store's answer unchanged, after noting whether it shows an outage.
+    pub fn note_outage<T>(&self, answer: Result<T>) -> Result<T> {
         if let Some(away) = answer.as_ref().err().filter(|why| why.kind == RefusalKind::StoreAway) {
-            self.with(|cluster| cluster.note_store(Some(away)));
+            self.with(|cluster| cluster.disks.set_store_outage(Some(away)));
             self.outage.notify_one();
         }
         answer
     }
 
+    /// Runs `act` under the lock, settles the cluster, and carries out what that leaves to do.
     fn step<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
         let state = &mut *self.state.lock();
         state.cluster.advance(self.now());
@@ -158,7 +182,7 @@ impl Active {
         if self.store.leads(self.term) {
             self.dispatch(state);
         } else {
-            self.over.cancel();
+            self.ended.cancel();
         }
         result
     }
@@ -166,9 +190,11 @@ impl Active {
     fn dispatch(&self, state: &mut State) {
         let outbox = std::mem::take(&mut state.cluster.outbox);
         outbox.now.into_iter().for_each(|effect| self.perform(state, effect));
-        state.held.extend(outbox.once_saved.into_iter().map(Held::Effect));
+        state.after_commit.extend(outbox.once_saved.into_iter().map(AfterCommit::Effect));
         for app in outbox.changed.into_iter().filter(|app| state.watchers.contains_key(app)) {
-            state.held.push(Held::Publish(app, Box::new(published(&state.cluster, app))));
+            state
+                .after_commit
+                .push(AfterCommit::Publish(app, Box::new(durable_status(&state.cluster, app))));
         }
         if outbox.garbage {
             self.garbage.notify_one();
@@ -176,8 +202,8 @@ impl Active {
         if state.cluster.records.has_changes() {
             self.unsaved.notify_one();
         } else if !state.is_saving {
-            let held = std::mem::take(&mut state.held);
-            self.release(state, held);
+            let after_commit = std::mem::take(&mut state.after_commit);
+            self.release(state, after_commit);
         }
         if let Some(wake) = state.cluster.next_wake().filter(|wake| *wake < state.wake_at) {
             state.wake_at = wake;
@@ -188,12 +214,12 @@ impl Active {
     fn perform(&self, state: &mut State, effect: Effect) {
         match effect {
             Effect::Node(id, message) => {
-                if let Some(Session::Node(node, _)) = state.sessions.get(&id) {
+                if let Some(SessionSender::Node(node, _)) = state.sessions.get(&id) {
                     node.send(message).ok();
                 }
             }
             Effect::Master(id, message) => {
-                if let Some(Session::Master(master)) = state.sessions.get(&id) {
+                if let Some(SessionSender::Master(master)) = state.sessions.get(&id) {
                     master.send(message).ok();
                 }
             }
@@ -202,16 +228,16 @@ impl Active {
         }
     }
 
-    fn release(&self, state: &mut State, held: Vec<Held>) {
-        for held in held {
-            match held {
-                Held::Effect(effect) => self.perform(state, effect),
-                Held::Publish(app, published) => {
-                    if state.watchers.get(&app).is_some_and(|all| all.send(*published).is_err()) {
+    fn release(&self, state: &mut State, after_commit: Vec<AfterCommit>) {
+        for action in after_commit {
+            match action {
+                AfterCommit::Effect(effect) => self.perform(state, effect),
+                AfterCommit::Publish(app, status) => {
+                    if state.watchers.get(&app).is_some_and(|all| all.send(*status).is_err()) {
                         state.watchers.remove(&app);
                     }
                 }
-                Held::Wake(waiter) => drop(waiter.send(())),
+                AfterCommit::Wake(waiter) => drop(waiter.send(())),
             }
         }
     }
@@ -219,36 +245,37 @@ impl Active {
     /// Waits until every change made so far is durable.
     pub async fn saved(&self) -> Result<()> {
         let (waiter, woken) = oneshot::channel();
-        self.step(|state| state.held.push(Held::Wake(waiter)));
-        self.over.run_until_cancelled(woken).await.and_then(Result::ok).ok_or_else(deposed)
+        self.step(|state| state.after_commit.push(AfterCommit::Wake(waiter)));
+        self.ended.run_until_cancelled(woken).await.and_then(Result::ok).ok_or_else(deposed)
     }
 
+    /// Commits changes for as long as the term lasts.
     async fn save(self: Arc<Self>, failure: watch::Sender<Option<Refusal>>) {
         loop {
             self.unsaved.notified().await;
             self.measure_state_disk();
-            let (commits, held) = {
+            let (commits, after_commit) = {
                 let mut state = self.state.lock();
                 state.is_saving = true;
-                (state.cluster.records.take_commits(), std::mem::take(&mut state.held))
+                (state.cluster.records.take_commits(), std::mem::take(&mut state.after_commit))
             };
             for changes in commits {
                 let Err(refusal) = self.store.commit(self.term, changes).await else { continue };
-                // Memory is ahead of the store now, and only a new term can mend that.
+                // Memory is ahead of the store, and only loading a new term can mend that.
                 if !refusal.is_transient() {
                     failure.send_replace(Some(refusal));
                 }
-                return self.over.cancel();
+                return self.ended.cancel();
             }
             self.step(|state| {
                 state.is_saving = false;
                 state.cluster.records.saved();
-                self.release(state, held);
+                self.release(state, after_commit);
             });
         }
     }
 
-    async fn keep_time(self: Arc<Self>) {
+    async fn run_timers(self: Arc<Self>) {
         loop {
             if self.state.lock().cluster.disks.is_state_full() {
                 self.measure_state_disk();
@@ -266,12 +293,13 @@ impl Active {
     /// Opens a session, unless `open` refuses it.
     pub fn open_session<T>(
         &self,
-        session: Session,
+        session: SessionSender,
         open: impl FnOnce(&mut Cluster, SessionId) -> Result<T>,
     ) -> Result<(SessionId, T)> {
         self.step(|state| {
             state.last_session += 1;
-            let (id, opened) = (state.last_session, open(&mut state.cluster, state.last_session)?);
+            let id = state.last_session;
+            let opened = open(&mut state.cluster, id)?;
             state.sessions.insert(id, session);
             Ok((id, opened))
         })
@@ -286,14 +314,15 @@ impl Active {
 
     pub fn node_connection(&self, id: SessionId) -> Option<Connection> {
         match self.state.lock().sessions.get(&id)? {
-            Session::Node(_, connection) => Some(connection.clone()),
-            Session::Master(_) => None,
+            SessionSender::Node(_, connection) => Some(connection.clone()),
+            SessionSender::Master(_) => None,
         }
     }
 
     /// Follows an application, from a status that is durable and no older than this call.
-    pub async fn watch(&self, app: AppId) -> Result<watch::Receiver<Result<Published>>> {
+    pub async fn watch(&self, app: AppId) -> Result<watch::Receiver<Result<DurableStatus>>> {
         let watcher = self.step(|state| {
+            // Applications that nobody watches any more are dropped before the map would grow.
             if state.watchers.len() == state.watchers.capacity() {
                 state.watchers.retain(|_, watchers| !watchers.is_closed());
                 state.watchers.reserve(state.watchers.len());
@@ -306,9 +335,9 @@ impl Active {
     }
 }
 
-fn published(cluster: &Cluster, app: AppId) -> Result<Published> {
+fn durable_status(cluster: &Cluster, app: AppId) -> Result<DurableStatus> {
     let record = cluster.record(app)?;
-    Ok(Published {
+    Ok(DurableStatus {
         status: cluster.status(&record),
         retried_at: record.journal.retried_at,
         incarnation: cluster.incarnation(),

@@ -8,35 +8,36 @@ use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{Result, UserName};
 use creel_net::Credentials;
 
-use crate::host::Host;
+use crate::{layout::ADMIN_PROFILE, process::ManagerProcess};
 
-pub const ADMIN_PROFILE: &str = "admin.toml";
-/// By a clock that runs far ahead, even a new certificate is due.
-const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// This keeps renewal from spinning when the clock runs so far ahead that a new certificate is due.
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How long a manager's own certificate lasts.
-pub fn own_life() -> Duration {
+pub fn manager_certificate_life() -> Duration {
     Timing::default().certificate_life.0
 }
 
 /// Keeps `DIR/admin.toml` usable. Deleting it and restarting makes a new one, with a new key.
-pub async fn admin_profile(host: &Host) -> Result<Option<Credentials>> {
-    let file = host.home.dir().join(ADMIN_PROFILE);
-    if host.is_sole() {
-        host.wait_until_active().await?;
+pub async fn admin_profile(process: &ManagerProcess) -> Result<Option<Credentials>> {
+    let file = process.home.dir().join(ADMIN_PROFILE);
+    if process.is_sole() {
+        process.wait_until_active().await?;
     }
     let known = file.exists().then(|| Credentials::load(&file)).transpose()?;
     let current = match known.clone() {
         Some(mut profile) => {
-            if !profile.managers.contains(&host.local_address()) {
-                profile.managers = host.addresses_from_here();
+            if !profile.managers.contains(&process.local_address()) {
+                profile.managers = process.addresses_from_here();
             }
-            recertified(&host.authority, profile, host.stored_config()?.timing.certificate_life.0)?
+            // A standby that cannot read the configuration must still start, to vote.
+            let timing = process.stored_config().unwrap_or_default().timing;
+            renew_if_due(&process.authority, profile, timing.certificate_life.0)?
         }
-        None if host.is_sole() => {
+        None if process.is_sole() => {
             let name: UserName = "admin".parse()?;
             let invitee = Invitee::User { name: name.clone(), groups: vec![], administrator: true };
-            host.enrol(Member::User(name), invitee, Role::User).await?
+            process.enrol(Member::User(name), invitee, Role::User).await?
         }
         None => return Ok(None),
     };
@@ -46,20 +47,21 @@ pub async fn admin_profile(host: &Host) -> Result<Option<Credentials>> {
     Ok(Some(current))
 }
 
-/// A manager holds the authority, so it certifies its own key, and needs no file changed for it.
-pub async fn renew_certificate(host: Arc<Host>) {
-    let mut credentials = host.credentials.clone();
+/// Keeps this manager's certificate fresh. A manager holds the authority, so it certifies its own
+/// key, and does so again at start-up in place of saving the result.
+pub async fn renew_certificate(process: Arc<ManagerProcess>) {
+    let mut credentials = process.credentials.clone();
     while let Ok(due) = credentials.renewal_due() {
-        tokio::time::sleep((due - creel_os::now()).max(LEAST_PAUSE)).await;
-        match recertified(&host.authority, credentials, own_life()) {
+        tokio::time::sleep((due - creel_os::now()).max(MIN_RENEWAL_INTERVAL)).await;
+        match renew_if_due(&process.authority, credentials, manager_certificate_life()) {
             Ok(renewed) => credentials = renewed,
             Err(refusal) => return tracing::error!("{refusal}"),
         }
-        host.endpoint.replace_certificate(&credentials.certificate);
+        process.endpoint.replace_certificate(&credentials.certificate);
     }
 }
 
-pub fn recertified(
+pub fn renew_if_due(
     authority: &Authority,
     mut own: Credentials,
     life: Duration,

@@ -2,34 +2,36 @@
 
 use std::{sync::Arc, time::Duration};
 
-use creel_model::{Doing, Hash, Result, Time, UserName};
+use creel_model::{Doing, Result, Time};
 use futures::TryStreamExt;
 
-use crate::{active::Active, cluster::unnamed_blobs, schema};
+use crate::cluster::{BlobKey, unnamed_blobs};
+use crate::{active::ActiveTerm, schema};
 
-/// The longest between two looks. An application that is removed brings the next one forward.
-const INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// The shortest. Marking reads every root, so the rest is also this many times as long as that took.
-const REST: Duration = Duration::from_millis(250);
-const REST_FACTOR: u32 = 10;
+/// The longest time between two collections. Removing an application brings the next one forward.
+const MAX_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// The shortest time between two collections.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+/// Finding the unnamed blobs reads two whole tables, so the collector then idles for this many
+/// times as long as that took.
+const IDLE_FACTOR: u32 = 10;
 /// The blob store itself is listed this seldom, for files that a crash left unrecorded.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
-/// How long what was offered to the last manager may wait to be submitted to this one.
-const HANDED_OVER: Duration = Duration::from_secs(10 * 60);
-/// How many are removed in one commit.
+/// How long a blob that was uploaded to the last manager may wait to be submitted to this one.
+const INHERITED_UPLOAD_LIFE: Duration = Duration::from_secs(10 * 60);
+/// How many applications or blobs are removed in one commit.
 const BATCH: usize = 256;
 
-type Blobs = Vec<(UserName, Hash)>;
-
-pub async fn run(active: Arc<Active>) {
+pub async fn run(active: Arc<ActiveTerm>) {
     let started = active.now();
-    let mut next_listing = started + INTERVAL;
+    let mut next_listing = started + MAX_INTERVAL;
     active.measure_disks();
-    if active.with(|cluster| cluster.disks.is_short()) {
+    if active.with(|cluster| cluster.disks.is_blob_disk_low()) {
         active.garbage.notify_one();
     }
     loop {
-        let wait = next_expiry(&active).map_or(INTERVAL, |at| (at - active.now()).min(INTERVAL));
+        let wait =
+            next_expiry(&active).map_or(MAX_INTERVAL, |at| (at - active.now()).min(MAX_INTERVAL));
         let retention = active.with(|cluster| cluster.config().timing.retention.0);
         tokio::time::timeout(wait.min(retention), active.garbage.notified()).await.ok();
         let listing = active.now() >= next_listing;
@@ -40,26 +42,27 @@ pub async fn run(active: Arc<Active>) {
             tracing::warn!("garbage was not collected: {refusal}");
             Duration::ZERO
         });
-        tokio::time::sleep(REST.max(marking * REST_FACTOR)).await;
+        tokio::time::sleep(MIN_INTERVAL.max(marking * IDLE_FACTOR)).await;
     }
 }
 
-fn next_expiry(active: &Active) -> Option<Time> {
+fn next_expiry(active: &ActiveTerm) -> Option<Time> {
     let mut first = None;
     let note = |(at, _), ()| first.replace(at).is_some();
     schema::EXPIRY.scan_from(&active.store, &(), note).ok().and(first)
 }
 
-/// Returns how long marking took.
-async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<Duration> {
+/// Makes one collection, and returns how long it took to find the unnamed blobs. With `listing`, it
+/// also deletes the files in the blob store that have no row.
+async fn collect(active: &Arc<ActiveTerm>, started: Time, listing: bool) -> Result<Duration> {
     expire(active).await?;
     let since = active.now();
     active.saved().await?;
     let reader = active.clone();
     active.measure_disks();
-    let can_wait = active.with(|cluster| !cluster.disks.is_short());
-    let young = (can_wait && since < started + HANDED_OVER).then_some(started);
-    let unnamed = tokio::task::spawn_blocking(move || unnamed_blobs(&reader.store, young));
+    let can_wait = active.with(|cluster| !cluster.disks.is_blob_disk_low());
+    let spare_before = (can_wait && since < started + INHERITED_UPLOAD_LIFE).then_some(started);
+    let unnamed = tokio::task::spawn_blocking(move || unnamed_blobs(&reader.store, spare_before));
     let mut garbage = unnamed.await.doing(|| "mark blobs")??;
     let marking = active.now() - since;
     if listing {
@@ -69,11 +72,11 @@ async fn collect(active: &Arc<Active>, started: Time, listing: bool) -> Result<D
     for batch in garbage.chunks(BATCH) {
         delete(active, batch, since).await?;
     }
-    active.with(|cluster| cluster.blobs.collected(since));
+    active.with(|cluster| cluster.blobs.end_collection(since));
     Ok(marking)
 }
 
-async fn expire(active: &Active) -> Result<()> {
+async fn expire(active: &ActiveTerm) -> Result<()> {
     loop {
         let (now, mut due) = (active.now(), Vec::new());
         schema::EXPIRY.scan_from(&active.store, &(), |(at, number), ()| {
@@ -88,7 +91,7 @@ async fn expire(active: &Active) -> Result<()> {
     }
 }
 
-async fn orphans(active: &Active, now: Time) -> Result<Blobs> {
+async fn orphans(active: &ActiveTerm, now: Time) -> Result<Vec<BlobKey>> {
     let (mut files, mut orphans) = (active.blobs.list(), Vec::new());
     while let Some((owner, hash, written)) = files.try_next().await? {
         let key = (owner, hash);
@@ -99,25 +102,25 @@ async fn orphans(active: &Active, now: Time) -> Result<Blobs> {
     Ok(orphans)
 }
 
-async fn delete(active: &Active, blobs: &[(UserName, Hash)], since: Time) -> Result<()> {
-    // The bytes of a blob whose record has gone are found only by the daily listing.
+async fn delete(active: &ActiveTerm, blobs: &[BlobKey], since: Time) -> Result<()> {
+    // During an outage the rows would go and the bytes stay, until the daily listing found them.
     if active.with(|cluster| cluster.disks.is_store_away()) {
         return Ok(());
     }
-    let mut condemned = Vec::new();
+    let mut deleting = Vec::new();
     let deleted = async {
-        for key @ (owner, hash) in blobs {
-            if active.with(|cluster| cluster.condemn(owner, *hash, since))? {
-                active.holders.lock().forget(owner, *hash);
-                condemned.push(key);
+        for key in blobs {
+            if active.with(|cluster| cluster.begin_deletion(key, since))? {
+                active.blob_locations.lock().forget(key);
+                deleting.push(key);
             }
         }
         active.saved().await?;
-        let deletions = condemned.iter().map(|(owner, hash)| active.blobs.delete(owner, *hash));
+        let deletions = deleting.iter().map(|(owner, hash)| active.blobs.delete(owner, *hash));
         futures::future::join_all(deletions).await.into_iter().collect()
     };
     let deleted = deleted.await;
-    active.with(|cluster| condemned.iter().for_each(|key| cluster.blobs.deleted(key)));
+    active.with(|cluster| deleting.iter().for_each(|key| cluster.blobs.end_deletion(key)));
     active.deleted.notify_waiters();
-    active.heed(deleted)
+    active.note_outage(deleted)
 }

@@ -9,21 +9,20 @@ use creel_net::{Credentials, Home, Managers};
 use creel_rpc::{Calls, Dial};
 use creel_store::Standing;
 
-use crate::{host, host::Host, storage};
+use crate::process::{ManagerProcess, read_config};
+use crate::{blob_store, layout::REMOVED_MARK, upgrades};
 
-/// An empty file, which keeps a start-up script that still passes its ticket from undoing a removal.
-const REMOVED: &str = "manager.removed";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Becomes a voter at its present address, and checks that it could serve if it were elected.
-pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
-    if host.is_sole() {
-        let text = host.config_file.as_deref().map(host::read_config).transpose()?;
-        let config = text.map_or_else(|| host.stored_config(), |text| Config::parse(&text))?;
-        return storage::prepare(host, &config).await;
+pub async fn become_voter(process: &ManagerProcess, is_joining: bool) -> Result<()> {
+    if process.is_sole() {
+        let text = process.config_file.as_deref().map(read_config).transpose()?;
+        let config = text.map_or_else(|| process.stored_config(), |text| Config::parse(&text))?;
+        return blob_store::prepare(process, &config).await;
     }
-    let mut standing = host.store.standing();
-    let is_placed = |now: &Standing| now.votes && now.voters.contains(&host.address);
+    let mut standing = process.store.standing();
+    let is_voter = |now: &Standing| now.votes && now.voters.contains(&process.address);
     if !is_joining && !standing.borrow().votes {
         refuse!(
             Invalid,
@@ -31,46 +30,52 @@ pub async fn take_place(host: &Host, is_joining: bool) -> Result<()> {
              help: start it with `--join` and a ticket from `creel admin invite manager`"
         );
     }
-    if is_placed(&standing.borrow()) {
-        return check_stored(host).await;
+    if is_voter(&standing.borrow()) {
+        return check_stored(process).await;
     }
-    // One that has moved may be elected meanwhile, and then records its address itself.
+    // A voter that has moved may be elected while it asks, and then records its address itself.
     tokio::select! {
-        Err(refusal) = join(host) => return Err(refusal),
-        placed = standing.wait_for(is_placed) => placed.map(drop).doing(|| "join")?,
+        Err(refusal) = join(process) => return Err(refusal),
+        joined = standing.wait_for(is_voter) => joined.map(drop).doing(|| "join")?,
     }
-    host.store.sync().await
+    process.store.sync().await
 }
 
-async fn check_stored(host: &Host) -> Result<()> {
-    let stored = match storage::stored(host) {
-        // It was stopped as it joined, before it had applied what it was sent.
+/// Checks the stored configuration and blob store for a manager that is a voter already.
+async fn check_stored(process: &ManagerProcess) -> Result<()> {
+    let stored = match blob_store::stored(process) {
+        // This manager was stopped as it joined, before it had applied what it was sent.
         Err(empty) if empty.is_transient() => return Ok(()),
         stored => stored?,
     };
-    if let Some(file) = &host.config_file
-        && host::read_config(file)? != stored.config
+    if let Err(why) = process.parse_cluster_config(&stored.config) {
+        upgrades::report_unreadable(&why);
+        return Ok(());
+    }
+    if let Some(file) = &process.config_file
+        && read_config(file)? != stored.config
     {
         let file = file.display();
         tracing::warn!(
             "{file} differs from the configuration in force; `creel admin reload` applies it"
         );
     }
-    match storage::check_shared(host, &stored).await {
-        Err(away) if away.kind == RefusalKind::StoreAway => storage::warn_of_outage(&away),
+    match blob_store::check_shared(process, &stored).await {
+        Err(away) if away.kind == RefusalKind::StoreAway => blob_store::warn_of_outage(&away),
         checked => checked?,
     }
     Ok(())
 }
 
-/// A voter that cannot serve still counts towards the quorum, so the blob store is tried first.
-async fn join(host: &Host) -> Result<()> {
-    let active = &managers(host);
+/// Asks the active manager for a vote. A voter that cannot serve would still count towards the
+/// quorum, so this manager first checks that it can read the configuration and reach the blobs.
+async fn join(process: &ManagerProcess) -> Result<()> {
+    let active = &managers(process);
     let attempt = async || {
-        let checked = storage::check_shared(host, &active.call(ShareStorage).await?).await;
+        let checked = blob_store::check_shared(process, &active.call(ShareStorage).await?).await;
         // A store that a newcomer cannot reach is as likely to be misnamed as away.
         checked.map_err(|why| why.of_kind(RefusalKind::Failed))?;
-        active.call(AddManager { id: host.store.id(), address: host.address.clone() }).await
+        active.call(AddManager { id: process.store.id(), address: process.address.clone() }).await
     };
     loop {
         match attempt().await {
@@ -81,37 +86,42 @@ async fn join(host: &Host) -> Result<()> {
     }
 }
 
-fn managers(host: &Host) -> Managers {
-    let managers = [host.voters(), host.credentials.managers.clone()].concat();
-    Managers::new(host.endpoint.clone(), Credentials { managers, ..host.credentials.clone() }, None)
+fn managers(process: &ManagerProcess) -> Managers {
+    let managers = [process.voters(), process.credentials.managers.clone()].concat();
+    Managers::new(
+        process.endpoint.clone(),
+        Credentials { managers, ..process.credentials.clone() },
+        None,
+    )
 }
 
 /// Ends this manager once the active one no longer lists it. Its own store cannot tell, since one
 /// that was removed while it was down is sent nothing more.
-pub async fn heed_removal(host: Arc<Host>) {
-    host.store.standing().wait_for(|now| now.voters != [host.address.as_str()]).await.ok();
-    let managers = managers(&host);
-    while until_unlisted(&host, &managers).await.is_err() {
+pub async fn stop_when_removed(process: Arc<ManagerProcess>) {
+    process.store.standing().wait_for(|now| now.voters != [process.address.as_str()]).await.ok();
+    let managers = managers(&process);
+    while until_unlisted(&process, &managers).await.is_err() {
         tokio::time::sleep(RETRY_PAUSE).await;
     }
-    let noted = creel_os::write_private(&host.home.dir().join(REMOVED), &[]);
-    host.failure.send_replace(Some(noted.err().unwrap_or_else(removed)));
+    let noted = creel_os::write_private(&process.home.dir().join(REMOVED_MARK), &[]);
+    process.failure.send_replace(Some(noted.err().unwrap_or_else(removed)));
 }
 
-async fn until_unlisted(host: &Host, managers: &dyn Dial) -> Result<()> {
-    let (mut said, mut stream) = managers.open(Follow).await?;
-    // One that removes itself sees that through, and hears of it from the next.
-    while said.active.is_some() {
-        if !said.managers.contains(&host.address) && host.active().is_err() {
+async fn until_unlisted(process: &ManagerProcess, managers: &dyn Dial) -> Result<()> {
+    let (mut standing, mut stream) = managers.open(Follow).await?;
+    // An active manager that is removing itself must finish the change first. It stops only once
+    // its successor leaves it off the list.
+    while standing.active.is_some() {
+        if !standing.managers.contains(&process.address) && process.active().is_err() {
             return Ok(());
         }
-        said = stream.reader.receive().await?;
+        standing = stream.reader.receive().await?;
     }
     refuse!(Unavailable, "another manager is taking over")
 }
 
 pub fn check_not_removed(home: &Home) -> Result<()> {
-    if home.dir().join(REMOVED).exists() { Err(removed()) } else { Ok(()) }
+    if home.dir().join(REMOVED_MARK).exists() { Err(removed()) } else { Ok(()) }
 }
 
 fn removed() -> Refusal {

@@ -167,10 +167,11 @@ impl<K: Key, V: Serialize + DeserializeOwned> Table<K, V> {
 /// both, so the manager need keep in memory only what is live.
 pub struct Records {
     source: Arc<dyn Source>,
-    /// By key: the number of the batch that holds the newest change, and that change's value.
+    /// For each changed key, the number of the batch with its newest change, and its new value.
     unsaved: FxHashMap<Vec<u8>, (u64, Option<Bytes>)>,
-    /// The next batch: commits that are full, and then one that is not, with its size.
+    /// The commits of the next batch that are full.
     full: Vec<Vec<Change>>,
+    /// The last commit of the next batch, which is still growing, and its size.
     changes: Vec<Change>,
     bytes: usize,
     /// The next batch's number.
@@ -179,8 +180,14 @@ pub struct Records {
 
 impl Records {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        let (unsaved, full, changes) = Default::default();
-        Self { source, unsaved, full, changes, bytes: 0, batch: 0 }
+        Self {
+            source,
+            unsaved: FxHashMap::default(),
+            full: Vec::new(),
+            changes: Vec::new(),
+            bytes: 0,
+            batch: 0,
+        }
     }
 
     pub fn durable(&self) -> &dyn Source {
@@ -237,7 +244,8 @@ impl Records {
         !(self.full.is_empty() && self.changes.is_empty())
     }
 
-    /// The commits to make, in order. Call [`Self::saved`] once they are durable, before taking more.
+    /// Returns the commits to make, in order. Call [`Self::saved`] once they are durable, and
+    /// before taking more.
     pub fn take_commits(&mut self) -> Vec<Vec<Change>> {
         (self.batch, self.bytes) = (self.batch + 1, 0);
         let mut commits = std::mem::take(&mut self.full);

@@ -5,19 +5,17 @@
 
 use std::collections::BTreeSet;
 
-use creel_manager::cluster::{Cluster, HoldId, Offered, blob_cost, unnamed_blobs};
+use creel_manager::cluster::{BlobKey, BlobState, Cluster, HoldId, blob_cost, unnamed_blobs};
 use creel_manager::schema;
 use creel_model::{Blob, Hash, Time, UserName};
 
-use crate::{disk::Disk, machine, manager::Manager, network::Network};
+use crate::{disk::Disk, names, network::Network};
 
 const DISTINCT_BLOBS: u8 = 4;
 
-type Key = (UserName, Hash);
-
 /// The blobs whose bytes are in the store. They outlive every manager.
 #[derive(Default)]
-pub struct BlobStore(BTreeSet<Key>);
+pub struct BlobStore(BTreeSet<BlobKey>);
 
 impl BlobStore {
     pub fn check_nothing_named_is_lost(&self, disk: &Disk) {
@@ -58,17 +56,19 @@ impl Upload {
     ) -> bool {
         let key = (self.owner.clone(), self.blob.hash);
         match self.state {
-            UploadState::Offered => match cluster.look_up(&self.owner, self.blob).unwrap() {
-                Offered::BeingDeleted => {}
-                Offered::Recorded if store.0.contains(&key) => self.state = UploadState::Stored,
-                Offered::Recorded | Offered::Missing => {
-                    cluster.make_room(self.hold, &self.owner, blob_cost(self.blob.size)).unwrap();
+            UploadState::Offered => match cluster.look_up_blob(&self.owner, self.blob).unwrap() {
+                BlobState::BeingDeleted => {}
+                BlobState::Recorded if store.0.contains(&key) => self.state = UploadState::Stored,
+                BlobState::Recorded | BlobState::Missing => {
+                    cluster
+                        .reserve_room(self.hold, &self.owner, blob_cost(self.blob.size))
+                        .unwrap();
                     self.state = UploadState::Sending { until: network.after(0..800) };
                 }
             },
             UploadState::Sending { until } if until <= network.now => {
                 store.0.insert(key);
-                cluster.stored(self.hold, &self.owner, self.blob).unwrap();
+                cluster.record_blob(self.hold, &self.owner, self.blob).unwrap();
                 self.state = UploadState::Stored;
             }
             UploadState::Sending { .. } => {}
@@ -88,7 +88,7 @@ impl Upload {
 
 /// The uploads that are never submitted, and the collector that clears up after them.
 #[derive(Default)]
-pub struct Garbage {
+pub struct GarbageCollector {
     abandoned: Option<Upload>,
     collection: Collection,
 }
@@ -96,47 +96,52 @@ pub struct Garbage {
 #[derive(Default)]
 enum Collection {
     #[default]
-    Resting,
+    Idle,
     Marking {
         since: Time,
     },
-    Condemning {
+    Marked {
         since: Time,
-        unnamed: Vec<Key>,
+        unnamed: Vec<BlobKey>,
     },
     Deleting {
         since: Time,
-        condemned: Vec<Key>,
+        deleting: Vec<BlobKey>,
     },
 }
 
-impl Garbage {
-    /// Each step comes after a random wait, in which anything else may happen.
-    pub fn tick(manager: &mut Manager, store: &mut BlobStore, network: &mut Network) {
-        let is_saved = manager.is_saved();
-        let Manager { cluster, garbage, disk, .. } = manager;
-        garbage.abandon_uploads(cluster, store, network);
+impl GarbageCollector {
+    /// Takes the collection one step on, or at random does not, so that anything else may happen
+    /// between two steps. `saved` is the disk, if every change so far has reached it.
+    pub fn tick(
+        &mut self,
+        cluster: &mut Cluster,
+        saved: Option<&Disk>,
+        store: &mut BlobStore,
+        network: &mut Network,
+    ) {
+        self.abandon_uploads(cluster, store, network);
         if network.rng.u8(..5) > 0 {
             return;
         }
-        garbage.collection = match std::mem::take(&mut garbage.collection) {
-            Collection::Resting => Collection::Marking { since: cluster.now() },
-            Collection::Marking { since } if is_saved => {
-                Collection::Condemning { since, unnamed: unnamed_blobs(disk, None).unwrap() }
+        self.collection = match (std::mem::take(&mut self.collection), saved) {
+            (Collection::Idle, _) => Collection::Marking { since: cluster.now() },
+            (Collection::Marking { since }, Some(disk)) => {
+                Collection::Marked { since, unnamed: unnamed_blobs(disk, None).unwrap() }
             }
-            Collection::Condemning { since, mut unnamed } => {
-                unnamed.retain(|(owner, hash)| cluster.condemn(owner, *hash, since).unwrap());
-                Collection::Deleting { since, condemned: unnamed }
+            (Collection::Marked { since, mut unnamed }, _) => {
+                unnamed.retain(|key| cluster.begin_deletion(key, since).unwrap());
+                Collection::Deleting { since, deleting: unnamed }
             }
-            Collection::Deleting { since, condemned } if is_saved => {
-                for key in &condemned {
+            (Collection::Deleting { since, deleting }, Some(_)) => {
+                for key in &deleting {
                     store.0.remove(key);
-                    cluster.blobs.deleted(key);
+                    cluster.blobs.end_deletion(key);
                 }
-                cluster.blobs.collected(since);
-                Collection::Resting
+                cluster.blobs.end_collection(since);
+                Collection::Idle
             }
-            waiting_for_a_commit => waiting_for_a_commit,
+            (waiting_for_a_commit, None) => waiting_for_a_commit,
         };
     }
 
@@ -160,7 +165,7 @@ impl Garbage {
                 self.abandoned = Some(upload);
             }
             None if is_due && network.is_faulty => {
-                let owner = network.rng.choice(machine::users()).unwrap();
+                let owner = network.rng.choice(names::users()).unwrap();
                 self.abandoned = Some(Upload::start(&owner, cluster, network));
             }
             None => {}

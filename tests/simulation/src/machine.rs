@@ -7,28 +7,15 @@ use creel_model::units::GIB;
 use creel_model::wire::lease::{FromLease, ToLease};
 use creel_model::wire::node::{FromNode, Register};
 use creel_model::wire::runner::{FromRunner, ToRunner};
-use creel_model::{AttemptId, End, Hash, NodeName, NodeOffer, Resource, Time, UserName, Vitals};
+use creel_model::{AttemptId, End, NodeOffer, Resource, Time, Vitals};
 use creel_node::containers::{Containers, Effect};
 
+use crate::names::{key_of, name_of, users};
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
 use crate::{disk::Disk, runner::Runner};
 
-pub const MOST_MACHINES: usize = 4;
 pub const CAPACITY: Resource = Resource { millicores: 2000, memory: 4 * GIB, disk: 8 * GIB };
 pub const ALLOWANCE: Resource = Resource { millicores: 400, memory: GIB, disk: GIB };
-
-pub fn name_of(machine: usize) -> NodeName {
-    format!("n{machine}").parse().unwrap()
-}
-
-pub fn key_of(machine: usize) -> Hash {
-    Hash([machine as u8; 32])
-}
-
-/// One runner stands for those of all users.
-pub fn users() -> [UserName; 3] {
-    ["alice", "bob", "cy"].map(|name| name.parse().unwrap())
-}
 
 pub struct Machine {
     index: usize,
@@ -37,6 +24,7 @@ pub struct Machine {
     pub daemon: Option<Daemon>,
     /// When the daemon, if it is down, starts again.
     pub restarts: Time,
+    /// One runner stands for those of all users.
     pub runner: Runner,
 }
 
@@ -60,7 +48,7 @@ impl Machine {
 
     pub fn crash_daemon(&mut self, restarts: Time, network: &mut Network) {
         (self.daemon, self.restarts) = (None, restarts);
-        network.sever(|_, ends| ends.iter().any(|end| end.machine() == Some(self.index)));
+        network.break_streams(|_, ends| ends.iter().any(|end| end.machine() == Some(self.index)));
     }
 
     pub fn crash_runner(&mut self, network: &mut Network) {
@@ -74,8 +62,12 @@ impl Machine {
         if self.daemon.is_none() && self.restarts <= network.now {
             let mut containers = Containers::new(name_of(self.index));
             users().iter().for_each(|user| containers.attached(user, self.runner.attach(user)));
-            let (link, next_heartbeat, sessions) = (None, Time(0), BTreeMap::new());
-            self.daemon = Some(Daemon { containers, link, next_heartbeat, sessions });
+            self.daemon = Some(Daemon {
+                containers,
+                link: None,
+                next_heartbeat: Time(0),
+                sessions: BTreeMap::new(),
+            });
         }
         let me = Party::Node(self.index);
         match &mut self.daemon {
@@ -121,7 +113,7 @@ impl Machine {
                     (Effect::Manager(message), Some((stream, true))) => {
                         network.send(stream, me, Frame::FromNode(message));
                     }
-                    (Effect::Runner(_, message), _) => self.runner.obey(message, network),
+                    (Effect::Runner(_, message), _) => self.runner.handle_command(message, network),
                     (Effect::EndAttempt(ended), _) => {
                         let over =
                             daemon.sessions.extract_if(..=ended, |at, _| at.app == ended.app);
@@ -167,12 +159,12 @@ impl Daemon {
                         net.close(old, me);
                     }
                     net.send(stream, me, Frame::Opened);
-                    runner.obey(ToRunner::Repeat(attempt), net);
+                    runner.handle_command(ToRunner::Repeat(attempt), net);
                 }
                 Err(_) => net.close(stream, me),
             },
             (Frame::ToLease(ToLease::Packet(packet)), Some((_, claims))) => {
-                runner.obey(ToRunner::Packet(claims.attempt, packet), net);
+                runner.handle_command(ToRunner::Packet(claims.attempt, packet), net);
             }
             (Frame::ToLease(ToLease::Start(token)), Some((_, claims))) => {
                 if let Some(refusal) = self.containers.start(&claims, &token, holder, now).err() {

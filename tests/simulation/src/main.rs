@@ -6,12 +6,13 @@
 
 mod blobs;
 mod disk;
-mod guest;
 mod machine;
 mod manager;
+mod master;
+mod names;
 mod network;
 mod runner;
-mod users;
+mod submissions;
 mod world;
 
 use std::process::ExitCode;

@@ -7,13 +7,13 @@ use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{AppId, ClusterId, Term, Time, token::Secret};
 use creel_store::Change;
 
-use crate::blobs::{Garbage, Upload};
+use crate::blobs::{BlobStore, GarbageCollector, Upload};
 use crate::disk::Disk;
-use crate::machine::{MOST_MACHINES, key_of, name_of};
+use crate::names::{MAX_MACHINES, key_of, name_of};
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
 
-/// What waits for a commit.
-pub enum Held {
+/// Something to do once the changes made before it are durable.
+pub enum AfterCommit {
     Effect(Effect),
     /// The answer that opens a stream. What was sent on it meanwhile follows.
     Reply(StreamId, Frame),
@@ -23,41 +23,44 @@ pub enum Held {
 
 pub struct Manager {
     pub cluster: Cluster,
-    pub held: Vec<Held>,
-    /// Answers that have reached their users.
+    pub after_commit: Vec<AfterCommit>,
+    /// The answers to submissions that have reached their users in this tick.
     pub acknowledged: Vec<(u128, AppId)>,
-    commit: Option<(Time, Vec<Change>, Vec<Held>)>,
-    /// With the frames that wait behind the opening reply, until that is sent.
+    /// The commit under way: when it will be durable, its changes, and what waits for it.
+    commit: Option<(Time, Vec<Change>, Vec<AfterCommit>)>,
+    /// For each stream whose opening reply has not been sent, the frames that wait behind it.
     sessions: BTreeMap<StreamId, Option<Vec<Frame>>>,
-    pub garbage: Garbage,
+    collector: GarbageCollector,
     /// The uploads for submissions, by their keys. They break off with the manager.
     pub uploads: BTreeMap<u128, Upload>,
-    pub disk: Disk,
+    disk: Disk,
 }
 
 impl Manager {
     pub fn start(disk: &Disk, config: &str, term: Term, now: Time) -> Self {
-        let (source, seed) = (Arc::new(disk.clone()), Secret([term as u8; 32]));
+        let source = Arc::new(disk.clone());
+        let seed = Secret([term as u8; 32]);
         let cluster = Cluster::load(source, ClusterId(1), Some(config.into()), term, seed, now);
         let mut cluster = cluster.unwrap();
-        for machine in 0..MOST_MACHINES {
-            // Refused if an earlier term has done it.
+        for machine in 0..MAX_MACHINES {
+            // This is refused if an earlier term has enrolled the machine.
             cluster.enrol(key_of(machine), &Invitee::Node, Role::Node(name_of(machine))).ok();
         }
         Self {
             cluster,
-            held: Vec::new(),
+            after_commit: Vec::new(),
             acknowledged: Vec::new(),
             commit: None,
             sessions: BTreeMap::new(),
-            garbage: Garbage::default(),
+            collector: GarbageCollector::default(),
             uploads: BTreeMap::new(),
             disk: disk.clone(),
         }
     }
 
-    pub fn is_saved(&self) -> bool {
-        self.commit.is_none() && !self.cluster.records.has_changes()
+    pub fn collect_garbage(&mut self, store: &mut BlobStore, network: &mut Network) {
+        let is_saved = self.commit.is_none() && !self.cluster.records.has_changes();
+        self.collector.tick(&mut self.cluster, is_saved.then_some(&self.disk), store, network);
     }
 
     /// A commit that is under way may or may not have reached the disk.
@@ -65,12 +68,14 @@ impl Manager {
         if let Some((_, changes, _)) = self.commit.filter(|_| network.rng.bool()) {
             self.disk.commit(changes);
         }
-        network.sever(|_, ends| ends.contains(&Party::Manager));
+        network.break_streams(|_, ends| ends.contains(&Party::Manager));
     }
 
     pub fn receive(&mut self, Delivery { stream, from, frame, .. }: Delivery, net: &mut Network) {
-        let (cluster, machine) = (&mut self.cluster, from.machine().unwrap());
-        let (name, key) = (name_of(machine), key_of(machine));
+        let cluster = &mut self.cluster;
+        let machine = from.machine().unwrap();
+        let name = name_of(machine);
+        let key = key_of(machine);
         cluster.advance(net.now);
         let reply = match (from, frame) {
             (_, Frame::Register(register)) => {
@@ -82,9 +87,11 @@ impl Manager {
             },
             (from, frame) => {
                 match (from, frame) {
-                    (_, Frame::FromNode(message)) => cluster.hear_node(&name, stream, message),
+                    (_, Frame::FromNode(message)) => {
+                        cluster.handle_node_message(&name, stream, message)
+                    }
                     (Party::Master(_, attempt), Frame::FromMaster(message)) => {
-                        cluster.hear_master(attempt, stream, message);
+                        cluster.handle_master_message(attempt, stream, message);
                     }
                     (Party::Master(_, attempt), _) => {
                         cluster.master_disconnected(attempt.app, stream)
@@ -96,7 +103,7 @@ impl Manager {
         };
         if let Some(reply) = reply {
             self.sessions.insert(stream, Some(Vec::new()));
-            self.held.push(Held::Reply(stream, reply));
+            self.after_commit.push(AfterCommit::Reply(stream, reply));
         }
         self.settle(net);
     }
@@ -105,34 +112,43 @@ impl Manager {
         self.cluster.advance(network.now);
         self.cluster.settle();
         let outbox = take(&mut self.cluster.outbox);
-        outbox.now.into_iter().for_each(|effect| self.release(Held::Effect(effect), network));
-        self.held.extend(outbox.once_saved.into_iter().map(Held::Effect));
+        outbox
+            .now
+            .into_iter()
+            .for_each(|effect| self.release(AfterCommit::Effect(effect), network));
+        self.after_commit.extend(outbox.once_saved.into_iter().map(AfterCommit::Effect));
 
-        if let Some((_, changes, held)) = self.commit.take_if(|(done, ..)| *done <= network.now) {
+        if let Some((_, changes, after_commit)) =
+            self.commit.take_if(|(done, ..)| *done <= network.now)
+        {
             self.disk.commit(changes);
             self.cluster.records.saved();
-            held.into_iter().for_each(|held| self.release(held, network));
+            after_commit.into_iter().for_each(|action| self.release(action, network));
         }
         match (&self.commit, self.cluster.records.has_changes()) {
             (Some(_), _) => {}
             (None, true) => {
                 let changes = self.cluster.records.take_commits().concat();
-                self.commit = Some((network.after(0..150), changes, take(&mut self.held)));
+                self.commit = Some((network.after(0..150), changes, take(&mut self.after_commit)));
             }
-            (None, false) => {
-                take(&mut self.held).into_iter().for_each(|h| self.release(h, network))
-            }
+            (None, false) => take(&mut self.after_commit)
+                .into_iter()
+                .for_each(|action| self.release(action, network)),
         }
     }
 
-    fn release(&mut self, held: Held, network: &mut Network) {
-        let (stream, frame) = match held {
-            Held::Effect(Effect::Node(stream, message)) => (stream, Frame::ToNode(message)),
-            Held::Effect(Effect::Master(stream, message)) => (stream, Frame::ToMaster(message)),
-            Held::Effect(Effect::Close(stream)) => return network.close(stream, Party::Manager),
-            Held::Effect(Effect::Disconnect(_)) => return,
-            Held::Submitted(key, app) => return self.acknowledged.push((key, app)),
-            Held::Reply(stream, reply) => {
+    fn release(&mut self, action: AfterCommit, network: &mut Network) {
+        let (stream, frame) = match action {
+            AfterCommit::Effect(Effect::Node(stream, message)) => (stream, Frame::ToNode(message)),
+            AfterCommit::Effect(Effect::Master(stream, message)) => {
+                (stream, Frame::ToMaster(message))
+            }
+            AfterCommit::Effect(Effect::Close(stream)) => {
+                return network.close(stream, Party::Manager);
+            }
+            AfterCommit::Effect(Effect::Disconnect(_)) => return,
+            AfterCommit::Submitted(key, app) => return self.acknowledged.push((key, app)),
+            AfterCommit::Reply(stream, reply) => {
                 let behind = self.sessions.insert(stream, None).flatten();
                 let frames = [reply].into_iter().chain(behind.into_iter().flatten());
                 return frames.for_each(|frame| network.send(stream, Party::Manager, frame));

@@ -13,13 +13,16 @@ use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
 use creel_model::{AttemptId, Time};
 use fastrand::Rng;
 
+/// How far the clock moves between two turns of every machine.
+pub const TICK: Duration = Duration::from_millis(100);
+
 pub type StreamId = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Party {
     Manager,
     Node(usize),
-    /// Its streams pass through the daemon of the machine that hosts it.
+    /// A master, whose streams pass through the daemon of the machine that hosts it.
     Master(usize, AttemptId),
 }
 
@@ -50,7 +53,8 @@ pub enum Frame {
 }
 
 impl Frame {
-    /// Whether it states a fact. A stream's opening and a grant are events, and happen once.
+    /// Whether the frame states a fact, so that the network may deliver it twice. A stream's
+    /// opening and a grant are events, which are delivered once.
     fn may_repeat(&self) -> bool {
         use Frame::*;
         matches!(self, FromNode(_) | ToNode(_) | FromMaster(_) | ToLease(_) | FromLease(_))
@@ -77,7 +81,7 @@ pub struct Network {
     pub isolated: BTreeSet<usize>,
     pub is_faulty: bool,
     verbose: bool,
-    /// Of everything that has happened.
+    /// A hash of every delivery so far.
     trace: DefaultHasher,
     streams: BTreeMap<StreamId, Stream>,
     queue: BTreeMap<(Time, u64), Delivery>,
@@ -105,6 +109,7 @@ impl Network {
         }
     }
 
+    /// Draws a time that is so many milliseconds from now.
     pub fn after(&mut self, millis: std::ops::Range<u64>) -> Time {
         self.now + Duration::from_millis(self.rng.u64(millis))
     }
@@ -116,7 +121,7 @@ impl Network {
         self.streams.insert(id, Stream { ends: [from, to], arrives: [self.now; 2] });
         let is_cut = |party: Party| party.machine().is_some_and(|at| self.isolated.contains(&at));
         if from.machine() != to.machine() && (is_cut(from) || is_cut(to)) {
-            self.sever(|stream, _| stream == id);
+            self.break_streams(|stream, _| stream == id);
         }
         self.send(id, from, frame);
         id
@@ -142,7 +147,7 @@ impl Network {
     }
 
     /// Breaks streams. What is on its way is lost, and each end finds out in its own time.
-    pub fn sever(&mut self, which: impl Fn(StreamId, [Party; 2]) -> bool) {
+    pub fn break_streams(&mut self, which: impl Fn(StreamId, [Party; 2]) -> bool) {
         let broken = self.streams.extract_if(.., |id, stream| which(*id, stream.ends));
         for (stream, Stream { ends: [a, b], .. }) in broken.collect::<Vec<_>>() {
             self.queue.retain(|_, delivery| delivery.stream != stream);

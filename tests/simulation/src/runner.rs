@@ -8,20 +8,21 @@ use creel_model::{
     AppId, AttemptId, Cause, Completion, Container, ContainerId, End, Outcome, Time, UserName,
 };
 
-use crate::network::{Delivery, Network, Party};
-use crate::{disk::Disk, guest::Master};
+use crate::network::{Delivery, Network, Party, TICK};
+use crate::{disk::Disk, master::Master};
 
 pub struct Runner {
     machine: usize,
     disk: Disk,
-    held: BTreeMap<ContainerId, Held>,
+    slots: BTreeMap<ContainerId, Slot>,
     apps: BTreeMap<AppId, UserName>,
     pub outbox: Vec<FromRunner>,
     /// Every task that has been started here. A plain program is its application's task 0.
     pub started: Vec<(AppId, u64)>,
 }
 
-struct Held {
+/// A container, from its start until its completion is acknowledged.
+struct Slot {
     container: Container,
     work: Work,
     completion: Option<Completion>,
@@ -35,24 +36,30 @@ enum Work {
 
 impl Runner {
     pub fn new(machine: usize, disk: &Disk) -> Self {
-        let (held, apps, outbox, started) = Default::default();
-        Self { machine, disk: disk.clone(), held, apps, outbox, started }
+        Self {
+            machine,
+            disk: disk.clone(),
+            slots: BTreeMap::new(),
+            apps: BTreeMap::new(),
+            outbox: Vec::new(),
+            started: Vec::new(),
+        }
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Container> {
-        self.held.values().filter(|held| held.completion.is_none()).map(|held| &held.container)
+        self.slots.values().filter(|slot| slot.completion.is_none()).map(|slot| &slot.container)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.apps.is_empty()
+        self.slots.is_empty() && self.apps.is_empty()
     }
 
     pub fn attach(&mut self, user: &UserName) -> Attach {
-        let completions = self.held.values().filter_map(|held| held.completion.clone());
+        let completions = self.slots.values().filter_map(|slot| slot.completion.clone());
         self.outbox = completions.map(FromRunner::Completed).collect();
         Attach {
             protocol: creel_model::wire::PROTOCOL.into(),
-            containers: self.held.values().map(|held| held.container.clone()).collect(),
+            containers: self.slots.values().map(|slot| slot.container.clone()).collect(),
             completed: Vec::new(),
             apps: self
                 .apps
@@ -64,12 +71,14 @@ impl Runner {
     }
 
     pub fn crash(&mut self, network: &mut Network) {
-        self.held.clear();
+        self.slots.clear();
         self.apps.clear();
-        network.sever(|_, [from, _]| matches!(from, Party::Master(at, _) if at == self.machine));
+        network.break_streams(
+            |_, [from, _]| matches!(from, Party::Master(at, _) if at == self.machine),
+        );
     }
 
-    pub fn obey(&mut self, message: ToRunner, network: &mut Network) {
+    pub fn handle_command(&mut self, message: ToRunner, network: &mut Network) {
         match message {
             ToRunner::Launch(launch) => {
                 let attempt = launch.container.attempt;
@@ -83,18 +92,18 @@ impl Runner {
                         Work::Program { ends: network.after(0..20_000) }
                     }
                 };
-                self.hold(launch.container, work);
+                self.start(launch.container, work);
             }
             ToRunner::Start(container, _) => {
                 let channel = Channel::new(container.id);
-                self.hold(
+                self.start(
                     container,
                     Work::Tasks { channel, queue: VecDeque::new(), running: None },
                 );
             }
             ToRunner::Packet(_, packet) => {
-                if let Some(Held { work: Work::Tasks { channel, queue, .. }, .. }) =
-                    self.held.get_mut(&packet.container)
+                if let Some(Slot { work: Work::Tasks { channel, queue, .. }, .. }) =
+                    self.slots.get_mut(&packet.container)
                     && let Some(Command::Run(tasks)) = channel.receive(packet)
                 {
                     queue.extend(tasks.iter().map(|task| task.name.id));
@@ -103,47 +112,47 @@ impl Runner {
             ToRunner::Repeat(attempt) => self.repeat(attempt),
             ToRunner::Stop(id, end) => self.end(id, end, network),
             ToRunner::Pause(id, paused) => {
-                self.held.entry(id).and_modify(|held| held.container.paused = paused);
+                self.slots.entry(id).and_modify(|slot| slot.container.paused = paused);
             }
-            ToRunner::Acknowledge(id) => drop(self.held.remove(&id)),
+            ToRunner::Acknowledge(id) => drop(self.slots.remove(&id)),
             ToRunner::EndApp(app) => _ = self.apps.remove(&app),
             _ => {}
         }
     }
 
-    fn hold(&mut self, container: Container, work: Work) {
+    fn start(&mut self, container: Container, work: Work) {
         self.apps.insert(container.attempt.app, container.user.clone());
-        let earlier = self.held.insert(container.id, Held { container, work, completion: None });
+        let earlier = self.slots.insert(container.id, Slot { container, work, completion: None });
         assert!(earlier.is_none(), "a container was started twice");
     }
 
     fn repeat(&mut self, attempt: AttemptId) {
-        for held in self.held.values().filter(|held| held.container.attempt == attempt) {
-            if let Work::Tasks { channel, .. } = &held.work {
+        for slot in self.slots.values().filter(|slot| slot.container.attempt == attempt) {
+            if let Work::Tasks { channel, .. } = &slot.work {
                 self.outbox.extend(channel.repeat().map(|p| FromRunner::Packet(attempt, p)));
             }
         }
     }
 
     fn end(&mut self, id: ContainerId, end: End, network: &mut Network) {
-        let Some(held) = self.held.get_mut(&id).filter(|held| held.completion.is_none()) else {
+        let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.completion.is_none()) else {
             return;
         };
-        let outcome = match (&held.work, end) {
+        let outcome = match (&slot.work, end) {
             (Work::Tasks { .. }, _) => None,
             (_, End::Finished) => Some(Outcome::default()),
             _ => Some(Outcome::failed(Cause::Killed, end.to_string())),
         };
-        if let Work::Master(master) = &held.work {
-            network.sever(|_, [from, _]| from == master.me);
+        if let Work::Master(master) = &slot.work {
+            network.break_streams(|_, [from, _]| from == master.me);
         }
         let completion = Completion { outcome: outcome.map(Box::new), ..Completion::bare(id, end) };
-        self.outbox.push(FromRunner::Completed(held.completion.insert(completion).clone()));
+        self.outbox.push(FromRunner::Completed(slot.completion.insert(completion).clone()));
     }
 
     pub fn receive(&mut self, delivery: Delivery, network: &mut Network) {
-        for held in self.held.values_mut().filter(|held| held.completion.is_none()) {
-            if let Work::Master(master) = &mut held.work
+        for slot in self.slots.values_mut().filter(|slot| slot.completion.is_none()) {
+            if let Work::Master(master) = &mut slot.work
                 && master.me == delivery.to
             {
                 return master.receive(delivery, network);
@@ -153,13 +162,13 @@ impl Runner {
 
     pub fn tick(&mut self, has_daemon: bool, network: &mut Network) {
         let mut finished = Vec::new();
-        for (id, held) in self.held.iter_mut().filter(|(_, held)| held.completion.is_none()) {
-            let attempt = held.container.attempt;
-            match &mut held.work {
+        for (id, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.completion.is_none()) {
+            let attempt = slot.container.attempt;
+            match &mut slot.work {
                 Work::Program { ends } | Work::Tasks { running: Some((_, ends)), .. }
-                    if held.container.paused =>
+                    if slot.container.paused =>
                 {
-                    *ends = *ends + crate::world::TICK;
+                    *ends = *ends + TICK;
                 }
                 Work::Program { ends } => finished.extend((*ends <= network.now).then_some(*id)),
                 Work::Master(master) => {

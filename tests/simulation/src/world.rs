@@ -1,4 +1,4 @@
-//! One seed's story: faults for a while, then calm, in which everything must end well.
+//! The run of one seed: faults for a while, and then none, until everything has ended well.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,16 +6,17 @@ use creel_manager::cluster::unnamed_blobs;
 use creel_model::wire::admin::Service;
 use creel_model::{Resource, Term, Time};
 
-use crate::blobs::{BlobStore, Garbage};
-use crate::machine::{ALLOWANCE, CAPACITY, MOST_MACHINES, Machine, name_of};
-use crate::network::{Network, Party};
-use crate::users::Order;
+use crate::blobs::BlobStore;
+use crate::machine::{ALLOWANCE, CAPACITY, Machine};
+use crate::names::{MAX_MACHINES, name_of};
+use crate::network::{Network, Party, TICK};
+use crate::submissions::Submission;
 use crate::{disk::Disk, manager::Manager};
 
 const START: Time = Time(1_800_000_000_000);
-pub const TICK: Duration = Duration::from_millis(100);
-const STORM: Duration = Duration::from_secs(60);
-const CALM: Duration = Duration::from_secs(1200);
+const FAULTY_PERIOD: Duration = Duration::from_secs(60);
+/// How long after the last fault every application must have ended.
+const RECOVERY_LIMIT: Duration = Duration::from_secs(1200);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -31,7 +32,7 @@ enum Fault {
     Kill,
 }
 
-/// One that is listed twice is twice as likely.
+/// The faults to draw from. A fault that is listed twice is twice as likely.
 const FAULTS: [Fault; 10] = [
     Fault::Manager,
     Fault::Manager,
@@ -44,7 +45,7 @@ const FAULTS: [Fault; 10] = [
     Fault::Service,
     Fault::Kill,
 ];
-/// How many of the first of those make no task run again.
+/// This many faults at the start of [`FAULTS`] never make a task run again.
 const MILD_FAULTS: u8 = 4;
 
 pub struct World {
@@ -56,7 +57,7 @@ pub struct World {
     manager: Option<Manager>,
     manager_restarts: Time,
     machines: Vec<Machine>,
-    orders: Vec<Order>,
+    submissions: Vec<Submission>,
     /// In half of the seeds only daemons and streams fail, briefly, and no task may run twice.
     machines_fail: bool,
     next_fault: Time,
@@ -65,15 +66,18 @@ pub struct World {
 impl World {
     /// Panics if a promise is broken. Returns a fingerprint of all that happened.
     pub fn run(seed: u64, verbose: bool) -> u64 {
-        let _culprit = Culprit(seed);
+        let _hint = ReplayHint(seed);
         let mut world = Self::new(seed, verbose);
-        while world.network.now < START + STORM {
-            world.make_trouble();
+        while world.network.now < START + FAULTY_PERIOD {
+            world.inject_fault();
             world.tick();
         }
         world.heal();
-        while let Some(unrest) = world.unrest() {
-            assert!(world.network.now < START + STORM + CALM, "long after the faults, {unrest}");
+        while let Some(unfinished) = world.unfinished() {
+            assert!(
+                world.network.now < START + FAULTY_PERIOD + RECOVERY_LIMIT,
+                "long after the faults, {unfinished}"
+            );
             world.tick();
         }
         world.check_ending();
@@ -81,17 +85,21 @@ impl World {
     }
 
     fn new(seed: u64, verbose: bool) -> Self {
-        let (mut network, disk) = (Network::new(seed, START, verbose), Disk::default());
+        let mut network = Network::new(seed, START, verbose);
+        let disk = Disk::default();
         let policy = network.rng.choice(["fair", "capacity", "fifo"]).unwrap();
         let key_roll = network.rng.choice(["7s", "1d"]).unwrap();
         let config = format!(
             "scheduler.policy = '{policy}'\n\
              timing = {{ key-roll = '{key_roll}', container-expiry = '10s' }}"
         );
-        let (machines, orders) = (network.rng.usize(1..=MOST_MACHINES), network.rng.u128(1..7));
+        let machines = network.rng.usize(1..=MAX_MACHINES);
+        let submissions = network.rng.u128(1..7);
         Self {
             machines: (0..machines).map(|index| Machine::new(index, &disk, &mut network)).collect(),
-            orders: (0..orders).map(|key| Order::random(key, &mut network)).collect(),
+            submissions: (0..submissions)
+                .map(|key| Submission::random(key, &mut network))
+                .collect(),
             machines_fail: network.rng.bool(),
             network,
             disk,
@@ -111,8 +119,10 @@ impl World {
             self.manager = Some(Manager::start(&self.disk, &self.config, self.term, network.now));
         }
         if let Some(manager) = &mut self.manager {
-            self.orders.iter_mut().for_each(|order| order.tick(manager, &mut self.blobs, network));
-            Garbage::tick(manager, &mut self.blobs, network);
+            self.submissions
+                .iter_mut()
+                .for_each(|submission| submission.tick(manager, &mut self.blobs, network));
+            manager.collect_garbage(&mut self.blobs, network);
             manager.acknowledged.clear();
             manager.settle(network);
         }
@@ -133,7 +143,7 @@ impl World {
         self.blobs.check_nothing_named_is_lost(&self.disk);
     }
 
-    fn make_trouble(&mut self) {
+    fn inject_fault(&mut self) {
         let network = &mut self.network;
         if network.now < self.next_fault {
             return;
@@ -157,7 +167,7 @@ impl World {
             (Fault::Daemon, _) => machine.crash_daemon(back, network),
             (Fault::Stream, _) => {
                 let victim = network.any_stream();
-                network.sever(|stream, _| Some(stream) == victim);
+                network.break_streams(|stream, _| Some(stream) == victim);
             }
             (Fault::Runner, _) => machine.crash_runner(network),
             (Fault::Machine, _) => {
@@ -166,7 +176,7 @@ impl World {
             }
             (Fault::Partition, _) if !network.isolated.remove(&index) => {
                 network.isolated.insert(index);
-                network.sever(|_, [a, b]| {
+                network.break_streams(|_, [a, b]| {
                     (a.machine() == Some(index)) != (b.machine() == Some(index))
                 });
             }
@@ -176,9 +186,10 @@ impl World {
                 manager.cluster.set_service(&name_of(index), service).ok();
             }
             (Fault::Kill, Some(manager)) => {
-                let order = network.rng.choice(&mut self.orders).unwrap();
-                order.may_be_killed |=
-                    order.app.is_some_and(|app| manager.cluster.kill(&order.user, app).is_ok());
+                let submission = network.rng.choice(&mut self.submissions).unwrap();
+                submission.may_be_killed |= submission
+                    .app
+                    .is_some_and(|app| manager.cluster.kill(&submission.user, app).is_ok());
             }
             (Fault::Partition, _) | (Fault::Service | Fault::Kill, None) => {}
         }
@@ -196,13 +207,14 @@ impl World {
         }
     }
 
-    /// `None` once every application has ended, and nobody holds or counts anything for one.
-    fn unrest(&self) -> Option<&'static str> {
+    /// Says what is left to finish, or `None` once every application has ended and nobody holds or
+    /// counts anything for one.
+    fn unfinished(&self) -> Option<&'static str> {
         let cluster = &self.manager.as_ref().unwrap().cluster;
         let keeps_apps = |machine: &Machine| {
             machine.daemon.as_ref().is_none_or(|daemon| daemon.containers.apps().next().is_some())
         };
-        if !self.orders.iter().all(|order| order.is_done(&self.disk)) {
+        if !self.submissions.iter().all(|submission| submission.is_done(&self.disk)) {
             Some("an application has not ended")
         } else if !self.machines.iter().all(|machine| machine.runner.is_empty()) {
             Some("a runner holds a container or an application")
@@ -222,7 +234,9 @@ impl World {
     }
 
     fn check_ending(&self) {
-        self.orders.iter().for_each(|order| order.check(&self.disk, self.machines_fail));
+        self.submissions
+            .iter()
+            .for_each(|submission| submission.check(&self.disk, self.machines_fail));
         let mut seen = BTreeSet::new();
         for task in self.machines.iter().flat_map(|machine| &machine.runner.started) {
             assert!(seen.insert(task) || self.machines_fail, "{task:?} was run twice");
@@ -235,7 +249,7 @@ fn check_room(machine: &Machine) {
         let containers = machine.runner.running().filter(|held| held.master == masters);
         containers.map(|container| container.resource).sum::<Resource>()
     };
-    // A pause and the start that it makes room for come by different ways, so vcores may briefly
+    // A pause and the start that it makes room for come on different streams, so vcores may briefly
     // be promised twice. The scheduler's own tests count those.
     assert!(
         held(false).without_vcores().fits_in(CAPACITY),
@@ -245,10 +259,10 @@ fn check_room(machine: &Machine) {
     assert!(held(true).fits_in(ALLOWANCE), "a node has too many masters: {}", held(true));
 }
 
-/// Names the seed if it fails.
-struct Culprit(u64);
+/// Prints how to replay the seed if it is dropped by a panic.
+struct ReplayHint(u64);
 
-impl Drop for Culprit {
+impl Drop for ReplayHint {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("replay with: cargo run -p creel-simulation {}", self.0);

@@ -2,121 +2,83 @@
 //!
 //! It has no socket, thread or clock. Its driver sets the time with [`Cluster::advance`], calls a
 //! method for each thing that happened, calls [`Cluster::settle`], and then saves the changes in
-//! [`Cluster::records`] and does the effects in [`Cluster::outbox`]. The tokio driver and the
-//! fault simulation are both such drivers.
+//! [`Cluster::records`] and carries out the effects in [`Cluster::outbox`]. The tokio driver and
+//! the fault simulation are both such drivers.
+//!
+//! The state is divided among the scheduler and the `parts`, none of which knows of [`Cluster`].
+//! The other modules here hold no state. Each takes one kind of event, and passes its consequences
+//! from part to part.
+//!
+//! # Late messages and broken invariants
+//!
+//! A message or a timer may name something that has since ended. The function that receives it
+//! looks its subject up with `get`, and says why finding nothing is harmless. The functions that it
+//! goes on to call index instead, as in `self.apps[id]`, and so panic on a bug in this module.
 
 mod admission;
-mod apps;
-mod blob_index;
+mod attempts;
 mod containers;
-mod disks;
-mod keys;
-mod lifecycle;
+mod effects;
 mod masters;
 mod members;
 mod nodes;
-mod reach;
-mod restore;
+mod parts;
 mod settings;
-mod shuffle;
 mod stdin;
 mod storage;
 #[cfg(test)]
 mod tests;
-mod totals;
+mod timers;
+mod tokens;
 mod usage;
 mod views;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use creel_auth::Member;
 use creel_model::config::Config;
 use creel_model::wire::{master::ToMaster, node::ToNode};
-use creel_model::{AppId, ClusterId, ContainerId, Hash, NodeName, QueueName, Result, Term, Time};
-use creel_model::{AttemptId, Usage, UserName, token::Secret};
+use creel_model::{AppId, ClusterId, NodeName, Result, Term, Time, token::Secret};
 use creel_scheduler::Scheduler;
-use rustc_hash::FxHashMap;
 
-pub use self::{
-    blob_index::HoldId, disks::DiskSpace, members::Credential, storage::Offered,
-    storage::blob_cost, storage::unnamed_blobs, totals::Totals, usage::hour_of, views::Right,
+pub use self::effects::{Effect, Outbox, SessionId};
+pub use self::parts::apps::Right;
+pub use self::parts::identities::Credential;
+pub use self::parts::storage::{BlobKey, BlobState, DiskSpace, HoldId, blob_cost, unnamed_blobs};
+use self::parts::{
+    apps::LiveApps, containers::ContainerTable, identities::Identities, nodes::NodeRegistry,
 };
-use crate::schema::{self, Settings, TicketRecord};
+use self::parts::{storage::BlobIndex, storage::Disks, usage::UsageMeter};
+pub use self::parts::{totals::Totals, usage::hour_of};
+use self::timers::{Timer, Timers};
+use crate::schema::{self, Settings};
 use crate::table::{Records, Source};
-
-/// The driver's name for one stream from a node or a master.
-pub type SessionId = u64;
-
-#[derive(Debug)]
-pub enum Effect {
-    Node(SessionId, ToNode),
-    Master(SessionId, ToMaster),
-    Close(SessionId),
-    /// Close this member's connections.
-    Disconnect(Member),
-}
-
-#[derive(Default)]
-pub struct Outbox {
-    /// These rest on nothing stored, so an allocation never waits for a disk.
-    pub now: Vec<Effect>,
-    /// These must wait until every change made before them is durable.
-    pub once_saved: Vec<Effect>,
-    /// The applications whose status has changed.
-    pub changed: BTreeSet<AppId>,
-    /// An application was removed or an upload came to nothing, so some blobs may be garbage.
-    pub garbage: bool,
-}
-
-/// Something to look at when its time comes. A stale one finds nothing to do.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Node(NodeName),
-    Master(AppId),
-    Deadline(AppId),
-    Stdin(AppId),
-    Append(AttemptId),
-    Reach(NodeName),
-    Holds,
-    Keys,
-    Usage,
-}
 
 pub struct Cluster {
     /// The cluster's id, or what took its place in applications' ids at the last restore.
     incarnation: ClusterId,
     term: Term,
     now: Time,
-    /// Secrets are drawn from this, so that a simulation replays exactly.
-    entropy: blake3::OutputReader,
     config: Config,
     settings: Settings,
+
     scheduler: Scheduler,
-    keys: keys::Keys,
-    tickets: BTreeMap<Hash, TicketRecord>,
-    /// Only those that have not settled. The rest are read from the records.
-    apps: FxHashMap<AppId, apps::App>,
-    unfinished: FxHashMap<UserName, admission::Unfinished>,
-    nodes: FxHashMap<NodeName, nodes::Node>,
-    registrations: u64,
-    containers: FxHashMap<ContainerId, containers::Held>,
-    /// Granted containers that no node has started, with when they expire.
-    unstarted: BTreeMap<ContainerId, Time>,
-    pub blobs: blob_index::BlobIndex,
-    pub disks: disks::Disks,
-    /// Use that has not been written yet.
-    usage: BTreeMap<(UserName, QueueName), Usage>,
+    identities: Identities,
+    nodes: NodeRegistry,
+    apps: LiveApps,
+    containers: ContainerTable,
+    usage: UsageMeter,
     totals: Totals,
-    timers: BTreeSet<(Time, Timer)>,
+    pub blobs: BlobIndex,
+    pub disks: Disks,
+
+    timers: Timers,
     pub records: Records,
     pub outbox: Outbox,
 }
 
 impl Cluster {
     /// Takes over from the stored records, with `config` in place of the stored one if it is given.
+    /// Every secret is drawn from `seed`, so that a simulation replays exactly.
     pub fn load(
         source: Arc<dyn Source>,
         id: ClusterId,
@@ -136,36 +98,39 @@ impl Cluster {
             incarnation: records.get(schema::INCARNATION, &())?.unwrap_or(id),
             term,
             now,
-            entropy: blake3::Hasher::new_keyed(&seed.0).finalize_xof(),
             scheduler: Scheduler::new(&config, term),
             config,
             settings,
-            keys: keys::Keys::default(),
-            tickets: schema::TICKETS.all(records.durable())?.into_iter().collect(),
-            apps: FxHashMap::default(),
-            unfinished: FxHashMap::default(),
-            nodes: FxHashMap::default(),
-            registrations: 0,
-            containers: FxHashMap::default(),
-            unstarted: BTreeMap::new(),
-            blobs: Default::default(),
-            disks: Default::default(),
-            usage: BTreeMap::new(),
+            identities: Identities::load(&records, seed, now)?,
+            nodes: NodeRegistry::load(&records, term, now)?,
+            apps: LiveApps::default(),
+            containers: ContainerTable::default(),
+            usage: UsageMeter::default(),
             totals: Totals::default(),
-            timers: BTreeSet::new(),
+            blobs: BlobIndex::default(),
+            disks: Disks::default(),
+            timers: Timers::default(),
             records,
             outbox: Outbox::default(),
         };
-        cluster.load_keys()?;
-        cluster.load_nodes()?;
+        cluster.check_keys();
+        cluster.expect_nodes();
         cluster.load_apps()?;
-        cluster.load_stopped_queues();
-        cluster.check_usage();
+        cluster.restore_stopped_queues();
+        cluster.write_usage_periodically();
         Ok(cluster)
     }
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    pub fn incarnation(&self) -> ClusterId {
+        self.incarnation
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     pub fn now(&self) -> Time {
@@ -178,45 +143,55 @@ impl Cluster {
 
     /// Does what has fallen due, and gives out what has become free.
     pub fn settle(&mut self) {
-        while self.timers.first().is_some_and(|(due, _)| *due <= self.now)
-            && let Some((due, timer)) = self.timers.pop_first()
-        {
-            // If this process was paused, then the silence was its own. Give peers time to speak.
-            let heartbeat = self.config.timing.heartbeat();
-            let was_paused = self.now - due > heartbeat;
-            match timer {
-                Timer::Node(_) | Timer::Master(_) if was_paused => {
-                    self.set_timer(self.now + heartbeat * 3, timer);
-                }
-                Timer::Node(name) => self.check_node(&name),
-                Timer::Master(app) => self.check_master(app),
-                Timer::Deadline(app) => self.check_deadlines(app),
-                Timer::Stdin(app) => self.check_stdin_wait(app),
-                Timer::Append(attempt) => self.retry_append(attempt),
-                Timer::Reach(name) => self.probe(&name),
-                Timer::Holds => self.lapse_holds(),
-                Timer::Keys => self.check_keys(),
-                Timer::Usage => self.check_usage(),
-            }
+        while let Some((due, timer)) = self.timers.pop_due(self.now) {
+            self.handle_timer(due, timer);
         }
-        self.expire_unstarted();
+        self.expire_unstarted_containers();
         self.schedule();
     }
 
     /// When [`Self::settle`] must next be called even if nothing happens.
     pub fn next_wake(&self) -> Option<Time> {
-        let timer = self.timers.first().map(|(due, _)| *due);
-        let unstarted = self.unstarted.first_key_value().map(|(_, expires)| *expires);
-        [timer, unstarted, self.scheduler.next_wake()].into_iter().flatten().min()
+        let wakes =
+            [self.timers.next_due(), self.containers.next_expiry(), self.scheduler.next_wake()];
+        wakes.into_iter().flatten().min()
     }
 
-    fn set_timer(&mut self, due: Time, timer: Timer) {
-        self.timers.insert((due, timer));
+    fn handle_timer(&mut self, due: Time, timer: Timer) {
+        let heartbeat = self.config.timing.heartbeat();
+        let was_paused = self.now - due > heartbeat;
+        match timer {
+            // A process that was paused could not hear its peers, so they get time to speak.
+            Timer::NodeExpiry(_) | Timer::MasterExpiry(_) if was_paused => {
+                self.timers.set(self.now + heartbeat * 3, timer);
+            }
+            Timer::NodeExpiry(name) => self.check_node_expiry(&name),
+            Timer::MasterExpiry(app) => self.check_master_expiry(app),
+            Timer::Deadline(app) => self.check_deadlines(app),
+            Timer::StdinWait(app) => self.check_stdin_wait(app),
+            Timer::RetryAppend(attempt) => self.retry_append(attempt),
+            Timer::Probe(name) => self.probe(&name),
+            Timer::ExpireHolds => self.expire_holds(),
+            Timer::Keys => self.check_keys(),
+            Timer::WriteUsage => self.write_usage_periodically(),
+        }
     }
 
-    fn new_secret(&mut self) -> Secret {
-        let mut secret = Secret([0; 32]);
-        self.entropy.fill(&mut secret.0);
-        secret
+    /// Sends to a node if it is connected. One that is not is brought up to date when it registers.
+    fn tell_node(&mut self, name: &NodeName, message: ToNode) {
+        let effect = self.nodes.session(name).map(|session| Effect::Node(session, message));
+        self.outbox.now.extend(effect);
+    }
+
+    /// Like [`Self::tell_node`], for a message that must not leave before what is stored so far.
+    fn tell_node_once_saved(&mut self, name: &NodeName, message: ToNode) {
+        let effect = self.nodes.session(name).map(|session| Effect::Node(session, message));
+        self.outbox.once_saved.extend(effect);
+    }
+
+    /// Sends to a master if it is connected. One that is not is brought up to date when it resumes.
+    fn tell_master(&mut self, app: AppId, message: ToMaster) {
+        let effect = self.apps.session(app).map(|session| Effect::Master(session.id, message));
+        self.outbox.now.extend(effect);
     }
 }

@@ -1,98 +1,32 @@
-//! A node's life: expected, connected, away, lost; and what administrators want of it.
+//! What follows when a node registers, speaks, falls silent or is taken out of service.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use creel_model::wire::admin::Service;
 use creel_model::wire::master::ToMaster;
 use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
-use creel_model::{
-    Action, AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName,
-};
-use creel_model::{NodeState, Registration, Result, Time, Vitals, bounds, clip, refusal};
-use creel_scheduler::Kind;
-use rustc_hash::FxHashSet;
+use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
+use creel_model::{Result, UserName, refuse};
+use creel_scheduler::{Kind, Lease};
 
-use super::{Cluster, Effect, SessionId, Timer, reach::Reach};
-use crate::schema::{self, NodeRecord};
+use super::parts::nodes::{Greeting, NodeLink, ProbePlan, ProbeVerdict};
+use super::{Cluster, Effect, SessionId, Timer};
 
-pub struct Node {
-    pub record: NodeRecord,
-    pub link: Link,
-    /// The hash of its key.
-    pub key: Option<Hash>,
-    pub vitals: Vitals,
-    pub reach: Reach,
-    pub heard: Time,
-    /// When its timer is set for.
-    pub check_at: Time,
-    pub containers: BTreeSet<ContainerId>,
-    /// The live applications that have had a container on it.
-    pub apps: FxHashSet<AppId>,
-    /// Those of them for which it keeps outputs.
-    pub keeps: BTreeSet<AppId>,
-    /// Containers that it holds and should not. It gets no work until they are over.
-    strays: BTreeSet<ContainerId>,
-    /// While it is expected: what masters say they hold on it.
-    pub claims: BTreeMap<ContainerId, AttemptId>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Link {
-    /// An earlier manager knew it, and it has yet to say what it holds.
-    Expected,
-    Connected(SessionId, Registration),
-    /// Its session broke. Its containers are taken to be running until it expires.
-    Away(Registration),
-    Lost,
-}
-
-impl Node {
-    fn new(record: NodeRecord, key: Option<Hash>, now: Time) -> Self {
-        Self {
-            link: if record.lost.is_some() { Link::Lost } else { Link::Expected },
-            heard: record.lost.unwrap_or(now),
-            record,
-            key,
-            vitals: Vitals::default(),
-            reach: Reach::default(),
-            check_at: now,
-            containers: BTreeSet::new(),
-            apps: FxHashSet::default(),
-            keeps: BTreeSet::new(),
-            strays: BTreeSet::new(),
-            claims: BTreeMap::new(),
-        }
-    }
-
-    /// Why it should be given no more work.
-    pub fn problem(&self) -> Option<&str> {
-        match &self.reach {
-            Reach::Unreachable(why) if self.vitals.unhealthy.is_none() => Some(why),
-            _ => self.vitals.unhealthy.as_deref(),
-        }
-    }
-
-    pub fn registration(&self) -> Option<Registration> {
-        match self.link {
-            Link::Connected(_, registration) | Link::Away(registration) => Some(registration),
-            Link::Expected | Link::Lost => None,
-        }
-    }
-}
+/// How long after one probe of a node in doubt the next is made.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Cluster {
-    pub(super) fn load_nodes(&mut self) -> Result<()> {
-        for (name, record) in schema::NODES.all(self.records.durable())? {
-            let key = self.records.get(schema::NODE_KEYS, &name)?;
-            self.scheduler.set_node(&name, &record.offer);
-            self.nodes.insert(name.clone(), Node::new(record, key, self.now));
-            self.check_node(&name);
-            self.close_if_unfit(&name);
+    /// Gives the nodes that an earlier manager knew until their expiry to register with this one.
+    pub(super) fn expect_nodes(&mut self) {
+        for name in self.nodes.names() {
+            self.scheduler.set_node(&name, self.nodes[&name].offer());
+            self.check_node_expiry(&name);
+            self.open_or_close_node(&name);
         }
-        Ok(())
     }
 
-    /// Takes what a node says it holds as the truth. Its grants that are not there are void.
+    /// Takes what a node says it holds as the truth. A grant that the node does not list is void.
     pub fn register(
         &mut self,
         name: &NodeName,
@@ -100,282 +34,293 @@ impl Cluster {
         session: SessionId,
         Register { offer, vitals, containers, apps, kept }: Register,
     ) -> Registered {
-        self.registrations += 1;
-        let registration = Registration { term: self.term, serial: self.registrations };
         self.scheduler.set_node(name, &offer);
-        let known = self.nodes.get(name).map(|node| node.record.clone());
-        let service = known.as_ref().map(|record| record.service).unwrap_or_default();
-        let record = NodeRecord { offer, service, lost: None };
-        if known.as_ref() != Some(&record) {
-            self.records.put(schema::NODES, name, &record);
-        }
-        let new = || Node::new(record.clone(), None, self.now);
-        let node = self.nodes.entry(name.clone()).or_insert_with(new);
-        let was = std::mem::replace(&mut node.link, Link::Connected(session, registration));
-        (node.record, node.key, node.vitals, node.heard) = (record, Some(key), vitals, self.now);
-        if let Link::Connected(old, _) = was {
-            self.outbox.now.push(Effect::Close(old));
+        let greeting = Greeting { key, session, offer, vitals };
+        let (registration, old_link) =
+            self.nodes.register(&mut self.records, name, greeting, self.now);
+        if let NodeLink::Connected(old_session, _) = old_link {
+            self.outbox.now.push(Effect::Close(old_session));
         }
         tracing::info!(node = %name, containers = containers.len(), "a node registered");
 
-        self.reconcile(name, containers, was == Link::Expected);
-        apps.into_iter().for_each(|app| self.note_app_on(name, app));
+        self.reconcile_containers(name, containers, old_link == NodeLink::Expected);
+        apps.into_iter().for_each(|app| self.reconcile_app(name, app));
         kept.into_iter().for_each(|app| self.note_kept(name, app, 0));
         self.renew_access_to(name);
-        self.check_node(name);
-        self.probe_after_registering(name);
-        self.review_node(name);
+        self.check_node_expiry(name);
+        if self.nodes.doubt_reachability(name) {
+            self.probe(name);
+        }
+        // The newcomer may be the first witness for nodes that have been alone.
+        self.nodes.unprobed().iter().for_each(|node| self.probe(node));
+        self.apply_node_state(name);
         Registered { registration, terms: self.terms_for(name) }
     }
 
-    /// `inherited` says that these are the node's first words to this manager.
-    fn reconcile(&mut self, name: &NodeName, reported: Vec<Container>, inherited: bool) {
-        let Some(node) = self.nodes.get_mut(name) else { return };
-        let (mut missing, mut claims) = (node.containers.clone(), std::mem::take(&mut node.claims));
+    /// `is_first` says that this is the node's first report to this manager, so that it may list
+    /// containers which an earlier manager granted.
+    fn reconcile_containers(&mut self, name: &NodeName, reported: Vec<Container>, is_first: bool) {
+        let mut missing = BTreeSet::from_iter(self.scheduler.containers_on(name));
+        let mut claims = self.nodes[name].take_claims();
         let mut strays = BTreeSet::new();
         for container in reported {
-            let (id, is_claimed) = (container.id, claims.remove(&container.id).is_some());
-            if missing.remove(&id) {
-                self.unstarted.remove(&id);
-                if let Some(end) = self.containers.get(&id).and_then(|held| held.stopping) {
-                    self.tell_node(name, ToNode::Stop(id, end));
-                }
-                match self.containers.get(&id).map(|held| held.container.paused) {
-                    Some(false) if inherited && container.paused => self.restore_pause(id),
-                    Some(paused) if paused != container.paused => {
-                        self.tell_node(name, ToNode::Pause(id, paused));
-                    }
-                    _ => {}
-                }
-            } else if inherited && self.is_still_wanted(&container, is_claimed) {
-                self.restore_container(container, name);
+            let is_claimed = claims.remove(&container.id).is_some();
+            if missing.remove(&container.id) {
+                self.repeat_orders(name, &container, is_first);
+            } else if is_first && self.is_still_wanted(&container, is_claimed) {
+                self.restore_container(&container, name);
             } else {
-                strays.insert(id);
-                self.tell_node(name, ToNode::Stop(id, End::Killed));
+                strays.insert(container.id);
+                self.tell_node(name, ToNode::Stop(container.id, End::Killed));
             }
         }
-        self.nodes.entry(name.clone()).and_modify(|node| node.strays = strays);
+        self.nodes[name].strays = strays;
         self.end_containers(missing, claims, End::Revoked);
     }
 
-    /// A master that has not yet said what it holds is given the benefit of the doubt.
-    fn is_still_wanted(&self, container: &Container, is_claimed: bool) -> bool {
-        let app = self.apps.get(&container.attempt.app);
-        let master = app.filter(|app| app.record.is_running(container.attempt));
-        let master = master.and_then(|app| app.master.as_ref());
-        !self.containers.contains_key(&container.id)
-            && master.is_some_and(|master| is_claimed || !master.has_resumed)
+    /// Repeats any order to stop, pause or resume a known container that its node has missed.
+    fn repeat_orders(&mut self, name: &NodeName, reported: &Container, is_first: bool) {
+        let id = reported.id;
+        self.containers.note_started(id);
+        if let Some(end) = self.containers.get(id).and_then(|facts| facts.stopping) {
+            self.tell_node(name, ToNode::Stop(id, end));
+        }
+        match self.scheduler.is_paused(id) {
+            false if is_first && reported.paused => self.restore_pause(id),
+            paused if paused != reported.paused => self.tell_node(name, ToNode::Pause(id, paused)),
+            _ => {}
+        }
     }
 
+    /// Whether to keep a container from an earlier term. It is kept if its master has claimed it,
+    /// or has not yet said what it holds.
+    fn is_still_wanted(&self, container: &Container, is_claimed: bool) -> bool {
+        let master = self.apps.master(container.attempt.app);
+        self.containers.get(container.id).is_none()
+            && self.apps.is_running(container.attempt)
+            && master.is_some_and(|master| is_claimed || !master.has_resumed())
+    }
+
+    /// Ends containers that their node does not have: those that are `tracked`, and those that are
+    /// only `claimed` by masters.
     fn end_containers(
         &mut self,
-        held: BTreeSet<ContainerId>,
+        tracked: impl IntoIterator<Item = ContainerId>,
         claimed: BTreeMap<ContainerId, AttemptId>,
         end: End,
     ) {
-        held.into_iter().for_each(|id| self.complete(Completion::bare(id, end)));
+        for id in tracked {
+            self.complete_container(&self.lease(id), Completion::bare(id, end));
+        }
         for (id, attempt) in claimed {
-            if self.apps.get(&attempt.app).is_some_and(|app| app.record.is_running(attempt)) {
+            if self.apps.is_running(attempt) {
                 self.tell_master(attempt.app, ToMaster::Ended(id, end));
             }
         }
     }
 
-    fn note_app_on(&mut self, name: &NodeName, id: AppId) {
-        match self.apps.get_mut(&id).zip(self.nodes.get_mut(name)) {
-            Some((app, node)) => {
-                app.nodes.insert(name.clone());
-                node.apps.insert(id);
-                let current = app.record.attempt_id();
-                let number = current.number.saturating_sub(app.record.is_running(current).into());
-                self.tell_node(name, ToNode::EndAttempt(AttemptId { number, ..current }));
-            }
-            None => self.forget_app_on(name, id),
-        }
+    /// Tells a node that has files of an application how much of that application is over.
+    fn reconcile_app(&mut self, name: &NodeName, id: AppId) {
+        let Some(app) = self.apps.get_mut(id) else { return self.end_app_on(name, id) };
+        app.nodes.insert(name.clone());
+        self.nodes[name].add_app(id);
+        let newest = app.record.attempt_id();
+        let number = newest.number.saturating_sub(app.record.is_running(newest).into());
+        self.tell_node(name, ToNode::EndAttempt(AttemptId { number, ..newest }));
     }
 
-    pub(super) fn forget_app_on(&mut self, name: &NodeName, app: AppId) {
-        if let Some(node) = self.nodes.get_mut(name) {
-            node.apps.remove(&app);
-            if node.keeps.remove(&app) {
-                self.close_if_unfit(name);
-            }
-        }
-        if let Some(session) = self.node_session(name) {
-            self.outbox.once_saved.push(Effect::Node(session, ToNode::EndApp(app)));
-        }
+    pub(super) fn end_app_on(&mut self, name: &NodeName, app: AppId) {
+        self.nodes[name].remove_app(app);
+        self.check_drained(name);
+        self.tell_node_once_saved(name, ToNode::EndApp(app));
     }
 
-    pub fn hear_node(&mut self, name: &NodeName, session: SessionId, message: FromNode) {
-        let is_current =
-            |node: &&mut Node| matches!(node.link, Link::Connected(s, _) if s == session);
-        let Some(node) = self.nodes.get_mut(name).filter(is_current) else { return };
+    pub fn handle_node_message(&mut self, name: &NodeName, session: SessionId, message: FromNode) {
+        // A message from a session that has been closed or replaced is late.
+        if self.nodes.session(name) != Some(session) {
+            return;
+        }
+        let node = &mut self.nodes[name];
         node.heard = self.now;
         match message {
             FromNode::Heartbeat(vitals) => {
-                let was = std::mem::replace(&mut node.vitals, vitals);
-                if was.unhealthy != node.vitals.unhealthy {
-                    self.review_node(name);
+                if node.set_vitals(vitals) {
+                    self.apply_node_state(name);
                 }
                 self.tell_node(name, ToNode::Clock(self.now));
             }
             FromNode::Started(id) => {
-                if node.containers.contains(&id) {
-                    self.unstarted.remove(&id);
+                if self.lease_on(name, id).is_some() {
+                    self.containers.note_started(id);
                 }
             }
-            FromNode::Completed(completion) => {
-                let id = completion.container;
-                let is_task = self.containers.get(&id).is_some_and(|held| held.kind == Kind::Task);
-                if node.containers.contains(&id) {
-                    self.complete(completion);
-                } else if node.strays.remove(&id) {
-                    self.review_node(name);
-                }
-                // A first container's completion carries a result, which must be safe first.
-                let lane = if is_task { &mut self.outbox.now } else { &mut self.outbox.once_saved };
-                lane.push(Effect::Node(session, ToNode::Acknowledge(id)));
-            }
+            FromNode::Completed(completion) => self.handle_completion(name, completion),
             FromNode::Activity(id, text) => {
-                if let Some(app) = self.apps.get_mut(&id).filter(|_| node.apps.contains(&id)) {
-                    app.activity.take_if(|(on, _)| on == name);
-                    if let Some(text) = text {
-                        app.activity = Some((name.clone(), clip(text, bounds::TITLE_BYTES)));
-                    }
+                // The application may have ended since the node sent this.
+                if node.runs(id) {
+                    self.apps[id].set_activity(name, text);
                     self.outbox.changed.insert(id);
                 }
             }
             FromNode::Kept(app, bytes) => self.note_kept(name, app, bytes),
-            FromNode::Probed(other, failure) => self.hear_probe(name, &other, failure),
+            FromNode::Probed(other, failure) => self.handle_probe_report(name, &other, failure),
             FromNode::Leaving => self.lose_node(name, End::Revoked),
         }
     }
 
-    pub fn node_disconnected(&mut self, name: &NodeName, session: SessionId) {
-        if let Some(node) = self.nodes.get_mut(name)
-            && let Link::Connected(current, registration) = node.link
-            && current == session
-        {
-            node.link = Link::Away(registration);
-            self.review_node(name);
+    /// Looks up a container that a node speaks of. A node has no say over another's containers.
+    fn lease_on(&self, name: &NodeName, id: ContainerId) -> Option<Lease> {
+        self.scheduler.container(id).filter(|lease| lease.node == *name)
+    }
+
+    /// A node repeats a completion until it is acknowledged, so the container may be long gone.
+    fn handle_completion(&mut self, name: &NodeName, completion: Completion) {
+        let id = completion.container;
+        let lease = self.lease_on(name, id);
+        if let Some(lease) = &lease {
+            self.complete_container(lease, completion);
+        } else if self.nodes[name].strays.remove(&id) {
+            self.apply_node_state(name);
+        }
+        if lease.is_some_and(|lease| lease.kind == Kind::Task) {
+            self.tell_node(name, ToNode::Acknowledge(id));
+        } else {
+            // A first container's completion carries a result, which must be durable first.
+            self.tell_node_once_saved(name, ToNode::Acknowledge(id));
         }
     }
 
-    pub(super) fn check_node(&mut self, name: &NodeName) {
-        let Some(node) = self.nodes.get_mut(name).filter(|node| node.link != Link::Lost) else {
-            return;
-        };
+    /// Notes that a node keeps map outputs for an application, whose owner pays for the bytes.
+    fn note_kept(&mut self, name: &NodeName, id: AppId, bytes: u64) {
+        let node = &mut self.nodes[name];
+        // The application may have ended since the node sent this.
+        if node.runs(id) {
+            node.note_kept(id);
+            let app = &mut self.apps[id];
+            app.kept_bytes = app.kept_bytes.saturating_add(bytes);
+        }
+    }
+
+    /// Returns the owner of a live application, if node `name` is one that runs it.
+    pub fn owner_for_node(&self, name: &NodeName, id: AppId) -> Result<UserName> {
+        match self.apps.get(id) {
+            Some(app) if self.nodes.get(name).is_some_and(|node| node.runs(id)) => {
+                Ok(app.record.user.clone())
+            }
+            Some(_) if self.nodes.session(name).is_none() => {
+                refuse!(Unavailable, "node {name} has not registered yet")
+            }
+            _ => refuse!(Denied, "{id} is not running on node {name}"),
+        }
+    }
+
+    pub fn node_disconnected(&mut self, name: &NodeName, session: SessionId) {
+        // The node may have been revoked, or have registered again on another session.
+        if self.nodes.get_mut(name).is_some_and(|node| node.disconnect(session)) {
+            self.apply_node_state(name);
+        }
+    }
+
+    pub(super) fn check_node_expiry(&mut self, name: &NodeName) {
+        // The node may have left or been revoked since the timer was set.
+        let Some(node) = self.nodes.get_mut(name).filter(|node| !node.is_lost()) else { return };
         let expires = node.heard + self.config.timing.node_expiry.0;
-        let stale = std::mem::replace(&mut node.check_at, expires);
-        self.timers.remove(&(stale, Timer::Node(name.clone())));
+        let earlier = std::mem::replace(&mut node.check_at, expires);
+        self.timers.cancel(earlier, Timer::NodeExpiry(name.clone()));
         if expires <= self.now {
             self.lose_node(name, End::NodeLost);
         } else {
-            self.set_timer(expires, Timer::Node(name.clone()));
+            self.timers.set(expires, Timer::NodeExpiry(name.clone()));
         }
     }
 
     pub(super) fn lose_node(&mut self, name: &NodeName, end: End) {
-        let Some(node) = self.nodes.get_mut(name) else { return };
-        tracing::warn!(node = %name, containers = node.containers.len(), "a node is gone");
-        if let Link::Connected(session, _) = std::mem::replace(&mut node.link, Link::Lost) {
-            self.outbox.now.push(Effect::Close(session));
+        let containers = self.scheduler.containers_on(name);
+        tracing::warn!(node = %name, containers = containers.len(), "a node is gone");
+        let node = &mut self.nodes[name];
+        self.outbox.now.extend(node.session().map(Effect::Close));
+        let claims = node.take_claims();
+        for app in node.mark_lost() {
+            self.apps[app].forget_node(name);
         }
-        node.keeps.clear();
-        node.record.lost = Some(node.heard);
-        let (held, claimed) = (node.containers.clone(), std::mem::take(&mut node.claims));
-        for id in std::mem::take(&mut node.apps) {
-            self.apps.entry(id).and_modify(|app| {
-                app.nodes.remove(name);
-                app.activity.take_if(|(on, _)| on == name);
-            });
-        }
-        self.review_node(name);
-        self.end_containers(held, claimed, end);
-        // Last, so that if only some of this is stored, the next manager loses the node again.
-        self.records.put(schema::NODES, name, &self.nodes[name].record);
+        self.apply_node_state(name);
+        self.end_containers(containers, claims, end);
+        // The node is saved last. If only some of these changes are stored, the next manager still
+        // expects the node, and loses it again.
+        self.nodes[name].save(&mut self.records);
     }
 
     pub fn set_service(&mut self, name: &NodeName, service: Service) -> Result<()> {
-        let is_listed_out = !self.config.nodes.admit(name);
-        let node = self.nodes.get_mut(name).ok_or_else(|| no_node(name))?;
-        if service == Service::Admitted && is_listed_out {
-            return Err(refusal!(
-                Invalid,
-                "the configuration's `[nodes]` lists keep {name} out\n\
-                 help: change them, and run `creel admin reload`"
-            ));
-        }
-        node.record.service = service;
-        self.records.put(schema::NODES, name, &node.record);
-        self.review_node(name);
+        self.nodes.set_service(&mut self.records, &self.config.nodes, name, service)?;
+        self.apply_node_state(name);
         Ok(())
     }
 
-    pub(super) fn service_of(&self, name: &NodeName, node: &Node) -> Service {
-        if self.config.nodes.admit(name) { node.record.service } else { Service::Excluded }
-    }
-
-    pub(super) fn state_of(&self, name: &NodeName, node: &Node) -> NodeState {
-        let is_idle =
-            node.containers.is_empty() && node.keeps.is_empty() && node.link != Link::Expected;
-        match self.service_of(name, node) {
-            Service::Draining if !is_idle => NodeState::Draining,
-            Service::Draining | Service::Excluded => NodeState::Decommissioned,
-            Service::Admitted if node.link == Link::Lost => NodeState::Lost,
-            Service::Admitted if node.problem().is_some() => NodeState::Unhealthy,
-            Service::Admitted => NodeState::Running,
-        }
-    }
-
-    /// Acts on the node's state as it now stands.
-    pub(super) fn review_node(&mut self, name: &NodeName) {
-        self.close_if_unfit(name);
-        let Some(node) = self.nodes.get(name) else { return };
-        let service = self.service_of(name, node);
-        if service == Service::Admitted {
-            return;
-        }
-        for id in node.containers.clone() {
-            let app = self.containers.get(&id).map(|held| held.container.attempt.app);
-            match (service, app) {
-                (Service::Draining, Some(app)) => {
-                    self.tell_master(app, ToMaster::Notice { container: id, grace: None });
+    /// Opens or closes a node to new work, and asks for its containers if it is out of service.
+    pub(super) fn apply_node_state(&mut self, name: &NodeName) {
+        self.open_or_close_node(name);
+        match self.nodes[name].service(&self.config.nodes) {
+            Service::Admitted => {}
+            Service::Draining => {
+                for container in self.scheduler.containers_on(name) {
+                    let notice = ToMaster::Notice { container, grace: None };
+                    self.tell_master(self.lease(container).app, notice);
                 }
-                _ => self.stop_container(id, End::Revoked),
+            }
+            Service::Excluded => {
+                for container in self.scheduler.containers_on(name) {
+                    self.stop_container(container, End::Revoked);
+                }
             }
         }
     }
 
-    /// A node that is out of service stays in the scheduler, closed: what only it can run waits.
-    fn close_if_unfit(&mut self, name: &NodeName) {
-        let Some(node) = self.nodes.get(name) else { return };
-        let cause = match (self.state_of(name, node), node.problem()) {
-            (NodeState::Unhealthy, Some(why)) => Some(format!("unhealthy: {why}")),
-            (NodeState::Running, _) => match node.link {
-                Link::Connected(..) if node.strays.is_empty() => None,
-                Link::Connected(..) => Some("ending its old containers".into()),
-                _ => Some("not connected".into()),
-            },
-            (state, _) => Some(state.to_string()),
-        };
-        self.scheduler.set_closed(name, cause);
-    }
-
-    pub fn node_session(&self, name: &NodeName) -> Option<SessionId> {
-        match self.nodes.get(name)?.link {
-            Link::Connected(session, _) => Some(session),
-            Link::Expected | Link::Away(_) | Link::Lost => None,
+    /// Lets a draining node become decommissioned, now that it holds less than it did.
+    pub(super) fn check_drained(&mut self, name: &NodeName) {
+        if self.nodes[name].service(&self.config.nodes) == Service::Draining {
+            self.open_or_close_node(name);
         }
     }
 
-    pub(super) fn tell_node(&mut self, name: &NodeName, message: ToNode) {
-        if let Some(session) = self.node_session(name) {
-            self.outbox.now.push(Effect::Node(session, message));
+    /// A node that takes no work stays in the scheduler, closed, so that a request which fits only
+    /// that node waits instead of being refused.
+    fn open_or_close_node(&mut self, name: &NodeName) {
+        let containers = self.scheduler.used(name).containers;
+        let reason = self.nodes[name].reason_closed(&self.config.nodes, containers);
+        self.scheduler.set_closed(name, reason);
+    }
+
+    /// Asks other nodes to connect to a node, if it is not known that they can.
+    pub(super) fn probe(&mut self, name: &NodeName) {
+        match self.nodes.begin_probe(name) {
+            ProbePlan::Unneeded => {}
+            ProbePlan::NoWitnesses => self.apply_node_state(name),
+            ProbePlan::Ask(witnesses) => {
+                for witness in &witnesses {
+                    self.tell_node(witness, ToNode::Probe(self.nodes[name].address()));
+                }
+                self.timers.set(self.now + PROBE_INTERVAL, Timer::Probe(name.clone()));
+            }
         }
     }
-}
 
-pub fn no_node(name: &NodeName) -> creel_model::Refusal {
-    refusal!(NotFound, "there is no node {name}\nhelp: {} lists them", Action::ListNodes)
+    fn handle_probe_report(
+        &mut self,
+        witness: &NodeName,
+        name: &NodeName,
+        failure: Option<String>,
+    ) {
+        match self.nodes.record_probe(witness, name, failure) {
+            ProbeVerdict::Undecided => {}
+            ProbeVerdict::Reached => self.apply_node_state(name),
+            ProbeVerdict::Unreachable => {
+                for id in self.scheduler.containers_on(name) {
+                    if self.containers.is_unstarted(id) {
+                        self.stop_container(id, End::Revoked);
+                    }
+                }
+                self.apply_node_state(name);
+            }
+        }
+    }
 }

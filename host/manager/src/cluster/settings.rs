@@ -18,19 +18,18 @@ impl Cluster {
             );
         }
         self.scheduler.reconfigure(&config)?;
-        (self.config, self.settings.config) = (config, text);
-        self.load_stopped_queues();
+        self.config = config;
+        self.settings.config = text;
+        self.restore_stopped_queues();
         self.records.put(schema::SETTINGS, &(), &self.settings);
         self.check_keys();
         self.send_terms();
-        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
-            self.review_node(&name);
-        }
+        self.nodes.names().iter().for_each(|name| self.apply_node_state(name));
         Ok(())
     }
 
-    /// Stops the queues that were stopped, and forgets those that are no longer there.
-    pub(super) fn load_stopped_queues(&mut self) {
+    /// Stops the queues that were stopped, and forgets those that the configuration lacks.
+    pub(super) fn restore_stopped_queues(&mut self) {
         self.settings.stopped.retain(|queue| self.scheduler.keep_stopped(queue));
     }
 

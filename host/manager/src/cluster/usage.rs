@@ -1,75 +1,52 @@
-//! What each user has used in each queue, by the hour. It outlives their applications.
+//! Charging users and applications for what their containers hold.
 
 use std::time::Duration;
 
-use creel_model::{AppId, Container, QueueName, Time, Usage, UserName};
+use creel_model::{ContainerId, Usage};
+use creel_scheduler::{Kind, Lease};
 
-use super::{Cluster, Timer, containers::Held};
-use crate::schema;
+use super::{Cluster, Timer, parts::usage::usage_of};
+use crate::schema::AppRecord;
 
-const HOUR: u64 = 60 * 60 * 1000;
 /// Use is written when an application settles, and this often besides.
 const WRITE_INTERVAL: Duration = Duration::from_secs(60);
 
-pub fn hour_of(time: Time) -> Time {
-    Time(time.0 / HOUR * HOUR)
-}
-
 impl Cluster {
-    fn usage_of(&mut self, user: &UserName, queue: &QueueName) -> &mut Usage {
-        self.usage.entry((user.clone(), queue.clone())).or_default()
-    }
-
-    /// Charges for a container up to now.
-    pub(super) fn charge(&mut self, held: &mut Held, fuel: u64) {
-        let seconds = (self.now - std::mem::replace(&mut held.charged, self.now)).as_secs_f64();
-        let Container { resource, paused, .. } = held.container;
-        let resource = if paused { resource.without_vcores() } else { resource };
-        let (vcore_seconds, memory_seconds) =
-            (resource.millicores as f64 / 1000.0 * seconds, resource.memory as f64 * seconds);
-        let used = if held.container.master {
-            let (master_vcore_seconds, master_memory_seconds) = (vcore_seconds, memory_seconds);
-            Usage { master_vcore_seconds, master_memory_seconds, fuel, ..Usage::default() }
-        } else {
-            Usage { vcore_seconds, memory_seconds, fuel, ..Usage::default() }
-        };
-        self.usage_of(&held.container.user, &held.queue).add(used);
-        self.apps.entry(held.container.attempt.app).and_modify(|app| app.record.usage.add(used));
-    }
-
-    /// Brings an application's own use up to now, since its last containers may outlive its record.
-    pub(super) fn charge_app(&mut self, app: AppId) {
-        let mut containers = std::mem::take(&mut self.containers);
-        for id in self.apps.get(&app).map(|app| app.containers.clone()).unwrap_or_default() {
-            containers.entry(id).and_modify(|held| self.charge(held, 0));
+    /// Charges for `fuel`, and for a container's time since it was last charged. `was_paused` says
+    /// whether it spent that time without its vcores.
+    pub(super) fn charge(&mut self, lease: &Lease, was_paused: bool, fuel: u64) {
+        // A grant that the scheduler made later in this round has not begun to cost anything.
+        let Some(facts) = self.containers.get_mut(lease.container) else { return };
+        let since = std::mem::replace(&mut facts.charged_until, self.now);
+        let resource = if was_paused { lease.resource.without_vcores() } else { lease.resource };
+        let held = usage_of(resource, (self.now - since).as_secs_f64(), lease.kind == Kind::Master);
+        let used = Usage { fuel, ..held };
+        self.usage.add(&facts.user, &facts.queue, used);
+        // An application's last containers may outlive it, and then only their user is charged.
+        if let Some(app) = self.apps.get_mut(lease.app) {
+            app.record.usage.add(used);
         }
-        self.containers = containers;
-        self.save_app(app);
     }
 
-    pub(super) fn check_usage(&mut self) {
+    pub(super) fn charge_up_to_now(&mut self, containers: Vec<ContainerId>) {
+        for id in containers {
+            self.charge(&self.lease(id), self.scheduler.is_paused(id), 0);
+        }
+    }
+
+    pub(super) fn write_usage_periodically(&mut self) {
         self.write_all_usage();
-        self.set_timer(self.now + WRITE_INTERVAL, Timer::Usage);
+        self.timers.set(self.now + WRITE_INTERVAL, Timer::WriteUsage);
     }
 
-    /// Charges for the containers that are still running, too, and writes all of it.
+    /// Charges for the containers that are still running, and writes all use.
     pub fn write_all_usage(&mut self) {
-        let mut containers = std::mem::take(&mut self.containers);
-        containers.values_mut().for_each(|held| self.charge(held, 0));
-        self.containers = containers;
-        self.write_usage();
+        self.charge_up_to_now(self.containers.ids());
+        self.usage.write(&mut self.records, self.now);
     }
 
-    pub(super) fn write_usage(&mut self) {
-        for (whose, mut usage) in std::mem::take(&mut self.usage) {
-            let key = (hour_of(self.now), whose);
-            match self.records.get(schema::USAGE, &key) {
-                Ok(earlier) => {
-                    usage.add(earlier.unwrap_or_default());
-                    self.records.put(schema::USAGE, &key, &usage);
-                }
-                Err(refusal) => tracing::error!("use was not recorded: {refusal}"),
-            }
-        }
+    /// Lists each live application that has map outputs on nodes, with their size.
+    pub fn kept_bytes(&self) -> impl Iterator<Item = (&AppRecord, u64)> {
+        self.apps.iter().filter(|app| app.kept_bytes > 0).map(|app| (&app.record, app.kept_bytes))
     }
 }

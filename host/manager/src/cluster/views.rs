@@ -1,63 +1,28 @@
-//! What each user may see and change, decided here for every interface, and what they are shown.
+//! What users are shown. Nothing here changes the cluster.
 
 use creel_model::wire::user::LogOf;
-use creel_model::{
-    Action, AppId, AppState, AppStatus, Explanation, Job, JobKind, JobOption, NodeDetail, NodeName,
-};
-use creel_model::{
-    NodeStatus, QueueStatus, Refusal, Result, TaskCounts, User, Vitals, refusal, refuse,
-};
+use creel_model::{AppId, AppStatus, Container, Explanation, Job, NodeDetail, NodeName};
+use creel_model::{NodeStatus, QueueStatus, Result, User};
+use creel_scheduler::Kind;
 
-use super::{Cluster, SessionId, apps::App, nodes, nodes::Node};
-use crate::schema::{self, AppRecord, Phase};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Right {
-    View,
-    Modify,
-}
-
-fn unknown(id: AppId) -> Refusal {
-    refusal!(
-        NotFound,
-        "there is no application {id} that you may see\nhelp: {} lists them",
-        Action::ListApps
-    )
-}
+use super::parts::apps::{self, rows};
+use super::parts::nodes::unknown_node;
+use super::{Cluster, Right, SessionId};
+use crate::schema::AppRecord;
 
 impl Cluster {
-    pub fn may(&self, user: &User, app: &AppRecord, right: Right) -> bool {
-        user.name == app.user
-            || app.modify.names(user)
-            || (right == Right::View && app.view.names(user))
-            || self.scheduler.administers(user, &app.queue)
+    pub fn has_right(&self, user: &User, app: &AppRecord, right: Right) -> bool {
+        apps::has_right(&self.scheduler, user, app, right)
     }
 
-    /// One who may not view an application is not told that it exists.
+    /// Returns an application's record, if `user` has this right over it.
     pub fn record_for(&self, user: &User, id: AppId, right: Right) -> Result<AppRecord> {
         let record = self.record(id)?;
-        if !self.may(user, &record, Right::View) {
-            return Err(unknown(id));
-        }
-        if !self.may(user, &record, right) {
-            refuse!(
-                Denied,
-                "{} may view {id} but not change it\nhelp: its owner names who may with {}",
-                user.name,
-                JobOption("modify")
-            );
-        }
-        Ok(record)
+        apps::check_right(&self.scheduler, user, &record, right).map(|()| record)
     }
 
     pub fn record(&self, id: AppId) -> Result<AppRecord> {
-        match self.apps.get(&id) {
-            Some(app) => Ok(app.record.clone()),
-            None => {
-                let stored = self.records.get(schema::APPS, &id.number)?;
-                stored.filter(|record| record.id == id).ok_or_else(|| unknown(id))
-            }
-        }
+        self.apps.record(&self.records, id)
     }
 
     pub fn status_for(&self, user: &User, id: AppId) -> Result<AppStatus> {
@@ -65,65 +30,32 @@ impl Cluster {
     }
 
     pub fn job_for(&self, user: &User, id: AppId) -> Result<Job> {
-        self.record_for(user, id, Right::View).and_then(|_| self.job(id))
-    }
-
-    pub(super) fn job(&self, id: AppId) -> Result<Job> {
-        self.records.get(schema::JOBS, &id.number)?.ok_or_else(|| unknown(id))
+        self.record_for(user, id, Right::View)?;
+        rows::job(&self.records, id)
     }
 
     /// The status of an application, which is newer than `stored` if it is live.
     pub fn status(&self, stored: &AppRecord) -> AppStatus {
-        let live = self.apps.get(&stored.id);
-        let record = live.map_or(stored, |app| &app.record);
-        let state = match &record.phase {
-            Phase::Waiting if record.started.is_none() => AppState::Accepted,
-            Phase::Waiting | Phase::Running(_) => AppState::Running,
-            Phase::Stopping(_, verdict) | Phase::Settled(verdict) => verdict.state,
-        };
-        let running = live.and_then(|app| app.master.as_ref()).map_or(0, |master| master.running);
-        let held = self.scheduler.held(record.id);
-        AppStatus {
-            id: record.id,
-            name: record.name.clone(),
-            user: record.user.clone(),
-            queue: record.queue.clone(),
-            kind: record.kind,
-            priority: record.priority,
-            state,
-            attempts: record.attempt_id().number,
-            node: record.attempt().map(|attempt| attempt.node.clone()),
-            fuel: record.journal.tally.fuel,
-            tasks: count_tasks(record, state, running, held.paused),
-            held: held.ordinary + held.masters,
-            containers: held.containers,
-            usage: record.usage,
-            tracking: record.tracking.clone(),
-            activity: live.and_then(App::activity),
-            submitted: record.submitted,
-            started: record.started,
-            ending: record.verdict().map(|verdict| verdict.ending.clone()),
-            journal: record.journal.batches,
-        }
+        apps::status(stored, self.apps.get(stored.id), &self.scheduler)
     }
 
     pub fn explain(&self, user: &User, id: AppId) -> Result<Explanation> {
         let record = self.record_for(user, id, Right::View)?;
-        let (status, mut reasons) = (self.status(&record), self.scheduler.why(id));
-        reasons.extend(self.disks.reason().filter(|_| !status.state.has_ended()));
+        let status = self.status(&record);
+        let mut reasons = self.scheduler.why(id);
+        reasons.extend(self.disks.reason_for_waiting().filter(|_| !status.state.has_ended()));
         Ok(Explanation { status, reasons, attempts: record.history })
     }
 
-    /// The sessions of the nodes on which something of an application's may be running.
+    /// Lists the sessions of the nodes on which the attempt or task that wrote a log may be
+    /// running.
     pub fn log_sources(&self, user: &User, id: AppId, of: LogOf) -> Result<Vec<SessionId>> {
         let record = self.record_for(user, id, Right::View)?;
-        let nodes: Vec<_> = match of {
-            LogOf::Attempt(_) => {
-                record.attempt().map(|attempt| &attempt.node).into_iter().collect()
-            }
-            LogOf::Task(_) => self.apps.get(&id).into_iter().flat_map(|app| &app.nodes).collect(),
+        let nodes = match of {
+            LogOf::Attempt(_) => Vec::from_iter(record.attempt().map(|attempt| &attempt.node)),
+            LogOf::Task(_) => self.apps.get(id).into_iter().flat_map(|app| &app.nodes).collect(),
         };
-        Ok(nodes.into_iter().filter_map(|node| self.node_session(node)).collect())
+        Ok(nodes.into_iter().filter_map(|node| self.nodes.session(node)).collect())
     }
 
     pub fn queues(&self) -> Vec<QueueStatus> {
@@ -131,58 +63,30 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        let mut all =
-            Vec::from_iter(self.nodes.iter().map(|(name, node)| self.node_status(name, node)));
-        all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        all
+        self.nodes.names().iter().map(|name| self.node_status(name)).collect()
     }
 
+    /// Describes a node, with those of its containers whose applications `user` may view.
     pub fn node(&self, user: &User, name: &NodeName) -> Result<NodeDetail> {
-        let node = self.nodes.get(name).ok_or_else(|| nodes::no_node(name))?;
-        let containers = node.containers.iter().filter_map(|id| {
-            let container = &self.containers.get(id)?.container;
-            let app = self.apps.get(&container.attempt.app)?;
-            self.may(user, &app.record, Right::View).then(|| container.clone())
+        self.nodes.get(name).ok_or_else(|| unknown_node(name))?;
+        let containers = self.scheduler.containers_on(name).into_iter().filter_map(|id| {
+            let lease = self.lease(id);
+            let facts = self.containers.get(id)?;
+            let app = self.apps.get(lease.app)?;
+            self.has_right(user, &app.record, Right::View).then(|| Container {
+                id,
+                attempt: facts.attempt,
+                user: facts.user.clone(),
+                resource: lease.resource,
+                master: lease.kind == Kind::Master,
+                paused: self.scheduler.is_paused(id),
+            })
         });
-        Ok(NodeDetail { status: self.node_status(name, node), containers: containers.collect() })
+        Ok(NodeDetail { status: self.node_status(name), containers: containers.collect() })
     }
 
-    fn node_status(&self, name: &NodeName, node: &Node) -> NodeStatus {
-        NodeStatus {
-            name: name.clone(),
-            state: self.state_of(name, node),
-            offer: node.record.offer.clone(),
-            vitals: Vitals { unhealthy: node.problem().map(String::from), ..node.vitals.clone() },
-            used: self.scheduler.used(name).ordinary,
-            containers: node.containers.len() as u64,
-            heard: node.heard,
-        }
+    fn node_status(&self, name: &NodeName) -> NodeStatus {
+        let used = self.scheduler.used(name);
+        self.nodes[name].status(&self.config.nodes, used.ordinary, used.containers)
     }
-}
-
-/// The counts always add up to the total, whatever a master has claimed.
-fn count_tasks(
-    record: &AppRecord,
-    state: AppState,
-    claimed_running: u64,
-    paused: u64,
-) -> TaskCounts {
-    let (succeeded, failed, running) = if record.kind == JobKind::Program {
-        let has_run = record.started.is_some() && state.has_ended();
-        let succeeded = state == AppState::Succeeded;
-        let running = matches!(record.phase, Phase::Running(_));
-        (succeeded.into(), (has_run && !succeeded).into(), running.into())
-    } else {
-        (record.journal.tally.succeeded, record.journal.tally.failed, claimed_running)
-    };
-    // A MapReduce journals a task again if its first result has become stale.
-    let succeeded = match record.kind {
-        JobKind::MapReduce => succeeded.min(record.tasks.saturating_sub(failed)),
-        _ => succeeded,
-    };
-    let done = succeeded.saturating_add(failed);
-    let total = record.tasks.max(done);
-    let begun = running.min(total - done);
-    let (paused, running) = (paused.min(begun), begun.saturating_sub(paused));
-    TaskCounts { total, waiting: total - done - begun, running, paused, succeeded, failed }
 }

@@ -1,4 +1,5 @@
-//! Everything that the manager stores. Changing it changes the store's format.
+//! Everything that the manager stores. The names of fields and variants are part of the store's
+//! format, and a test compares them with a golden file. The names of types are not.
 //!
 //! Containers are not here: they are rebuilt from what nodes report. An application's key in each
 //! table is its number.
@@ -19,9 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::table::Table;
 
-pub const FOUNDATION: Table<(), Foundation> = Table::new(b'F');
+pub const CLUSTER: Table<(), ClusterRecord> = Table::new(b'F');
 pub const SETTINGS: Table<(), Settings> = Table::new(b'S');
-/// Oldest first. The last one signs.
+/// The master keys, oldest first. The last one signs.
 pub const KEYS: Table<(), Vec<KeyRecord>> = Table::new(b'K');
 /// What stands for the cluster in new applications' ids, once it has been restored from a backup.
 pub const INCARNATION: Table<(), ClusterId> = Table::new(b'I');
@@ -32,29 +33,31 @@ pub const APPS: Table<u64, AppRecord> = Table::new(b'a');
 pub const JOBS: Table<u64, Job> = Table::new(b'b');
 /// The applications that have not settled, which are all that a new manager loads.
 pub const LIVE: Table<u64, ()> = Table::new(b'l');
-/// The others, by when they expire.
+/// The applications that have settled, by when they expire.
 pub const EXPIRY: Table<(Time, u64), ()> = Table::new(b'e');
-/// By idempotency key.
+/// Applications' numbers, by their owners and idempotency keys.
 pub const SUBMISSIONS: Table<(UserName, u128), u64> = Table::new(b's');
-/// By application and offset.
+/// The pages of journals, by application and offset.
 pub const JOURNALS: Table<(u64, u64), Content> = Table::new(b'j');
 
 pub const BLOBS: Table<(UserName, Hash), BlobRecord> = Table::new(b'o');
-/// The blobs that each application may read, which are the roots for collecting the rest.
+/// The blobs that each application names, with their owner. The collector deletes all others.
 pub const ROOTS: Table<(u64, Hash), UserName> = Table::new(b'r');
 pub const ACCOUNTS: Table<UserName, Account> = Table::new(b'c');
-/// By the start of the hour.
+/// What each user has used in each queue, by the start of the hour.
 pub const USAGE: Table<(Time, (UserName, QueueName)), Usage> = Table::new(b'g');
 
 pub const NODES: Table<NodeName, NodeRecord> = Table::new(b'n');
 pub const NODE_KEYS: Table<NodeName, Hash> = Table::new(b'k');
 pub const USERS: Table<UserName, UserRecord> = Table::new(b'u');
-/// These two are keyed by the hash of their secret, which itself is stored nowhere.
+/// Tickets, by the hash of their secret, which itself is stored nowhere.
 pub const TICKETS: Table<Hash, TicketRecord> = Table::new(b't');
+/// The owners of delegation tokens, by the hash of the token.
 pub const DELEGATIONS: Table<Hash, UserName> = Table::new(b'd');
 
+/// What a cluster is given when it is founded: its id and its certificate authority.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Foundation {
+pub struct ClusterRecord {
     pub id: ClusterId,
     pub authority: Bytes,
     pub authority_key: String,
@@ -76,11 +79,12 @@ pub struct KeyRecord {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AppRecord {
     pub id: AppId,
+    /// The idempotency key that it was submitted with.
     pub submission: u128,
     /// The hash of the request that it was submitted with, if its user chose the key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Hash>,
-    /// The key of its last retry.
+    /// The idempotency key of its last retry.
     #[serde(default)]
     pub retry: Option<u128>,
     pub name: String,
@@ -96,9 +100,9 @@ pub struct AppRecord {
     pub submitted: Time,
     /// When it was submitted, or last retried. Its lifetime and queue timeout count from here.
     pub opened: Time,
-    /// When its first attempt since then started.
+    /// When its first attempt since `opened` started.
     pub started: Option<Time>,
-    pub phase: Phase,
+    pub phase: AppPhase,
     /// The most recent attempts, oldest first.
     pub history: Vec<AttemptStatus>,
     /// When the attempts that count against it failed.
@@ -107,7 +111,7 @@ pub struct AppRecord {
     pub crashes: u32,
     pub tasks: u64,
     pub tracking: String,
-    pub journal: Journal,
+    pub journal: JournalSummary,
     /// What its owner's account is charged for its job and journal, apart from their blobs.
     pub bytes: u64,
     #[serde(default)]
@@ -115,12 +119,13 @@ pub struct AppRecord {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Phase {
-    /// For its next attempt's first container.
+pub enum AppPhase {
+    /// The application waits for its next attempt's first container.
     Waiting,
     Running(Attempt),
     /// It has ended, and the attempt's first container has yet to report its output.
     Stopping(Attempt, Verdict),
+    /// It has ended, and its journal is complete.
     Settled(Verdict),
 }
 
@@ -147,9 +152,9 @@ pub struct Verdict {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Journal {
+pub struct JournalSummary {
     pub batches: u64,
-    /// Of all its pages.
+    /// The bytes in all of the journal's pages.
     pub size: u64,
     /// How many batches it held at the last `creel retry`.
     pub retried_at: u64,
@@ -165,9 +170,16 @@ pub struct BlobRecord {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Account {
+    /// How many of the user's applications are on record.
     pub apps: u64,
-    /// Blobs, jobs and journals.
+    /// The cost of the user's blobs, jobs and journals.
     pub bytes: u64,
+}
+
+impl Account {
+    pub fn of_bytes(bytes: u64) -> Self {
+        Self { apps: 0, bytes }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -182,7 +194,7 @@ pub struct NodeRecord {
 pub struct UserRecord {
     pub groups: Vec<GroupName>,
     pub administrator: bool,
-    /// Oldest first.
+    /// The hashes of the user's keys, oldest first.
     pub keys: Vec<Hash>,
     pub delegations: Vec<DelegationRecord>,
 }

@@ -181,13 +181,13 @@ fn app() -> AppRecord {
         submitted: TIME,
         opened: TIME,
         started: Some(TIME),
-        phase: Phase::Stopping(attempt(), verdict()),
+        phase: AppPhase::Stopping(attempt(), verdict()),
         history: vec![earlier],
         failures: vec![TIME],
         crashes: 1,
         tasks: 2,
         tracking: "tracking".into(),
-        journal: Journal { batches: 1, size: 2, retried_at: 3, tally },
+        journal: JournalSummary { batches: 1, size: 2, retried_at: 3, tally },
         bytes: 7,
         usage: USED,
     }
@@ -213,8 +213,8 @@ fn outcome() -> Outcome {
 fn add_rows(all: &mut Samples) {
     let ann = || parse::<UserName>("ann");
     let id = ClusterId(0x5f3a_9c01);
-    let foundation = Foundation { id, authority: "der".into(), authority_key: "pem".into() };
-    all.row(FOUNDATION, (), foundation);
+    let cluster = ClusterRecord { id, authority: "der".into(), authority_key: "pem".into() };
+    all.row(CLUSTER, (), cluster);
     all.row(
         SETTINGS,
         (),
@@ -265,7 +265,10 @@ fn add_pages_and_variants(all: &mut Samples) {
         Entry::Attempt { number: 1, node: parse("n1"), outcome: Outcome::default() };
     all.value("entries", vec![Entry::Task(result), Entry::Note("note".into()), attempt_entry]);
 
-    all.value("phases", vec![Phase::Waiting, Phase::Running(attempt()), Phase::Settled(verdict())]);
+    all.value(
+        "phases",
+        vec![AppPhase::Waiting, AppPhase::Running(attempt()), AppPhase::Settled(verdict())],
+    );
     all.value("states", vec![AppState::Succeeded, AppState::Failed]);
     all.value("kinds", vec![JobKind::Program, JobKind::Master]);
     all.value("codes", vec![Code::BuiltIn, Code::PassThrough]);

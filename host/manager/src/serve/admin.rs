@@ -2,11 +2,11 @@
 
 use creel_model::wire::admin::{BackupSummary, Invitation, Invite, Invitee, Revoke};
 use creel_model::wire::admin::{SetNodeService, SetQueueState};
-use creel_model::{Doing, Hash, ManagerStatus, Result, User, refusal, refuse};
+use creel_model::{Doing, Hash, ManagerStatus, Result, User, refuse};
 use creel_rpc::Stream;
 
-use super::Visit;
-use crate::{cluster::Cluster, host, storage};
+use super::RequestContext;
+use crate::{blob_store, cluster::Cluster, process::read_config, upgrades};
 
 pub(super) fn require_administrator(user: &User) -> Result<()> {
     if !user.administrator {
@@ -15,8 +15,9 @@ pub(super) fn require_administrator(user: &User) -> Result<()> {
     Ok(())
 }
 
-impl Visit<'_> {
-    /// Needs the administrator's own key: a delegation token could otherwise mint lasting ones.
+impl RequestContext<'_> {
+    /// Acts for an administrator, who must use their own key. With a delegation token, which
+    /// expires, they could otherwise make credentials that last.
     async fn administer<T>(
         &self,
         action: impl std::fmt::Display,
@@ -40,13 +41,13 @@ impl Visit<'_> {
         };
         let secret = self.administer(action, |cluster| {
             if invite.invitee == Invitee::Manager {
-                storage::require_shared(&self.active.blobs)?;
+                blob_store::require_shared(&self.active.blobs)?;
             }
             cluster.invite(invite)
         });
-        let host = &self.caller.host;
-        let pin = Hash::of(host.authority.certificate());
-        Ok(Invitation { secret: secret.await?, managers: host.voters(), pin })
+        let process = &self.caller.process;
+        let pin = Hash::of(process.authority.certificate());
+        Ok(Invitation { secret: secret.await?, managers: process.voters(), pin })
     }
 
     pub async fn revoke(&self, whom: Revoke) -> Result<()> {
@@ -58,19 +59,28 @@ impl Visit<'_> {
     }
 
     pub async fn reload(&self) -> Result<()> {
-        let host = &self.caller.host;
-        let file = host.config_file.as_deref().ok_or_else(|| {
-            refusal!(
-                Invalid,
-                "the active manager, {}, has no configuration file to read\n\
-                 help: start it with `--config FILE`",
-                host.address
-            )
-        });
-        self.administer("reload", |cluster| cluster.reload(host::read_config(file?)?)).await?;
+        let text = self.read_new_config().await;
+        self.administer("reload", |cluster| cluster.reload(text?)).await?;
         // The collector may be asleep for longer than the new retention.
         self.active.garbage.notify_one();
         Ok(())
+    }
+
+    /// Reads this manager's configuration file, and checks that the other voters can read it too.
+    async fn read_new_config(&self) -> Result<String> {
+        // Only an administrator may make this manager call the others.
+        self.as_user_unsaved(|_, user| require_administrator(user)).await?;
+        let process = &self.caller.process;
+        let Some(file) = &process.config_file else {
+            refuse!(
+                Invalid,
+                "the active manager, {}, has no configuration file to read\n\
+                 help: start it with `--config FILE`",
+                process.address
+            );
+        };
+        let text = read_config(file)?;
+        upgrades::require_readable_by_voters(process, &text).await.map(|()| text)
     }
 
     pub async fn set_queue_state(
@@ -99,13 +109,13 @@ impl Visit<'_> {
 
     pub async fn list_managers(&self) -> Result<Vec<ManagerStatus>> {
         self.as_user(|_, _| Ok(())).await?;
-        let host = &self.caller.host;
+        let process = &self.caller.process;
         let status = |address: String| ManagerStatus {
-            active: address == host.address,
-            answering: host.store.hears(&address),
+            active: address == process.address,
+            answering: process.store.hears(&address),
             address,
         };
-        Ok(host.voters().into_iter().map(status).collect())
+        Ok(process.voters().into_iter().map(status).collect())
     }
 
     pub async fn hand_over(&self, to: Option<String>) -> Result<()> {
@@ -126,8 +136,9 @@ impl Visit<'_> {
     pub async fn backup(&self, stream: &mut Stream) -> Result<()> {
         self.administer("back up", |_| Ok(())).await?;
         let making = || "make a backup";
-        let folder = tempfile::tempdir_in(self.caller.host.home.dir()).doing(making)?;
-        let (store, path) = (self.active.store.clone(), folder.path().join("backup"));
+        let folder = tempfile::tempdir_in(self.caller.process.home.dir()).doing(making)?;
+        let store = self.active.store.clone();
+        let path = folder.path().join("backup");
         let written = tokio::task::spawn_blocking(move || store.backup(&path).map(|n| (n, path)));
         let (bytes, path) = written.await.doing(making)??;
         let mut file = tokio::fs::File::open(path).await.doing(making)?;
@@ -136,7 +147,7 @@ impl Visit<'_> {
             .writer
             .reply(BackupSummary { bytes, blobs_at: self.active.blobs.location() })
             .await?;
-        // If this fails, the caller sees too few bytes.
+        // A failure cannot be reported after the reply, but the caller sees too few bytes.
         tokio::io::copy(&mut file, stream.writer.raw()).await.ok();
         Ok(())
     }

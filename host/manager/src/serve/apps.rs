@@ -15,17 +15,17 @@ use creel_model::{
 use creel_rpc::{Calls, Stream, Writer};
 use tokio::sync::oneshot;
 
-use super::Visit;
-use crate::active::{Active, Published};
+use super::RequestContext;
+use crate::active::{ActiveTerm, DurableStatus};
 use crate::{cluster::Right, schema, schema::AppRecord};
 
 /// How many records are read from the store, and judged under the cluster's lock, at a time.
-const SCAN_STEP: usize = 128;
+const SCAN_BATCH: usize = 128;
 /// How much of a journal is read from the store at a time.
-const JOURNAL_STEP: u64 = MIB;
-const CALL_LIMIT: Duration = Duration::from_secs(30);
+const JOURNAL_READ_BYTES: u64 = MIB;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn kill(&self, app: AppId) -> Result<()> {
         self.audited(format!("kill {app}"), |cluster, user| cluster.kill(user, app)).await
     }
@@ -46,9 +46,9 @@ impl Visit<'_> {
 
     pub async fn list_apps(&self, filter: ListApps) -> Result<Vec<AppStatus>> {
         let user = self.as_user(|_, user| Ok(user.clone())).await?;
-        let _turn = match user.administrator {
+        let _permit = match user.administrator {
             true => None,
-            false => Some(self.caller.host.lanes.scans.lock().await),
+            false => Some(self.caller.process.rate_limits.scan_queue.lock().await),
         };
         let active = self.active.clone();
         let found = tokio::task::spawn_blocking(move || find_apps(&active, &user, &filter));
@@ -61,7 +61,9 @@ impl Visit<'_> {
     pub async fn check_viewer(&self, app: AppId) -> Result<UserName> {
         match self.caller.is_node() {
             true => self.as_node(|cluster, node| cluster.owner_for_node(node, app)),
-            false => self.in_lane(|c, user| Ok(c.record_for(user, app, Right::View)?.user)).await,
+            false => {
+                self.as_user_unsaved(|c, user| Ok(c.record_for(user, app, Right::View)?.user)).await
+            }
         }
     }
 
@@ -71,8 +73,8 @@ impl Visit<'_> {
         stream: &mut Stream,
     ) -> Result<()> {
         self.check_viewer(app).await?;
-        let mut news = self.active.watch(app).await?;
-        let mut now = news.borrow_and_update().clone()?;
+        let mut changes = self.active.watch(app).await?;
+        let mut now = changes.borrow_and_update().clone()?;
         let Stream { reader, writer } = stream;
         let watching = Watching { status: now.status.clone(), incarnation: now.incarnation };
         writer.queue(&Ok::<_, Refusal>(watching))?;
@@ -84,12 +86,12 @@ impl Visit<'_> {
                 self.send_batches(&now, &mut next, writer).await?;
                 let is_last = !follow || now.status.is_settled();
                 writer.send(&Update::Status(Box::new(now.status))).await?;
-                if is_last || news.changed().await.is_err() {
+                if is_last || changes.changed().await.is_err() {
                     return Result::<()>::Ok(());
                 }
                 // A delegation token may have expired meanwhile.
                 self.check_viewer(app).await?;
-                now = news.borrow_and_update().clone()?;
+                now = changes.borrow_and_update().clone()?;
             }
         };
         tokio::select! {
@@ -100,10 +102,17 @@ impl Visit<'_> {
         Ok(())
     }
 
-    async fn send_batches(&self, app: &Published, next: &mut u64, to: &mut Writer) -> Result<()> {
+    async fn send_batches(
+        &self,
+        app: &DurableStatus,
+        next: &mut u64,
+        to: &mut Writer,
+    ) -> Result<()> {
         let (number, length) = (app.status.id.number, app.status.journal);
         while *next < length {
-            let (start, mut batches, mut bytes) = (*next, Vec::new(), 0);
+            let start = *next;
+            let mut batches = Vec::new();
+            let mut bytes = 0;
             schema::JOURNALS.scan_from(&self.active.store, &(number, start), |key, page| {
                 let is_next = key == (number, *next) && *next < length;
                 if is_next {
@@ -115,7 +124,7 @@ impl Visit<'_> {
                     });
                     *next += 1;
                 }
-                is_next && bytes < JOURNAL_STEP
+                is_next && bytes < JOURNAL_READ_BYTES
             })?;
             if *next == start {
                 refuse!(NotFound, "{} has been removed", app.status.id);
@@ -129,7 +138,8 @@ impl Visit<'_> {
     }
 
     pub async fn read_log(&self, read: ReadLog, stream: &mut Stream) -> Result<()> {
-        let sources = self.in_lane(|c, user| c.log_sources(user, read.app, read.of)).await?;
+        let sources =
+            self.as_user_unsaved(|c, user| c.log_sources(user, read.app, read.of)).await?;
         let nodes: Vec<_> =
             sources.iter().filter_map(|id| self.active.node_connection(*id)).collect();
         let asks = nodes.iter().map(|node| Box::pin(node.open(Tail(read.clone()))));
@@ -153,9 +163,9 @@ impl Visit<'_> {
         if message.len() > bounds::CALL_BYTES {
             refuse!(Limit, "a call may have {} at most", Size(bounds::CALL_BYTES as u64));
         }
-        let (call, (answer, answered)) =
-            (u64::from_ne_bytes(creel_os::random()), oneshot::channel());
-        self.in_lane(|cluster, user| {
+        let call = u64::from_ne_bytes(creel_os::random());
+        let (answer, answered) = oneshot::channel();
+        self.as_user_unsaved(|cluster, user| {
             let message = ToMaster::Call { call, user: user.name.clone(), message };
             let session = cluster.call_master(&token, self.caller.key(), message)?;
             let mut calls = self.active.calls.lock();
@@ -164,17 +174,18 @@ impl Visit<'_> {
             Ok(())
         })
         .await?;
-        match tokio::time::timeout(CALL_LIMIT, answered).await {
+        match tokio::time::timeout(CALL_TIMEOUT, answered).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) => Err(refusal!(Failed, "the master went away before it answered")),
-            Err(_) => Err(refusal!(Failed, "the master did not answer in {CALL_LIMIT:?}")),
+            Err(_) => Err(refusal!(Failed, "the master did not answer in {CALL_TIMEOUT:?}")),
         }
     }
 }
 
-fn find_apps(active: &Active, user: &User, filter: &ListApps) -> Result<Vec<AppStatus>> {
+fn find_apps(active: &ActiveTerm, user: &User, filter: &ListApps) -> Result<Vec<AppStatus>> {
     let limit = filter.limit.unwrap_or(ListApps::PAGE).min(ListApps::PAGE);
-    let (mut before, mut found) = (filter.before.map_or(u64::MAX, |app| app.number), Vec::new());
+    let mut before = filter.before.map_or(u64::MAX, |app| app.number);
+    let mut found = Vec::new();
     while found.len() < limit {
         let mut records = records_before(active, before, filter)?;
         let Some(oldest) = records.last() else { break };
@@ -186,7 +197,8 @@ fn find_apps(active: &Active, user: &User, filter: &ListApps) -> Result<Vec<AppS
         let is_wanted =
             |app: &AppStatus| filter.states.is_empty() || filter.states.contains(&app.state);
         active.with(|cluster| {
-            let visible = records.iter().filter(|record| cluster.may(user, record, Right::View));
+            let visible =
+                records.iter().filter(|record| cluster.has_right(user, record, Right::View));
             found.extend(visible.map(|record| cluster.status(record)).filter(is_wanted));
         });
     }
@@ -194,12 +206,13 @@ fn find_apps(active: &Active, user: &User, filter: &ListApps) -> Result<Vec<AppS
     Ok(found)
 }
 
-/// Applications that have not ended have an index of their own, which is far shorter.
-fn records_before(active: &Active, before: u64, filter: &ListApps) -> Result<Vec<AppRecord>> {
+/// Reads the next batch of records, newest first. If only applications that have not ended are
+/// wanted, it goes through their index, which is far shorter than the whole table.
+fn records_before(active: &ActiveTerm, before: u64, filter: &ListApps) -> Result<Vec<AppRecord>> {
     let (store, mut records) = (&active.store, Vec::new());
     let mut take = |record| {
         records.extend(record);
-        records.len() < SCAN_STEP
+        records.len() < SCAN_BATCH
     };
     if filter.states.is_empty() || filter.states.iter().any(|state| state.has_ended()) {
         schema::APPS.scan_back(store, &before, |_, record| take(Some(record)))?;

@@ -11,43 +11,44 @@ use creel_rpc::{Reader, Stream, blob::Incoming};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
-use super::Visit;
-use crate::active::Active;
-use crate::cluster::{HoldId, Offered, blob_cost};
+use super::RequestContext;
+use crate::active::ActiveTerm;
+use crate::cluster::{BlobState, HoldId, blob_cost};
 
 /// How many blobs are looked up under the cluster's lock at a time.
-const STEP: usize = 256;
-/// How many are looked for in the blob store at a time.
-const LOOKS: usize = 32;
-/// How many small ones are being made durable at a time.
-const WRITES: usize = 16;
-/// A reader that takes less than a [`PIECE`] in this long loses its turn if its user has no other.
-const STALL: Duration = Duration::from_secs(3);
-const PIECE: usize = 64 << 10;
+const LOOKUP_BATCH: usize = 256;
+/// How many blobs are looked for in the blob store at a time.
+const CONCURRENT_LOOKUPS: usize = 32;
+/// How many small blobs are being made durable at a time.
+const CONCURRENT_WRITES: usize = 16;
+/// A download that takes less than [`WRITE_BYTES`] in this long is cut off, if its user has no
+/// transfer permit left for another.
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
+const WRITE_BYTES: usize = 64 << 10;
 
 /// Keeps what a caller has offered from being collected, until this is dropped.
-pub struct Hold {
-    active: Arc<Active>,
+pub struct HoldGuard {
+    active: Arc<ActiveTerm>,
     id: HoldId,
 }
 
-impl Hold {
-    fn open(active: &Arc<Active>, owner: &UserName) -> Arc<Self> {
+impl HoldGuard {
+    fn open(active: &Arc<ActiveTerm>, owner: &UserName) -> Arc<Self> {
         Arc::new(Self { active: active.clone(), id: active.with(|c| c.blobs.open_hold(owner)) })
     }
 }
 
-impl Drop for Hold {
+impl Drop for HoldGuard {
     fn drop(&mut self) {
         self.active.with(|cluster| cluster.close_hold(self.id));
     }
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
         let owner = match app {
             Some(app) => self.as_node(|cluster, node| cluster.owner_for_node(node, app))?,
-            None => self.in_lane(|_, user| Ok(user.name.clone())).await?,
+            None => self.as_user_unsaved(|_, user| Ok(user.name.clone())).await?,
         };
         if blobs.len() > bounds::BLOBS_PER_JOB {
             refuse!(
@@ -57,28 +58,33 @@ impl Visit<'_> {
                 bounds::BLOBS_PER_JOB
             );
         }
-        let _turn = self.transfer().await;
+        let _permit = self.transfer_permit().await;
         let hold = match app {
-            Some(_) => Hold::open(self.active, &owner),
-            None => self.users_hold(&owner),
+            Some(_) => HoldGuard::open(self.active, &owner),
+            None => self.connection_hold(&owner),
         };
-        let mut offer =
-            Offer { active: self.active, hold: hold.id, owner, pinned: Vec::new(), expected: 0 };
+        let mut upload = PendingUpload {
+            active: self.active,
+            hold: hold.id,
+            owner,
+            pinned: Vec::new(),
+            reserved: 0,
+        };
         let stored = async {
-            let missing = offer.open(&blobs).await?;
+            let missing = upload.open(&blobs).await?;
             stream.writer.reply(&missing).await?;
             let missing = missing.into_iter().map(|at| blobs[at as usize]);
-            offer.receive(missing.collect(), &mut stream.reader).await?;
+            upload.receive(missing.collect(), &mut stream.reader).await?;
             let Some(app) = app else { return Ok(()) };
             self.active.with(|cluster| {
                 cluster
-                    .root_outputs(app, &offer.pinned)
-                    .map(|()| cluster.blobs.unpin(hold.id, &offer.pinned))
+                    .name_outputs(app, &upload.pinned)
+                    .map(|()| cluster.blobs.unpin(hold.id, &upload.pinned))
             })
         };
-        if let Err(refusal) = self.active.heed(stored.await) {
+        if let Err(refusal) = self.active.note_outage(stored.await) {
             if !refusal.is_transient() {
-                self.active.with(|cluster| cluster.refuse_upload(hold.id, &offer.pinned));
+                self.active.with(|cluster| cluster.refuse_upload(hold.id, &upload.pinned));
             }
             return Err(refusal);
         }
@@ -86,11 +92,12 @@ impl Visit<'_> {
         stream.writer.reply(()).await
     }
 
-    /// One for the whole connection, since a job may be uploaded in several calls.
-    fn users_hold(&self, owner: &UserName) -> Arc<Hold> {
+    /// Returns the connection's hold. It has only one, since a job may be uploaded in several
+    /// calls.
+    fn connection_hold(&self, owner: &UserName) -> Arc<HoldGuard> {
         let mut hold = self.caller.hold.lock();
         hold.take_if(|hold| hold.active.term != self.active.term);
-        hold.get_or_insert_with(|| Hold::open(self.active, owner)).clone()
+        hold.get_or_insert_with(|| HoldGuard::open(self.active, owner)).clone()
     }
 
     pub async fn submit(&self, submit: Submit) -> Result<AppId> {
@@ -111,11 +118,11 @@ impl Visit<'_> {
     }
 
     /// Waits until a user may hold the buffers of one more transfer.
-    async fn transfer(&self) -> Option<SemaphorePermit<'_>> {
-        self.caller.share.as_ref()?.transfers.acquire().await.ok()
+    async fn transfer_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.caller.limits.as_ref()?.transfers.acquire().await.ok()
     }
 
-    /// Returns the blob's owner.
+    /// Checks that the caller may read one of an application's blobs, and returns the blob's owner.
     pub async fn readable(&self, app: AppId, blob: Blob) -> Result<UserName> {
         let owner = self.check_viewer(app).await?;
         self.active.with(|cluster| cluster.check_readable(app, blob)).map(|()| owner)
@@ -128,33 +135,33 @@ impl Visit<'_> {
     ) -> Result<()> {
         let owner = self.readable(app, blob).await?;
         if let Ok(Member::Node(node)) = self.caller.member() {
-            self.active.holders.lock().note(&owner, blob.hash, node);
+            self.active.blob_locations.lock().note_fetch((owner.clone(), blob.hash), node);
         }
-        let _turn = self.transfer().await;
-        let chunks = self.active.heed(self.active.blobs.get(&owner, blob).await)?;
-        self.pour(chunks.map(|chunk| self.active.heed(chunk)).boxed(), stream).await
+        let _permit = self.transfer_permit().await;
+        let chunks = self.active.note_outage(self.active.blobs.get(&owner, blob).await)?;
+        self.send_body(chunks.map(|chunk| self.active.note_outage(chunk)).boxed(), stream).await
     }
 
     /// Replies, and sends the bytes unframed.
-    pub async fn pour(
+    pub async fn send_body(
         &self,
         mut chunks: BoxStream<'_, Result<Bytes>>,
         stream: &mut Stream,
     ) -> Result<()> {
         stream.writer.reply(()).await?;
-        let is_in_the_way =
-            || self.caller.share.as_ref().is_some_and(|it| it.transfers.available_permits() == 0);
+        let blocks_other_transfers =
+            || self.caller.limits.as_ref().is_some_and(|it| it.transfers.available_permits() == 0);
         // From here a failure only cuts the stream short, which the reader notices.
         while let Some(chunk) = chunks.next().await {
             let Ok(chunk) = chunk.inspect_err(|why| tracing::error!("{why}")) else {
                 break;
             };
-            for piece in chunk.chunks(PIECE) {
+            for piece in chunk.chunks(WRITE_BYTES) {
                 let mut writing = std::pin::pin!(stream.writer.raw().write_all(piece));
                 loop {
-                    match tokio::time::timeout(STALL, &mut writing).await {
+                    match tokio::time::timeout(STALL_TIMEOUT, &mut writing).await {
                         Ok(Ok(())) => break,
-                        Err(_) if !is_in_the_way() => {}
+                        Err(_) if !blocks_other_transfers() => {}
                         Ok(Err(_)) | Err(_) => return Ok(()),
                     }
                 }
@@ -165,21 +172,22 @@ impl Visit<'_> {
 }
 
 /// An upload in progress. The room for what never arrives is given back when it is dropped.
-struct Offer<'a> {
-    active: &'a Active,
+struct PendingUpload<'a> {
+    active: &'a ActiveTerm,
     hold: HoldId,
     owner: UserName,
     pinned: Vec<Hash>,
-    expected: u64,
+    /// The bytes that are reserved for blobs which have not arrived.
+    reserved: u64,
 }
 
-impl Offer<'_> {
+impl PendingUpload<'_> {
     /// Pins the blobs, makes room for those that are not stored, and returns their positions.
     async fn open(&mut self, blobs: &[Blob]) -> Result<Vec<u32>> {
         let (mut seen, mut missing) = (HashSet::new(), Vec::<u32>::new());
         let distinct: Vec<_> =
             (0..).zip(blobs.iter().copied()).filter(|(_, blob)| seen.insert(blob.hash)).collect();
-        for step in distinct.chunks(STEP) {
+        for step in distinct.chunks(LOOKUP_BATCH) {
             self.pinned.extend(step.iter().map(|(_, blob)| blob.hash));
             self.active
                 .with(|c| step.iter().for_each(|(_, blob)| c.blobs.pin(self.hold, blob.hash)));
@@ -188,40 +196,43 @@ impl Offer<'_> {
             let (store, owner) = (&self.active.blobs, &self.owner);
             let looks = stream::iter(known.into_iter().zip(step.to_vec())).map(
                 |(known, (at, blob))| async move {
-                    let is_stored = known == Offered::Recorded && store.has(owner, blob).await?;
+                    let is_stored = known == BlobState::Recorded && store.has(owner, blob).await?;
                     Result::<_>::Ok((!is_stored).then_some(at))
                 },
             );
-            missing.extend(looks.buffered(LOOKS).try_collect::<Vec<_>>().await?.iter().flatten());
+            missing.extend(
+                looks.buffered(CONCURRENT_LOOKUPS).try_collect::<Vec<_>>().await?.iter().flatten(),
+            );
             tokio::task::coop::consume_budget().await;
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
         let cost = costs.fold(0, u64::saturating_add);
         self.active.measure_disks();
-        self.active.with(|cluster| cluster.make_room(self.hold, &self.owner, cost))?;
-        self.expected = cost;
+        self.active.with(|cluster| cluster.reserve_room(self.hold, &self.owner, cost))?;
+        self.reserved = cost;
         Ok(missing)
     }
 
-    /// Waits out the deletion of any of them, which their pins keep from beginning again.
-    async fn look_up(&self, blobs: &[(u32, Blob)]) -> Result<Vec<Offered>> {
+    /// Looks blobs up, once none of them is being deleted. They are pinned, so no new deletion of
+    /// them can begin.
+    async fn look_up(&self, blobs: &[(u32, Blob)]) -> Result<Vec<BlobState>> {
         loop {
             let deleted = self.active.deleted.notified();
             let known: Vec<_> = self.active.with(|cluster| {
                 blobs
                     .iter()
-                    .map(|(_, blob)| cluster.look_up(&self.owner, *blob))
+                    .map(|(_, blob)| cluster.look_up_blob(&self.owner, *blob))
                     .collect::<Result<_>>()
             })?;
-            if !known.contains(&Offered::BeingDeleted) {
+            if !known.contains(&BlobState::BeingDeleted) {
                 return Ok(known);
             }
             deleted.await;
         }
     }
 
-    /// Stores the blobs that come one after another from `reader`. After a failure, the writes under
-    /// way still finish and are recorded, so that none takes up room uncounted.
+    /// Stores the blobs that come one after another from `reader`. After a failure, the writes
+    /// under way still finish and are recorded, so that none takes up room uncounted.
     async fn receive(&mut self, blobs: Vec<Blob>, reader: &mut Reader) -> Result<()> {
         let (store, owner) = (&self.active.blobs, &self.owner.clone());
         let active = self.active;
@@ -237,21 +248,21 @@ impl Offer<'_> {
                 Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
             });
         let writes = received.map(|write: Result<_>| async { write?.await });
-        let (mut stored, mut result) = (writes.buffer_unordered(WRITES).boxed(), Ok(()));
+        let (mut stored, mut result) = (writes.buffer_unordered(CONCURRENT_WRITES).boxed(), Ok(()));
         while let Some(blob) = stored.next().await {
             result = result.and(blob.and_then(|blob| {
-                self.expected -= blob_cost(blob.size);
-                self.active.with(|cluster| cluster.stored(self.hold, owner, blob))
+                self.reserved -= blob_cost(blob.size);
+                self.active.with(|cluster| cluster.record_blob(self.hold, owner, blob))
             }));
         }
         result
     }
 }
 
-impl Drop for Offer<'_> {
+impl Drop for PendingUpload<'_> {
     fn drop(&mut self) {
-        if self.expected > 0 {
-            self.active.with(|cluster| cluster.blobs.arrived(self.hold, self.expected));
+        if self.reserved > 0 {
+            self.active.with(|cluster| cluster.blobs.unreserve(self.hold, self.reserved));
         }
     }
 }

@@ -1,57 +1,64 @@
 //! Joining, staying certified, delegating, and finding the active manager.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use creel_auth::Member;
-use creel_model::wire::{AddManager, Join, Joined, SharedStorage, Standing, user::Delegation};
-use creel_model::{Result, Time, refuse, token::Secret};
+use creel_model::wire::{
+    AddManager, Join, Joined, Link, SharedStorage, Standing, user::Delegation,
+};
+use creel_model::{Result, Time, refusal, refuse, token::Secret};
 use creel_rpc::Stream;
 
-use super::Visit;
-use crate::{host::Host, storage};
+use super::RequestContext;
+use crate::{blob_store, process::ManagerProcess};
 
-pub fn standing(host: &Host) -> Standing {
-    let active = host.active().ok().map(|active| active.term);
-    Standing { active, managers: host.voters(), web: host.reception.url.get().cloned() }
+pub fn standing(process: &ManagerProcess) -> Standing {
+    let active = process.active().ok().map(|active| active.term);
+    Standing { active, managers: process.voters(), web: process.web_url.get().cloned() }
 }
 
-pub async fn follow(host: &Host, Stream { reader, writer }: &mut Stream) -> Result<()> {
-    let (mut active, mut voters) = (host.active.subscribe(), host.store.standing());
-    let mut said = standing(host);
-    writer.reply(&said).await?;
+/// Sends this manager's standing, and again whenever it changes. A standby answers this too.
+pub async fn follow(
+    process: &ManagerProcess,
+    Stream { reader, writer }: &mut Stream,
+) -> Result<()> {
+    let (mut active, mut voters) = (process.active.subscribe(), process.store.standing());
+    let mut sent = standing(process);
+    writer.reply(&sent).await?;
     loop {
         tokio::select! {
             Ok(()) = active.changed() => {}
             Ok(()) = voters.changed() => {}
             _ = reader.next::<()>() => return Ok(()),
         }
-        let now = standing(host);
-        if now != said && writer.send(&now).await.is_err() {
+        let now = standing(process);
+        if now != sent && writer.send(&now).await.is_err() {
             return Ok(());
         }
-        said = now;
+        sent = now;
     }
 }
 
 /// Waits until `member` is revoked.
-pub async fn revocation(host: &Host, member: Member) {
-    let mut revoked = host.revoked.subscribe();
-    // One who has missed some of the news is disconnected too, and comes straight back.
+pub async fn revocation(process: &ManagerProcess, member: Member) {
+    let mut revoked = process.revoked.subscribe();
+    // A receiver that has lagged may have missed its own revocation, so it returns too. A member
+    // that was not revoked connects again at once.
     while revoked.recv().await.is_ok_and(|whom| whom != member) {}
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn join(&self, join: Join) -> Result<Joined> {
-        let (host, connection) = (&self.caller.host, self.caller.connection()?);
+        let (process, connection) = (&self.caller.process, self.caller.connection()?);
         let member = self.active.with(|cluster| cluster.join(self.caller.key(), join));
         let member = self.active.saved().await.and(member)?;
         tracing::info!(target: "audit", from = %connection.remote_address(), "{member} joined");
         Ok(Joined {
             certificate: self.certify(&member)?,
-            authority: host.authority.certificate().clone(),
-            authority_key: (member == Member::Manager).then(|| host.authority.key_pem()),
-            managers: host.voters(),
+            authority: process.authority.certificate().clone(),
+            authority_key: (member == Member::Manager).then(|| process.authority.key_pem()),
+            managers: process.voters(),
         })
     }
 
@@ -66,33 +73,42 @@ impl Visit<'_> {
     fn certify(&self, member: &Member) -> Result<Bytes> {
         let life = self.active.with(|cluster| cluster.config().timing.certificate_life.0);
         let key = &self.caller.connection()?.peer().key;
-        self.caller.host.authority.issue(member, key, creel_os::now(), life)
+        self.caller.process.authority.issue(member, key, creel_os::now(), life)
     }
 
-    fn check_newcomer(&self) -> Result<()> {
+    fn check_joining_manager(&self) -> Result<()> {
         if self.caller.member()? != Member::Manager {
             refuse!(Denied, "that is for managers");
         }
-        storage::require_shared(&self.active.blobs)
+        blob_store::require_shared(&self.active.blobs)
     }
 
     pub async fn share_storage(&self) -> Result<SharedStorage> {
-        self.check_newcomer()?;
+        self.check_joining_manager()?;
         self.active.blobs.mark().await?;
-        storage::stored(&self.caller.host)
+        blob_store::stored(&self.caller.process)
     }
 
     pub async fn add_manager(&self, AddManager { id, address }: AddManager) -> Result<()> {
-        self.check_newcomer()?;
+        self.check_joining_manager()?;
         self.active.store.add_voter(id, address.clone()).await?;
         tracing::info!(target: "audit", "the manager at {address} became a voter");
         Ok(())
     }
 
-    /// A delegation token cannot make or extend one, or it would never have to expire.
+    /// A delegation token cannot be used to make or renew a token, or it would never have to
+    /// expire.
     pub async fn create_token(&self, life: Duration) -> Result<Delegation> {
         self.caller.connection()?;
         self.audited("create a token", |cluster, user| cluster.create_token(user, life)).await
+    }
+
+    pub async fn create_link(&self) -> Result<Link> {
+        let process = &self.caller.process;
+        let web = process.web_url.get().cloned();
+        let web = web.ok_or_else(|| refusal!(Unavailable, "this manager serves no web UI"))?;
+        let token = self.create_token(Link::SESSION).await?.secret;
+        Ok(Link { web, code: process.sign_in_links.issue(token, Instant::now()) })
     }
 
     pub async fn renew_token(&self, token: Secret) -> Result<Time> {

@@ -1,23 +1,20 @@
-//! Answering calls: who is calling, and which lane they take.
+//! Answering calls: who is calling, and which limits they are held to. `route` lists every call.
 
 mod admin;
 mod apps;
 mod blobs;
-mod front;
+mod http_backend;
 mod members;
 mod route;
 mod sessions;
 mod shuffle;
+mod snapshot;
 mod stdin;
 mod usage;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use creel_auth::Member;
 use creel_model::wire::ManagerCall;
@@ -25,69 +22,74 @@ use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, 
 use creel_net::Connection;
 use creel_rpc::Stream;
 
-pub use self::front::{ClusterSnapshot, HttpBackend, Reception};
-pub use self::shuffle::Holders;
+pub use self::{http_backend::HttpBackend, snapshot::ClusterSnapshot};
 use crate::cluster::{Cluster, Credential};
-use crate::{active::Active, host::Host, lanes::Share};
+use crate::{active::ActiveTerm, process::ManagerProcess, rate_limits::UserLimits, upgrades};
 
-/// Each user has one request larger than this read at a time. A stranger may send none.
+/// Requests larger than this are read one at a time for each user, and refused from a stranger.
 const SMALL_REQUEST: usize = 64 * KIB as usize;
-/// How long a large request may take to arrive, and a stranger may stay.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a large request may take to arrive.
+const LARGE_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a connection with no certificate may stay open.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum Origin {
     Quic(Connection),
-    /// Through the [`HttpBackend`].
+    /// A delegation token that was shown to the [`HttpBackend`].
     Bearer(Secret),
 }
 
 /// One connection's worth of calls.
 struct Caller {
-    host: Arc<Host>,
+    process: Arc<ManagerProcess>,
     origin: Origin,
-    /// `None` for a daemon.
-    share: Option<Arc<Share>>,
-    /// As of its last call.
+    /// Managers and nodes have no limits.
+    limits: Option<Arc<UserLimits>>,
+    /// Whether the caller was an administrator at its last call.
     is_administrator: AtomicBool,
-    /// Of the blobs that its user has uploaded.
-    hold: parking_lot::Mutex<Option<Arc<blobs::Hold>>>,
+    /// The hold on the blobs that the caller has uploaded and not yet submitted.
+    hold: parking_lot::Mutex<Option<Arc<blobs::HoldGuard>>>,
 }
 
 /// One call, to the active manager.
-struct Visit<'a> {
+struct RequestContext<'a> {
     caller: &'a Caller,
-    active: &'a Arc<Active>,
+    active: &'a Arc<ActiveTerm>,
 }
 
-pub async fn listen(host: Arc<Host>) {
-    let endpoint = host.endpoint.clone();
-    endpoint.accept(move |connection| connect(host.clone(), connection)).await;
+pub async fn listen(process: Arc<ManagerProcess>) {
+    let endpoint = process.endpoint.clone();
+    endpoint.accept(move |connection| connect(process.clone(), connection)).await;
 }
 
-async fn connect(host: Arc<Host>, connection: Connection) {
+async fn connect(process: Arc<ManagerProcess>, connection: Connection) {
     let member = connection.peer().member.clone().ok();
-    let share = match &member {
+    let limits = match &member {
         Some(Member::Manager | Member::Node(_)) => None,
-        Some(Member::User(name)) => Some(host.lanes.share(Some(name))),
-        None => Some(host.lanes.share(None)),
+        Some(Member::User(name)) => Some(process.rate_limits.of_user(Some(name))),
+        None => Some(process.rate_limits.of_user(None)),
     };
-    let permit = share.as_ref().map(|share| share.connect());
+    let permit = limits.as_ref().map(|limits| limits.try_connect());
     if matches!(permit, Some(None)) {
         return connection.close("this user has too many connections open");
     }
-    let (origin, is_administrator) = (Origin::Quic(connection.clone()), false.into());
-    let caller =
-        Arc::new(Caller { host: host.clone(), origin, share, is_administrator, hold: None.into() });
+    let caller = Arc::new(Caller {
+        process: process.clone(),
+        origin: Origin::Quic(connection.clone()),
+        limits,
+        is_administrator: false.into(),
+        hold: None.into(),
+    });
     let accept = async {
         while let Some(stream) = connection.accept().await {
             caller.pace().await;
-            host.spawn(caller.clone().answer(stream));
+            process.spawn(caller.clone().answer(stream));
         }
     };
     let unwelcome = async {
         match member {
-            Some(member) => members::revocation(&host, member).await,
-            None => tokio::time::sleep(PATIENCE).await,
+            Some(member) => members::revocation(&process, member).await,
+            None => tokio::time::sleep(STRANGER_TIMEOUT).await,
         }
     };
     tokio::select! {
@@ -97,23 +99,28 @@ async fn connect(host: Arc<Host>, connection: Connection) {
 }
 
 impl Caller {
-    /// While this waits, no more of the caller's streams are accepted, which QUIC passes back.
+    /// Holds a user to their rate. No more of their streams are accepted while this waits, so
+    /// QUIC's flow control slows the client down.
     async fn pace(&self) {
-        if let Some(share) = self.share.as_ref().filter(|_| !self.is_administrator.load(Relaxed)) {
-            share.pace.wait(1, self.host.lanes.request_rate.load(Relaxed)).await;
+        if let Some(limits) = self.limits.as_ref().filter(|_| !self.is_administrator.load(Relaxed))
+        {
+            self.process.rate_limits.pace_request(limits).await;
         }
     }
 
     async fn answer(self: Arc<Self>, mut stream: Stream) {
         let answered = match self.read(&mut stream).await {
-            Ok(ManagerCall::Follow(_)) => members::follow(&self.host, &mut stream).await,
+            Ok(ManagerCall::Follow(_)) => members::follow(&self.process, &mut stream).await,
             Ok(ManagerCall::Replicate(_)) if self.member() == Ok(Member::Manager) => {
                 if stream.writer.reply(()).await.is_ok() {
-                    self.host.store.serve(stream).await;
+                    self.process.store.serve(stream).await;
                 }
                 return;
             }
-            Ok(call) => self.visit(call, &mut stream).await,
+            Ok(ManagerCall::CheckConfig(text)) if self.member() == Ok(Member::Manager) => {
+                stream.writer.reply(upgrades::check_config(&self.process, &text.0)).await
+            }
+            Ok(call) => self.answer_as_active(call, &mut stream).await,
             Err(refusal) => Err(refusal),
         };
         if let Err(refusal) = answered {
@@ -123,26 +130,26 @@ impl Caller {
 
     async fn read(&self, stream: &mut Stream) -> Result<ManagerCall> {
         let reader = &mut stream.reader;
-        match &self.share {
-            Some(share) if reader.next_length().await? > SMALL_REQUEST => {
+        match &self.limits {
+            Some(limits) if reader.next_length().await? > SMALL_REQUEST => {
                 self.credential()?;
-                let _turn = share.large.lock().await;
+                let _permit = limits.large_request.lock().await;
                 let late = |_| refusal!(Limit, "the request took too long to arrive");
-                tokio::time::timeout(PATIENCE, reader.receive()).await.map_err(late)?
+                tokio::time::timeout(LARGE_REQUEST_TIMEOUT, reader.receive()).await.map_err(late)?
             }
             _ => reader.receive().await,
         }
     }
 
-    async fn visit(&self, call: ManagerCall, stream: &mut Stream) -> Result<()> {
-        let active = &self.host.active()?;
-        let visit = Visit { caller: self, active };
-        // These two may end the term, and must still be answered.
+    async fn answer_as_active(&self, call: ManagerCall, stream: &mut Stream) -> Result<()> {
+        let active = &self.process.active()?;
+        let request = RequestContext { caller: self, active };
+        // These two calls may end the term, and must still be answered.
         if matches!(call, ManagerCall::HandOver(_) | ManagerCall::RemoveManager(_)) {
-            return visit.route(call, stream).await;
+            return request.route(call, stream).await;
         }
         // When the term ends a frame may be half written, so the stream is only dropped.
-        active.over.run_until_cancelled(visit.route(call, stream)).await.unwrap_or(Ok(()))
+        active.ended.run_until_cancelled(request.route(call, stream)).await.unwrap_or(Ok(()))
     }
 
     fn connection(&self) -> Result<&Connection> {
@@ -160,7 +167,7 @@ impl Caller {
         matches!(&self.origin, Origin::Quic(quic) if matches!(quic.peer().member, Ok(Member::Node(_))))
     }
 
-    /// What the caller's tokens are bound to.
+    /// The hash to which the caller's signed tokens are bound.
     fn key(&self) -> Hash {
         match &self.origin {
             Origin::Quic(connection) => connection.peer().key.hash(),
@@ -179,23 +186,26 @@ impl Caller {
     }
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     /// Acts for the calling user, and returns once all that the result shows is durable.
     async fn as_user<T>(&self, act: impl FnOnce(&mut Cluster, &User) -> Result<T>) -> Result<T> {
-        let result = self.in_lane(act).await;
+        let result = self.as_user_unsaved(act).await;
         self.active.saved().await.and(result)
     }
 
-    /// Like [`Self::as_user`], for a result that the caller is not told.
-    async fn in_lane<T>(&self, act: impl FnOnce(&mut Cluster, &User) -> Result<T>) -> Result<T> {
-        let Caller { host, is_administrator, .. } = self.caller;
+    /// Like [`Self::as_user`], but does not wait for a commit, so the result must not be shown.
+    async fn as_user_unsaved<T>(
+        &self,
+        act: impl FnOnce(&mut Cluster, &User) -> Result<T>,
+    ) -> Result<T> {
+        let Caller { process, is_administrator, .. } = self.caller;
         let credential = self.caller.credential()?;
-        let _lane = match is_administrator.load(Relaxed) {
+        let _first_in_line = match is_administrator.load(Relaxed) {
             true => None,
-            false => Some(host.lanes.users.lock().await),
+            false => Some(process.rate_limits.user_queue.lock().await),
         };
         self.active.with(|cluster| {
-            host.lanes.request_rate.store(cluster.config().limits.request_rate, Relaxed);
+            process.rate_limits.set_request_rate(cluster.config().limits.request_rate);
             let user = cluster.authenticate(&credential)?;
             is_administrator.store(user.administrator, Relaxed);
             act(cluster, &user)

@@ -6,9 +6,9 @@ use creel_rpc::Stream;
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::Visit;
+use super::RequestContext;
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn route(&self, call: ManagerCall, stream: &mut Stream) -> Result<()> {
         use ManagerCall::*;
         match call {
@@ -16,7 +16,7 @@ impl Visit<'_> {
             Renew(_) => reply(stream, self.renew()).await,
             ShareStorage(_) => reply(stream, self.share_storage()).await,
             AddManager(add) => reply(stream, self.add_manager(*add)).await,
-            Follow(_) | Replicate(_) => refuse!(Denied, "that is for managers"),
+            Follow(_) | Replicate(_) | CheckConfig(_) => refuse!(Denied, "that is for managers"),
 
             Submit(submit) => reply(stream, self.submit(*submit)).await,
             FindSubmission(find) => {

@@ -4,12 +4,14 @@ use creel_model::{AppId, Result};
 use creel_rpc::Stream;
 use serde::Serialize;
 
-use super::Visit;
+use super::RequestContext;
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn await_stdin_read(&self, app: AppId, stream: &mut Stream) -> Result<()> {
-        self.reply_when(app, stream, || self.in_lane(move |c, user| c.has_read_stdin(user, app)))
-            .await
+        self.reply_when(app, stream, || {
+            self.as_user_unsaved(move |c, user| c.has_read_stdin(user, app))
+        })
+        .await
     }
 
     pub async fn read_stdin(&self, app: AppId, stream: &mut Stream) -> Result<()> {

@@ -6,13 +6,13 @@ use creel_model::wire::admin::GetUsage;
 use creel_model::{Doing, QueueName, Result, Time, Usage, UsageRow, UserName};
 use creel_store::Store;
 
-use super::{Visit, admin::require_administrator};
+use super::{RequestContext, admin::require_administrator};
 use crate::cluster::{blob_cost, hour_of};
 use crate::schema;
 
 type Sums = BTreeMap<(UserName, Option<QueueName>), Usage>;
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub async fn usage(&self, GetUsage { from, to }: GetUsage) -> Result<Vec<UsageRow>> {
         let mut sums = Sums::new();
         self.as_user(|cluster, user| {

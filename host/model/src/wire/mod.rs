@@ -62,6 +62,7 @@ calls! {
         Replicate -> (),
         ShareStorage -> SharedStorage,
         AddManager -> (),
+        CheckConfig -> ConfigCheck,
 
         Submit -> AppId,
         FindSubmission -> Option<AppId>,
@@ -219,6 +220,19 @@ pub struct SharedStorage {
 pub struct AddManager {
     pub id: u64,
     pub address: String,
+}
+
+/// Asks any manager, active or not, whether it can read this text as a configuration. Only another
+/// manager may ask.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckConfig(pub String);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfigCheck {
+    /// The version of Creel that the answering manager runs.
+    pub release: String,
+    /// Why it cannot read the configuration, if it cannot.
+    pub problem: Option<String>,
 }
 
 /// A node, and where it listens.

@@ -18,8 +18,8 @@ use creel_session::{ContainerHandle, Event, SessionState, SizedCommand};
 use crate::disk::Disk;
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
 
-/// The most containers that it holds at once.
-const WIDTH: usize = 3;
+/// The most containers that the guest holds at once.
+const MAX_CONTAINERS: usize = 3;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -35,7 +35,7 @@ pub struct Master {
     manager: Link,
     nodes: BTreeMap<NodeName, (NodeAccess, Link)>,
     next_tick: Time,
-    /// `None` until it has registered.
+    /// The guest starts once the session has first resumed.
     guest: Option<Guest>,
 }
 
@@ -51,8 +51,17 @@ struct Guest {
 impl Master {
     pub fn new(me: Party, app: AppId, mut launch: MasterLaunch, disk: &Disk) -> Self {
         let (step, session) = (launch.job.steps.remove(0), SessionState::new(launch.token));
-        let (manager, nodes, next_tick, guest) = Default::default();
-        Self { me, app, step, disk: disk.clone(), session, manager, nodes, next_tick, guest }
+        Self {
+            me,
+            app,
+            step,
+            disk: disk.clone(),
+            session,
+            manager: None,
+            nodes: BTreeMap::new(),
+            next_tick: Time(0),
+            guest: None,
+        }
     }
 
     pub fn has_exited(&self) -> bool {
@@ -80,7 +89,7 @@ impl Master {
     pub fn receive(&mut self, Delivery { stream, frame, .. }: Delivery, network: &mut Network) {
         let is_on = |link: &Link| link.is_some_and(|(open, _)| open == stream);
         if is_on(&self.manager) {
-            self.hear_manager(stream, frame, network);
+            self.handle_manager_frame(stream, frame, network);
         } else if let Some((name, (_, link))) = self.nodes.iter_mut().find(|(_, (_, l))| is_on(l)) {
             match frame {
                 Frame::Opened => {
@@ -94,7 +103,7 @@ impl Master {
         self.act(network);
     }
 
-    fn hear_manager(&mut self, stream: StreamId, frame: Frame, network: &mut Network) {
+    fn handle_manager_frame(&mut self, stream: StreamId, frame: Frame, network: &mut Network) {
         match frame {
             Frame::Resumed(resumed) => {
                 self.manager = Some((stream, true));
@@ -176,7 +185,8 @@ impl Guest {
                 other => panic!("the guest did not expect {other:?}"),
             }
         }
-        let wanted = self.granted + self.waiting.len().min(WIDTH - self.running.len()) as u64;
+        let wanted =
+            self.granted + self.waiting.len().min(MAX_CONTAINERS - self.running.len()) as u64;
         if std::mem::replace(&mut self.wanted, wanted) != wanted {
             session.requests.want(self.request, wanted).unwrap();
         }

@@ -8,22 +8,22 @@ use creel_model::wire::SharedStorage;
 use creel_model::{Blob, Refusal, RefusalKind, Result, refusal, refuse};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{active::Active, founding, host::Host, schema};
+use crate::{active::ActiveTerm, layout, process::ManagerProcess, schema};
 
 /// How many blobs are copied at a time.
-const COPIES: usize = 4;
+const CONCURRENT_COPIES: usize = 4;
 /// How often a store that is away is tried.
-const OUTAGE_POLL: Duration = Duration::from_millis(250);
+const OUTAGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Finds out when each outage is over, even if nobody needs the store by then.
-pub async fn watch_outages(active: Arc<Active>) {
+pub async fn watch_outages(active: Arc<ActiveTerm>) {
     loop {
         active.outage.notified().await;
         while active.blobs.check().await.is_err_and(|why| why.is_transient()) {
-            tokio::time::sleep(OUTAGE_POLL).await;
+            tokio::time::sleep(OUTAGE_POLL_INTERVAL).await;
         }
-        active.with(|cluster| cluster.note_store(None));
-        // Nothing was deleted meanwhile.
+        active.with(|cluster| cluster.disks.set_store_outage(None));
+        // The collector deletes nothing during an outage, so it has catching up to do.
         active.garbage.notify_one();
     }
 }
@@ -39,23 +39,22 @@ pub fn require_shared(blobs: &Blobs) -> Result<()> {
     Ok(())
 }
 
-/// Where the blobs are, by this manager's copy of the state.
-pub fn stored(host: &Host) -> Result<SharedStorage> {
-    let foundation = schema::FOUNDATION.get(&host.store, &())?;
-    let foundation = foundation.ok_or_else(|| refusal!(Unavailable, "the state is empty"))?;
-    let config = schema::SETTINGS.get(&host.store, &())?.unwrap_or_default().config;
-    Ok(SharedStorage { config, cluster: foundation.id })
+/// Reads where the blobs are from this manager's copy of the state.
+pub fn stored(process: &ManagerProcess) -> Result<SharedStorage> {
+    let record = schema::CLUSTER.get(&process.store, &())?;
+    let record = record.ok_or_else(|| refusal!(Unavailable, "the state is empty"))?;
+    Ok(SharedStorage { config: process.stored_config_text()?, cluster: record.id })
 }
 
-/// Readies the store for a sole manager that is starting with `config`. One that the cluster has
-/// used before is waited for. A new one must work now, since it may be misnamed.
-pub async fn prepare(host: &Host, config: &Config) -> Result<()> {
-    let blobs = host.blobs(config)?;
+/// Readies the blob store for a sole manager that is starting with `config`. A store that the
+/// cluster has used before may be away. A new store must work now, since it may be misnamed.
+pub async fn prepare(process: &ManagerProcess, config: &Config) -> Result<()> {
+    let blobs = process.open_blobs(config)?;
     if !blobs.is_shared() {
         return Ok(());
     }
-    let is_restored = host.home.dir().join(founding::RESTORED).exists();
-    if is_restored || host.stored_config()?.storage != config.storage {
+    let is_restored = process.home.dir().join(layout::RESTORED_MARK).exists();
+    if is_restored || process.stored_config()?.storage != config.storage {
         blobs.create()?;
         return check_usable(&blobs).await.map_err(|why| why.of_kind(RefusalKind::Failed));
     }
@@ -67,7 +66,7 @@ pub fn warn_of_outage(why: &Refusal) {
     tracing::warn!("starting while the blob store is away: {why}");
 }
 
-/// A full store is no reason to stay down, since only a manager can empty it.
+/// Checks that the store answers. A full one passes, since only a running manager can empty it.
 async fn check_usable(blobs: &Blobs) -> Result<()> {
     match blobs.check().await {
         Err(why) if why.kind != RefusalKind::StoreFull => Err(why),
@@ -76,8 +75,10 @@ async fn check_usable(blobs: &Blobs) -> Result<()> {
 }
 
 /// Checks that this manager can use the very store that the others do.
-pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
-    let blobs = host.blobs(&Config::parse(&storage.config)?)?.within(storage.cluster);
+pub async fn check_shared(process: &ManagerProcess, storage: &SharedStorage) -> Result<()> {
+    let blobs = process
+        .open_blobs(&process.parse_cluster_config(&storage.config)?)?
+        .within(storage.cluster);
     require_shared(&blobs)?;
 
     let another = refusal!(
@@ -94,9 +95,14 @@ pub async fn check_shared(host: &Host, storage: &SharedStorage) -> Result<()> {
 }
 
 /// Copies to `new` the blobs that it lacks, from where the `earlier` configuration kept them.
-/// Those that are not there do not keep the manager down, but an old place that fails to answer does.
-pub async fn move_blobs(host: &Host, earlier: Result<Blobs>, new: &Blobs) -> Result<()> {
-    let records = schema::BLOBS.all(&host.store)?;
+/// A blob that is missing there is only reported, but an old store that does not answer is an
+/// error.
+pub async fn move_blobs(
+    process: &ManagerProcess,
+    earlier: Result<Blobs>,
+    new: &Blobs,
+) -> Result<()> {
+    let records = schema::BLOBS.all(&process.store)?;
     if records.is_empty() {
         return Ok(());
     }
@@ -117,7 +123,7 @@ pub async fn move_blobs(host: &Host, earlier: Result<Blobs>, new: &Blobs) -> Res
         }
     });
     let count = |sum: u64, lost| async move { Ok(sum + lost) };
-    let lost = copies.buffer_unordered(COPIES).try_fold(0, count).await?;
+    let lost = copies.buffer_unordered(CONCURRENT_COPIES).try_fold(0, count).await?;
     if lost > 0 {
         let old = earlier.as_ref().map_or("the old place".into(), Blobs::location);
         tracing::warn!(

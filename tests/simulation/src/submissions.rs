@@ -8,10 +8,10 @@ use creel_model::{
 };
 
 use crate::blobs::{BlobStore, Upload};
-use crate::manager::{Held, Manager};
-use crate::{disk::Disk, machine, network::Network};
+use crate::manager::{AfterCommit, Manager};
+use crate::{disk::Disk, names, network::Network};
 
-pub struct Order {
+pub struct Submission {
     key: u128,
     pub user: User,
     job: Job,
@@ -21,7 +21,7 @@ pub struct Order {
     pub may_be_killed: bool,
 }
 
-impl Order {
+impl Submission {
     pub fn random(key: u128, network: &mut Network) -> Self {
         let rng = &mut network.rng;
         let (kind, tasks) =
@@ -33,14 +33,14 @@ impl Order {
             Resource { millicores, memory: rng.choice([256, 256, 1024]).unwrap() * MIB, disk: MIB },
         );
         let user = User {
-            name: rng.choice(machine::users()).unwrap(),
+            name: rng.choice(names::users()).unwrap(),
             groups: Vec::new(),
             administrator: false,
         };
         Self { key, user, job, due: network.after(0..30_000), app: None, may_be_killed: false }
     }
 
-    /// Submits it again and again until it is answered, and now and then once more after that.
+    /// Submits the job until it is answered, and now and then once more after that.
     pub fn tick(&mut self, manager: &mut Manager, store: &mut BlobStore, network: &mut Network) {
         for (_, app) in manager.acknowledged.iter().filter(|(key, _)| *key == self.key) {
             assert_eq!(*self.app.get_or_insert(*app), *app, "one submission made two applications");
@@ -58,11 +58,11 @@ impl Order {
             let submit = Submit { key: self.key.into(), job: self.job.clone(), blobs };
             let app = cluster.submit(&self.user, submit).unwrap();
             uploads.remove(&self.key).unwrap().close(true, cluster);
-            manager.held.push(Held::Submitted(self.key, app));
+            manager.after_commit.push(AfterCommit::Submitted(self.key, app));
         }
     }
 
-    /// Whether it has settled for good.
+    /// Whether the application has settled, and that is durable.
     pub fn is_done(&self, disk: &Disk) -> bool {
         self.app.is_some_and(|app| {
             let record = schema::APPS.get(disk, &app.number).unwrap();

@@ -3,8 +3,6 @@
 use creel_model::units::{MIB, Size};
 use creel_model::{Action, Reason, Refusal, Result, bounds, clip, refuse};
 
-use super::Cluster;
-
 /// One file system, as it was last measured.
 #[derive(Clone, Copy, Debug)]
 pub struct DiskSpace {
@@ -13,7 +11,7 @@ pub struct DiskSpace {
 }
 
 impl DiskSpace {
-    /// What blobs leave free, so that the state can always be written.
+    /// The bytes that blobs must leave free, so that the state can always be written.
     pub fn reserve(self) -> u64 {
         (self.total / 8).min(256 * MIB)
     }
@@ -21,14 +19,16 @@ impl DiskSpace {
 
 #[derive(Default)]
 pub struct Disks {
+    /// The disk that holds the replicated store.
     pub state: Option<DiskSpace>,
-    /// `None` for S3.
+    /// The disk that holds the blobs, unless they are in S3.
     pub blobs: Option<DiskSpace>,
     /// Why the blob store does not answer.
     outage: Option<String>,
 }
 
 impl Disks {
+    /// Checks that `bytes` of blobs fit above the reserve, once `arriving` more have been stored.
     pub fn check_blob_room(&self, bytes: u64, arriving: u64) -> Result<()> {
         let room =
             |disk: DiskSpace| disk.free.saturating_sub(disk.reserve()).saturating_sub(arriving);
@@ -38,21 +38,21 @@ impl Disks {
                 "the cluster's disk has room for {} more, and {} is to be stored\n{}",
                 Size(room),
                 Size(bytes),
-                free_some()
+                advice_to_free_space()
             ),
             _ => Ok(()),
         }
     }
 
-    /// New work stops first, so that what is running can still record its results.
-    pub(super) fn check_submission_room(&self) -> Result<()> {
+    /// Refuses new work while there is still room for running work to record its results.
+    pub fn check_submission_room(&self) -> Result<()> {
         match self.state {
             Some(disk) if disk.free < disk.reserve() / 2 => {
                 refuse!(
                     StoreFull,
                     "the manager's disk has only {} free\n{}",
                     Size(disk.free),
-                    free_some()
+                    advice_to_free_space()
                 )
             }
             _ => Ok(()),
@@ -64,7 +64,8 @@ impl Disks {
         self.state.is_some_and(|disk| disk.free < disk.reserve() / 4)
     }
 
-    pub fn is_short(&self) -> bool {
+    /// Whether the disk that holds the blobs has less than its reserve free.
+    pub fn is_blob_disk_low(&self) -> bool {
         self.blobs.is_some_and(|disk| disk.free < disk.reserve())
     }
 
@@ -72,30 +73,29 @@ impl Disks {
         self.outage.is_some()
     }
 
-    pub(super) fn reason(&self) -> Option<Reason> {
-        let away = self.outage.clone().map(|cause| Reason::StoreAway { cause });
-        away.or(self.is_state_full().then_some(Reason::ManagerDiskFull))
-    }
-}
-
-fn free_some() -> String {
-    format!(
-        "help: remove finished applications with {}, or have an administrator free some space",
-        Action::Remove
-    )
-}
-
-impl Cluster {
-    /// Takes note of why the blob store does not answer, or with `None` that it does again.
-    pub fn note_store(&mut self, trouble: Option<&Refusal>) {
+    /// Notes why the blob store does not answer, or with `None` that it answers again.
+    pub fn set_store_outage(&mut self, trouble: Option<&Refusal>) {
         let outage = trouble.map(|trouble| clip(trouble.cause().into(), bounds::TITLE_BYTES));
-        match (&self.disks.outage, &outage) {
+        match (&self.outage, &outage) {
             (None, Some(cause)) => {
                 tracing::warn!("the blob store is away, and tasks wait for it: {cause}")
             }
             (Some(_), None) => tracing::info!("the blob store is back"),
             _ => {}
         }
-        self.disks.outage = outage;
+        self.outage = outage;
     }
+
+    /// Why every application is held up, if the trouble is with storage.
+    pub fn reason_for_waiting(&self) -> Option<Reason> {
+        let away = self.outage.clone().map(|cause| Reason::StoreAway { cause });
+        away.or(self.is_state_full().then_some(Reason::ManagerDiskFull))
+    }
+}
+
+fn advice_to_free_space() -> String {
+    format!(
+        "help: remove finished applications with {}, or have an administrator free some space",
+        Action::Remove
+    )
 }

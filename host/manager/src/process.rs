@@ -3,7 +3,7 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use creel_auth::{Authority, Member};
@@ -11,20 +11,28 @@ use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Refusal, Result, refusal};
-use creel_net::{Credentials, Endpoint, Home};
+use creel_net::{Credentials, Endpoint, Home, Pool};
 use creel_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{active::Active, ballast::Ballast, lanes::Lanes, schema, serve::Reception};
+use crate::{active::ActiveTerm, ballast::Ballast, layout, schema};
+use crate::{rate_limits::RateLimits, sign_in_links::SignInLinks};
 
-pub struct Host {
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// Reads a configuration's text. Tests stand in for an older release with one that knows fewer
+/// keys.
+pub type ConfigParser = fn(&str) -> Result<Config>;
+
+pub struct ManagerProcess {
     pub home: Home,
     pub bound: SocketAddr,
-    /// As advertised, which is also its name among the voters.
+    /// The address that this manager advertises, which is also its name among the voters.
     pub address: String,
     pub config_file: Option<PathBuf>,
+    pub parse_config: ConfigParser,
     pub leave_blobs: bool,
     pub ballast: Arc<Mutex<Ballast>>,
     /// The id to give the cluster, if this manager turns out to be founding it.
@@ -33,29 +41,35 @@ pub struct Host {
     pub authority: Authority,
     pub endpoint: Endpoint,
     pub store: Store,
-    pub lanes: Lanes,
-    pub reception: Reception,
-    pub active: watch::Sender<Option<Arc<Active>>>,
+    /// Connections for calls to the other managers. The store has its own.
+    pub peers: Pool,
+    pub rate_limits: RateLimits,
+    /// Where this manager serves HTTP, once it does.
+    pub web_url: OnceLock<String>,
+    pub sign_in_links: SignInLinks,
+    pub active: watch::Sender<Option<Arc<ActiveTerm>>>,
+    /// Why this manager must stop, once it must.
     pub failure: watch::Sender<Option<Refusal>>,
     /// Members whose connections are to be closed.
     pub revoked: broadcast::Sender<Member>,
     pub stopping: CancellationToken,
 }
 
-impl Host {
+impl ManagerProcess {
     /// Runs `task` until it ends or the manager stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 
-    /// This is right even in a process that has just woken from a long pause.
-    pub fn active(&self) -> Result<Arc<Active>> {
+    /// Returns the current term, if this is the active manager. The answer is right even in a
+    /// process that has just woken from a long pause.
+    pub fn active(&self) -> Result<Arc<ActiveTerm>> {
         let active = self.active.borrow().clone().filter(|active| self.store.leads(active.term));
         active.ok_or_else(|| refusal!(Unavailable, "{} is not the active manager", self.address))
     }
 
-    /// For a sole manager, which becomes active as soon as it has loaded.
-    pub async fn wait_until_active(&self) -> Result<Arc<Active>> {
+    /// Waits for a sole manager to become active, which it does as soon as it has loaded.
+    pub async fn wait_until_active(&self) -> Result<Arc<ActiveTerm>> {
         let (mut active, mut failure) = (self.active.subscribe(), self.failure.subscribe());
         tokio::select! {
             _ = active.wait_for(Option::is_some) => {}
@@ -66,6 +80,10 @@ impl Host {
 
     pub fn voters(&self) -> Vec<String> {
         self.store.standing().borrow().voters.clone()
+    }
+
+    pub fn other_voters(&self) -> Vec<String> {
+        self.voters().into_iter().filter(|voter| *voter != self.address).collect()
     }
 
     pub fn is_sole(&self) -> bool {
@@ -80,6 +98,7 @@ impl Host {
         }
     }
 
+    /// The managers' addresses, for a member on this machine.
     pub fn addresses_from_here(&self) -> Vec<String> {
         let local = self.local_address();
         let voters = self.voters().into_iter().filter(|voter| *voter != local);
@@ -97,17 +116,33 @@ impl Host {
         active.saved().await.map(|()| issued)
     }
 
-    /// The configuration that the cluster last applied.
-    pub fn stored_config(&self) -> Result<Config> {
-        Config::parse(&schema::SETTINGS.get(&self.store, &())?.unwrap_or_default().config)
+    /// The text of the configuration that the cluster last applied.
+    pub fn stored_config_text(&self) -> Result<String> {
+        Ok(schema::SETTINGS.get(&self.store, &())?.unwrap_or_default().config)
     }
 
-    pub fn blobs(&self, config: &Config) -> Result<Blobs> {
-        Blobs::open(&config.storage, &self.home.dir().join("blobs"))
+    pub fn stored_config(&self) -> Result<Config> {
+        self.parse_cluster_config(&self.stored_config_text()?)
+    }
+
+    /// Reads a configuration that some manager has accepted. If this one cannot, it is too old.
+    pub fn parse_cluster_config(&self, text: &str) -> Result<Config> {
+        (self.parse_config)(text).map_err(|why| {
+            refusal!(
+                Invalid,
+                "this manager runs Creel {RELEASE}, which cannot read the cluster's configuration \
+                 ({})\nhelp: use the release of Creel that applied it, or a later one",
+                why.cause()
+            )
+        })
+    }
+
+    pub fn open_blobs(&self, config: &Config) -> Result<Blobs> {
+        Blobs::open(&config.storage, &self.home.dir().join(layout::BLOBS))
     }
 }
 
-/// The text of a configuration file that is valid.
+/// Reads a configuration file, checks it, and returns its text.
 pub fn read_config(file: &std::path::Path) -> Result<String> {
     let text = creel_os::read_text(file)?;
     let in_file = |refusal: Refusal| refusal!(Invalid, "{}: {refusal}", file.display());

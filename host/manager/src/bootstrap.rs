@@ -17,34 +17,30 @@ use creel_store::{Network, Start, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
-use crate::certificates::{ADMIN_PROFILE, own_life, recertified};
-use crate::{Options, host, host::Host, lanes::Lanes, membership, schema};
-
-const STORE: &str = "store";
-/// Holds [`Remembered`].
-const REMEMBERED: &str = "manager.options";
-/// An empty file that says that the state is a copy, on which no manager has been active yet.
-pub const RESTORED: &str = "restored";
+use crate::certificates::{manager_certificate_life, renew_if_due};
+use crate::layout::{ADMIN_PROFILE, RESTORED_MARK, SAVED_OPTIONS, STORE};
+use crate::process::{ConfigParser, ManagerProcess, read_config};
+use crate::{Options, ballast::Ballast, membership, rate_limits::RateLimits, schema};
 
 /// Options that a restart need not repeat.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Remembered {
+struct SavedOptions {
     advertise: Option<String>,
     config: Option<PathBuf>,
 }
 
-pub async fn open(options: Options) -> Result<Arc<Host>> {
-    // What is most often wrong is found before anything is written.
-    options.config.as_deref().map(host::read_config).transpose()?;
+pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<ManagerProcess>> {
+    // The configuration and the address are most often wrong, so they are checked before any write.
+    options.config.as_deref().map(read_config).transpose()?;
     if let Some(address) = options.listen.filter(|_| !options.dir.exists()) {
         creel_net::bind(address)?;
     }
     let home = Home::open(&options.dir, "manager")?;
     membership::check_not_removed(&home)?;
     check_not_wiped(&home)?;
-    let Remembered { advertise, config } = remember(&home, &options)?;
-    let mut ballast = crate::ballast::Ballast::in_folder(home.dir(), !options.is_embedded);
-    ballast.trim();
+    let SavedOptions { advertise, config } = merge_saved_options(&home, &options)?;
+    let mut ballast = Ballast::in_folder(home.dir(), !options.is_embedded);
+    ballast.adjust();
     let ballast = Arc::new(ballast.into());
     let loopback = || (Ipv4Addr::LOCALHOST, 0).into();
     let (socket, bound) =
@@ -64,7 +60,7 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
     };
     let authority_key = credentials.authority_key.as_deref().unwrap_or_default();
     let authority = Authority::from_parts(credentials.authority.clone(), authority_key)?;
-    let credentials = recertified(&authority, credentials, own_life())?;
+    let credentials = renew_if_due(&authority, credentials, manager_certificate_life())?;
     let endpoint = Endpoint::server(&credentials, socket)?;
     let address = match advertise {
         Some(address) => address,
@@ -72,21 +68,25 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
     };
     // Only a manager that joined knows of others before it has a store.
     let start = if credentials.managers.is_empty() { Start::Found } else { Start::Join };
-    let store = open_store(&home, &address, start, Arc::new(Voters(Pool::new(endpoint.clone()))));
-    Ok(Arc::new(Host {
+    let store =
+        open_store(&home, &address, start, Arc::new(VoterNetwork(Pool::new(endpoint.clone()))));
+    Ok(Arc::new(ManagerProcess {
         store: store.await?,
         home,
         bound,
         address,
         config_file: config,
+        parse_config,
         leave_blobs: options.leave_blobs,
         ballast,
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_os::random()))),
         credentials,
         authority,
+        peers: Pool::new(endpoint.clone()),
         endpoint,
-        lanes: Lanes::new(),
-        reception: Default::default(),
+        rate_limits: RateLimits::new(),
+        web_url: Default::default(),
+        sign_in_links: Default::default(),
         active: watch::Sender::new(None),
         failure: watch::Sender::new(None),
         revoked: broadcast::Sender::new(64),
@@ -94,7 +94,8 @@ pub async fn open(options: Options) -> Result<Arc<Host>> {
     }))
 }
 
-/// A founder that has lost only its state would found a second cluster under the same authority.
+/// Refuses a folder that has credentials but has lost its store. Starting there would found a
+/// second cluster under the same authority.
 fn check_not_wiped(home: &Home) -> Result<()> {
     let has_served = home.credentials_file().exists() && home.dir().join(ADMIN_PROFILE).exists();
     if has_served && !Store::exists(&home.dir().join(STORE)) {
@@ -109,12 +110,13 @@ fn check_not_wiped(home: &Home) -> Result<()> {
     Ok(())
 }
 
-fn remember(home: &Home, options: &Options) -> Result<Remembered> {
-    let file = home.dir().join(REMEMBERED);
+/// Fills in the options that were left out from those of the last start, and saves the result.
+fn merge_saved_options(home: &Home, options: &Options) -> Result<SavedOptions> {
+    let file = home.dir().join(SAVED_OPTIONS);
     let last = fs::read(&file).ok().and_then(|bytes| creel_model::codec::decode(&bytes).ok());
-    let last: Remembered = last.unwrap_or_default();
+    let last: SavedOptions = last.unwrap_or_default();
     let config = options.config.as_deref().map(std::path::absolute).transpose();
-    let now = Remembered {
+    let now = SavedOptions {
         advertise: options.advertise.clone().or(last.advertise.clone()),
         config: config.doing(|| "find the configuration")?.or(last.config.clone()),
     };
@@ -131,7 +133,7 @@ async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials
         (None, None) if home.dir().join(STORE).exists() => stored_authority(home).await?,
         (None, None) => Authority::generate(),
     };
-    Credentials::issue(&authority, &Member::Manager, Vec::new(), own_life())
+    Credentials::issue(&authority, &Member::Manager, Vec::new(), manager_certificate_life())
 }
 
 async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
@@ -142,13 +144,13 @@ async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
 
 /// Reads the authority from state that has come without its manager's credentials.
 async fn stored_authority(home: &Home) -> Result<Authority> {
-    creel_os::write_private(&home.dir().join(RESTORED), b"")?;
-    let store = open_store(home, "restoring", Start::Found, Arc::new(Nobody)).await?;
-    let foundation = schema::FOUNDATION.get(&store, &());
+    creel_os::write_private(&home.dir().join(RESTORED_MARK), b"")?;
+    let store = open_store(home, "restoring", Start::Found, Arc::new(NoNetwork)).await?;
+    let record = schema::CLUSTER.get(&store, &());
     store.close().await;
     let missing = || refusal!(Invalid, "{} holds no cluster", home.dir().join(STORE).display());
-    let foundation = foundation?.ok_or_else(missing)?;
-    Authority::from_parts(foundation.authority, &foundation.authority_key)
+    let record = record?.ok_or_else(missing)?;
+    Authority::from_parts(record.authority, &record.authority_key)
 }
 
 async fn open_store(
@@ -161,7 +163,7 @@ async fn open_store(
     Store::open(creel_store::Options { dir, address, start, network }).await
 }
 
-/// What to advertise for a socket that listens on every interface.
+/// Chooses the address to advertise, which must be a real one even for a socket on every interface.
 async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Result<String> {
     if !bound.ip().is_unspecified() {
         return Ok(bound.to_string());
@@ -176,10 +178,10 @@ async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Resu
 }
 
 /// How the store reaches the other managers.
-struct Voters(Pool);
+struct VoterNetwork(Pool);
 
 #[async_trait]
-impl Network for Voters {
+impl Network for VoterNetwork {
     async fn dial(&self, address: &str) -> Result<Stream> {
         let mut stream = self.0.dial(address, Member::Manager).await?;
         stream.call(creel_model::wire::Replicate).await.map(|()| stream)
@@ -187,10 +189,10 @@ impl Network for Voters {
 }
 
 /// The network of a store that is opened only to be read.
-struct Nobody;
+struct NoNetwork;
 
 #[async_trait]
-impl Network for Nobody {
+impl Network for NoNetwork {
     async fn dial(&self, address: &str) -> Result<Stream> {
         refuse!(Unavailable, "{address} is out of reach")
     }

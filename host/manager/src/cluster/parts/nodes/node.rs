@@ -1,0 +1,222 @@
+//! One node: its link to this manager, its health, and what administrators want of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use creel_model::wire::{NodeAddress, admin::Service};
+use creel_model::{AppId, AttemptId, ContainerId, Hash, NodeName, NodeOffer, NodeState};
+use creel_model::{NodeStatus, Registration, Resource, Time, Vitals, config};
+use rustc_hash::FxHashSet;
+
+use crate::cluster::effects::SessionId;
+use crate::schema::{self, NodeRecord};
+use crate::table::Records;
+
+pub struct KnownNode {
+    pub(super) name: NodeName,
+    pub(super) record: NodeRecord,
+    pub(super) link: NodeLink,
+    pub(super) vitals: Vitals,
+    pub(super) reach: Reachability,
+    /// The hash of the node's key.
+    pub key: Option<Hash>,
+    /// When the node last sent anything.
+    pub heard: Time,
+    /// When the node's expiry timer is set for.
+    pub check_at: Time,
+    /// The live applications that have had a container on the node.
+    apps: FxHashSet<AppId>,
+    /// The applications for which the node keeps map outputs.
+    kept_for: BTreeSet<AppId>,
+    /// Containers that the node holds and should not. It gets no work until they are over.
+    pub strays: BTreeSet<ContainerId>,
+    /// What masters say they hold on the node, until it registers and says so itself.
+    claims: BTreeMap<ContainerId, AttemptId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeLink {
+    /// An earlier manager knew the node, and it has yet to say what it holds.
+    Expected,
+    Connected(SessionId, Registration),
+    /// The node's session broke. Its containers are taken to be running until it expires.
+    Away(Registration),
+    Lost,
+}
+
+/// Whether other nodes can connect to a node.
+#[derive(Clone, PartialEq)]
+pub(super) enum Reachability {
+    Untried,
+    /// These nodes have been asked to try, and have yet to answer.
+    Trying(Vec<NodeName>),
+    Reached,
+    /// Nobody got through, and this is the reason to show.
+    Unreachable(String),
+}
+
+impl KnownNode {
+    pub(super) fn new(name: NodeName, record: NodeRecord, key: Option<Hash>, now: Time) -> Self {
+        Self {
+            name,
+            link: if record.lost.is_some() { NodeLink::Lost } else { NodeLink::Expected },
+            heard: record.lost.unwrap_or(now),
+            record,
+            key,
+            vitals: Vitals::default(),
+            reach: Reachability::Untried,
+            check_at: now,
+            apps: FxHashSet::default(),
+            kept_for: BTreeSet::new(),
+            strays: BTreeSet::new(),
+            claims: BTreeMap::new(),
+        }
+    }
+
+    pub fn save(&self, records: &mut Records) {
+        records.put(schema::NODES, &self.name, &self.record);
+    }
+
+    pub fn offer(&self) -> &NodeOffer {
+        &self.record.offer
+    }
+
+    pub fn address(&self) -> NodeAddress {
+        NodeAddress { name: self.name.clone(), address: self.record.offer.address }
+    }
+
+    pub fn session(&self) -> Option<SessionId> {
+        match self.link {
+            NodeLink::Connected(session, _) => Some(session),
+            NodeLink::Expected | NodeLink::Away(_) | NodeLink::Lost => None,
+        }
+    }
+
+    pub fn registration(&self) -> Option<Registration> {
+        match self.link {
+            NodeLink::Connected(_, registration) | NodeLink::Away(registration) => {
+                Some(registration)
+            }
+            NodeLink::Expected | NodeLink::Lost => None,
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.link == NodeLink::Lost
+    }
+
+    /// Notes that a session broke, and returns whether it was the node's current one.
+    pub fn disconnect(&mut self, session: SessionId) -> bool {
+        match self.link {
+            NodeLink::Connected(current, registration) if current == session => {
+                self.link = NodeLink::Away(registration);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Gives the node up, and returns the applications that were on it. The caller saves it.
+    pub fn mark_lost(&mut self) -> FxHashSet<AppId> {
+        self.link = NodeLink::Lost;
+        self.record.lost = Some(self.heard);
+        self.kept_for.clear();
+        std::mem::take(&mut self.apps)
+    }
+
+    /// Takes a heartbeat's vitals, and returns whether the node's health has changed.
+    pub fn set_vitals(&mut self, vitals: Vitals) -> bool {
+        std::mem::replace(&mut self.vitals, vitals).unhealthy != self.vitals.unhealthy
+    }
+
+    pub fn apps(&self) -> Vec<AppId> {
+        self.apps.iter().copied().collect()
+    }
+
+    pub fn runs(&self, app: AppId) -> bool {
+        self.apps.contains(&app)
+    }
+
+    /// Returns whether the application is new to the node.
+    pub fn add_app(&mut self, app: AppId) -> bool {
+        self.apps.insert(app)
+    }
+
+    /// Notes that the node keeps map outputs, so it cannot finish draining until `app` ends.
+    pub fn note_kept(&mut self, app: AppId) {
+        self.kept_for.insert(app);
+    }
+
+    pub fn remove_app(&mut self, app: AppId) {
+        self.apps.remove(&app);
+        self.kept_for.remove(&app);
+    }
+
+    /// Notes a master's word that it holds a container here. Returns false, and notes nothing, if
+    /// the node has registered or been lost, since the truth is then known.
+    pub fn claim(&mut self, container: ContainerId, attempt: AttemptId) -> bool {
+        let is_expected = self.link == NodeLink::Expected;
+        if is_expected {
+            self.claims.entry(container).or_insert(attempt);
+        }
+        is_expected
+    }
+
+    /// Drops an attempt's claim to a container, and returns whether it had one here.
+    pub fn drop_claim(&mut self, container: ContainerId, attempt: AttemptId) -> bool {
+        self.claims.get(&container) == Some(&attempt) && self.claims.remove(&container).is_some()
+    }
+
+    pub fn take_claims(&mut self) -> BTreeMap<ContainerId, AttemptId> {
+        std::mem::take(&mut self.claims)
+    }
+
+    /// What administrators want of the node. The configuration's lists override their commands.
+    pub fn service(&self, lists: &config::Nodes) -> Service {
+        if lists.admit(&self.name) { self.record.service } else { Service::Excluded }
+    }
+
+    /// Why the node is unhealthy, if it is.
+    fn problem(&self) -> Option<&str> {
+        match &self.reach {
+            Reachability::Unreachable(why) if self.vitals.unhealthy.is_none() => Some(why),
+            _ => self.vitals.unhealthy.as_deref(),
+        }
+    }
+
+    fn state(&self, lists: &config::Nodes, containers: u64) -> NodeState {
+        let is_idle =
+            containers == 0 && self.kept_for.is_empty() && self.link != NodeLink::Expected;
+        match self.service(lists) {
+            Service::Draining if !is_idle => NodeState::Draining,
+            Service::Draining | Service::Excluded => NodeState::Decommissioned,
+            Service::Admitted if self.is_lost() => NodeState::Lost,
+            Service::Admitted if self.problem().is_some() => NodeState::Unhealthy,
+            Service::Admitted => NodeState::Running,
+        }
+    }
+
+    /// Why the node may be given no work, in words that complete "node n1 is ...".
+    pub fn reason_closed(&self, lists: &config::Nodes, containers: u64) -> Option<String> {
+        match (self.state(lists, containers), self.problem()) {
+            (NodeState::Unhealthy, Some(why)) => Some(format!("unhealthy: {why}")),
+            (NodeState::Running, _) => match self.link {
+                NodeLink::Connected(..) if self.strays.is_empty() => None,
+                NodeLink::Connected(..) => Some("ending its old containers".into()),
+                _ => Some("not connected".into()),
+            },
+            (state, _) => Some(state.to_string()),
+        }
+    }
+
+    pub fn status(&self, lists: &config::Nodes, used: Resource, containers: u64) -> NodeStatus {
+        NodeStatus {
+            name: self.name.clone(),
+            state: self.state(lists, containers),
+            offer: self.record.offer.clone(),
+            vitals: Vitals { unhealthy: self.problem().map(String::from), ..self.vitals.clone() },
+            used,
+            containers,
+            heard: self.heard,
+        }
+    }
+}

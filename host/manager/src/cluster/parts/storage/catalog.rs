@@ -1,0 +1,123 @@
+//! The stored list of blobs, and of the applications that name them.
+//!
+//! An application *names* the blobs that it may read: its inputs and its outputs. A blob that no
+//! application names is garbage, unless the blob index says that it is still wanted.
+
+use std::collections::HashSet;
+
+use creel_model::units::KIB;
+use creel_model::{AppId, Blob, Hash, Result, Time, UserName, refusal, refuse};
+
+use super::{BlobKey, BlobState, accounts, blob_index::BlobIndex};
+use crate::schema::{self, Account, AppRecord, BlobRecord};
+use crate::table::{Records, Source};
+
+/// What a blob counts against its owner's stored bytes. Even an empty one takes a file and a row.
+pub fn blob_cost(size: u64) -> u64 {
+    size.max(4 * KIB)
+}
+
+pub fn look_up(
+    records: &Records,
+    index: &BlobIndex,
+    owner: &UserName,
+    blob: Blob,
+) -> Result<BlobState> {
+    let key = (owner.clone(), blob.hash);
+    Ok(match records.get(schema::BLOBS, &key)? {
+        _ if index.is_deleting(&key) => BlobState::BeingDeleted,
+        Some(stored) if stored.size == blob.size => BlobState::Recorded,
+        _ => BlobState::Missing,
+    })
+}
+
+/// Records a blob whose bytes are durable, and charges its owner. Repeating this changes nothing.
+pub fn add(records: &mut Records, owner: &UserName, blob: Blob, now: Time) -> Result<()> {
+    let key = (owner.clone(), blob.hash);
+    if records.get(schema::BLOBS, &key)?.is_none() {
+        accounts::charge(records, owner, Account::of_bytes(blob_cost(blob.size)))?;
+        records.put(schema::BLOBS, &key, &BlobRecord { size: blob.size, unnamed_since: Some(now) });
+    }
+    Ok(())
+}
+
+/// Forgets a blob that no application named at `since`, and refunds its owner, unless the blob has
+/// been wanted since. Returns whether the caller is to delete its bytes.
+pub fn remove(
+    records: &mut Records,
+    index: &mut BlobIndex,
+    key: &BlobKey,
+    since: Time,
+) -> Result<bool> {
+    let record = records.get(schema::BLOBS, key)?;
+    if !index.begin_deletion(key, since) {
+        return Ok(false);
+    }
+    // Bytes that a crash left unrecorded have no row, and were never charged for.
+    if let Some(BlobRecord { size, .. }) = record {
+        accounts::refund(records, &key.0, Account::of_bytes(blob_cost(size)))?;
+        records.delete(schema::BLOBS, key);
+    }
+    Ok(true)
+}
+
+/// Makes an application name some of its owner's blobs: all of them, or none.
+pub fn name_blobs(
+    records: &mut Records,
+    index: &mut BlobIndex,
+    app: &AppRecord,
+    hashes: &[Hash],
+    now: Time,
+) -> Result<()> {
+    let find = |hash: &Hash| {
+        records.get(schema::BLOBS, &(app.user.clone(), *hash))?.ok_or_else(|| {
+            refusal!(Invalid, "a file of the job has not been uploaded\nhelp: submit it again")
+        })
+    };
+    let blobs = hashes.iter().map(find).collect::<Result<Vec<_>>>()?;
+    for (hash, mut blob) in hashes.iter().zip(blobs) {
+        let key = (app.user.clone(), *hash);
+        if blob.unnamed_since.take().is_some() {
+            records.put(schema::BLOBS, &key, &blob);
+        }
+        records.put(schema::ROOTS, &(app.id.number, *hash), &app.user);
+        index.note_named(key, now);
+    }
+    Ok(())
+}
+
+/// Makes an application that is being removed name no blob.
+pub fn unname_blobs(records: &mut Records, app: AppId) {
+    records.delete_under(schema::ROOTS, &app.number);
+}
+
+/// Checks that `app` names a blob. The refusal does not show whether anyone else has stored it.
+pub fn check_named(records: &Records, app: AppId, blob: Blob) -> Result<()> {
+    let stored = match records.get(schema::ROOTS, &(app.number, blob.hash))? {
+        Some(owner) => records.get(schema::BLOBS, &(owner, blob.hash))?,
+        None => None,
+    };
+    if stored.is_none_or(|stored| stored.size != blob.size) {
+        refuse!(Denied, "blob {} is neither an input nor an output of {app}", blob.hash);
+    }
+    Ok(())
+}
+
+/// Lists the recorded blobs that no application names.
+///
+/// With `took_over`, the list leaves out blobs that were uploaded before then and never named.
+/// Their pins went with the previous manager, and their job may yet be submitted to this one.
+pub fn unnamed_blobs(stored: &dyn Source, took_over: Option<Time>) -> Result<Vec<BlobKey>> {
+    let mut named = HashSet::new();
+    schema::ROOTS.scan_from(stored, &(), |(_, hash), owner| {
+        named.insert((owner, hash));
+        true
+    })?;
+    let mut unnamed = Vec::new();
+    schema::BLOBS.scan_from(stored, &(), |key, blob| {
+        let may_be_awaited = took_over.is_some_and(|at| blob.unnamed_since.is_some_and(|t| t < at));
+        unnamed.extend((!may_be_awaited && !named.contains(&key)).then_some(key));
+        true
+    })?;
+    Ok(unnamed)
+}
