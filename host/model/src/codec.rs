@@ -14,6 +14,25 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     encode_into(Vec::with_capacity(256), value)
 }
 
+/// The length of `value`'s encoding, found without allocating.
+pub fn encoded_len(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl cbor4ii::core::enc::Write for Counter {
+        type Error = std::convert::Infallible;
+
+        #[inline]
+        fn push(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
+            self.0 += bytes.len();
+            Ok(())
+        }
+    }
+
+    let mut serializer = cbor4ii::serde::Serializer::new(Counter(0));
+    value.serialize(&mut serializer).expect("Creel's own types always encode");
+    serializer.into_inner().0
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     cbor4ii::serde::from_slice(bytes).map_err(|error| refusal!(Invalid, "malformed data: {error}"))
 }

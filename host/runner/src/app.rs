@@ -11,19 +11,20 @@ use crate::programs::{LoadedProgram, ProgramCache};
 use crate::workdir::{Workdir, WorkdirLayout};
 use crate::{bounds, daemon::AppClient, faults::FaultEpisodes};
 
-/// The runner's part of the node's disk and open files.
+/// The disk and open files that all of a runner's applications share.
 pub struct RunnerResources {
     /// Working directories that hold nothing of any application's, so that any may take one.
     pub blank_workdirs: Mutex<Vec<Workdir>>,
-    /// What copies of inputs must leave free.
+    /// The bytes of disk that copying inputs must leave free.
     pub min_free_disk: u64,
-    /// One for each container that the limit on open files has room for. The rest wait.
+    /// This has a permit for each container that fits within the limit on open files. Other
+    /// containers wait.
     pub container_slots: Semaphore,
 }
 
 impl RunnerResources {
     pub fn new(min_free_disk: u64) -> Self {
-        /// What a container holds open, with an ordinary task.
+        /// The files that a container holds open while it runs an ordinary task.
         const FILES_PER_CONTAINER: u64 = 12;
 
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
@@ -32,12 +33,13 @@ impl RunnerResources {
     }
 }
 
+/// One application's prepared templates and idle working directories.
 pub struct AppCache {
     pub client: AppClient,
     pub programs: Arc<ProgramCache>,
     pub resources: Arc<RunnerResources>,
     pub fault_episodes: Mutex<FaultEpisodes>,
-    /// Newest first.
+    /// The most recently prepared templates, newest first.
     templates: Mutex<VecDeque<Arc<PreparedTemplate>>>,
     idle: Mutex<Vec<Workdir>>,
 }
@@ -73,10 +75,11 @@ impl AppCache {
         prepared
     }
 
-    /// An idle working directory, best one that is laid out for `plan`, or else a new one.
+    /// Takes an idle working directory, preferably one that already has `layout`, or else makes
+    /// one.
     pub fn take_workdir(&self, layout: &Arc<WorkdirLayout>) -> Result<Workdir> {
         let mut idle = self.idle.lock();
-        let best = idle.iter().rposition(|workdir| workdir.follows(layout));
+        let best = idle.iter().rposition(|workdir| workdir.has_base(layout));
         let reused = best.map(|at| idle.swap_remove(at)).or_else(|| idle.pop());
         drop(idle);
         reused
@@ -96,18 +99,19 @@ impl AppCache {
     }
 }
 
-/// A template, with what has been worked out from it so far.
+/// A template, with its code and its layout, each of which is worked out on first use.
 pub struct PreparedTemplate {
     pub template: Template,
-    /// For sandboxes outside the pool, and in it. A program that cannot run is asked about once.
+    /// The code for sandboxes outside the pool, and then for those in it. A refusal to run the
+    /// program is kept too, so that it is asked about only once.
     code: [OnceCell<Result<LoadedProgram>>; 2],
     layout: OnceCell<Arc<WorkdirLayout>>,
 }
 
 impl PreparedTemplate {
-    /// Takes shared code that the runner has loaded already, without asking the daemon. The
-    /// manager's own launch is all the authority that its program needs.
-    pub fn launched(&self, app: &AppCache) {
+    /// Takes the program's code from the runner's cache, if it is there, without asking the daemon.
+    /// Only call this for a launch by the manager, which is authority enough to run the program.
+    pub fn reuse_loaded_code(&self, app: &AppCache) {
         if self.template.program.visibility == Visibility::Application {
             return;
         }

@@ -3,28 +3,32 @@
 
 use creel_model::units::{GIB, MIB};
 
-/// The files and folders among one task's inputs.
+/// The most files and folders among one task's inputs.
 pub const INPUT_NAMES: usize = 1_000_000;
-/// Their paths, added up.
+/// The most bytes in the paths of one task's inputs, added up.
 pub const INPUT_PATH_BYTES: usize = 256 * MIB as usize;
-/// One task's inputs that are written out and not linked: the small ones and the repeated ones.
+/// The most bytes of one task's inputs that are copied and not linked. Those are the small ones and
+/// the repeated ones.
 pub const INPUT_COPY_BYTES: u64 = 16 * GIB;
-/// The outputs that one task declares. A folder counts once.
+/// The most outputs that one task may declare. A folder counts once.
 pub const OUTPUTS: usize = 1024;
 
-/// The unstarted tasks of one container. A master that queues more loses the container.
+/// The most that one container's unstarted tasks may weigh. A master that queues more loses the
+/// container.
 pub const QUEUE_BYTES: usize = 64 * MIB as usize;
-/// A container goes on while this many of its finished tasks are being stored, and as many wait.
+/// A container runs further tasks while the blobs of this many finished ones are being stored, and
+/// as many again wait their turn.
 pub const UNREPORTED_TASKS: usize = 16;
-/// What each of those may have left to store. It is less under a small `--disk`.
+/// The most bytes that such a finished task may have left to store. A small disk limit lowers this.
 pub const UNREPORTED_BYTES: u64 = MIB;
 /// While an attempt has this much of its reports unacknowledged, its containers start no task.
 pub const BACKLOG_BYTES: usize = 32 * MIB as usize;
-/// With this much, the attempt loses its containers and their reports.
+/// With this much of its reports unacknowledged, an attempt loses its containers and their reports.
 pub const ABANDON_BYTES: usize = 512 * MIB as usize;
 
-/// What is kept for reuse: templates and working directories by each application, and programs by
-/// the runner.
+/// Each application keeps this many prepared templates for reuse.
 pub const KEPT_TEMPLATES: usize = 16;
+/// Each application keeps this many idle working directories, and the runner as many blank ones.
 pub const KEPT_WORKDIRS: usize = 256;
+/// The runner keeps this many programs loaded.
 pub const KEPT_PROGRAMS: usize = 16;

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 
 /// The pause before something that failed for a passing reason is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// The same for the blob store, each try of which may send a file.
+/// The pause when the blob store is away. It is longer because each try may send a file.
 const STORE_PAUSE: Duration = Duration::from_millis(500);
 
 /// Dials the daemon. While it is away, dialling fails with a transient refusal.

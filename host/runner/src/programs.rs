@@ -23,36 +23,44 @@ pub struct ProgramCache {
     unpooled: OnceLock<WasmEngine>,
     add_host_functions: AddHostFunctions,
     slots: Semaphore,
-    /// By code and whether the pool was wanted, newest first.
+    /// The programs loaded most recently, newest first, by their code and whether the pool was
+    /// wanted.
     recent: Mutex<VecDeque<((Code, bool), LoadedProgram)>>,
 }
 
 impl ProgramCache {
-    pub fn new(daemon: DaemonClient, add_host_functions: AddHostFunctions) -> Self {
+    /// Fails if a shim does not attach, since guests would then run without the limit that it keeps.
+    pub fn new(daemon: DaemonClient, add_host_functions: AddHostFunctions) -> Result<Self> {
         let pooled = WasmEngine::pooled(add_host_functions)
             .inspect_err(|error| tracing::info!("running without a pool of sandboxes: {error:#}"));
-        Self {
+        let cache = Self {
             daemon,
             pooled: pooled.ok(),
             unpooled: OnceLock::new(),
             add_host_functions,
             slots: Semaphore::new(POOL_SLOTS as usize),
             recent: Mutex::default(),
-        }
+        };
+        let engine = cache.pooled.as_ref().unwrap_or_else(|| cache.unpooled());
+        engine.check_shims().map_err(|error| {
+            refusal!(Failed, "this build cannot hold guests to their limits: {error:#}")
+        })?;
+        Ok(cache)
     }
 
-    /// A place in the pool for a sandbox with this much memory, if there is one.
+    /// Takes a place in the pool for a sandbox with this much memory, if one is free and it fits.
     pub fn slot(&self, memory: u64) -> Option<SemaphorePermit<'_>> {
         self.slots.try_acquire().ok().filter(|_| memory <= POOL_MEMORY_BYTES)
     }
 
-    /// The caller must know that the program may be run.
+    /// Returns a program that is loaded already. The caller must have checked that it may be run.
     pub fn loaded(&self, code: Code, for_pool: bool) -> Option<LoadedProgram> {
         let recent = self.recent.lock();
         recent.iter().find(|(key, _)| *key == (code, for_pool)).map(|(_, loaded)| loaded.clone())
     }
 
-    /// Always asks the daemon, since only it knows whether `app` may run this program.
+    /// Loads a program. This always asks the daemon, since only the daemon knows whether `app` may
+    /// run it.
     pub async fn load(
         &self,
         app: AppId,
@@ -84,10 +92,25 @@ impl ProgramCache {
     fn open(&self, file: &Path, for_pool: bool) -> wasmtime::Result<LoadedProgram> {
         // SAFETY: the daemon names only files that Creel's compiler wrote. They are in folders that
         // no guest can reach, and are replaced whole, never changed.
-        let load = |machine: &WasmEngine| unsafe { machine.load(file) };
+        let load = |engine: &WasmEngine| unsafe { engine.load(file) };
         match self.pooled.as_ref().filter(|_| for_pool).map(load) {
             Some(Ok(linked)) => Ok(LoadedProgram { linked, pooled: true }),
             _ => Ok(LoadedProgram { linked: load(self.unpooled())?, pooled: false }),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runner_does_not_start_if_a_guest_could_go_round_the_shims() {
+        let start = |add| ProgramCache::new(DaemonClient::at(Path::new("unused")), add);
+        assert!(start(|_| Ok(())).is_ok());
+
+        // This stands for an upgrade after which wasmtime defines a second version of WASI.
+        let refusal = start(|linker| linker.instance("wasi:io/poll@0.2.63").map(drop)).err();
+        assert!(refusal.unwrap().message.contains("need one version of WASI"));
     }
 }

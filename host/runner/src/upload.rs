@@ -17,7 +17,8 @@ const BATCH: usize = 32;
 const INLINE_BUDGET: usize = MIB as usize;
 const HASH_CHUNK: u64 = 256 * KIB;
 
-/// Blobs that are uploaded while the container's next task runs. The default takes none.
+/// Blobs that are uploaded while the container's next task runs. The default value has no room, so
+/// nothing is deferred.
 #[derive(Default)]
 pub struct DeferredUploads {
     pub blobs: Vec<(Blob, Origin)>,
@@ -25,7 +26,8 @@ pub struct DeferredUploads {
 }
 
 impl DeferredUploads {
-    /// These stay on the disk beside the next task's files, so they get a sliver of the lease.
+    /// Deferred blobs stay on the disk beside the next task's files, so they may take only a small
+    /// part of the container's `disk`.
     pub fn within(disk: u64) -> Self {
         Self { blobs: Vec::new(), room: bounds::UNREPORTED_BYTES.min(disk / 1024) }
     }
@@ -35,7 +37,8 @@ impl DeferredUploads {
     }
 }
 
-/// No content that it returns may be reported before [`Uploader::finish`] has succeeded.
+/// Collects the blobs of one outcome. No content that it returns may be reported before
+/// [`Uploader::finish`] has succeeded.
 pub struct Uploader<'a> {
     app: &'a AppClient,
     waiting: Vec<(Blob, Origin)>,
@@ -54,7 +57,8 @@ impl<'a> Uploader<'a> {
         }
     }
 
-    /// For content that goes in the outcome itself.
+    /// Makes content that goes in the outcome itself. It is inline while the outcome's budget
+    /// lasts.
     pub async fn bytes(&mut self, bytes: Bytes) -> Result<Content> {
         if bytes.len() <= INLINE_BYTES.min(INLINE_BUDGET - self.inline) {
             self.inline += bytes.len();
@@ -63,7 +67,7 @@ impl<'a> Uploader<'a> {
         self.add(Blob::of(&bytes), Origin::Memory(bytes)).await
     }
 
-    /// Inline if the file is small.
+    /// Makes a file's content, which is inline if the file is small.
     pub async fn file(&mut self, file: File, size: u64) -> Result<Content> {
         let mut chunk = Vec::with_capacity(size.min(HASH_CHUNK) as usize);
         let read = |chunk: &mut Vec<u8>, most: u64| {
@@ -92,7 +96,7 @@ impl<'a> Uploader<'a> {
         Ok(Content::Blob(blob))
     }
 
-    /// Uploads what is left, unless that fits in `later`.
+    /// Uploads the remaining blobs, unless they fit in `deferred`.
     pub async fn finish(mut self, deferred: &mut DeferredUploads) -> Result<()> {
         let bytes = self.waiting.iter().map(|(blob, _)| blob.size).sum();
         let Some(left) = deferred.room.checked_sub(bytes) else {
@@ -104,7 +108,7 @@ impl<'a> Uploader<'a> {
     }
 }
 
-/// Waits for the daemon and the manager if they are away.
+/// Uploads blobs, waiting for the daemon and the manager if they are away.
 pub async fn upload(app: &AppClient, blobs: &[(Blob, Origin)]) -> Result<()> {
     if blobs.is_empty() {
         return Ok(());

@@ -3,36 +3,38 @@
 
 use creel_model::units::{GIB, KIB, MIB};
 
-/// The size of a program.
+/// The largest program that is compiled.
 pub const PROGRAM_BYTES: u64 = GIB;
-/// The memory of one compilation.
+/// The most memory that one compilation may use.
 pub const COMPILER_MEMORY: u64 = 6 * GIB;
 
-/// A task's call stack.
+/// The size of a task's call stack.
 pub const STACK_BYTES: usize = 4 * MIB as usize;
-/// The elements of one table. They also count against the task's memory.
+/// The most elements in one table. They also count against the task's memory.
 pub const TABLE_ELEMENTS: usize = 1_000_000;
 pub const MEMORIES: usize = 16;
 pub const TABLES: usize = 64;
 pub const INSTANCES: usize = 1000;
-/// The streams, pollables, descriptors and other handles that a task holds at once.
+/// The most streams, pollables, descriptors and other handles that a task may hold at once.
 pub const HANDLES: usize = 8192;
-/// What one call to the host may copy out of a guest.
+/// The most bytes that one call to the host may copy out of a guest.
 pub const HOST_CALL_BYTES: usize = 64 * MIB as usize;
-/// One read, write or request for random bytes. A longer read or write is a short one.
+/// The most bytes in one read, write or request for random bytes. A longer read or write is cut to
+/// this length.
 pub const TRANSFER_BYTES: u32 = 32 * MIB as u32;
 pub const BACKTRACE_FRAMES: usize = 32;
 
-/// The files and folders that a task has open.
+/// The most files and folders that a task may have open.
 pub const OPEN_FILES: usize = 1024;
-/// What each name that a task makes counts against its disk.
+/// The bytes that each name that a task makes counts against its disk.
 pub const NAME_COST: u64 = 4 * KIB;
-/// What a task that has been refused disk may still print, so that it can say so.
-pub const LAST_WORDS_BYTES: u64 = 16 * KIB;
+/// The bytes that a task may still print after it has been refused disk, so that it can say so.
+pub const PRINT_GRACE_BYTES: u64 = 16 * KIB;
 
-/// The sockets that a task has open.
+/// The most sockets that a task may have open.
 pub const SOCKETS: usize = 64;
-/// What a task sends and receives in a second.
+/// The bytes that a task may send and receive in a second, added together.
 pub const NETWORK_BYTES_PER_SECOND: u64 = 64 * MIB;
-/// What a new socket or a name look-up counts against that: 256 of them fill a second.
+/// The bytes that a new socket or a name look-up counts against the bandwidth, so that a task can
+/// make 256 in a second.
 pub const CONNECTION_COST: u64 = 256 * KIB;

@@ -1,7 +1,7 @@
 //! Takes from this process what it will never need, in case a guest or a program breaks out.
 //!
-//! Landlock binds the calling thread and those that it starts later, so these come first. On a
-//! kernel without Landlock they do nothing.
+//! Landlock binds the calling thread and those that it starts later, so call these functions before
+//! starting a thread. On a kernel without Landlock they do nothing.
 
 use std::path::{Path, PathBuf};
 
@@ -43,7 +43,7 @@ mod tests {
 
     use super::*;
 
-    /// A thread can be confined by itself.
+    /// Landlock confines one thread, so `work` gets its own and leaves the other tests free.
     fn in_thread(work: impl FnOnce() + Send) {
         let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         assert!(strict.handle_access(AccessFs::Refer).is_ok(), "this test needs Landlock");

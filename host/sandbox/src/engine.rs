@@ -44,7 +44,8 @@ fn config() -> Config {
         .wasm_gc(true)
         .wasm_function_references(true)
         .wasm_exceptions(true)
-        // For the atomic instructions, which C++ programs have even when they start no thread.
+        // C++ programs have atomic instructions even when they start no thread, and those belong to
+        // this feature.
         .wasm_threads(true)
         .shared_memory(false)
         .max_wasm_stack(bounds::STACK_BYTES)
@@ -55,7 +56,8 @@ fn config() -> Config {
     config
 }
 
-/// Every slot has room for the largest program that the pool accepts, so none can drain it.
+/// The pool's settings. Every slot has room for the largest program that the pool accepts, so no
+/// program can use up another's share.
 fn pool() -> PoolingAllocationConfig {
     const MEMORIES: u32 = 1;
     const GC_HEAPS: u32 = 1;
@@ -119,35 +121,40 @@ impl WasmEngine {
         })
     }
 
-    /// Maps each sandbox's memory afresh. It runs the same compiled code as the pooled one.
+    /// An engine that maps each sandbox's memory afresh. It runs the same compiled code as the
+    /// pooled one.
     pub fn unpooled(add_host_functions: AddHostFunctions) -> Self {
         Self::new(&config(), add_host_functions).expect("wasmtime accepts Creel's settings")
     }
 
-    /// Fails on a host that will not reserve the pool's address space.
+    /// An engine that reuses memory from a pool. It fails on a host that will not reserve the
+    /// pool's address space.
     pub fn pooled(add_host_functions: AddHostFunctions) -> Result<Self> {
         Self::new(config().allocation_strategy(pool()), add_host_functions)
     }
 
-    pub fn engine(&self) -> &Engine {
+    pub(crate) fn inner(&self) -> &Engine {
         &self.engine
     }
 
-    pub fn module_linker(&self) -> &Linker<GuestState> {
-        self.modules.get_or_init(|| {
-            wasi::module_linker(&self.engine).expect("the host's functions are well formed")
-        })
+    /// Builds both linkers, and so fails if any shim does not attach.
+    pub fn check_shims(&self) -> Result<()> {
+        self.module_linker()?;
+        self.component_linker().map(drop)
     }
 
-    pub fn component_linker(&self) -> &component::Linker<GuestState> {
-        self.components.get_or_init(|| {
+    pub(crate) fn module_linker(&self) -> Result<&Linker<GuestState>> {
+        get_or_build(&self.modules, || wasi::module_linker(&self.engine))
+    }
+
+    pub(crate) fn component_linker(&self) -> Result<&component::Linker<GuestState>> {
+        get_or_build(&self.components, || {
             wasi::component_linker(&self.engine, self.add_host_functions)
-                .expect("the host's functions are well formed")
         })
     }
 
-    pub fn link_module(&self, module: &Module) -> Result<LinkedProgram> {
-        let linked = self.module_linker().instantiate_pre(module)?;
+    pub(crate) fn link_module(&self, module: &Module) -> Result<LinkedProgram> {
+        let linked = self.module_linker()?.instantiate_pre(module)?;
         match module.get_export(START) {
             Some(ExternType::Func(start)) if start.params().len() + start.results().len() == 0 => {}
             _ => bail!("it exports no `{}` function, so it may be a library", START),
@@ -155,8 +162,8 @@ impl WasmEngine {
         Ok(LinkedProgram::Module(linked))
     }
 
-    pub fn link_component(&self, component: &Component) -> Result<LinkedProgram> {
-        let linked = self.component_linker().instantiate_pre(component)?;
+    pub(crate) fn link_component(&self, component: &Component) -> Result<LinkedProgram> {
+        let linked = self.component_linker()?.instantiate_pre(component)?;
         Ok(LinkedProgram::Component(CommandPre::new(linked)?))
     }
 
@@ -165,7 +172,8 @@ impl WasmEngine {
     /// The file is native code and will be run, so it must have been written by Creel's compiler,
     /// and must not change while it is in use.
     pub unsafe fn load(&self, file: &Path) -> Result<LinkedProgram> {
-        // SAFETY: the caller vouches for the file.
+        // SAFETY: the caller promises that Creel's compiler wrote the file, and that it will not
+        // change.
         unsafe {
             match Engine::detect_precompiled_file(file)? {
                 Some(Precompiled::Module) => {
@@ -177,5 +185,12 @@ impl WasmEngine {
                 None => bail!("{} is not compiled code", file.display()),
             }
         }
+    }
+}
+
+fn get_or_build<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(built) => Ok(built),
+        None => build().map(|built| cell.get_or_init(|| built)),
     }
 }

@@ -1,7 +1,4 @@
-//! One run of a program in a fresh sandbox. [`Capabilities`] is everything that it can reach.
-//!
-//! Wasmtime implements WASI. Two shims, one for each preview, stand before the calls that the disk
-//! ledger must hear of, and before those that could keep a core for long on little fuel.
+//! One run of a program in a fresh sandbox.
 
 use std::{any::Any, fs::File, panic::AssertUnwindSafe, sync::Arc};
 
@@ -11,25 +8,29 @@ use wasmtime::{Engine, GcHeapOutOfMemory, Store, Trap, format_err};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiView};
 
 use crate::engine::{LinkedProgram, START};
-use crate::stdio::{InputReader, OnDemandStdin, Pipe, StdStream, TaskLogs, streams::LogWriter};
-use crate::wasi::{self, GuestNetwork, GuestState, WasiRoot};
-use crate::{bounds, fs::TaskFs, memory::MemoryLimit};
+use crate::fs::{FileEdits, TaskFs, WorkdirChanges};
+use crate::stdio::{
+    GuestPipe, InputReader, OnDemandStdin, StdStream, TaskLogs, streams::LogWriter,
+};
+use crate::wasi::{self, GuestState, WasiRoot};
+use crate::{bounds, memory::MemoryLimit, network::GuestNetwork};
 
 /// A guest yields each time that it has burnt this much: some tens of microseconds of its own code,
 /// or some milliseconds of the host calls that are too cheap to be shimmed.
 const YIELD_FUEL: u64 = 250_000;
 
+/// All that a guest can reach, and its limits.
 pub struct Capabilities<'a> {
     pub args: Vec<&'a str>,
     pub env: Vec<(&'a str, &'a str)>,
     pub stdin: Option<InputReader>,
-    /// In place of `stdin`.
+    /// If set, this replaces `stdin`.
     pub stdin_on_demand: Option<OnDemandStdin>,
-    /// Standard input and output, in place of `stdin` and the log.
-    pub pipes: Option<[Pipe; 2]>,
+    /// If set, these pipes are standard input and output, and replace `stdin` and the log.
+    pub pipes: Option<[GuestPipe; 2]>,
     pub logs: &'a Arc<TaskLogs>,
     pub root: &'a WasiRoot,
-    pub ledger: TaskFs,
+    pub fs: TaskFs,
     pub network: Option<GuestNetwork>,
     /// The state of the host functions that were added from outside this crate.
     pub extension: Option<Box<dyn Any + Send>>,
@@ -37,13 +38,14 @@ pub struct Capabilities<'a> {
     pub fuel: Option<u64>,
 }
 
+/// Why a guest stopped running.
 pub enum Termination {
     Exit(u8),
     Trap(wasmtime::Error),
     OutOfFuel,
     Timeout,
     Stopped(End),
-    /// It read standard input that could not be fetched.
+    /// The guest read from a standard input that could not be fetched.
     NoStdin(Refusal),
 }
 
@@ -52,8 +54,10 @@ pub struct GuestRun {
     pub ending: Termination,
     pub fuel: u64,
     pub peak_memory: u64,
+    /// Whether the guest asked for memory beyond its limit.
     pub refused_memory: bool,
-    pub ledger: TaskFs,
+    pub edits: FileEdits,
+    pub changes: WorkdirChanges,
 }
 
 fn new_state(capabilities: Capabilities<'_>) -> GuestState {
@@ -84,8 +88,16 @@ fn new_state(capabilities: Capabilities<'_>) -> GuestState {
     *wasi.ctx().ctx.filesystem() = capabilities.root.preopen.clone();
     wasi.ctx().table.set_max_capacity(bounds::HANDLES);
 
-    let Capabilities { ledger, network, extension, memory, .. } = capabilities;
-    GuestState { wasi, ledger, limit: MemoryLimit::new(memory), network, extension, memory: None }
+    let Capabilities { fs, network, extension, memory, .. } = capabilities;
+    GuestState {
+        wasi,
+        fs,
+        descriptors: Default::default(),
+        limit: MemoryLimit::new(memory),
+        network,
+        extension,
+        memory: None,
+    }
 }
 
 pub(crate) fn new_store(engine: &Engine, capabilities: Capabilities<'_>) -> Store<GuestState> {
@@ -121,12 +133,12 @@ pub async fn run_guest(
 
     let fuel = fuel - store.get_fuel().expect("the engine counts fuel");
     let gc_heap = store.gc_heap_capacity();
-    let GuestState { mut ledger, limit, .. } = store.into_data();
-    ledger.open.clear();
+    let GuestState { fs, limit, .. } = store.into_data();
     let is_heap_full =
         matches!(&ending, Termination::Trap(error) if error.is::<GcHeapOutOfMemory<()>>());
     let refused_memory = is_heap_full || limit.refused_other_than(gc_heap);
-    GuestRun { ending, fuel, peak_memory: limit.used, refused_memory, ledger }
+    let (edits, changes) = fs.finish(matches!(ending, Termination::Exit(_)));
+    GuestRun { ending, fuel, peak_memory: limit.used, refused_memory, edits, changes }
 }
 
 async fn start(
@@ -136,7 +148,7 @@ async fn start(
 ) -> wasmtime::Result<u8> {
     match program {
         LinkedProgram::Module(module) => {
-            wasi::preopen(&mut store.data_mut().ledger, root);
+            wasi::preopen(store.data_mut(), root)?;
             let instance = module.instantiate_async(&mut *store).await?;
             instance.get_typed_func::<(), ()>(&mut *store, START)?.call_async(store, ()).await?;
             Ok(0)

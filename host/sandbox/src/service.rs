@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of time limits or restarts. Its daemon sees to those, by killing it.
 
-use std::{fs, fs::File, io, os::fd::AsFd, path::Path, process::ExitCode, sync::Arc};
+use std::{fs::File, io, os::fd::AsFd, path::Path, process::ExitCode, sync::Arc};
 
 use creel_model::units::{Fuel, KIB, Size};
 use creel_model::wire::service::{Answer, Event, METADATA_BYTES, Service};
@@ -25,8 +25,8 @@ use self::bindings::{ServicePre, exports};
 /// What a service may print for one event.
 const PRINTED_BYTES: u64 = 8 * KIB;
 
-/// The whole life of a service's process. Its standard input is a socket to the daemon, and it
-/// starts in the service's folder. Call it while the process has one thread.
+/// Runs a service's process to its end. Its standard input is a socket to the daemon, and it starts
+/// in the service's folder. Call it while the process has one thread.
 pub fn run_service(add_host_functions: AddHostFunctions) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.doing(|| "start").and_then(|runtime| runtime.block_on(serve(add_host_functions)))
@@ -38,13 +38,14 @@ pub fn run_service(add_host_functions: AddHostFunctions) -> ExitCode {
 
 async fn serve(add_host_functions: AddHostFunctions) -> Result<()> {
     let Stream { mut reader, mut writer } = daemon().doing(|| "reach the daemon")?;
-    let loaded = Sandbox::load(reader.receive().await?, add_host_functions);
+    let loaded = ServiceSandbox::load(reader.receive().await?, add_host_functions);
     writer.send(&loaded.as_ref().map(drop)).await?;
     let mut sandbox = loaded?;
     while let Some(event) = reader.next().await? {
         tokio::select! {
             answer = sandbox.answer(event) => writer.send(&answer).await?,
-            // Nothing else comes before the answer, so the daemon has gone.
+            // The daemon sends nothing while it waits for an answer, so this means that it has
+            // gone.
             _ = reader.next_length() => break,
         }
     }
@@ -55,19 +56,20 @@ fn daemon() -> io::Result<Stream> {
     Stream::local(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-struct Sandbox {
+struct ServiceSandbox {
     service: Service,
     code: ServicePre<GuestState>,
     store: Store<GuestState>,
     logs: Arc<TaskLogs>,
-    /// Made for the first event, within that event's limits.
+    /// The instance is made during the first event, so that starting it counts against that event's
+    /// limits.
     instance: Option<bindings::Service>,
 }
 
-impl Sandbox {
+impl ServiceSandbox {
     fn load(service: Service, add_host_functions: AddHostFunctions) -> Result<Self> {
         let (file, folder) = (service.file.display(), Path::new("."));
-        let component = fs::read(&service.file).doing(|| format!("read {file}"))?;
+        let component = std::fs::read(&service.file).doing(|| format!("read {file}"))?;
         confine::runner(folder, &[]).doing(|| "confine the service")?;
         let code = compile(&component, add_host_functions).map_err(|error| {
             refusal!(
@@ -78,8 +80,9 @@ impl Sandbox {
             )
         })?;
 
-        let mut ledger = TaskFs::new(DiskQuota::new(service.disk));
-        take_stock(folder, &mut ledger).doing(|| "fit what its folder holds within its `disk`")?;
+        let mut fs = TaskFs::new(DiskQuota::new(service.disk));
+        adopt_existing_files(folder, &mut fs)
+            .doing(|| "fit what its folder holds within its `disk`")?;
         let logs = TaskLogs::new(PRINTED_BYTES);
         let capabilities = Capabilities {
             args: vec![service.name.as_str()],
@@ -89,7 +92,7 @@ impl Sandbox {
             pipes: None,
             logs: &logs,
             root: &WasiRoot::open(folder)?,
-            ledger,
+            fs,
             network: None,
             extension: None,
             memory: service.memory,
@@ -147,7 +150,7 @@ impl Sandbox {
             _ if self.store.data().limit.refused_other_than(self.store.gc_heap_capacity()) => {
                 refusal!(Limit, "it needed more `memory` than {}", Size(memory))
             }
-            _ if self.logs.cut().is_some() => {
+            _ if self.logs.write_error().is_some() => {
                 refusal!(Limit, "it printed more than {} for one event", Size(PRINTED_BYTES))
             }
             Termination::Trap(error) => refusal!(Failed, "it trapped: {}", error.root_cause()),
@@ -160,18 +163,19 @@ fn compile(
     component: &[u8],
     add_host_functions: AddHostFunctions,
 ) -> wasmtime::Result<ServicePre<GuestState>> {
-    let machine = WasmEngine::unpooled(add_host_functions);
-    let component = Component::from_binary(machine.engine(), component)?;
-    ServicePre::new(machine.component_linker().instantiate_pre(&component)?)
+    let engine = WasmEngine::unpooled(add_host_functions);
+    let component = Component::from_binary(engine.inner(), component)?;
+    ServicePre::new(engine.component_linker()?.instantiate_pre(&component)?)
 }
 
-/// Enters what earlier instances left in the ledger, so that this one may change it and pays for it.
-fn take_stock(folder: &Path, ledger: &mut TaskFs) -> io::Result<()> {
+/// Makes the files that earlier instances left the own files of this one, so that it may change
+/// them and pays for them.
+fn adopt_existing_files(folder: &Path, fs: &mut TaskFs) -> io::Result<()> {
     for entry in walkdir::WalkDir::new(folder).min_depth(1) {
         let entry = entry?;
         if !entry.path_is_symlink() {
             let size = if entry.file_type().is_file() { entry.metadata()?.len() } else { 0 };
-            ledger.adopt(&File::open(entry.path())?, &entry.path().to_string_lossy(), size)?;
+            fs.adopt(&File::open(entry.path())?, &entry.path().to_string_lossy(), size)?;
         }
     }
     Ok(())

@@ -8,24 +8,28 @@ use tokio::time::{Instant, sleep};
 /// How often a timeout that is nearly due looks at a clock that stands still.
 const STOPPED_POLL: Duration = Duration::from_millis(100);
 
-pub struct Stopwatch(Mutex<State>);
+pub struct Stopwatch(Mutex<StopwatchState>);
 
-struct State {
-    /// The time that it had counted at `since`.
+struct StopwatchState {
+    /// The time that the clock had counted at `since`.
     counted: Duration,
     since: Instant,
-    holds: u32,
+    pauses: u32,
 }
 
-impl State {
+impl StopwatchState {
     fn elapsed(&self) -> Duration {
-        self.counted + if self.holds == 0 { self.since.elapsed() } else { Duration::ZERO }
+        self.counted + if self.pauses == 0 { self.since.elapsed() } else { Duration::ZERO }
     }
 }
 
 impl Default for Stopwatch {
     fn default() -> Self {
-        Self(Mutex::new(State { counted: Duration::ZERO, since: Instant::now(), holds: 0 }))
+        Self(Mutex::new(StopwatchState {
+            counted: Duration::ZERO,
+            since: Instant::now(),
+            pauses: 0,
+        }))
     }
 }
 
@@ -35,21 +39,22 @@ impl Stopwatch {
     }
 
     /// Stops the clock until the result is dropped.
-    pub fn hold(&self) -> Hold<'_> {
-        self.change_holds(1);
-        Hold(self)
+    pub fn pause(&self) -> StopwatchPause<'_> {
+        self.add_pauses(1);
+        StopwatchPause(self)
     }
 
+    /// Stops the clock while `wait` runs.
     pub async fn excluding<T>(&self, wait: impl Future<Output = T>) -> T {
-        let _hold = self.hold();
+        let _pause = self.pause();
         wait.await
     }
 
-    /// The clock runs while there are none.
-    pub fn change_holds(&self, by: i32) {
+    /// Adds pauses, or removes them if `by` is negative. The clock runs while there are none.
+    pub fn add_pauses(&self, by: i32) {
         let mut state = self.0.lock();
-        let holds = state.holds.saturating_add_signed(by);
-        *state = State { counted: state.elapsed(), since: Instant::now(), holds };
+        let pauses = state.pauses.saturating_add_signed(by);
+        *state = StopwatchState { counted: state.elapsed(), since: Instant::now(), pauses };
     }
 
     /// Completes once the clock has counted `timeout` from now. A timer is only registered when this
@@ -59,17 +64,17 @@ impl Stopwatch {
         async move {
             let Some(deadline) = deadline else { return std::future::pending().await };
             while let Some(left) = deadline.checked_sub(self.elapsed()).filter(|it| !it.is_zero()) {
-                let is_stopped = self.0.lock().holds > 0;
+                let is_stopped = self.0.lock().pauses > 0;
                 sleep(if is_stopped { left.max(STOPPED_POLL) } else { left }).await;
             }
         }
     }
 }
 
-pub struct Hold<'a>(&'a Stopwatch);
+pub struct StopwatchPause<'a>(&'a Stopwatch);
 
-impl Drop for Hold<'_> {
+impl Drop for StopwatchPause<'_> {
     fn drop(&mut self) {
-        self.0.change_holds(-1);
+        self.0.add_pauses(-1);
     }
 }

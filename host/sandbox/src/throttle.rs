@@ -1,4 +1,8 @@
-//! Holds spending to a rate, whatever it is that is spent.
+//! Holds the use of something, such as CPU time or bytes, to a rate.
+//!
+//! The amount is charged after it has been used, and may put the throttle in debt. A rate limiter
+//! such as `governor` must know the amount beforehand, which neither a turn on a core nor a read
+//! from a socket allows.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +10,7 @@ pub struct Throttle {
     per_second: u64,
     /// How much unused allowance can be saved up.
     burst: Duration,
-    /// When all that has been spent will have been earned.
+    /// The time by which the rate will have paid for all that has been spent.
     paid_at: Instant,
 }
 
@@ -20,12 +24,12 @@ impl Throttle {
         self.paid_at = self.paid_at.max(Instant::now() - self.burst) + cost;
     }
 
-    /// Whether it has saved up half of what it can, or more.
+    /// Whether at least half of the burst is saved up.
     pub fn has_savings(&self) -> bool {
         self.paid_at.elapsed() >= self.burst / 2
     }
 
-    /// When spending may go on, unless it may now.
+    /// The time at which spending may go on, or `None` if it may go on at once.
     pub fn closed_until(&self) -> Option<Instant> {
         Some(self.paid_at).filter(|paid_at| *paid_at > Instant::now())
     }

@@ -8,48 +8,50 @@ use std::{
 use creel_model::token::{ContainerClaims, Token};
 use creel_model::units::{MIB, Size};
 use creel_model::wire::lease::{Channel, Command, Packet, Report, ToLease};
-use creel_model::{ContainerId, NodeName, Result, refuse, wire::master::Grant};
+use creel_model::{ContainerId, NodeName, Result, codec::encoded_len, refuse, wire::master::Grant};
 use rustc_hash::FxHashMap;
 
-use crate::page::{check_item, paginate, weigh};
+use crate::page::{check_item, paginate};
+use crate::weight;
 
 /// With this much of its commands unacknowledged, the guest's next send waits.
 pub const UNACKNOWLEDGED_BYTES: usize = 16 * MIB as usize;
-/// Added to that for each container, since a node acknowledges small commands only as it reports.
+/// The extra unacknowledged bytes allowed for each container, since a node acknowledges small
+/// commands only when it reports.
 const SLACK_BYTES: usize = 4096;
 /// Reports are acknowledged with the next command, at the next heartbeat, or once the guest has read
 /// this much, which is far less than would make a node hold back.
 pub const RECEIPT_BYTES: usize = MIB as usize;
-/// Tasks that are queued on nodes and have no outcome yet.
+/// The most that the tasks which are queued on nodes, and have no outcome yet, may weigh.
 pub const QUEUED_BYTES: usize = 256 * MIB as usize;
-/// The least that a command or a task counts for.
-const LEAST_BYTES: usize = 256;
 /// How long a node has to deliver the outcomes of a container that the manager knows has finished.
-pub const OUTCOMES_WAIT: Duration = Duration::from_secs(60);
+pub const OUTCOMES_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The guest's number for a container, from 1.
 pub type ContainerHandle = u64;
 
-/// A command that fits in a frame.
+/// A command that fits in a frame, and its weight.
 pub struct SizedCommand {
     command: Command,
     bytes: usize,
 }
 
 impl SizedCommand {
+    /// Splits a long list of tasks among several commands. Fails if one task, or a template, is too
+    /// large for a frame.
     pub fn split(command: Command) -> Result<Vec<Self>> {
-        let bytes = match command {
+        let sized = |command| Self { bytes: weight::command(&command), command };
+        match command {
             Command::Run(tasks) => {
-                let pages = paginate("a task", tasks)?.into_iter().map(|page| {
-                    let bytes = page.bytes.max(LEAST_BYTES * page.items.len());
-                    Self { command: Command::Run(page.items), bytes }
-                });
-                return Ok(pages.collect());
+                let pages = paginate("a task", tasks)?.into_iter();
+                Ok(pages.map(|page| sized(Command::Run(page.items))).collect())
             }
-            Command::Template(ref template) => check_item("a template", weigh(template))?,
-            Command::TakeBack(_) | Command::Close | Command::Stop => 0,
-        };
-        Ok(vec![Self { command, bytes: bytes.max(LEAST_BYTES) }])
+            Command::Template(ref template) => {
+                check_item("a template", encoded_len(template))?;
+                Ok(vec![sized(command)])
+            }
+            Command::TakeBack(_) | Command::Close | Command::Stop => Ok(vec![sized(command)]),
+        }
     }
 }
 
@@ -60,9 +62,10 @@ pub struct HeldContainers {
     all: BTreeMap<ContainerHandle, HeldContainer>,
     handles: FxHashMap<ContainerId, ContainerHandle>,
     last: ContainerHandle,
-    /// Reports to acknowledge, unless a command gets to do it first.
+    /// For each container, its node and how many of its reports to acknowledge, unless a command
+    /// does that first.
     owed: FxHashMap<ContainerId, (NodeName, u64)>,
-    /// What the guest has read since those were last sent.
+    /// The weight of the events that the guest has read since acknowledgements were last sent.
     read_bytes: usize,
     unacknowledged_bytes: usize,
     queued_bytes: usize,
@@ -71,8 +74,8 @@ pub struct HeldContainers {
 struct HeldContainer {
     id: ContainerId,
     node: NodeName,
-    phase: Phase,
-    /// Kept until the node shows that it has started the container.
+    state: ChannelState,
+    /// The token is kept until the node shows that it has started the container.
     token: Option<Token<ContainerClaims>>,
     has_metadata: bool,
     channel: Channel<Command>,
@@ -80,12 +83,13 @@ struct HeldContainer {
     unacknowledged: VecDeque<usize>,
     queued_tasks: usize,
     queued_bytes: usize,
-    /// Set once the manager has said that it finished.
+    /// The deadline for the container's last outcomes, set once the manager says that it has
+    /// finished.
     outcomes_due: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum ChannelState {
     Granted,
     Open,
     Closed,
@@ -95,10 +99,10 @@ impl HeldContainers {
     pub fn add(&mut self, grant: Grant) -> ContainerHandle {
         self.last += 1;
         self.handles.insert(grant.container, self.last);
-        let lease = HeldContainer {
+        let held = HeldContainer {
             id: grant.container,
             node: grant.node,
-            phase: Phase::Granted,
+            state: ChannelState::Granted,
             token: Some(grant.token),
             has_metadata: false,
             channel: Channel::new(grant.container),
@@ -107,32 +111,32 @@ impl HeldContainers {
             queued_bytes: 0,
             outcomes_due: None,
         };
-        self.all.insert(self.last, lease);
+        self.all.insert(self.last, held);
         self.last
     }
 
     pub fn remove(&mut self, handle: ContainerHandle) -> Option<ContainerId> {
-        let lease = self.all.remove(&handle)?;
-        self.handles.remove(&lease.id);
-        self.unacknowledged_bytes -= lease.unacknowledged.iter().sum::<usize>();
-        self.queued_bytes -= lease.queued_bytes;
-        Some(lease.id)
+        let held = self.all.remove(&handle)?;
+        self.handles.remove(&held.id);
+        self.unacknowledged_bytes -= held.unacknowledged.iter().sum::<usize>();
+        self.queued_bytes -= held.queued_bytes;
+        Some(held.id)
     }
 
     pub fn handle(&self, id: ContainerId) -> Option<ContainerHandle> {
         self.handles.get(&id).copied()
     }
 
-    /// A node may speak only of its own containers.
+    /// The container's handle, if it is on `node`. A node may speak only of its own containers.
     pub fn handle_on(&self, node: &NodeName, id: ContainerId) -> Option<ContainerHandle> {
         self.handle(id).filter(|handle| self.all[handle].node == *node)
     }
 
-    /// Returns the container's handle, the first time that its node says so.
-    pub fn hear_started(&mut self, node: &NodeName, id: ContainerId) -> Option<ContainerHandle> {
+    /// Records that a node has started a container. Returns its handle, but only the first time.
+    pub fn record_started(&mut self, node: &NodeName, id: ContainerId) -> Option<ContainerHandle> {
         let handle = self.handle(id)?;
-        let lease = self.all.get_mut(&handle).filter(|lease| lease.is_started_on(node))?;
-        (!std::mem::replace(&mut lease.has_metadata, true)).then_some(handle)
+        let held = self.all.get_mut(&handle).filter(|held| held.is_started_on(node))?;
+        (!std::mem::replace(&mut held.has_metadata, true)).then_some(handle)
     }
 
     pub fn check_handle(&self, handle: ContainerHandle) -> Result<()> {
@@ -144,19 +148,19 @@ impl HeldContainers {
 
     /// The containers that the manager should still count as this master's.
     pub fn held(&self) -> Vec<(ContainerId, NodeName)> {
-        let live = self.all.values().filter(|lease| lease.outcomes_due.is_none());
-        live.map(|lease| (lease.id, lease.node.clone())).collect()
+        let live = self.all.values().filter(|held| held.outcomes_due.is_none());
+        live.map(|held| (held.id, held.node.clone())).collect()
     }
 
     pub fn uses(&self, node: &NodeName) -> bool {
-        self.all.values().any(|lease| lease.is_started_on(node))
+        self.all.values().any(|held| held.is_started_on(node))
     }
 
     /// Repeats, for a new stream, what `node` has not acknowledged.
     pub fn restate(&mut self, node: &NodeName) {
-        for lease in self.all.values().filter(|lease| lease.is_started_on(node)) {
-            let start = lease.token.clone().map(ToLease::Start);
-            let frames = start.into_iter().chain(lease.channel.repeat().map(ToLease::Packet));
+        for held in self.all.values().filter(|held| held.is_started_on(node)) {
+            let start = held.token.clone().map(ToLease::Start);
+            let frames = start.into_iter().chain(held.channel.repeat().map(ToLease::Packet));
             self.outbox.extend(frames.map(|frame| (node.clone(), frame)));
         }
     }
@@ -171,8 +175,8 @@ impl HeldContainers {
         SizedCommand { command, bytes }: SizedCommand,
     ) -> Result<()> {
         self.check_handle(handle)?;
-        let Some(lease) = self.all.get_mut(&handle) else { return Ok(()) };
-        let phase = lease.phase.after(&command, handle)?;
+        let Some(held) = self.all.get_mut(&handle) else { return Ok(()) };
+        let state = held.state.after(&command, handle)?;
         if let Command::Run(tasks) = &command {
             if self.queued_bytes + bytes > QUEUED_BYTES {
                 refuse!(
@@ -182,19 +186,19 @@ impl HeldContainers {
                     Size(QUEUED_BYTES as u64)
                 );
             }
-            lease.queued_tasks += tasks.len();
-            lease.queued_bytes += bytes;
+            held.queued_tasks += tasks.len();
+            held.queued_bytes += bytes;
             self.queued_bytes += bytes;
         }
-        if lease.phase == Phase::Granted {
-            let start = lease.token.clone().map(ToLease::Start);
-            self.outbox.extend(start.map(|frame| (lease.node.clone(), frame)));
+        if held.state == ChannelState::Granted {
+            let start = held.token.clone().map(ToLease::Start);
+            self.outbox.extend(start.map(|frame| (held.node.clone(), frame)));
         }
-        lease.phase = phase;
-        lease.unacknowledged.push_back(bytes);
+        held.state = state;
+        held.unacknowledged.push_back(bytes);
         self.unacknowledged_bytes += bytes;
-        self.owed.remove(&lease.id);
-        self.outbox.push((lease.node.clone(), ToLease::Packet(lease.channel.send(command))));
+        self.owed.remove(&held.id);
+        self.outbox.push((held.node.clone(), ToLease::Packet(held.channel.send(command))));
         Ok(())
     }
 
@@ -207,20 +211,20 @@ impl HeldContainers {
         let id = packet.container;
         let count = packet.message.as_ref().map(|(number, _)| number.saturating_add(1));
         let Some(handle) = self.handle_on(node, id) else {
-            // Too late, and the guest will not be woken for it. But the node keeps it, and may
-            // hold other tasks back, until it is acknowledged.
+            // The container is not held any more, so the guest gets no event. But the node keeps
+            // the report, and may hold other tasks back, until it is acknowledged.
             self.outbox.extend(count.map(|count| (node.clone(), acknowledgement(id, count))));
             return None;
         };
-        let lease = self.all.get_mut(&handle).filter(|lease| lease.phase != Phase::Granted)?;
-        lease.token = None;
-        let report = lease.channel.receive(packet);
-        let acknowledged = lease.unacknowledged.len() - lease.channel.unacknowledged().len();
-        self.unacknowledged_bytes -= lease.unacknowledged.drain(..acknowledged).sum::<usize>();
+        let held = self.all.get_mut(&handle).filter(|held| held.state != ChannelState::Granted)?;
+        held.token = None;
+        let report = held.channel.receive(packet);
+        let acknowledged = held.unacknowledged.len() - held.channel.unacknowledged().len();
+        self.unacknowledged_bytes -= held.unacknowledged.drain(..acknowledged).sum::<usize>();
 
         let report = report?;
         self.owed.extend(count.map(|count| (id, (node.clone(), count))));
-        self.queued_bytes -= lease.unqueue(match &report {
+        self.queued_bytes -= held.unqueue(match &report {
             Report::Outcomes(outcomes) => outcomes.len(),
             Report::Returned(ids) => ids.len(),
             Report::Ended(_) => 0,
@@ -243,12 +247,12 @@ impl HeldContainers {
     }
 
     pub fn await_outcomes(&mut self, handle: ContainerHandle, now: Instant) {
-        self.all.entry(handle).and_modify(|lease| lease.outcomes_due = Some(now + OUTCOMES_WAIT));
+        self.all.entry(handle).and_modify(|held| held.outcomes_due = Some(now + OUTCOMES_TIMEOUT));
     }
 
     pub fn overdue(&self, now: Instant) -> Vec<ContainerHandle> {
-        let late = |lease: &HeldContainer| lease.outcomes_due.is_some_and(|due| due <= now);
-        self.all.iter().filter(|(_, lease)| late(lease)).map(|(handle, _)| *handle).collect()
+        let late = |held: &HeldContainer| held.outcomes_due.is_some_and(|due| due <= now);
+        self.all.iter().filter(|(_, held)| late(held)).map(|(handle, _)| *handle).collect()
     }
 }
 
@@ -258,10 +262,11 @@ fn acknowledgement(container: ContainerId, acknowledged: u64) -> ToLease {
 
 impl HeldContainer {
     fn is_started_on(&self, node: &NodeName) -> bool {
-        self.phase != Phase::Granted && self.node == *node
+        self.state != ChannelState::Granted && self.node == *node
     }
 
-    /// Takes tasks off the books at their average size, and returns the bytes freed.
+    /// Stops counting `tasks` of the queued tasks, at their average weight, and returns the weight
+    /// freed.
     fn unqueue(&mut self, tasks: usize) -> usize {
         let tasks = tasks.min(self.queued_tasks);
         let bytes = (self.queued_bytes * tasks).checked_div(self.queued_tasks).unwrap_or(0);
@@ -271,7 +276,7 @@ impl HeldContainer {
     }
 }
 
-impl Phase {
+impl ChannelState {
     fn after(self, command: &Command, container: ContainerHandle) -> Result<Self> {
         match (self, command) {
             (Self::Granted | Self::Open, Command::Template(_)) => Ok(Self::Open),

@@ -5,21 +5,20 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 use creel_model::wire::service::Metadata;
 use creel_model::{End, NodeName, Outcome, RackName, Refusal, RequestId, UserName, units::MIB};
-use creel_model::{Result, refuse};
+use creel_model::{Result, codec::encoded_len, refuse};
 use rustc_hash::FxHashSet;
 
-use super::ContainerHandle;
-use crate::page::weigh;
+use crate::containers::ContainerHandle;
+use crate::weight::{self, MIN_WEIGHT};
 
 /// With this much unread, the session stops reading from nodes and taking calls.
 pub const INBOX_BYTES: usize = 32 * MIB as usize;
-/// The manager is heard even then, so a session fails once this many events are unread.
+/// The manager's messages are read even when the inbox is full, so a session fails once this many
+/// events are unread.
 const UNREAD_EVENTS: usize = 1_000_000;
-/// What an event or an outcome takes up in memory, beside its data.
-const OVERHEAD: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum SessionEvent {
     Granted {
         request: RequestId,
         container: ContainerHandle,
@@ -39,24 +38,24 @@ pub enum Event {
     },
 }
 
-impl Event {
+impl SessionEvent {
     fn weight(&self) -> usize {
         let data = match self {
-            Self::Outcomes(_, outcomes) => weigh(outcomes) + OVERHEAD * outcomes.len(),
-            Self::Started(_, metadata) => weigh(metadata),
+            Self::Outcomes(_, outcomes) => weight::outcomes(outcomes),
+            Self::Started(_, metadata) => encoded_len(metadata),
             Self::Returned(_, ids) => size_of_val(&ids[..]),
             Self::Call { message, .. } => message.len(),
             Self::Granted { .. } | Self::Refused(..) | Self::Notice(..) | Self::Ended(..) => 0,
         };
-        OVERHEAD + data
+        MIN_WEIGHT + data
     }
 }
 
 #[derive(Default)]
 pub struct Inbox {
-    events: VecDeque<(Event, usize)>,
+    events: VecDeque<(SessionEvent, usize)>,
     bytes: usize,
-    /// Containers that the guest never saw, of which `events` may still speak.
+    /// The containers that the guest was never shown, whose events are dropped.
     hidden: FxHashSet<ContainerHandle>,
 }
 
@@ -79,18 +78,18 @@ impl Inbox {
         Ok(())
     }
 
-    pub fn push(&mut self, event: Event) {
+    pub fn push(&mut self, event: SessionEvent) {
         let weight = event.weight();
         self.bytes += weight;
         self.events.push_back((event, weight));
     }
 
-    /// The oldest event, and its weight in bytes.
-    pub fn pop(&mut self) -> Option<(Event, usize)> {
+    /// Takes the oldest event, with its weight.
+    pub fn pop(&mut self) -> Option<(SessionEvent, usize)> {
         while let Some((event, weight)) = self.events.pop_front() {
             self.bytes -= weight;
             match &event {
-                Event::Notice(container, _) | Event::Ended(container, _)
+                SessionEvent::Notice(container, _) | SessionEvent::Ended(container, _)
                     if self.hidden.contains(container) => {}
                 _ => return Some((event, weight)),
             }

@@ -5,25 +5,25 @@ use std::{collections::VecDeque, mem::replace};
 use creel_model::journal::{Batch, Entry};
 use creel_model::{bounds, units::MIB, wire::master::FromMaster};
 
-use crate::page::Page;
+use crate::page::SizedPage;
 
 /// With this much waiting to be packed, the guest's next append waits.
 const WAITING_BYTES: usize = 8 * MIB as usize;
 
 #[derive(Default)]
 pub struct JournalBuffer {
-    waiting: VecDeque<Page<Entry>>,
+    waiting: VecDeque<SizedPage<Entry>>,
     bytes: usize,
     /// How many batches the journal durably holds.
     offset: u64,
-    next: Next,
-    /// The guest is waiting for what has been added so far.
+    next: NextBatch,
+    /// Whether the guest is waiting for the entries added so far to be durable.
     awaited: bool,
 }
 
-/// The batch that is to have `offset`.
+/// The state of the batch that will be stored at `offset`.
 #[derive(Default)]
-enum Next {
+enum NextBatch {
     #[default]
     None,
     Packing,
@@ -38,7 +38,7 @@ impl JournalBuffer {
         self.bytes < WAITING_BYTES
     }
 
-    pub fn add(&mut self, pages: Vec<Page<Entry>>) {
+    pub fn add(&mut self, pages: Vec<SizedPage<Entry>>) {
         self.bytes += pages.iter().map(|page| page.bytes).sum::<usize>();
         self.waiting.extend(pages);
     }
@@ -52,10 +52,11 @@ impl JournalBuffer {
     }
 
     pub fn has_page(&self) -> bool {
-        matches!(self.next, Next::None) && !self.waiting.is_empty()
+        matches!(self.next, NextBatch::None) && !self.waiting.is_empty()
     }
 
-    /// The entries for the next batch, which is handed back through [`Self::packed`].
+    /// Takes the entries for the next batch. The caller hands the batch back through
+    /// [`Self::packed`].
     pub fn take_page(&mut self) -> Vec<Entry> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while bytes < bounds::PAGE_TARGET_BYTES
@@ -66,12 +67,12 @@ impl JournalBuffer {
         }
         self.bytes -= bytes;
         self.awaited &= !self.waiting.is_empty();
-        self.next = Next::Packing;
+        self.next = NextBatch::Packing;
         entries
     }
 
     pub fn packed(&mut self, batch: Batch) {
-        self.next = Next::Packed { batch, sent: false };
+        self.next = NextBatch::Packed { batch, sent: false };
     }
 
     /// Drops the page that could not be packed, and all that waited behind it.
@@ -80,36 +81,36 @@ impl JournalBuffer {
     }
 
     pub fn has_unsent(&self) -> bool {
-        matches!(self.next, Next::Packed { sent: false, .. })
+        matches!(self.next, NextBatch::Packed { sent: false, .. })
     }
 
     pub fn take_unsent(&mut self) -> Option<FromMaster> {
-        let Next::Packed { batch, sent } = &mut self.next else { return None };
+        let NextBatch::Packed { batch, sent } = &mut self.next else { return None };
         (!replace(sent, true))
             .then(|| FromMaster::Append { offset: self.offset, batch: batch.clone() })
     }
 
     pub fn restate(&mut self) {
-        if let Next::Packed { sent, .. } = &mut self.next {
+        if let NextBatch::Packed { sent, .. } = &mut self.next {
             *sent = false;
         }
     }
 
-    /// The journal durably holds this many batches.
+    /// Records that the journal durably holds this many batches.
     pub fn acknowledge(&mut self, batches: u64) {
         if batches > self.offset {
             self.offset = batches;
-            if matches!(self.next, Next::Packed { .. }) {
-                self.next = Next::None;
+            if matches!(self.next, NextBatch::Packed { .. }) {
+                self.next = NextBatch::None;
             }
         }
     }
 
     pub fn is_packed(&self) -> bool {
-        self.waiting.is_empty() && !matches!(self.next, Next::Packing)
+        self.waiting.is_empty() && !matches!(self.next, NextBatch::Packing)
     }
 
     pub fn is_durable(&self) -> bool {
-        self.waiting.is_empty() && matches!(self.next, Next::None)
+        self.waiting.is_empty() && matches!(self.next, NextBatch::None)
     }
 }

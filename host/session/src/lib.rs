@@ -1,5 +1,27 @@
-//! A session's bookkeeping: what the master holds, what it still needs, and what each side has yet
-//! to be told. It does no I/O and reads no clock.
+//! A master's session: what the master holds, what it still needs, and what each peer has yet to
+//! be told. It does no I/O and reads no clock.
+//!
+//! [`SessionState`] stands between a guest, the manager and the nodes. The guest calls its methods
+//! and takes [`SessionEvent`]s. A driver hands it the messages that arrive, and takes those that
+//! are to be sent. The guest sees only numbered handles, never a token or a broken connection.
+//!
+//! # Example
+//!
+//! A master runs one task and finishes. Its stream to the node breaks on the way.
+//!
+//! | Input | What the session does |
+//! | --- | --- |
+//! | The guest asks for one container | It sends the manager `Ask { wanted: 1 }` |
+//! | The manager sends `Granted`, with a token | It keeps the token, and gives the guest `Granted` with handle 1 |
+//! | The guest sends handle 1 a template and a task | It sends the node `Start` with the token, then commands 0 and 1, and keeps all three |
+//! | The stream breaks, and the driver opens another | It restates all three. The node ignores what it has seen, so the task runs once |
+//! | The node reports the outcome, acknowledging two commands | It forgets the token and the commands, and gives the guest `Outcomes` |
+//! | The guest appends the result and finishes | Once the driver has packed the entry, it sends `Append { offset: 0 }` and then `Finish` |
+//! | The manager sends `Appended(1)` and `Finished` | [`SessionState::is_durable`] turns true, and the master's container may end |
+//!
+//! A new stream to the manager is handled in the same way. [`SessionState::restate`] lists the
+//! containers held, and marks the unmet requests, the batch in flight and the finish as unsent.
+//! Every message states a fact, such as a total and not an increase, so a repeat does no harm.
 
 mod containers;
 mod inbox;
@@ -8,6 +30,7 @@ pub mod page;
 mod requests;
 #[cfg(test)]
 mod tests;
+pub mod weight;
 
 use std::{
     collections::BTreeMap,
@@ -23,12 +46,12 @@ use creel_model::{Cause, Refusal};
 use creel_model::{End, NodeName, Progress, RackName, Result, bounds, clip, refuse, units::Size};
 use rustc_hash::FxHashMap;
 
-pub use self::{containers::ContainerHandle, containers::SizedCommand, inbox::Event};
+pub use self::{containers::ContainerHandle, containers::SizedCommand, inbox::SessionEvent};
 use self::{containers::HeldContainers, inbox::Inbox, journal::JournalBuffer, requests::Requests};
 
-/// Calls that await the guest's answer. One more makes the session forget the oldest.
+/// The most calls that may await the guest's answer. One more makes the session forget the oldest.
 const OPEN_CALLS: usize = 1024;
-/// What one call for events hands over, beyond its first event.
+/// One call for events stops taking more once they weigh this much.
 const DELIVERY_BYTES: usize = 4 * bounds::PAGE_TARGET_BYTES;
 
 pub struct SessionState {
@@ -48,20 +71,22 @@ pub struct SessionState {
     blacklist: Vec<NodeName>,
     progress: Progress,
     progressed: bool,
-    finish: Option<Finish>,
-    due: Due,
+    finish: Option<FinishRequest>,
+    unsent: UnsentMessages,
 }
 
 /// The guest's sign of life since the last heartbeat.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum GuestActivity {
-    /// It is waiting for the host: to be set up, or in a call.
+    /// The guest is waiting for the host, either to be set up or inside a call.
     Waiting,
+    /// The guest has made a call since the last heartbeat.
     Called,
+    /// The guest has done neither, so no heartbeat is sent for it.
     Silent,
 }
 
-struct Finish {
+struct FinishRequest {
     exit_code: u8,
     message: String,
     durable: bool,
@@ -69,12 +94,12 @@ struct Finish {
 
 /// What the manager has yet to be told. Values are read as they are sent, so changes coalesce.
 #[derive(Default)]
-struct Due {
+struct UnsentMessages {
     heartbeat: bool,
     blacklist: bool,
     progress: bool,
     finish: bool,
-    /// Releases and answers, each of which stands for something that the manager sent.
+    /// Releases and answers. Each replies to a message of the manager's, which bounds their number.
     replies: Vec<FromMaster>,
 }
 
@@ -96,20 +121,21 @@ impl SessionState {
             progress: Progress::default(),
             progressed: false,
             finish: None,
-            due: Due::default(),
+            unsent: UnsentMessages::default(),
         }
     }
 
-    /// Opens a new stream to the manager, which is then due all that the master stands by.
+    /// Returns the call that opens a new stream to the manager, and marks all that still holds as
+    /// unsent.
     pub fn restate(&mut self) -> Resume {
         self.requests.restate();
         self.journal.restate();
         self.calls.clear();
-        self.due = Due {
+        self.unsent = UnsentMessages {
             blacklist: !self.blacklist.is_empty(),
             progress: self.progress != Progress::default(),
             finish: self.finish.is_some(),
-            ..Due::default()
+            ..UnsentMessages::default()
         };
         Resume { token: self.token.clone(), held: self.containers.held() }
     }
@@ -125,36 +151,37 @@ impl SessionState {
     }
 
     pub fn has_manager_messages(&self) -> bool {
-        let Due { heartbeat, blacklist, progress, replies, .. } = &self.due;
+        let UnsentMessages { heartbeat, blacklist, progress, replies, .. } = &self.unsent;
         let own = *heartbeat || *blacklist || *progress || !replies.is_empty();
         own || self.requests.have_changed() || self.journal.has_unsent() || self.can_send_finish()
     }
 
     fn can_send_finish(&self) -> bool {
-        self.due.finish && self.journal.is_packed()
+        self.unsent.finish && self.journal.is_packed()
     }
 
-    /// The frames that the manager is due.
+    /// Takes the messages that the manager has yet to be sent.
     pub fn take_manager_messages(&mut self) -> Vec<FromMaster> {
-        let mut news = Vec::new();
-        news.extend(take(&mut self.due.heartbeat).then_some(FromMaster::Heartbeat));
-        if take(&mut self.due.blacklist) {
-            news.push(FromMaster::Blacklist(self.blacklist.clone()));
+        let mut messages = Vec::new();
+        messages.extend(take(&mut self.unsent.heartbeat).then_some(FromMaster::Heartbeat));
+        if take(&mut self.unsent.blacklist) {
+            messages.push(FromMaster::Blacklist(self.blacklist.clone()));
         }
-        // Asks go before releases, lest a released container's room meet a need that is gone.
-        news.extend(self.requests.take_changes().map(FromMaster::Ask));
-        news.append(&mut self.due.replies);
-        if take(&mut self.due.progress) {
-            news.push(FromMaster::Progress(self.progress.clone()));
+        // Asks go before releases, or the manager might grant a released container's room to a
+        // request that has been lowered.
+        messages.extend(self.requests.take_changes().map(FromMaster::Ask));
+        messages.append(&mut self.unsent.replies);
+        if take(&mut self.unsent.progress) {
+            messages.push(FromMaster::Progress(self.progress.clone()));
         }
-        news.extend(self.journal.take_unsent());
+        messages.extend(self.journal.take_unsent());
         if self.can_send_finish()
-            && let Some(Finish { exit_code, message, .. }) = &self.finish
+            && let Some(FinishRequest { exit_code, message, .. }) = &self.finish
         {
-            news.push(FromMaster::Finish { exit_code: *exit_code, message: message.clone() });
-            self.due.finish = false;
+            messages.push(FromMaster::Finish { exit_code: *exit_code, message: message.clone() });
+            self.unsent.finish = false;
         }
-        news
+        messages
     }
 
     pub fn handle_manager_message(&mut self, frame: ToMaster, now: Instant) {
@@ -165,16 +192,16 @@ impl SessionState {
                 let rack = self.racks.get(&node).cloned();
                 self.requests.count_grant(request);
                 let container = self.containers.add(grant);
-                self.inbox.push(Event::Granted { request, container, node, rack });
+                self.inbox.push(SessionEvent::Granted { request, container, node, rack });
             }
             ToMaster::Refused(request, refusal) => {
                 if self.requests.forget(request) {
-                    self.inbox.push(Event::Refused(request, refusal));
+                    self.inbox.push(SessionEvent::Refused(request, refusal));
                 }
             }
             ToMaster::Notice { container, grace } => {
                 if let Some(container) = self.containers.handle(container) {
-                    self.inbox.push(Event::Notice(container, grace));
+                    self.inbox.push(SessionEvent::Notice(container, grace));
                 }
             }
             ToMaster::Ended(container, end) => match (self.containers.handle(container), end) {
@@ -192,7 +219,7 @@ impl SessionState {
                 if self.calls.len() > OPEN_CALLS {
                     self.calls.pop_first();
                 }
-                self.inbox.push(Event::Call { id: self.calls_made, user, message });
+                self.inbox.push(SessionEvent::Call { id: self.calls_made, user, message });
             }
             ToMaster::Finished => self.finish.iter_mut().for_each(|finish| finish.durable = true),
         }
@@ -204,20 +231,20 @@ impl SessionState {
                 if let Some(handle) = self.containers.handle_on(node, container) {
                     tracing::info!("{node} would not start {container}: {refusal}");
                     self.give_back(handle);
-                    self.inbox.push(Event::Ended(handle, End::Revoked));
+                    self.inbox.push(SessionEvent::Ended(handle, End::Revoked));
                 }
             }
             FromLease::Started(container, metadata) => {
-                if let Some(handle) = self.containers.hear_started(node, container) {
-                    self.inbox.push(Event::Started(handle, metadata));
+                if let Some(handle) = self.containers.record_started(node, container) {
+                    self.inbox.push(SessionEvent::Started(handle, metadata));
                 }
             }
             FromLease::Packet(packet) => match self.containers.receive(node, packet) {
                 Some((handle, Report::Outcomes(all))) => {
-                    self.inbox.push(Event::Outcomes(handle, all))
+                    self.inbox.push(SessionEvent::Outcomes(handle, all))
                 }
                 Some((handle, Report::Returned(ids))) => {
-                    self.inbox.push(Event::Returned(handle, ids))
+                    self.inbox.push(SessionEvent::Returned(handle, ids))
                 }
                 Some((handle, Report::Ended(end))) => self.end(handle, end),
                 None => {}
@@ -227,7 +254,7 @@ impl SessionState {
 
     /// Does what is due each heartbeat, and returns the time until the next.
     pub fn tick(&mut self, now: Instant) -> Duration {
-        self.due.heartbeat |= self.activity != GuestActivity::Silent;
+        self.unsent.heartbeat |= self.activity != GuestActivity::Silent;
         if self.activity == GuestActivity::Called {
             self.activity = GuestActivity::Silent;
         }
@@ -245,24 +272,25 @@ impl SessionState {
 
     fn end(&mut self, container: ContainerHandle, end: End) {
         self.containers.remove(container);
-        self.inbox.push(Event::Ended(container, end));
+        self.inbox.push(SessionEvent::Ended(container, end));
     }
 
-    /// Returns whether the container was still held.
+    /// Releases a container to the manager. Returns whether it was still held.
     fn give_back(&mut self, container: ContainerHandle) -> bool {
         let id = self.containers.remove(container);
-        self.due.replies.extend(id.map(FromMaster::Release));
+        self.unsent.replies.extend(id.map(FromMaster::Release));
         id.is_some()
     }
 
-    /// The oldest events, less the grants that their requests no longer want.
-    pub fn take_events(&mut self) -> Vec<Event> {
+    /// Takes the oldest events. A grant that its request has stopped wanting is released and not
+    /// shown.
+    pub fn take_events(&mut self) -> Vec<SessionEvent> {
         let (mut events, mut bytes) = (Vec::new(), 0);
         while bytes < DELIVERY_BYTES
             && let Some((event, weight)) = self.inbox.pop()
         {
             match event {
-                Event::Granted { request, container, .. }
+                SessionEvent::Granted { request, container, .. }
                     if !self.requests.accept_grant(request) =>
                 {
                     self.give_back(container);
@@ -281,7 +309,7 @@ impl SessionState {
     pub fn release(&mut self, container: ContainerHandle) -> Result<()> {
         self.containers.check_handle(container)?;
         if self.give_back(container) {
-            self.inbox.push(Event::Ended(container, End::Released));
+            self.inbox.push(SessionEvent::Ended(container, End::Released));
         }
         Ok(())
     }
@@ -307,7 +335,7 @@ impl SessionState {
     }
 
     pub fn set_blacklist(&mut self, nodes: Vec<NodeName>) {
-        self.due.blacklist |= nodes != self.blacklist;
+        self.unsent.blacklist |= nodes != self.blacklist;
         self.blacklist = nodes;
     }
 
@@ -322,7 +350,7 @@ impl SessionState {
     }
 
     pub fn pass_on_progress(&mut self) {
-        self.due.progress |= take(&mut self.progressed);
+        self.unsent.progress |= take(&mut self.progressed);
     }
 
     pub fn answer(&mut self, call: u64, message: Bytes) -> Result<()> {
@@ -331,7 +359,7 @@ impl SessionState {
             refuse!(Limit, "an answer of {size} is past the limit of {limit}");
         }
         let answer = self.calls.remove(&call).map(|call| FromMaster::Answer { call, message });
-        self.due.replies.extend(answer);
+        self.unsent.replies.extend(answer);
         Ok(())
     }
 
@@ -345,20 +373,21 @@ impl SessionState {
     pub fn finish(&mut self, exit_code: u8, message: String) -> Result<()> {
         self.check_unfinished()?;
         let message = clip(message, bounds::MESSAGE_BYTES);
-        self.finish = Some(Finish { exit_code, message, durable: false });
-        self.due.finish = true;
+        self.finish = Some(FinishRequest { exit_code, message, durable: false });
+        self.unsent.finish = true;
         self.journal.hurry();
         self.pass_on_progress();
         Ok(())
     }
 
-    /// A batch cannot be stored, so the application fails, whatever its master has said. The
-    /// master's own finish is still unsent, since it waits for that batch.
+    /// Fails the application because a batch cannot be stored. This replaces the master's own
+    /// finish, which cannot have been sent, since it waits for that batch.
     pub fn lose_journal(&mut self, refusal: &Refusal) {
         self.journal.abandon();
         let message = format!("the journal could not be stored: {refusal}");
-        self.finish = Some(Finish { exit_code: Cause::Error.exit_code(), message, durable: false });
-        self.due.finish = true;
+        self.finish =
+            Some(FinishRequest { exit_code: Cause::Error.exit_code(), message, durable: false });
+        self.unsent.finish = true;
     }
 
     pub fn is_durable(&self) -> bool {

@@ -3,42 +3,43 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use creel_model::units::{MIB, Size};
-use creel_model::{Need, RequestId, Result, refuse, wire::master::Ask};
+use creel_model::{Need, RequestId, Result, codec::encoded_len, refuse, wire::master::Ask};
 
-use crate::page::weigh;
+use crate::weight::MIN_WEIGHT;
 
-/// Requests that are not cancelled, each counted as its encoding and [`OVERHEAD`].
+/// The most that open requests may weigh, each counted as its encoding plus [`MIN_WEIGHT`].
 const REQUEST_BYTES: usize = 32 * MIB as usize;
-const OVERHEAD: usize = 256;
 
 #[derive(Default)]
 pub struct Requests {
-    all: BTreeMap<RequestId, Request>,
-    /// Those of which the manager has yet to hear the latest.
+    all: BTreeMap<RequestId, ContainerRequest>,
+    /// The requests whose latest total the manager has yet to be sent.
     changed: BTreeSet<RequestId>,
     last: RequestId,
     bytes: usize,
 }
 
 #[derive(Default)]
-struct Request {
+struct ContainerRequest {
     need: Need,
     weight: usize,
-    /// The guest's total, and how much of it the guest has seen.
+    /// How many containers the guest wants in all.
     wanted: u64,
+    /// How many grants the guest has been shown.
     shown: u64,
     /// Grants that were given back unseen. The manager counts them, and the guest does not.
     surplus: u64,
+    /// How many grants have come from the manager.
     received: u64,
-    /// `received` as the stream to the manager opened.
+    /// The value of `received` when the stream to the manager opened.
     restated: u64,
-    /// It is kept only until the manager has been told.
+    /// A cancelled request is kept only until the manager has been told.
     cancelled: bool,
 }
 
 impl Requests {
     pub fn ask(&mut self, need: Need, wanted: u64) -> Result<RequestId> {
-        let weight = weigh(&need) + OVERHEAD;
+        let weight = encoded_len(&need) + MIN_WEIGHT;
         if self.bytes + weight > REQUEST_BYTES || self.last == RequestId::MAX {
             refuse!(
                 Limit,
@@ -50,7 +51,10 @@ impl Requests {
         }
         self.last += 1;
         self.bytes += weight;
-        self.all.insert(self.last, Request { need, weight, wanted, ..Request::default() });
+        self.all.insert(
+            self.last,
+            ContainerRequest { need, weight, wanted, ..ContainerRequest::default() },
+        );
         self.changed.insert(self.last);
         Ok(self.last)
     }
@@ -63,7 +67,7 @@ impl Requests {
         self.change(id, |request| (request.wanted, request.cancelled) = (0, true))
     }
 
-    fn change(&mut self, id: RequestId, change: impl FnOnce(&mut Request)) -> Result<()> {
+    fn change(&mut self, id: RequestId, change: impl FnOnce(&mut ContainerRequest)) -> Result<()> {
         if !(1..=self.last).contains(&id) {
             refuse!(NotFound, "this master has no request {id}");
         }
@@ -74,7 +78,7 @@ impl Requests {
         Ok(())
     }
 
-    /// Returns whether the guest still stood by the request.
+    /// Drops a request. Returns whether the guest had not cancelled it.
     pub fn forget(&mut self, id: RequestId) -> bool {
         let Some(request) = self.all.remove(&id) else { return false };
         self.changed.remove(&id);
@@ -94,7 +98,7 @@ impl Requests {
         accepted
     }
 
-    /// A new stream starts with the requests that are unmet, and those that are to be dropped.
+    /// Marks the unmet requests as changed, so that a new stream to the manager starts with them.
     pub fn restate(&mut self) {
         for (id, request) in &mut self.all {
             request.restated = request.received;
@@ -122,7 +126,7 @@ impl Requests {
     }
 }
 
-impl Request {
+impl ContainerRequest {
     /// The total as the manager counts it.
     fn total(&self) -> u64 {
         self.wanted.saturating_add(self.surplus)

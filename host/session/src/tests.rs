@@ -1,4 +1,4 @@
-//! The session's books, driven frame by frame.
+//! Scenarios that drive a session one message at a time.
 
 use std::marker::PhantomData;
 
@@ -8,7 +8,7 @@ use creel_model::wire::lease::{Channel, Command, ToLease};
 use creel_model::wire::master::Grant;
 use creel_model::*;
 
-use super::containers::{OUTCOMES_WAIT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
+use super::containers::{OUTCOMES_TIMEOUT, QUEUED_BYTES, RECEIPT_BYTES, UNACKNOWLEDGED_BYTES};
 use super::{inbox::INBOX_BYTES, *};
 use crate::page::paginate;
 
@@ -28,30 +28,30 @@ fn template() -> Command {
 }
 
 /// A session, and the node's end of the channel of container 1.
-struct Scene {
+struct TestSession {
     state: SessionState,
     far: Channel<Report>,
     now: Instant,
 }
 
-impl Scene {
+impl TestSession {
     fn new() -> Self {
         let (state, far) = (SessionState::new(token()), Channel::new(ContainerId(1)));
-        let mut scene = Self { state, far, now: Instant::now() };
-        scene.reconnect(0);
-        scene
+        let mut session = Self { state, far, now: Instant::now() };
+        session.reconnect(0);
+        session
     }
 
-    /// With container 1 granted, started and heard from.
+    /// A session in which container 1 has been granted, started and heard from.
     fn running() -> Self {
-        let mut scene = Self::new();
-        scene.state.requests.ask(Need::default(), 1).unwrap();
-        scene.state.take_manager_messages();
-        scene.grant(1..=1);
-        scene.state.take_events();
-        scene.send(template()).unwrap();
-        scene.deliver();
-        scene
+        let mut session = Self::new();
+        session.state.requests.ask(Need::default(), 1).unwrap();
+        session.state.take_manager_messages();
+        session.grant(1..=1);
+        session.state.take_events();
+        session.send(template()).unwrap();
+        session.deliver();
+        session
     }
 
     fn reconnect(&mut self, journal: u64) -> Resume {
@@ -136,7 +136,7 @@ fn large_task() -> Command {
 fn a_guest_that_never_reads_its_events_fails_at_last() {
     let mut inbox = Inbox::default();
     let mut push = |handle| {
-        inbox.push(Event::Ended(handle, End::Released));
+        inbox.push(SessionEvent::Ended(handle, End::Released));
         inbox.check()
     };
     assert_eq!((0..2_000_000).position(|handle| push(handle).is_err()), Some(1_000_000));
@@ -144,182 +144,185 @@ fn a_guest_that_never_reads_its_events_fails_at_last() {
 
 #[test]
 fn grants_beyond_a_lowered_request_are_released_unseen_and_still_counted() {
-    let mut scene = Scene::new();
-    let request = scene.state.requests.ask(Need::default(), 3).unwrap();
-    scene.grant(1..=3);
-    scene.hear(ToMaster::Ended(ContainerId(3), End::Preempted));
-    scene.state.requests.want(request, 1).unwrap();
-    assert_eq!(scene.news(), ["want 1 had 0"]);
-    assert!(matches!(scene.state.take_events()[..], [Event::Granted { container: 1, .. }]));
-    assert_eq!(scene.news(), ["release 2"]);
+    let mut session = TestSession::new();
+    let request = session.state.requests.ask(Need::default(), 3).unwrap();
+    session.grant(1..=3);
+    session.hear(ToMaster::Ended(ContainerId(3), End::Preempted));
+    session.state.requests.want(request, 1).unwrap();
+    assert_eq!(session.news(), ["want 1 had 0"]);
+    assert!(matches!(
+        session.state.take_events()[..],
+        [SessionEvent::Granted { container: 1, .. }]
+    ));
+    assert_eq!(session.news(), ["release 2"]);
 
-    scene.state.requests.want(request, 2).unwrap();
-    assert_eq!(scene.news(), ["want 4 had 0"]);
-    assert_eq!(scene.reconnect(0).held, [(ContainerId(1), node())]);
-    assert_eq!(scene.news(), ["want 4 had 3"]);
+    session.state.requests.want(request, 2).unwrap();
+    assert_eq!(session.news(), ["want 4 had 0"]);
+    assert_eq!(session.reconnect(0).held, [(ContainerId(1), node())]);
+    assert_eq!(session.news(), ["want 4 had 3"]);
 }
 
 #[test]
 fn requests_are_bounded_until_some_are_cancelled() {
-    let mut scene = Scene::new();
-    let refusal = (0..200_000).find_map(|_| scene.state.requests.ask(Need::default(), 0).err());
+    let mut session = TestSession::new();
+    let refusal = (0..200_000).find_map(|_| session.state.requests.ask(Need::default(), 0).err());
     assert_eq!(refusal.unwrap().kind, RefusalKind::Limit);
-    scene.state.requests.cancel(1).unwrap();
-    scene.state.take_manager_messages();
-    assert!(scene.state.requests.ask(Need::default(), 0).is_ok());
-    assert_eq!(scene.state.requests.want(0, 1).unwrap_err().kind, RefusalKind::NotFound);
+    session.state.requests.cancel(1).unwrap();
+    session.state.take_manager_messages();
+    assert!(session.state.requests.ask(Need::default(), 0).is_ok());
+    assert_eq!(session.state.requests.want(0, 1).unwrap_err().kind, RefusalKind::NotFound);
 }
 
 #[test]
 fn commands_and_reports_take_effect_once_across_broken_streams() {
-    let mut scene = Scene::new();
-    scene.state.requests.ask(Need::default(), 1).unwrap();
-    scene.grant(1..=1);
-    scene.state.take_events();
-    scene.send(template()).unwrap();
-    scene.state.containers.outbox.clear();
-    scene.state.containers.restate(&node());
-    assert_eq!(scene.deliver(), ["token", "template"]);
+    let mut session = TestSession::new();
+    session.state.requests.ask(Need::default(), 1).unwrap();
+    session.grant(1..=1);
+    session.state.take_events();
+    session.send(template()).unwrap();
+    session.state.containers.outbox.clear();
+    session.state.containers.restate(&node());
+    assert_eq!(session.deliver(), ["token", "template"]);
 
-    scene.send(Command::Run(vec![Task::default()])).unwrap();
-    scene.state.containers.restate(&node());
-    assert_eq!(scene.deliver(), ["run"]);
-    scene.report(Report::Outcomes(outcome(0)));
-    scene.report(Report::Ended(End::Finished));
-    for packet in scene.far.repeat().collect::<Vec<_>>() {
-        scene.state.handle_node_message(&node(), FromLease::Packet(packet));
+    session.send(Command::Run(vec![Task::default()])).unwrap();
+    session.state.containers.restate(&node());
+    assert_eq!(session.deliver(), ["run"]);
+    session.report(Report::Outcomes(outcome(0)));
+    session.report(Report::Ended(End::Finished));
+    for packet in session.far.repeat().collect::<Vec<_>>() {
+        session.state.handle_node_message(&node(), FromLease::Packet(packet));
     }
-    let events = [Event::Outcomes(1, outcome(0)), Event::Ended(1, End::Finished)];
-    assert_eq!(scene.state.take_events(), events);
-    scene.state.tick(scene.now);
-    scene.deliver();
-    assert_eq!(scene.far.unacknowledged().len(), 0);
+    let events = [SessionEvent::Outcomes(1, outcome(0)), SessionEvent::Ended(1, End::Finished)];
+    assert_eq!(session.state.take_events(), events);
+    session.state.tick(session.now);
+    session.deliver();
+    assert_eq!(session.far.unacknowledged().len(), 0);
 }
 
 #[test]
 fn only_heavy_reports_are_acknowledged_ahead_of_a_command_or_a_heartbeat() {
-    let mut scene = Scene::running();
+    let mut session = TestSession::running();
     for (bytes, unacknowledged) in [(1, 1), (RECEIPT_BYTES, 0), (1, 1)] {
         let stdout = Content::Inline(vec![0; bytes].into());
-        scene.report(Report::Outcomes(vec![(0, Outcome { stdout, ..Outcome::default() })]));
-        scene.state.take_events();
-        scene.deliver();
-        assert_eq!(scene.far.unacknowledged().len(), unacknowledged);
+        session.report(Report::Outcomes(vec![(0, Outcome { stdout, ..Outcome::default() })]));
+        session.state.take_events();
+        session.deliver();
+        assert_eq!(session.far.unacknowledged().len(), unacknowledged);
     }
 }
 
 #[test]
 fn a_finished_container_delivers_its_outcomes_first_but_not_for_ever() {
-    let mut scene = Scene::running();
-    scene.hear(ToMaster::Ended(ContainerId(1), End::Finished));
-    scene.state.tick(scene.now + OUTCOMES_WAIT / 2);
-    scene.report(Report::Outcomes(outcome(0)));
-    assert_eq!(scene.state.take_events(), [Event::Outcomes(1, outcome(0))]);
-    assert_eq!(scene.reconnect(0).held, []);
-    scene.state.tick(scene.now + OUTCOMES_WAIT);
-    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::NodeLost)]);
+    let mut session = TestSession::running();
+    session.hear(ToMaster::Ended(ContainerId(1), End::Finished));
+    session.state.tick(session.now + OUTCOMES_TIMEOUT / 2);
+    session.report(Report::Outcomes(outcome(0)));
+    assert_eq!(session.state.take_events(), [SessionEvent::Outcomes(1, outcome(0))]);
+    assert_eq!(session.reconnect(0).held, []);
+    session.state.tick(session.now + OUTCOMES_TIMEOUT);
+    assert_eq!(session.state.take_events(), [SessionEvent::Ended(1, End::NodeLost)]);
 }
 
 #[test]
 fn any_other_end_is_final() {
-    let mut scene = Scene::running();
-    scene.hear(ToMaster::Ended(ContainerId(1), End::Preempted));
-    scene.report(Report::Outcomes(outcome(0)));
-    scene.send(Command::Close).unwrap();
-    scene.state.release(1).unwrap();
-    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Preempted)]);
-    assert!(scene.deliver().is_empty() && scene.news().is_empty());
-    assert_eq!(scene.far.unacknowledged().len(), 0);
+    let mut session = TestSession::running();
+    session.hear(ToMaster::Ended(ContainerId(1), End::Preempted));
+    session.report(Report::Outcomes(outcome(0)));
+    session.send(Command::Close).unwrap();
+    session.state.release(1).unwrap();
+    assert_eq!(session.state.take_events(), [SessionEvent::Ended(1, End::Preempted)]);
+    assert!(session.deliver().is_empty() && session.news().is_empty());
+    assert_eq!(session.far.unacknowledged().len(), 0);
 }
 
 #[test]
 fn a_refused_token_is_released_if_the_refusal_is_its_own_nodes() {
-    let mut scene = Scene::running();
+    let mut session = TestSession::running();
     let refused = FromLease::Refused(ContainerId(1), refusal!(Denied, "stale"));
-    scene.state.handle_node_message(&"n2".parse().unwrap(), refused.clone());
-    assert_eq!(scene.state.take_events(), []);
-    scene.state.handle_node_message(&node(), refused);
-    assert_eq!(scene.state.take_events(), [Event::Ended(1, End::Revoked)]);
-    assert_eq!(scene.news(), ["release 1"]);
+    session.state.handle_node_message(&"n2".parse().unwrap(), refused.clone());
+    assert_eq!(session.state.take_events(), []);
+    session.state.handle_node_message(&node(), refused);
+    assert_eq!(session.state.take_events(), [SessionEvent::Ended(1, End::Revoked)]);
+    assert_eq!(session.news(), ["release 1"]);
 }
 
 #[test]
 fn commands_out_of_order_or_for_a_strangers_container_are_refused() {
-    let mut scene = Scene::new();
-    assert_eq!(scene.send(template()).unwrap_err().kind, RefusalKind::NotFound);
-    scene.grant(1..=1);
-    assert!(scene.send(large_task()).unwrap_err().message.contains("not started"));
-    scene.send(template()).and_then(|()| scene.send(Command::Close)).unwrap();
-    assert!(scene.send(large_task()).unwrap_err().message.contains("closed"));
-    assert!(scene.send(Command::TakeBack(1)).is_ok());
+    let mut session = TestSession::new();
+    assert_eq!(session.send(template()).unwrap_err().kind, RefusalKind::NotFound);
+    session.grant(1..=1);
+    assert!(session.send(large_task()).unwrap_err().message.contains("not started"));
+    session.send(template()).and_then(|()| session.send(Command::Close)).unwrap();
+    assert!(session.send(large_task()).unwrap_err().message.contains("closed"));
+    assert!(session.send(Command::TakeBack(1)).is_ok());
 }
 
 #[test]
 fn sending_waits_for_the_node_and_queued_tasks_are_bounded() {
-    let mut scene = Scene::running();
-    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
-    assert!(!scene.state.is_ready_to_send());
+    let mut session = TestSession::running();
+    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| session.send(large_task()).unwrap());
+    assert!(!session.state.is_ready_to_send());
     let refusal = (0..QUEUED_BYTES / MIB).find_map(|_| {
-        scene.deliver();
-        scene.send(large_task()).err()
+        session.deliver();
+        session.send(large_task()).err()
     });
     assert!(refusal.unwrap().message.contains("queued tasks"));
-    scene.report(Report::Outcomes(outcome(0)));
-    assert!(scene.send(large_task()).is_ok());
+    session.report(Report::Outcomes(outcome(0)));
+    assert!(session.send(large_task()).is_ok());
 }
 
 #[test]
 fn a_master_that_reads_no_events_is_refused_rather_than_left_waiting() {
-    let mut scene = Scene::running();
+    let mut session = TestSession::running();
     let large = Outcome { stdout: Content::Inline(vec![0; MIB].into()), ..Outcome::default() };
-    (0..INBOX_BYTES / MIB).for_each(|_| scene.report(Report::Outcomes(vec![(0, large.clone())])));
-    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| scene.send(large_task()).unwrap());
-    assert!(scene.state.is_ready_to_send());
-    assert!(scene.send(Command::Close).unwrap_err().message.contains("read the events"));
-    assert_eq!(scene.state.take_events().len(), DELIVERY_BYTES / MIB);
+    (0..INBOX_BYTES / MIB).for_each(|_| session.report(Report::Outcomes(vec![(0, large.clone())])));
+    (0..=UNACKNOWLEDGED_BYTES / MIB).for_each(|_| session.send(large_task()).unwrap());
+    assert!(session.state.is_ready_to_send());
+    assert!(session.send(Command::Close).unwrap_err().message.contains("read the events"));
+    assert_eq!(session.state.take_events().len(), DELIVERY_BYTES / MIB);
 }
 
 #[test]
 fn appends_gather_behind_the_batch_in_flight_and_precede_the_finish() {
-    let mut scene = Scene::new();
-    scene.reconnect(7);
-    scene.append(1);
-    scene.pack();
-    (0..3).for_each(|_| scene.append(1));
-    scene.state.finish(0, "x".repeat(MIB)).unwrap();
-    assert!(scene.state.finish(1, String::new()).is_err() && !scene.state.journal.has_page());
-    assert_eq!(scene.news(), ["append 7"]);
-    scene.reconnect(7);
-    assert_eq!(scene.news(), ["append 7"]);
+    let mut session = TestSession::new();
+    session.reconnect(7);
+    session.append(1);
+    session.pack();
+    (0..3).for_each(|_| session.append(1));
+    session.state.finish(0, "x".repeat(MIB)).unwrap();
+    assert!(session.state.finish(1, String::new()).is_err() && !session.state.journal.has_page());
+    assert_eq!(session.news(), ["append 7"]);
+    session.reconnect(7);
+    assert_eq!(session.news(), ["append 7"]);
 
     // The batch became durable, though its acknowledgement was lost.
-    scene.reconnect(8);
-    assert_eq!(scene.pack(), 3);
-    assert_eq!(scene.news(), ["append 8", "finish 16384"]);
-    scene.hear(ToMaster::Appended(9));
-    scene.reconnect(9);
-    assert!(scene.news() == ["finish 16384"] && !scene.state.is_durable());
-    scene.hear(ToMaster::Finished);
-    assert!(scene.state.is_durable());
+    session.reconnect(8);
+    assert_eq!(session.pack(), 3);
+    assert_eq!(session.news(), ["append 8", "finish 16384"]);
+    session.hear(ToMaster::Appended(9));
+    session.reconnect(9);
+    assert!(session.news() == ["finish 16384"] && !session.state.is_durable());
+    session.hear(ToMaster::Finished);
+    assert!(session.state.is_durable());
 }
 
 #[test]
 fn appending_waits_while_much_is_unpacked() {
-    let mut scene = Scene::new();
-    (0..8).for_each(|_| scene.append(MIB));
-    assert!(!scene.state.journal.has_room());
-    assert_eq!(scene.pack(), 1);
-    assert!(scene.state.journal.has_room());
+    let mut session = TestSession::new();
+    (0..8).for_each(|_| session.append(MIB));
+    assert!(!session.state.journal.has_room());
+    assert_eq!(session.pack(), 1);
+    assert!(session.state.journal.has_room());
 }
 
 #[test]
 fn heartbeats_stop_when_the_guest_neither_calls_nor_waits() {
-    let mut scene = Scene::new();
+    let mut session = TestSession::new();
     for (activity, beats) in [(GuestActivity::Waiting, 3), (GuestActivity::Called, 1)] {
-        scene.state.activity = activity;
+        session.state.activity = activity;
         let tick = |_| {
-            scene.state.tick(scene.now);
-            scene.news()
+            session.state.tick(session.now);
+            session.news()
         };
         assert_eq!((0..3).flat_map(tick).collect::<Vec<_>>(), vec!["Heartbeat"; beats]);
     }
@@ -327,23 +330,23 @@ fn heartbeats_stop_when_the_guest_neither_calls_nor_waits() {
 
 #[test]
 fn only_the_latest_progress_is_sent_and_it_is_restated() {
-    let mut scene = Scene::new();
-    (1..=9).for_each(|total| scene.state.report(Progress { total, ..Progress::default() }));
-    scene.state.pass_on_progress();
-    assert_eq!(scene.news(), ["total 9"]);
-    scene.reconnect(0);
-    assert_eq!(scene.news(), ["total 9"]);
+    let mut session = TestSession::new();
+    (1..=9).for_each(|total| session.state.report(Progress { total, ..Progress::default() }));
+    session.state.pass_on_progress();
+    assert_eq!(session.news(), ["total 9"]);
+    session.reconnect(0);
+    assert_eq!(session.news(), ["total 9"]);
 }
 
 #[test]
 fn an_answer_never_reaches_a_later_managers_call_of_the_same_number() {
-    let mut scene = Scene::new();
+    let mut session = TestSession::new();
     let call = ToMaster::Call { call: 5, user: "ann".parse().unwrap(), message: Bytes::new() };
-    scene.hear(call.clone());
-    scene.reconnect(0);
-    scene.hear(call);
-    scene.state.answer(1, "old".into()).unwrap();
-    assert!(scene.state.answer(2, vec![0; MIB].into()).is_err());
-    scene.state.answer(2, "new".into()).unwrap();
-    assert_eq!(scene.news(), [r#"Answer { call: 5, message: b"new" }"#]);
+    session.hear(call.clone());
+    session.reconnect(0);
+    session.hear(call);
+    session.state.answer(1, "old".into()).unwrap();
+    assert!(session.state.answer(2, vec![0; MIB].into()).is_err());
+    session.state.answer(2, "new".into()).unwrap();
+    assert_eq!(session.news(), [r#"Answer { call: 5, message: b"new" }"#]);
 }

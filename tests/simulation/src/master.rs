@@ -13,7 +13,7 @@ use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::wire::node::MasterLaunch;
 use creel_model::{AppId, Content, Need, NodeName, RequestId, Step, Task, TaskName, Time, codec};
 use creel_session::page::paginate;
-use creel_session::{ContainerHandle, Event, SessionState, SizedCommand};
+use creel_session::{ContainerHandle, SessionEvent, SessionState, SizedCommand};
 
 use crate::disk::Disk;
 use crate::network::{Delivery, Frame, Network, Party, StreamId};
@@ -163,13 +163,13 @@ impl Guest {
     fn act(&mut self, session: &mut SessionState, step: &Step) {
         for event in session.take_events() {
             match event {
-                Event::Granted { container, node, .. } => {
+                SessionEvent::Granted { container, node, .. } => {
                     self.granted += 1;
                     assert!(self.granted <= self.wanted, "a master holds more than it asked for");
                     send(session, container, Command::Template(Box::new(step.template.clone())));
                     self.feed(session, container, node);
                 }
-                Event::Outcomes(container, outcomes) => {
+                SessionEvent::Outcomes(container, outcomes) => {
                     let (task, node) = self.running.remove(&container).expect("it was running one");
                     let [(id, outcome)] = outcomes.try_into().unwrap();
                     assert_eq!(id, task);
@@ -178,8 +178,8 @@ impl Guest {
                     session.journal.add(paginate("a result", vec![Entry::Task(result)]).unwrap());
                     self.feed(session, container, node);
                 }
-                Event::Notice(container, _) => drop(self.noticed.insert(container)),
-                Event::Ended(container, _) => {
+                SessionEvent::Notice(container, _) => drop(self.noticed.insert(container)),
+                SessionEvent::Ended(container, _) => {
                     self.waiting.extend(self.running.remove(&container).map(|(task, _)| task));
                 }
                 other => panic!("the guest did not expect {other:?}"),

@@ -18,15 +18,15 @@ use crate::app::PreparedTemplate;
 pub struct QueuedTask {
     pub prepared: Arc<PreparedTemplate>,
     pub task: Task,
-    /// Roughly the bytes that it keeps in memory.
+    /// What the task counts for against the queue's limit.
     pub weight: usize,
 }
 
 #[derive(Default)]
 pub struct Mailbox {
-    mail: Mutex<Mail>,
+    state: Mutex<MailboxState>,
     stop: OnceLock<End>,
-    /// What was wrong with the machine, if that is why it stopped.
+    /// The fault of the machine, if one is why the container stopped.
     pub fault: OnceLock<Refusal>,
     paused: AtomicBool,
     waker: AtomicWaker,
@@ -34,7 +34,7 @@ pub struct Mailbox {
 }
 
 #[derive(Default)]
-struct Mail {
+struct MailboxState {
     queue: VecDeque<QueuedTask>,
     weight: usize,
     closed: bool,
@@ -48,61 +48,61 @@ struct Mail {
 
 /// The control loop's side.
 impl Mailbox {
-    /// Returns the weight of the whole queue.
+    /// Queues tasks, and returns the weight of the whole queue.
     pub fn push(&self, tasks: impl Iterator<Item = QueuedTask>) -> usize {
-        self.change(|mail| {
+        self.change(|state| {
             for queued in tasks {
-                mail.weight += queued.weight;
-                mail.queue.push_back(queued);
+                state.weight += queued.weight;
+                state.queue.push_back(queued);
             }
-            mail.weight
+            state.weight
         })
     }
 
     /// Takes up to `count` tasks off the end of the queue, and returns their ids.
     pub fn take_back(&self, count: u64) -> Vec<u64> {
-        self.change(|mail| {
-            let kept = (mail.queue.len() as u64).saturating_sub(count) as usize;
-            let taken = mail.queue.drain(kept..).inspect(|queued| mail.weight -= queued.weight);
+        self.change(|state| {
+            let kept = (state.queue.len() as u64).saturating_sub(count) as usize;
+            let taken = state.queue.drain(kept..).inspect(|queued| state.weight -= queued.weight);
             taken.map(|queued| queued.task.name.id).collect()
         })
     }
 
     pub fn close(&self) {
-        self.change(|mail| mail.closed = true);
+        self.change(|state| state.closed = true);
     }
 
-    /// While it is held back, the container starts no task.
+    /// While the container is held back, it starts no task.
     pub fn hold_back(&self, held_back: bool) {
-        self.change(|mail| mail.held_back = held_back);
+        self.change(|state| state.held_back = held_back);
     }
 
-    /// While it is paused, its guest does not run, and its timeout stands still.
+    /// While the container is paused, its guest does not run and its timeout stands still.
     pub fn pause(&self, paused: bool) {
         if self.paused.swap(paused, Relaxed) != paused {
-            self.stopwatch.change_holds(if paused { 1 } else { -1 });
+            self.stopwatch.add_pauses(if paused { 1 } else { -1 });
             self.waker.wake();
         }
     }
 
-    /// The first reason given stands.
+    /// Stops the container. If it is stopped twice, the first reason stands.
     pub fn stop(&self, end: End) {
         self.stop.get_or_init(|| end);
         self.waker.wake();
     }
 
     pub fn take_outcomes(&self) -> Vec<(u64, Outcome)> {
-        let mut mail = self.mail.lock();
-        mail.announced = false;
-        std::mem::take(&mut mail.outcomes)
+        let mut state = self.state.lock();
+        state.announced = false;
+        std::mem::take(&mut state.outcomes)
     }
 
     pub fn running(&self) -> Option<(u64, Arc<TaskLogs>)> {
-        self.mail.lock().running.clone()
+        self.state.lock().running.clone()
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Mail) -> T) -> T {
-        let result = change(&mut self.mail.lock());
+    fn change<T>(&self, change: impl FnOnce(&mut MailboxState) -> T) -> T {
+        let result = change(&mut self.state.lock());
         self.waker.wake();
         result
     }
@@ -110,19 +110,19 @@ impl Mailbox {
 
 /// The container's side.
 impl Mailbox {
-    /// The next task, or why there will be none.
+    /// Waits for the next task, or returns why there will be none.
     pub async fn next(&self) -> Result<QueuedTask, End> {
         poll_fn(|context| {
             self.waker.register(context.waker());
-            let mut mail = self.mail.lock();
+            let mut state = self.state.lock();
             if let Some(end) = self.stop.get() {
                 Poll::Ready(Err(*end))
-            } else if mail.closed && mail.queue.is_empty() {
+            } else if state.closed && state.queue.is_empty() {
                 Poll::Ready(Err(End::Finished))
-            } else if !mail.held_back
-                && let Some(queued) = mail.queue.pop_front()
+            } else if !state.held_back
+                && let Some(queued) = state.queue.pop_front()
             {
-                mail.weight -= queued.weight;
+                state.weight -= queued.weight;
                 Poll::Ready(Ok(queued))
             } else {
                 Poll::Pending
@@ -170,18 +170,19 @@ impl Mailbox {
     }
 
     pub fn begin(&self, task: u64, logs: Arc<TaskLogs>) {
-        self.mail.lock().running = Some((task, logs));
+        self.state.lock().running = Some((task, logs));
     }
 
     pub fn finish(&self, task: u64, outcome: Outcome) {
-        let mut mail = self.mail.lock();
-        mail.running.take_if(|(running, _)| *running == task);
-        mail.outcomes.push((task, outcome));
+        let mut state = self.state.lock();
+        state.running.take_if(|(running, _)| *running == task);
+        state.outcomes.push((task, outcome));
     }
 
-    /// Whether there are outcomes of which the control loop has yet to be told.
-    pub fn has_news(&self) -> bool {
-        let mut mail = self.mail.lock();
-        !mail.outcomes.is_empty() && !std::mem::replace(&mut mail.announced, true)
+    /// Returns true if there are outcomes of which the control loop has not been told. The caller
+    /// must then tell it.
+    pub fn take_announcement(&self) -> bool {
+        let mut state = self.state.lock();
+        !state.outcomes.is_empty() && !std::mem::replace(&mut state.announced, true)
     }
 }

@@ -7,95 +7,65 @@
 use std::{pin::pin, time::Duration};
 
 use creel_model::units::Size;
-use creel_model::{Cause, Code, End, Feed, Flow, Invocation, JobOption, Keep, Outcome, Program};
+use creel_model::{Cause, Code, End, Feed, Flow, Invocation, JobOption, Keep, Outcome};
 use creel_model::{Shuffle, Template, Visibility};
-use creel_sandbox::stdio::Pipe;
 use creel_shuffle::{Partitioner, Pile, Room, Run};
 use futures::TryFutureExt;
-use tokio_util::sync::CancellationToken;
 
-use super::{FinishedTask, Order, Worker, fail_if_successful, verdict};
-use crate::shuffle::{self, Fault, Flowed};
+use super::executor::TaskExecutor;
+use super::failure::{self, fail_if_successful};
+use super::task::{FinishedTask, TaskPipes, TaskSpec};
+use crate::shuffle::{self, ShuffleError, ShuffleResult};
 use crate::workdir::Workdir;
 
-/// What stands in for a program's standard input and output.
-pub struct Pipes {
-    stdin: Pipe,
-    stdout: Pipe,
-    /// Set when the source or the sink has failed, which ends the program.
-    pub broken: CancellationToken,
-}
-
-impl Pipes {
-    pub fn ends(&self) -> [Pipe; 2] {
-        [self.stdin.clone(), self.stdout.clone()]
-    }
-
-    fn around(program: &Program) -> Self {
-        let stdin = Pipe::default();
-        let stdout =
-            if program.code == Code::PassThrough { stdin.clone() } else { Pipe::default() };
-        Self { stdin, stdout, broken: CancellationToken::new() }
-    }
-}
-
 /// Why the host's work for a task came to nothing.
-enum Halt {
-    Fault(Fault),
+enum PipelineError {
+    Shuffle(ShuffleError),
     Timeout,
     Stopped(End),
 }
 
-impl<'a> Order<'a> {
-    pub fn is_piped(&self) -> bool {
-        let Template { program, shuffle, .. } = &self.prepared.template;
-        program.code == Code::PassThrough || shuffle.is_some() || self.feed().is_some()
+pub async fn execute(
+    executor: &TaskExecutor,
+    spec: &TaskSpec<'_>,
+    workdir: Option<Workdir>,
+) -> FinishedTask {
+    let started = creel_os::now().0;
+    let pipes = TaskPipes::around(&spec.prepared.template.program);
+    let spec = &TaskSpec { pipes: Some(&pipes), ..*spec };
+    let began = executor.mailbox.stopwatch.elapsed();
+    let mut task = PipedTask { executor, spec, began, flow: Flow::default(), finished: None };
+    if let Err(error) = task.run(&pipes, workdir).await {
+        task.record_error(error);
     }
-
-    fn feed(&self) -> Option<&'a Feed> {
-        self.own.feed.as_deref().or(self.prepared.template.invocation.feed.as_deref())
-    }
+    let mut finished =
+        task.finished.unwrap_or_else(|| FinishedTask::unstarted(Outcome::default(), None));
+    let flow = Flow { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
+    let micros = (executor.mailbox.stopwatch.elapsed() - began).as_micros() as u64;
+    finished.outcome = Outcome { started, micros, flow: Some(Box::new(flow)), ..finished.outcome };
+    finished
 }
 
-impl Worker {
-    pub(super) async fn execute_piped(
-        &self,
-        order: &Order<'_>,
-        workdir: Option<Workdir>,
-    ) -> FinishedTask {
-        let started = creel_os::now().0;
-        let pipes = Pipes::around(&order.prepared.template.program);
-        let order = &Order { pipes: Some(&pipes), ..*order };
-        let began = self.mailbox.stopwatch.elapsed();
-        let mut task = Piped { worker: self, order, began, flow: Flow::default(), over: None };
-        if let Err(halt) = task.run(&pipes, workdir).await {
-            task.halt(halt);
-        }
-        let mut over =
-            task.over.unwrap_or_else(|| FinishedTask::unstarted(Outcome::default(), None));
-        let flow = Flow { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
-        let micros = (self.mailbox.stopwatch.elapsed() - began).as_micros() as u64;
-        over.outcome = Outcome { started, micros, flow: Some(Box::new(flow)), ..over.outcome };
-        over
-    }
-}
-
-struct Piped<'a> {
-    worker: &'a Worker,
-    order: &'a Order<'a>,
-    /// What the container's stopwatch showed when it began.
+struct PipedTask<'a> {
+    executor: &'a TaskExecutor,
+    spec: &'a TaskSpec<'a>,
+    /// What the container's stopwatch showed when the task began.
     began: Duration,
     flow: Flow,
-    /// Of the programs that have run so far.
-    over: Option<FinishedTask>,
+    /// The combined result of the programs that have run so far.
+    finished: Option<FinishedTask>,
 }
 
-impl<'a> Piped<'a> {
-    async fn run(&mut self, pipes: &Pipes, workdir: Option<Workdir>) -> Result<(), Halt> {
-        let (app, order, room) = (&self.worker.app.client, self.order, self.room());
-        let stopwatch = &self.worker.mailbox.stopwatch;
+impl<'a> PipedTask<'a> {
+    async fn run(
+        &mut self,
+        pipes: &TaskPipes,
+        workdir: Option<Workdir>,
+    ) -> Result<(), PipelineError> {
+        let (app, spec, room) = (&self.executor.app.client, self.spec, self.room());
+        let stopwatch = &self.executor.mailbox.stopwatch;
         let source = async {
-            match (order.feed(), order.stdin()) {
+            match (spec.feed(), spec.stdin()) {
                 (Some(feed), _) => {
                     shuffle::feed(app, feed, room.clone(), &pipes.stdin, stopwatch).await
                 }
@@ -113,30 +83,31 @@ impl<'a> Piped<'a> {
             }
         };
         let sink = async {
-            let partitioner = match order.prepared.template.shuffle.as_deref() {
-                None => return shuffle::print(&pipes.stdout, order.logs).await.map(|()| None),
+            let partitioner = match spec.prepared.template.shuffle.as_deref() {
+                None => return shuffle::print(&pipes.stdout, spec.logs).await.map(|()| None),
                 Some(Shuffle::Sample(keys)) => {
-                    return shuffle::sample(&pipes.stdout, *keys, order.logs).await.map(|()| None);
+                    return shuffle::sample(&pipes.stdout, *keys, spec.logs).await.map(|()| None);
                 }
                 Some(Shuffle::Keep(Keep { combiner: Some(_), .. })) => Partitioner::by_hash(1),
                 Some(Shuffle::Keep(keep)) => shuffle::partitioner(keep),
             };
             shuffle::sort(&pipes.stdout, partitioner, room.clone()).await.map(Some)
         };
-        let mut run = self.stage(order, workdir, source, sink).await?.flatten();
+        let mut run = self.run_stage(spec, workdir, source, sink).await?.flatten();
         if let Some((keep, combiner)) = self.combiner()
             && let Some(sorted) = run.take()
         {
             run = self.combine(sorted, keep, combiner).await?;
         }
         if let Some(run) = run {
-            self.flow.kept = Some(self.watch(stopwatch.excluding(shuffle::keep(app, &run))).await?);
+            self.flow.kept =
+                Some(self.within_limits(stopwatch.excluding(shuffle::keep(app, &run))).await?);
         }
         Ok(())
     }
 
     fn combiner(&self) -> Option<(&'a Keep, Template)> {
-        let template = &self.order.prepared.template;
+        let template = &self.spec.prepared.template;
         let Shuffle::Keep(keep) = template.shuffle.as_deref()? else { return None };
         let (program, args) = keep.combiner.clone()?;
         let (env, inputs) = (template.invocation.env.clone(), template.invocation.inputs.clone());
@@ -149,135 +120,143 @@ impl<'a> Piped<'a> {
         sorted: Run,
         keep: &Keep,
         combiner: Template,
-    ) -> Result<Option<Run>, Halt> {
-        let burnt = self.over.as_ref().map_or(0, |over| over.outcome.fuel);
-        let (pipes, room) = (Pipes::around(&combiner.program), self.room());
+    ) -> Result<Option<Run>, PipelineError> {
+        let fuel_used = self.finished.as_ref().map_or(0, |finished| finished.outcome.fuel);
+        let (pipes, room) = (TaskPipes::around(&combiner.program), self.room());
         let source = async {
             let mut pile = Pile::new(room.clone());
             pile.add(sorted).await?;
             shuffle::feed_merged(pile, &pipes.stdin).await
         };
         let sink = shuffle::sort(&pipes.stdout, shuffle::partitioner(keep), room.clone());
-        let (prepared, own) = (&self.worker.app.prepare_template(combiner), &Invocation::default());
-        let order = Order { prepared, own, logs: self.order.logs, pipes: Some(&pipes), burnt };
-        let combined = self.stage(&order, None, source, sink).await;
-        if let Some(failure) = self.over.as_mut().and_then(|over| over.outcome.failure.as_mut()) {
+        let (prepared, own) =
+            (&self.executor.app.prepare_template(combiner), &Invocation::default());
+        let spec = TaskSpec { prepared, own, logs: self.spec.logs, pipes: Some(&pipes), fuel_used };
+        let combined = self.run_stage(&spec, None, source, sink).await;
+        if let Some(failure) =
+            self.finished.as_mut().and_then(|finished| finished.outcome.failure.as_mut())
+        {
             failure.message.insert_str(0, "in the combiner, ");
         }
         combined
     }
 
-    /// Runs one program with what fills and empties its pipes. `None` if the program failed.
-    async fn stage<T>(
+    /// Runs one program between the `source` that fills its input and the `sink` that empties its
+    /// output. Returns `None` if the program failed.
+    async fn run_stage<T>(
         &mut self,
-        order: &Order<'_>,
+        spec: &TaskSpec<'_>,
         workdir: Option<Workdir>,
-        source: impl Future<Output = Flowed>,
-        sink: impl Future<Output = Flowed<T>>,
-    ) -> Result<Option<T>, Halt> {
-        let pipes = order.pipes.expect("the order is piped");
+        source: impl Future<Output = ShuffleResult>,
+        sink: impl Future<Output = ShuffleResult<T>>,
+    ) -> Result<Option<T>, PipelineError> {
+        let pipes = spec.pipes.expect("the order is piped");
         let source = source.inspect_ok(|()| pipes.stdin.close());
         // A paused sink soon holds up the source too, through the pipes between them.
-        let sink = self.worker.mailbox.unless_paused(sink);
+        let sink = self.executor.mailbox.unless_paused(sink);
         let flowing = futures::future::try_join(source, sink).map_ok(|((), end)| Some(end));
-        if order.prepared.template.program.code == Code::PassThrough {
-            return self.watch(flowing).await;
+        if spec.prepared.template.program.code == Code::PassThrough {
+            return self.within_limits(flowing).await;
         }
-        let worker = self.worker;
-        let preparing = worker.mailbox.stopwatch.hold();
-        let setup = match worker.prepare(order, workdir).await {
-            Ok(setup) => setup,
-            Err(over) => {
-                self.record(*over);
+        let executor = self.executor;
+        let preparing = executor.mailbox.stopwatch.pause();
+        let ready = match executor.prepare(spec, workdir).await {
+            Ok(ready) => ready,
+            Err(finished) => {
+                self.record(*finished);
                 return Ok(None);
             }
         };
         drop(preparing);
-        let (mut over, flowed) = {
+        let (mut finished, flowed) = {
             let (mut flowing, mut program) =
-                (pin!(self.watch(flowing)), pin!(worker.run(order, setup, None)));
+                (pin!(self.within_limits(flowing)), pin!(executor.run(spec, ready, None)));
             tokio::select! {
                 biased;
-                over = &mut program => {
+                finished = &mut program => {
                     pipes.stdin.close();
                     pipes.stdout.close();
-                    let succeeded = over.outcome.failure.is_none();
-                    (over, if succeeded { flowing.await } else { Ok(None) })
+                    let succeeded = finished.outcome.failure.is_none();
+                    (finished, if succeeded { flowing.await } else { Ok(None) })
                 }
                 // The sink cannot finish before the program, so this is a failure.
                 flowed = &mut flowing => {
                     pipes.broken.cancel();
-                    let over = program.await;
-                    let outcome = Outcome { failure: None, exit_code: 0, ..over.outcome };
-                    (FinishedTask { outcome, stopped: None, ..over }, flowed)
+                    let finished = program.await;
+                    let outcome = Outcome { failure: None, exit_code: 0, ..finished.outcome };
+                    (FinishedTask { outcome, stopped: None, ..finished }, flowed)
                 }
             }
         };
-        // A combiner's directory is laid out for the next map's.
-        if let Some((used, changes)) = over.files.take_if(|_| self.over.is_some())
+        // A combiner's working directory is kept for the next map's combiner.
+        if let Some((used, changes)) = finished.files.take_if(|_| self.finished.is_some())
             && let Some(repaired) = used.repair(changes, &[]).await
         {
-            worker.app.keep_workdir(repaired);
+            executor.app.keep_workdir(repaired);
         }
-        self.record(over);
+        self.record(finished);
         flowed
     }
 
     /// Holds the host's work to the task's time, and to its container's life.
-    async fn watch<T>(&self, work: impl Future<Output = Flowed<T>>) -> Result<T, Halt> {
-        let timeout = self.worker.limits(self.order).timeout();
-        let stopwatch = &self.worker.mailbox.stopwatch;
+    async fn within_limits<T>(
+        &self,
+        work: impl Future<Output = ShuffleResult<T>>,
+    ) -> Result<T, PipelineError> {
+        let timeout = self.executor.limits(self.spec).timeout();
+        let stopwatch = &self.executor.mailbox.stopwatch;
         let left = timeout.map(|timeout| timeout.saturating_sub(stopwatch.elapsed() - self.began));
         tokio::select! {
             biased;
-            end = self.worker.mailbox.stopped() => Err(Halt::Stopped(end)),
-            flowed = work => flowed.map_err(Halt::Fault),
-            () = stopwatch.expiry(left) => Err(Halt::Timeout),
+            end = self.executor.mailbox.stopped() => Err(PipelineError::Stopped(end)),
+            flowed = work => flowed.map_err(PipelineError::Shuffle),
+            () = stopwatch.expiry(left) => Err(PipelineError::Timeout),
         }
     }
 
-    /// The files that count are the first program's.
-    fn record(&mut self, deferred: FinishedTask) {
-        let Some(FinishedTask { outcome, stopped, .. }) = &mut self.over else {
-            return self.over = Some(deferred);
+    /// Adds a program's result to the task's. The task's files remain those of its first program.
+    fn record(&mut self, next: FinishedTask) {
+        let Some(FinishedTask { outcome, stopped, .. }) = &mut self.finished else {
+            return self.finished = Some(next);
         };
-        outcome.fuel = outcome.fuel.saturating_add(deferred.outcome.fuel);
-        outcome.peak_memory = outcome.peak_memory.max(deferred.outcome.peak_memory);
-        *stopped = deferred.stopped;
-        fail_if_successful(outcome, deferred.outcome);
+        outcome.fuel = outcome.fuel.saturating_add(next.outcome.fuel);
+        outcome.peak_memory = outcome.peak_memory.max(next.outcome.peak_memory);
+        *stopped = next.stopped;
+        fail_if_successful(outcome, next.outcome);
     }
 
-    fn halt(&mut self, halt: Halt) {
-        let (limits, mut stopped) = (self.worker.limits(self.order), None);
-        let failure = match halt {
-            Halt::Stopped(end) => verdict::stopped(*stopped.insert(end)),
-            Halt::Timeout => limits.timed_out(),
-            Halt::Fault(Fault::Lost(ids, why)) => {
+    fn record_error(&mut self, error: PipelineError) {
+        let (limits, mut stopped) = (self.executor.limits(self.spec), None);
+        let failure = match error {
+            PipelineError::Stopped(end) => failure::stopped(*stopped.insert(end)),
+            PipelineError::Timeout => limits.timed_out(),
+            PipelineError::Shuffle(ShuffleError::Lost(ids, why)) => {
                 self.flow.lost = ids;
-                verdict::failed(Cause::Lost, format!("an output that it reads is lost: {why}"))
+                failure::failed(Cause::Lost, format!("an output that it reads is lost: {why}"))
             }
-            Halt::Fault(Fault::LongLine { limit }) => {
+            PipelineError::Shuffle(ShuffleError::LongLine { limit }) => {
                 let (limit, memory) = (Size(limit as u64), Size(limits.container.resource.memory));
                 let message = format!(
                     "a line is longer than the {limit} that can be sorted in {memory} of memory\n\
                      help: raise the limit with {}",
                     JobOption("memory")
                 );
-                verdict::failed(Cause::Memory, message)
+                failure::failed(Cause::Memory, message)
             }
-            Halt::Fault(_) if self.order.logs.quota.was_refused() => limits.out_of_disk(),
-            Halt::Fault(Fault::Refused(refusal)) => self.order.error(refusal),
+            PipelineError::Shuffle(_) if self.spec.logs.quota.was_refused() => limits.out_of_disk(),
+            PipelineError::Shuffle(ShuffleError::Refused(refusal)) => self.spec.error(refusal),
         };
         self.record(FinishedTask::unstarted(failure, stopped));
     }
 
-    /// For each of the host's stages that may go on at once.
+    /// The memory and disk for one of the host's stages. Stages that run at once divide the host's
+    /// half of the memory.
     fn room(&self) -> Room {
-        let merges = matches!(self.order.feed(), Some(Feed::Merge { .. }));
-        let stages = match self.order.prepared.template.shuffle.as_deref() {
+        let merges = matches!(self.spec.feed(), Some(Feed::Merge { .. }));
+        let stages = match self.spec.prepared.template.shuffle.as_deref() {
             Some(Shuffle::Keep(keep)) if merges || keep.combiner.is_some() => 2,
             _ => 1,
         };
-        shuffle::room(self.worker.container.resource.memory / 2 / stages, &self.order.logs.quota)
+        shuffle::room(self.executor.container.resource.memory / 2 / stages, &self.spec.logs.quota)
     }
 }

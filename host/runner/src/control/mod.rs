@@ -3,10 +3,9 @@
 //! The main thread runs the control loop and drives every timer and socket. Guests run on other
 //! threads, so a busy one delays no message.
 
-mod containers;
 mod reports;
+mod state;
 mod tail;
-mod weight;
 
 use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
@@ -17,13 +16,13 @@ use creel_sandbox::confine;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
 
-use self::containers::{Containers, Event};
+use self::state::{ContainerEvent, RunnerState};
 use crate::daemon::{DaemonClient, RETRY_PAUSE};
 use crate::{app::RunnerResources, cpu::CpuExecutor, master, programs::ProgramCache, workdir};
 
 /// How often the demand for CPU is looked at while there is any. Short tasks come and go unseen.
 const DEMAND_PERIOD: Duration = Duration::from_millis(50);
-/// For reading files to upload, removing folders and looking up hosts.
+/// The most threads for blocking work, such as reading files to upload and removing folders.
 const BLOCKING_THREADS: usize = 32;
 
 pub struct RunnerOptions {
@@ -36,7 +35,7 @@ pub struct RunnerOptions {
     pub min_free_disk: u64,
 }
 
-/// The whole life of a runner process. Call it while the process has one thread.
+/// Runs a runner process to its end. Call it while the process has one thread.
 pub fn run_runner(options: RunnerOptions) -> ExitCode {
     let Err(refusal) = run(options) else { return ExitCode::SUCCESS };
     eprintln!("the runner stopped: {refusal}");
@@ -49,9 +48,10 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     std::env::set_current_dir(&dir).doing(|| format!("enter {}", dir.display()))?;
     workdir::clear_all().doing(|| "clear old working directories")?;
 
-    // Both read files under /proc and /sys, so they come before the confinement.
+    // Making the engine and counting the cores read files under /proc and /sys, so both come before
+    // the confinement.
     let daemon = DaemonClient::at(Path::new(SOCKET));
-    let programs = ProgramCache::new(daemon.clone(), master::add_to_linker);
+    let programs = ProgramCache::new(daemon.clone(), master::add_to_linker)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     confine::runner(Path::new("."), &read).doing(|| "confine the runner")?;
 
@@ -61,44 +61,44 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     let cpu = CpuExecutor::start(cores, runtime.handle()).doing(|| "start the runner's threads")?;
     let (sender, events) = mpsc::unbounded_channel();
     let resources = RunnerResources::new(min_free_disk);
-    let containers = Containers::new(daemon.clone(), cpu.clone(), programs, resources, sender);
-    let mut control = Control { daemon, cpu: cpu.clone(), containers, events };
+    let state = RunnerState::new(daemon.clone(), cpu.clone(), programs, resources, sender);
+    let mut control = ControlLoop { daemon, cpu: cpu.clone(), state, events };
     runtime.block_on(control.run(orphan_limit));
 
     cpu.halt();
-    // This waits for removals that are under way. The process's end frees the sandboxes faster than
-    // unwinding each of them would.
+    // Dropping the runtime waits for removals that are under way. The sandboxes are leaked, since
+    // the process's end frees them faster than unwinding each would.
     drop(runtime);
     std::mem::forget(control);
     workdir::clear_all().doing(|| "remove the working directories")
 }
 
-struct Control {
+struct ControlLoop {
     daemon: DaemonClient,
     cpu: Arc<CpuExecutor>,
-    containers: Containers,
-    events: UnboundedReceiver<Event>,
+    state: RunnerState,
+    events: UnboundedReceiver<ContainerEvent>,
 }
 
-impl Control {
+impl ControlLoop {
     /// Returns when told to quit, or once the daemon has been away for `orphan_limit`.
     async fn run(&mut self, orphan_limit: Duration) {
         let mut last_seen = Instant::now();
         loop {
             if let Ok((stream, link, outgoing)) = self.attach().await {
-                match self.converse(stream, link, outgoing).await {
+                match self.serve_connection(stream, link, outgoing).await {
                     Ok(()) => return,
                     Err(refusal) => tracing::debug!("the daemon has gone: {refusal}"),
                 }
                 last_seen = Instant::now();
             }
-            self.containers.detach();
+            self.state.detach();
             if last_seen.elapsed() >= orphan_limit {
                 return;
             }
             sleep(RETRY_PAUSE).await;
             while let Ok(event) = self.events.try_recv() {
-                self.containers.notice(event);
+                self.state.handle_event(event);
             }
         }
     }
@@ -108,12 +108,12 @@ impl Control {
     ) -> Result<(Stream, UnboundedSender<FromRunner>, UnboundedReceiver<FromRunner>)> {
         let mut stream = self.daemon.dial().await?;
         let (link, outgoing) = mpsc::unbounded_channel();
-        stream.call(self.containers.attach(link.clone())).await?;
+        stream.call(self.state.attach(link.clone())).await?;
         Ok((stream, link, outgoing))
     }
 
-    /// Succeeds when told to quit.
-    async fn converse(
+    /// Returns `Ok` when the daemon says to quit, and an error when the connection breaks.
+    async fn serve_connection(
         &mut self,
         Stream { reader, mut writer }: Stream,
         link: UnboundedSender<FromRunner>,
@@ -121,32 +121,32 @@ impl Control {
     ) -> Result<()> {
         let cpu = self.cpu.clone();
         tokio::select! {
-            heard = self.listen(reader) => heard,
-            never = state_demand(&cpu, link) => never,
+            handled = self.handle_messages(reader) => handled,
+            never = report_cpu_demand(&cpu, link) => never,
             sent = writer.forward(&mut outgoing) => sent,
         }
     }
 
-    async fn listen(&mut self, mut reader: Reader) -> Result<()> {
+    async fn handle_messages(&mut self, mut reader: Reader) -> Result<()> {
         loop {
             tokio::select! {
                 message = reader.receive() => match message? {
                     ToRunner::Quit => return Ok(()),
-                    message => self.containers.handle_message(message),
+                    message => self.state.handle_message(message),
                 },
-                Some(event) = self.events.recv() => self.containers.notice(event),
+                Some(event) = self.events.recv() => self.state.handle_event(event),
             }
         }
     }
 }
 
 /// Tells the daemon of each change in the demand for CPU. An idle runner sets no timer.
-async fn state_demand(cpu: &CpuExecutor, link: UnboundedSender<FromRunner>) -> Result<()> {
-    let mut stated = CpuDemand::default();
+async fn report_cpu_demand(cpu: &CpuExecutor, link: UnboundedSender<FromRunner>) -> Result<()> {
+    let mut reported = CpuDemand::default();
     loop {
         sleep(DEMAND_PERIOD).await;
         let demand = cpu.demand();
-        if std::mem::replace(&mut stated, demand) != demand {
+        if std::mem::replace(&mut reported, demand) != demand {
             link.send(FromRunner::CpuDemand(demand)).ok();
         }
         if demand.containers == 0 {

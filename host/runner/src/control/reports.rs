@@ -5,84 +5,86 @@ use std::collections::VecDeque;
 
 use creel_model::wire::lease::{Channel, Command, Packet, Report};
 use creel_model::{ContainerId, Outcome, bounds::PAGE_TARGET_BYTES};
+use creel_session::weight;
 use rustc_hash::FxHashMap;
-
-use super::weight;
 
 /// Commands are acknowledged by the next report, which may be hours away. Once they weigh this much
 /// they are acknowledged at once, since their master holds them meanwhile and has a bound on that.
 const UNANSWERED_BYTES: usize = 2048;
 
 #[derive(Default)]
-pub struct Reports {
-    lines: FxHashMap<ContainerId, Line>,
+pub struct AttemptReports {
+    channels: FxHashMap<ContainerId, ReportChannel>,
     /// The weight of all unacknowledged reports.
     pub backlog: usize,
     /// Whether the attempt's containers have been told to start no task.
     pub held_back: bool,
 }
 
-struct Line {
+struct ReportChannel {
     channel: Channel<Report>,
-    /// Of each unacknowledged report.
+    /// The weight of each unacknowledged report, oldest first.
     weights: VecDeque<usize>,
     /// The weight of the commands taken since the last packet was sent.
     unanswered: usize,
     ended: bool,
 }
 
-impl Reports {
-    /// Returns false if the container is known already.
+impl AttemptReports {
+    /// Opens a container's channel. Returns false if it is open already.
     pub fn open(&mut self, container: ContainerId) -> bool {
-        let is_new = !self.lines.contains_key(&container);
-        let line = || Line {
+        let is_new = !self.channels.contains_key(&container);
+        let entry = || ReportChannel {
             channel: Channel::new(container),
             weights: VecDeque::new(),
             unanswered: 0,
             ended: false,
         };
-        self.lines.entry(container).or_insert_with(line);
+        self.channels.entry(container).or_insert_with(entry);
         is_new
     }
 
     pub fn containers(&self) -> impl Iterator<Item = ContainerId> {
-        self.lines.keys().copied()
+        self.channels.keys().copied()
     }
 
     pub fn send(&mut self, container: ContainerId, report: Report) -> Option<Packet<Report>> {
-        let line = self.lines.get_mut(&container)?;
+        let entry = self.channels.get_mut(&container)?;
         let weight = weight::report(&report);
         self.backlog += weight;
-        line.weights.push_back(weight);
-        line.unanswered = 0;
-        line.ended = matches!(report, Report::Ended(_));
-        Some(line.channel.send(report))
+        entry.weights.push_back(weight);
+        entry.unanswered = 0;
+        entry.ended = matches!(report, Report::Ended(_));
+        Some(entry.channel.send(report))
     }
 
     /// Takes in a packet's acknowledgement, and returns its command if that is the next one.
     pub fn receive(&mut self, packet: Packet<Command>) -> Option<Command> {
         let container = packet.container;
-        let line = self.lines.get_mut(&container)?;
-        let command = line.channel.receive(packet);
-        line.unanswered += command.as_ref().map_or(0, weight::command);
-        let acknowledged = line.weights.len() - line.channel.unacknowledged().len();
-        self.backlog -= line.weights.drain(..acknowledged).sum::<usize>();
-        if line.ended && line.weights.is_empty() {
-            self.lines.remove(&container);
+        let entry = self.channels.get_mut(&container)?;
+        let command = entry.channel.receive(packet);
+        entry.unanswered += command.as_ref().map_or(0, weight::command);
+        let acknowledged = entry.weights.len() - entry.channel.unacknowledged().len();
+        self.backlog -= entry.weights.drain(..acknowledged).sum::<usize>();
+        if entry.ended && entry.weights.is_empty() {
+            self.channels.remove(&container);
         }
         command
     }
 
-    /// An acknowledgement, if one should not wait for the container's next report.
+    /// Returns an acknowledgement if the commands received are too heavy to wait for the
+    /// container's next report.
     pub fn overdue(&mut self, container: ContainerId) -> Option<Packet<Report>> {
-        let line =
-            self.lines.get_mut(&container).filter(|line| line.unanswered > UNANSWERED_BYTES)?;
-        line.unanswered = 0;
-        Some(line.channel.acknowledgement())
+        let entry = self
+            .channels
+            .get_mut(&container)
+            .filter(|entry| entry.unanswered > UNANSWERED_BYTES)?;
+        entry.unanswered = 0;
+        Some(entry.channel.acknowledgement())
     }
 
     pub fn repeat(&self) -> impl Iterator<Item = Packet<Report>> {
-        self.lines.values().flat_map(|line| line.channel.repeat())
+        self.channels.values().flat_map(|entry| entry.channel.repeat())
     }
 }
 
@@ -109,8 +111,8 @@ mod tests {
 
     const ID: ContainerId = ContainerId(1);
 
-    fn opened() -> (Reports, Channel<Command>) {
-        let mut reports = Reports::default();
+    fn opened() -> (AttemptReports, Channel<Command>) {
+        let mut reports = AttemptReports::default();
         assert!(reports.open(ID) && !reports.open(ID));
         (reports, Channel::new(ID))
     }

@@ -27,8 +27,8 @@ const TURN: Duration = Duration::from_millis(1);
 /// How far behind the others a job may be when it wakes, which puts it next in line. Progress is
 /// counted in microseconds of CPU for each vcore.
 const WAKING_CREDIT: u64 = 1000;
-/// How far behind a busy job may fall and still catch up. One whose share is more than a core
-/// would otherwise save up without end.
+/// How far behind a busy job may fall and still catch up. Without this bound, a job whose share is
+/// more than a core would save up without end.
 const BUSY_CREDIT: u64 = 200_000;
 /// How far behind its limit a runner may fall and still catch up. The kernel knows nothing of
 /// vcores, and can keep one runner's threads waiting for a long while.
@@ -36,7 +36,7 @@ const LIMIT_CREDIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct CpuExecutor {
-    queue: Mutex<Queue>,
+    queue: Mutex<RunQueue>,
     work: Condvar,
     busy: Notify,
     serial: AtomicU64,
@@ -44,15 +44,16 @@ pub struct CpuExecutor {
 }
 
 #[derive(Default)]
-struct Queue {
-    /// By [`Job::place`].
-    waiting: BTreeMap<(u64, u64), Arc<Job>>,
-    hurried: VecDeque<Arc<Job>>,
+struct RunQueue {
+    /// The jobs that are ready to run, by [`CpuJob::queue_key`].
+    waiting: BTreeMap<(u64, u64), Arc<CpuJob>>,
+    /// The jobs that have been told to stop, which go before all others.
+    hurried: VecDeque<Arc<CpuJob>>,
     /// The progress of a job that has had exactly its share.
     clock: u64,
-    /// The jobs that are waiting or on a core.
+    /// The sum of the jobs that are waiting or on a core.
     demand: CpuDemand,
-    /// Counts microseconds of CPU.
+    /// The runner's limit, in microseconds of CPU time.
     limit: Option<Throttle>,
     halted: bool,
 }
@@ -81,15 +82,15 @@ impl CpuExecutor {
         millicores: u64,
         future: impl Future<Output = ()> + Send + 'static,
         after_turn: impl Fn() + Send + 'static,
-    ) -> Arc<Job> {
-        let job = Arc::new(Job {
+    ) -> Arc<CpuJob> {
+        let job = Arc::new(CpuJob {
             cpu: self.clone(),
             serial: self.serial.fetch_add(1, Relaxed),
             millicores: millicores.clamp(1, u32::MAX.into()),
             progress: AtomicU64::new(0),
             state: AtomicU8::new(0),
             hurried: AtomicBool::new(false),
-            work: Mutex::new(Some(Work {
+            work: Mutex::new(Some(JobBody {
                 future: Box::pin(future),
                 after_turn: Box::new(after_turn),
             })),
@@ -142,7 +143,7 @@ impl CpuExecutor {
         }
     }
 
-    fn next(&self, queue: &mut MutexGuard<'_, Queue>) -> Option<Arc<Job>> {
+    fn next(&self, queue: &mut MutexGuard<'_, RunQueue>) -> Option<Arc<CpuJob>> {
         while !queue.halted {
             if let Some(job) = queue.hurried.pop_front() {
                 return Some(job);
@@ -162,29 +163,29 @@ impl CpuExecutor {
     }
 }
 
-impl Queue {
+impl RunQueue {
     fn is_empty(&self) -> bool {
         self.waiting.is_empty() && self.hurried.is_empty()
     }
 
-    /// Under a limit, a job that has had its share must not take a spare worker: what it spent
-    /// there would be taken from the jobs that are on the others.
+    /// Whether the next job must leave a spare worker idle. Under a limit, a job that has had its
+    /// share would spend time there that belongs to the jobs on the other workers.
     fn next_must_wait(&self) -> bool {
         let is_ahead = self.waiting.first_key_value().is_some_and(|((at, _), _)| *at > self.clock);
         let others_run = self.demand.containers > self.waiting.len() as u64;
         is_ahead && others_run && self.limit.as_ref().is_some_and(|limit| !limit.has_savings())
     }
 
-    fn push(&mut self, job: Arc<Job>, credit: u64) {
+    fn push(&mut self, job: Arc<CpuJob>, credit: u64) {
         job.progress.fetch_max(self.clock.saturating_sub(credit), Relaxed);
         if job.hurried.load(Relaxed) {
             self.hurried.push_back(job);
         } else {
-            self.waiting.insert(job.place(), job);
+            self.waiting.insert(job.queue_key(), job);
         }
     }
 
-    fn charge(&mut self, job: &Job, nanos: u64) {
+    fn charge(&mut self, job: &CpuJob, nanos: u64) {
         job.progress.fetch_add(nanos / job.millicores, Relaxed);
         self.clock += nanos / self.demand.millicores;
         if let Some(limit) = &mut self.limit {
@@ -202,35 +203,36 @@ fn thread_time() -> u64 {
 const WOKEN: u8 = 1;
 const ON_CORE: u8 = 2;
 
-pub struct Job {
+pub struct CpuJob {
     cpu: Arc<CpuExecutor>,
     serial: u64,
     millicores: u64,
-    /// Changes only under the queue's lock, as does `hurried`.
+    /// The CPU time that the job has had for each of its vcores. This and `hurried` change only
+    /// under the queue's lock.
     progress: AtomicU64,
     hurried: AtomicBool,
     state: AtomicU8,
-    /// Dropped at the end, since it may hold a waker, and so the job itself.
-    work: Mutex<Option<Work>>,
+    /// The body is dropped when the job ends, since it may hold a waker, which holds the job.
+    work: Mutex<Option<JobBody>>,
 }
 
-struct Work {
+struct JobBody {
     future: BoxFuture<'static, ()>,
     after_turn: Box<dyn Fn() + Send>,
 }
 
-impl Job {
+impl CpuJob {
     /// Lets a job that has been told to stop go first, whatever its share and the limit.
     pub fn hurry(&self) {
         let mut queue = self.cpu.queue.lock();
         self.hurried.store(true, Relaxed);
-        if let Some(job) = queue.waiting.remove(&self.place()) {
+        if let Some(job) = queue.waiting.remove(&self.queue_key()) {
             queue.hurried.push_back(job);
             self.cpu.work.notify_one();
         }
     }
 
-    fn place(&self) -> (u64, u64) {
+    fn queue_key(&self) -> (u64, u64) {
         (self.progress.load(Relaxed), self.serial)
     }
 
@@ -239,7 +241,7 @@ impl Job {
         start_turn(TURN);
         let waker = Waker::from(self.clone());
         let mut slot = self.work.lock();
-        while let Some(Work { future, after_turn }) = &mut *slot {
+        while let Some(JobBody { future, after_turn }) = &mut *slot {
             self.state.swap(ON_CORE, AcqRel);
             if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
                 *slot = None;
@@ -252,7 +254,7 @@ impl Job {
     }
 }
 
-impl Wake for Job {
+impl Wake for CpuJob {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -264,8 +266,9 @@ impl Wake for Job {
         let mut queue = self.cpu.queue.lock();
         queue.demand.millicores += self.millicores;
         queue.demand.containers += 1;
-        // Each worker that takes a job wakes the next. Two that were woken from here would often be
-        // put on one core, since this thread is still on the other. A limit may hold the first job back.
+        // Only the first job wakes a worker, and each worker that takes a job wakes the next. Two
+        // workers woken from here would often be put on one core, since this thread is still on the
+        // other. Under a limit the first job may be held back, so every job wakes a worker.
         let wakes = queue.is_empty() || queue.limit.is_some();
         queue.push(self.clone(), WAKING_CREDIT);
         drop(queue);

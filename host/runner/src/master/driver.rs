@@ -19,7 +19,8 @@ use tokio::{task::JoinSet, time::sleep, time::timeout};
 use super::shared::SharedSession;
 use crate::daemon::{RETRY_PAUSE, retry_transient};
 
-/// How many frames that came together wake the guest once, and how many lists share a write.
+/// The most frames that are handled under one lock, and the most lists of frames that share one
+/// write.
 const BATCH: usize = 1024;
 /// After each batch, entries gather this long unless they fill a page or the guest waits for them.
 /// Otherwise a steady trickle of results would cost the manager a commit for each.
@@ -30,16 +31,16 @@ const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 /// Runs until the session fails for good, and then tells the guest why.
 pub async fn drive(shared: Arc<SharedSession>) {
     let Err(refusal) = tokio::select! {
-        failed = keep_manager(&shared) => failed,
-        failed = keep_journal(&shared) => failed,
-        failed = keep_time(&shared) => failed,
-        failed = keep_progress(&shared) => failed,
+        failed = connect_to_manager(&shared) => failed,
+        failed = store_journal(&shared) => failed,
+        failed = send_heartbeats(&shared) => failed,
+        failed = send_progress(&shared) => failed,
     };
     shared.fail(refusal);
 }
 
-async fn keep_manager(shared: &Arc<SharedSession>) -> Result<Infallible> {
-    let mut nodes = Nodes::default();
+async fn connect_to_manager(shared: &Arc<SharedSession>) -> Result<Infallible> {
+    let mut nodes = NodeStreams::default();
     loop {
         let Err(refusal) = talk_to_manager(shared, &mut nodes).await;
         if !refusal.is_transient() {
@@ -49,7 +50,10 @@ async fn keep_manager(shared: &Arc<SharedSession>) -> Result<Infallible> {
     }
 }
 
-async fn talk_to_manager(shared: &Arc<SharedSession>, nodes: &mut Nodes) -> Result<Infallible> {
+async fn talk_to_manager(
+    shared: &Arc<SharedSession>,
+    nodes: &mut NodeStreams,
+) -> Result<Infallible> {
     let mut stream = shared.daemon.manager().dial().await?;
     let resumed = stream.call(shared.update(SessionState::restate)).await?;
     shared.update(|state| state.resume(resumed));
@@ -60,7 +64,7 @@ async fn talk_to_manager(shared: &Arc<SharedSession>, nodes: &mut Nodes) -> Resu
             let frames = reader.receive_batch(BATCH).await?;
             for frame in &frames {
                 if let ToMaster::NodeAccess(access) = frame {
-                    nodes.admit(shared, access.clone());
+                    nodes.update_access(shared, access.clone());
                 }
             }
             let now = Instant::now();
@@ -83,21 +87,21 @@ async fn talk_to_manager(shared: &Arc<SharedSession>, nodes: &mut Nodes) -> Resu
     tokio::select! { broken = reading => broken, broken = writing => broken }
 }
 
-/// A task for each node that has granted access.
+/// The Tokio task that keeps a stream to each node to which the master has been given access.
 #[derive(Default)]
-struct Nodes {
+struct NodeStreams {
     access: FxHashMap<NodeName, watch::Sender<NodeAccess>>,
     tasks: JoinSet<()>,
 }
 
-impl Nodes {
-    fn admit(&mut self, shared: &Arc<SharedSession>, access: NodeAccess) {
+impl NodeStreams {
+    fn update_access(&mut self, shared: &Arc<SharedSession>, access: NodeAccess) {
         let node = access.node.name.clone();
         if let Some(known) = self.access.get(&node) {
             known.send_replace(access);
         } else {
             let (sender, access) = watch::channel(access);
-            self.tasks.spawn(keep_node(shared.clone(), access, shared.route(node.clone())));
+            self.tasks.spawn(connect_to_node(shared.clone(), access, shared.route(node.clone())));
             self.access.insert(node, sender);
         }
     }
@@ -105,7 +109,7 @@ impl Nodes {
 
 /// Keeps a stream to a node while there is need of one. New access replaces the stream at once:
 /// the node may have restarted, which the old stream would not notice.
-async fn keep_node(
+async fn connect_to_node(
     shared: Arc<SharedSession>,
     mut latest: watch::Receiver<NodeAccess>,
     mut frames: mpsc::UnboundedReceiver<Vec<ToLease>>,
@@ -167,7 +171,7 @@ async fn talk_to_node(
 }
 
 /// Packs one batch at a time, each from whatever gathered while the last was made durable.
-async fn keep_journal(shared: &SharedSession) -> Result<Infallible> {
+async fn store_journal(shared: &SharedSession) -> Result<Infallible> {
     let (manager, app) = (shared.daemon.manager(), Some(shared.attempt.app));
     loop {
         shared.until(|state| state.journal.has_page()).await?;
@@ -188,14 +192,14 @@ async fn keep_journal(shared: &SharedSession) -> Result<Infallible> {
     }
 }
 
-async fn keep_time(shared: &SharedSession) -> Result<Infallible> {
+async fn send_heartbeats(shared: &SharedSession) -> Result<Infallible> {
     shared.until(SessionState::has_resumed).await?;
     loop {
         sleep(shared.update(|state| state.tick(Instant::now()))).await;
     }
 }
 
-async fn keep_progress(shared: &SharedSession) -> Result<Infallible> {
+async fn send_progress(shared: &SharedSession) -> Result<Infallible> {
     loop {
         shared.until(SessionState::has_progressed).await?;
         shared.update(SessionState::pass_on_progress);

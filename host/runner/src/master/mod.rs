@@ -1,7 +1,8 @@
 //! A master's session: what lies between its guest's calls and the wire.
 //!
-//! [`SessionState`] keeps the books, [`driver`] joins them to the manager and the nodes, and [`wit`] joins
-//! them to the guest. None of them knows how a guest is compiled, limited or run.
+//! [`SessionState`] makes every decision, and its crate has a worked example. [`driver`] connects
+//! it to the manager and the nodes, and [`wit`] connects it to the guest. None of them knows how a
+//! guest is compiled, limited or run.
 
 mod driver;
 mod shared;
@@ -17,7 +18,7 @@ use self::shared::SharedSession;
 pub use self::wit::{MasterContext, add_to_linker};
 use crate::daemon::DaemonClient;
 
-/// Speaks for one attempt's master until it is dropped.
+/// Keeps the session of one attempt's master running until it is dropped.
 pub struct SessionHandle {
     shared: Arc<SharedSession>,
     job: Arc<Job>,
@@ -25,14 +26,16 @@ pub struct SessionHandle {
 }
 
 impl SessionHandle {
-    /// Starts on the current runtime, and vouches for the master while it is being set up.
+    /// Starts the session on the current runtime. It sends heartbeats for the master while that is
+    /// being set up.
     pub fn start(daemon: DaemonClient, attempt: AttemptId, launch: MasterLaunch) -> Self {
         let shared = Arc::new(SharedSession::new(daemon, attempt, SessionState::new(launch.token)));
         let _driver = AbortOnDropHandle::new(tokio::spawn(driver::drive(shared.clone())));
         Self { shared, job: Arc::new(launch.job), _driver }
     }
 
-    /// The guest's end. From now on, heartbeats depend on its calls.
+    /// Makes the guest's end of the session. After this, heartbeats are sent only while the guest
+    /// keeps calling.
     pub fn guest(&self) -> MasterContext {
         self.shared.update(|state| state.activity = GuestActivity::Called);
         MasterContext::new(self.shared.clone(), self.job.clone())

@@ -13,27 +13,28 @@ type Condition = fn(&SessionState) -> bool;
 pub struct SharedSession {
     pub daemon: DaemonClient,
     pub attempt: AttemptId,
-    inner: Mutex<Inner>,
+    inner: Mutex<SharedState>,
 }
 
-struct Inner {
+struct SharedState {
     state: SessionState,
-    /// Why the session is over.
+    /// Why the session failed, if it has.
     failure: Option<Refusal>,
-    /// Each is woken only once its condition holds, since a wake may cross threads.
+    /// A waiter is woken only once its condition holds, since a wake may cross threads.
     waiters: Vec<(Condition, oneshot::Sender<()>)>,
     routes: FxHashMap<NodeName, mpsc::UnboundedSender<Vec<ToLease>>>,
 }
 
 impl SharedSession {
     pub fn new(daemon: DaemonClient, attempt: AttemptId, state: SessionState) -> Self {
-        let inner = Inner { state, failure: None, waiters: vec![], routes: FxHashMap::default() };
+        let inner =
+            SharedState { state, failure: None, waiters: vec![], routes: FxHashMap::default() };
         Self { daemon, attempt, inner: Mutex::new(inner) }
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut SessionState) -> T) -> T {
         let mut inner = self.inner.lock();
-        let Inner { state, waiters, routes, .. } = &mut *inner;
+        let SharedState { state, waiters, routes, .. } = &mut *inner;
         let result = change(state);
         let mut lists = FxHashMap::<_, Vec<_>>::default();
         for (node, frame) in state.containers.outbox.drain(..) {
@@ -46,7 +47,8 @@ impl SharedSession {
         }
         let woken: Vec<_> =
             waiters.extract_if(.., |(ready, wake)| wake.is_closed() || ready(state)).collect();
-        // Dropping a waiter wakes it, and it will want the lock at once.
+        // Dropping a waiter wakes it, and it will want the lock at once, so the lock is released
+        // first.
         drop((inner, woken));
         result
     }
@@ -76,7 +78,8 @@ impl SharedSession {
         inner.waiters.clear();
     }
 
-    /// Where the state's frames for `node` come out from now on, those of one change together.
+    /// Returns the receiver for the session's frames to `node`. The frames of one update come as
+    /// one list.
     pub fn route(&self, node: NodeName) -> mpsc::UnboundedReceiver<Vec<ToLease>> {
         let (sender, frames) = mpsc::unbounded_channel();
         self.inner.lock().routes.insert(node, sender);

@@ -3,20 +3,21 @@
 use std::io::Read;
 
 use creel_model::{Content, Feed, Visibility};
-use creel_sandbox::{Stopwatch, stdio::Pipe};
+use creel_sandbox::{Stopwatch, stdio::GuestPipe};
 use creel_shuffle::{Pile, Room};
 
-use super::{CHUNK, Flowed, gather::gather, object};
+use super::{CHUNK, ShuffleResult, gather::gather, object};
 use crate::daemon::AppClient;
 
-/// The `stopwatch` stands still while input is fetched, so that an outage costs no timeout.
+/// Sends a task's lines into `pipe`. The `stopwatch` stands still while they are fetched, so that
+/// an outage does not use up the timeout.
 pub async fn feed(
     app: &AppClient,
     feed: &Feed,
     room: Room,
-    pipe: &Pipe,
+    pipe: &GuestPipe,
     stopwatch: &Stopwatch,
-) -> Flowed {
+) -> ShuffleResult {
     match feed {
         Feed::Split(split) => {
             feed_content(app, &split.content, split.visibility, pipe, stopwatch).await?
@@ -37,9 +38,9 @@ pub async fn feed_content(
     app: &AppClient,
     content: &Content,
     visibility: Visibility,
-    pipe: &Pipe,
+    pipe: &GuestPipe,
     stopwatch: &Stopwatch,
-) -> Flowed {
+) -> ShuffleResult {
     match content {
         Content::Inline(bytes) => pipe.send(bytes.clone()).await,
         Content::Blob(blob) => {
@@ -56,7 +57,7 @@ pub async fn feed_content(
     Ok(())
 }
 
-pub async fn feed_merged(pile: Pile, pipe: &Pipe) -> Flowed {
+pub async fn feed_merged(pile: Pile, pipe: &GuestPipe) -> ShuffleResult {
     let mut merge = pile.into_lines().await?;
     while let Some(chunk) = merge.next_chunk()? {
         pipe.send(chunk).await;

@@ -10,38 +10,38 @@ use creel_sandbox::yield_if_due;
 use creel_shuffle::{Pile, Room, Run, Scratch};
 use tokio::io::AsyncReadExt;
 
-use super::{CHUNK, Fault, Flowed};
+use super::{CHUNK, ShuffleError, ShuffleResult};
 use crate::daemon::{AppClient, retry_transient};
 
 /// A node's outputs are lost once this many streams in a row have broken within one of them.
-const BREAKS: u32 = 3;
+const MAX_BROKEN_STREAMS: u32 = 3;
 
 pub async fn gather(
     app: &AppClient,
     partition: u32,
     outputs: &[(NodeName, Vec<KeptId>)],
     room: Room,
-) -> Flowed<Pile> {
-    let mut gathering = Gathering { app, partition, pile: Pile::new(room.clone()), room };
+) -> ShuffleResult<Pile> {
+    let mut gatherer = PartitionGatherer { app, partition, pile: Pile::new(room.clone()), room };
     // Each partition starts at another node, so that they do not all ask one at once.
     let (late, early) = outputs.split_at(partition as usize % outputs.len().max(1));
     for (node, ids) in early.iter().chain(late) {
-        let elsewhere = gathering.open_local(ids).await?;
-        gathering.fetch(node, elsewhere).await?;
+        let elsewhere = gatherer.open_local(ids).await?;
+        gatherer.fetch(node, elsewhere).await?;
     }
-    Ok(gathering.pile)
+    Ok(gatherer.pile)
 }
 
-struct Gathering<'a> {
+struct PartitionGatherer<'a> {
     app: &'a AppClient,
     partition: u32,
     room: Room,
     pile: Pile,
 }
 
-impl Gathering<'_> {
-    /// Returns those that are not here.
-    async fn open_local(&mut self, ids: &[KeptId]) -> Flowed<Vec<KeptId>> {
+impl PartitionGatherer<'_> {
+    /// Adds the outputs that are on this node, and returns the ids of the rest.
+    async fn open_local(&mut self, ids: &[KeptId]) -> ShuffleResult<Vec<KeptId>> {
         let mut elsewhere = Vec::new();
         for &id in ids {
             match File::open(kept_path(self.app.id, id)) {
@@ -54,26 +54,26 @@ impl Gathering<'_> {
         Ok(elsewhere)
     }
 
-    async fn fetch(&mut self, node: &NodeName, ids: Vec<KeptId>) -> Flowed {
+    async fn fetch(&mut self, node: &NodeName, ids: Vec<KeptId>) -> ShuffleResult {
         let (mut wanted, mut breaks, mut missing) = (&ids[..], 0, Vec::new());
         while !wanted.is_empty() {
             let before = wanted.len();
             match self.fetch_some(node, &mut wanted, &mut missing).await {
-                Err(Fault::Refused(refusal)) if refusal.is_transient() => {
+                Err(ShuffleError::Refused(refusal)) if refusal.is_transient() => {
                     breaks = if wanted.len() < before { 1 } else { breaks + 1 };
-                    if breaks == BREAKS {
-                        return Err(Fault::Lost(ids, format!("{node} keeps breaking off")));
+                    if breaks == MAX_BROKEN_STREAMS {
+                        return Err(ShuffleError::Lost(ids, format!("{node} keeps breaking off")));
                     }
                 }
-                Err(Fault::Refused(refusal)) if refusal.kind == RefusalKind::NotFound => {
-                    return Err(Fault::Lost(ids, refusal.message));
+                Err(ShuffleError::Refused(refusal)) if refusal.kind == RefusalKind::NotFound => {
+                    return Err(ShuffleError::Lost(ids, refusal.message));
                 }
                 other => other?,
             }
         }
         match missing.is_empty() {
             true => Ok(()),
-            false => Err(Fault::Lost(missing, format!("{node} does not have it"))),
+            false => Err(ShuffleError::Lost(missing, format!("{node} does not have it"))),
         }
     }
 
@@ -83,7 +83,7 @@ impl Gathering<'_> {
         node: &NodeName,
         wanted: &mut &[KeptId],
         missing: &mut Vec<KeptId>,
-    ) -> Flowed {
+    ) -> ShuffleResult {
         let (app, partition, daemon) = (self.app.id, self.partition, &self.app.daemon);
         let call = Gather { app, node: node.clone(), partition, outputs: wanted.to_vec() };
         let ((), mut stream) = retry_transient(|| daemon.open(call.clone())).await?;
@@ -101,7 +101,7 @@ impl Gathering<'_> {
     }
 }
 
-async fn copy(reader: &mut Reader, size: u64, room: &Room) -> Flowed<Scratch> {
+async fn copy(reader: &mut Reader, size: u64, room: &Room) -> ShuffleResult<Scratch> {
     let (mut source, mut scratch) = (reader.take(size), Scratch::new(room)?);
     let mut chunk = Vec::with_capacity(CHUNK);
     while source.limit() > 0 {

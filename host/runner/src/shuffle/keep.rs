@@ -4,21 +4,21 @@ use std::{fs, io};
 
 use creel_model::wire::shuffle::{KEPT, Kept, kept_path};
 use creel_model::{KEPT_SERIAL_BITS, Keep, KeptId};
-use creel_sandbox::stdio::{Pipe, StdStream, TaskLogs};
+use creel_sandbox::stdio::{GuestPipe, StdStream, TaskLogs};
 use creel_shuffle::{Partitioner, Room, Run, Sampler, Sorter};
 use tempfile::TempPath;
 
-use super::Flowed;
+use super::ShuffleResult;
 use crate::daemon::AppClient;
 
-pub async fn print(pipe: &Pipe, logs: &TaskLogs) -> Flowed {
+pub async fn print(pipe: &GuestPipe, logs: &TaskLogs) -> ShuffleResult {
     while let Some(bytes) = pipe.receive().await {
         logs.write(StdStream::Stdout, &bytes)?;
     }
     Ok(())
 }
 
-pub async fn sample(pipe: &Pipe, keys: u32, logs: &TaskLogs) -> Flowed {
+pub async fn sample(pipe: &GuestPipe, keys: u32, logs: &TaskLogs) -> ShuffleResult {
     let mut sampler = Sampler::new(keys as usize);
     while let Some(bytes) = pipe.receive().await {
         sampler.push(&bytes);
@@ -33,7 +33,7 @@ pub fn partitioner(keep: &Keep) -> Partitioner {
     }
 }
 
-pub async fn sort(pipe: &Pipe, partitioner: Partitioner, room: Room) -> Flowed<Run> {
+pub async fn sort(pipe: &GuestPipe, partitioner: Partitioner, room: Room) -> ShuffleResult<Run> {
     let mut sorter = Sorter::new(room, partitioner);
     while let Some(bytes) = pipe.receive().await {
         sorter.push(&bytes).await?;
@@ -41,8 +41,8 @@ pub async fn sort(pipe: &Pipe, partitioner: Partitioner, room: Room) -> Flowed<R
     Ok(sorter.finish().await?)
 }
 
-/// Hands a sorter's run over to the node. Returns its name there, and its size.
-pub async fn keep(app: &AppClient, run: &Run) -> Flowed<(KeptId, u64)> {
+/// Hands a sorter's run over to the node. Returns its id there, and its size.
+pub async fn keep(app: &AppClient, run: &Run) -> ShuffleResult<(KeptId, u64)> {
     let scratch = run.scratch().expect("a sorter writes a scratch file");
     let (checksum, size) = (run.checksum()? << KEPT_SERIAL_BITS, scratch.size());
     fs::create_dir_all(KEPT)?;
@@ -54,7 +54,7 @@ pub async fn keep(app: &AppClient, run: &Run) -> Flowed<(KeptId, u64)> {
             linked => break linked.map(|()| id)?,
         }
     };
-    // Until the daemon answers for it, it goes if the task does.
+    // Until the daemon has taken the file over, it is removed if the task is dropped.
     let path = TempPath::try_from_path(kept_path(app.id, id))?;
     app.daemon.ask(Kept { app: app.id, id, size }).await?;
     path.keep().map_err(io::Error::from)?;

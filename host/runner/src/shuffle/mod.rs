@@ -1,7 +1,7 @@
 //! The host's own work on a task's lines: feeding them in, and sorting and keeping what comes out.
 //!
 //! All of it runs as part of the task's container, and so is charged to its CPU, and meets the
-//! guest only through a [`Pipe`]. It knows nothing of WebAssembly.
+//! guest only through a [`GuestPipe`]. It knows nothing of WebAssembly.
 
 mod feed;
 mod gather;
@@ -21,8 +21,8 @@ pub use self::{feed::*, keep::*};
 const CHUNK: usize = 128 << 10;
 
 /// Why lines stopped flowing.
-pub enum Fault {
-    /// These kept outputs could not be read, for this reason.
+pub enum ShuffleError {
+    /// The kept outputs with these ids could not be read, for the reason given.
     Lost(Vec<KeptId>, String),
     LongLine {
         limit: usize,
@@ -30,21 +30,21 @@ pub enum Fault {
     Refused(Refusal),
 }
 
-pub type Flowed<T = ()> = Result<T, Fault>;
+pub type ShuffleResult<T = ()> = Result<T, ShuffleError>;
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ShuffleError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ShuffleError {
     fn from(error: io::Error) -> Self {
         Refusal::doing("read or write its lines", &error).into()
     }
 }
 
-impl From<creel_shuffle::Error> for Fault {
+impl From<creel_shuffle::Error> for ShuffleError {
     fn from(error: creel_shuffle::Error) -> Self {
         use creel_shuffle::Error::*;
         match error {

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use creel_decompress::{Decompressor, Format, HEAD_BYTES};
 use creel_model::{Object, Result, refusal, wire::shuffle::ReadObject};
 use creel_rpc::{Calls, Stream};
-use creel_sandbox::{Stopwatch, stdio::Pipe};
+use creel_sandbox::{Stopwatch, stdio::GuestPipe};
 use futures::{TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
-use super::{CHUNK, Fault, Flowed};
+use super::{CHUNK, ShuffleError, ShuffleResult};
 use crate::daemon::{AppClient, RETRY_PAUSE, retry_transient};
 
 /// A read fails once this many streams in a row have brought nothing.
@@ -22,19 +22,20 @@ pub async fn feed(
     object: &Object,
     range: &Range<u64>,
     memory: u64,
-    pipe: &Pipe,
+    pipe: &GuestPipe,
     stopwatch: &Stopwatch,
-) -> Flowed {
-    let unreadable = |why| Fault::from(refusal!(Invalid, "could not read {}: {why}", object.url));
-    let from_start = || Reading { app, stopwatch, object, offset: 0, stream: None };
+) -> ShuffleResult {
+    let unreadable =
+        |why| ShuffleError::from(refusal!(Invalid, "could not read {}: {why}", object.url));
+    let from_start = || ObjectReader { app, stopwatch, object, offset: 0, stream: None };
     let head = from_start().head().await?;
     match Format::detect(&object.url, &head).map_err(unreadable)? {
         None => feed_range(from_start(), range, pipe).await,
         Some(_) if range.start > 0 => Ok(()),
         Some(format) => {
-            let chunks = stream::try_unfold(from_start(), |mut reading| async {
-                let chunk = reading.next().await.map_err(io::Error::other)?;
-                io::Result::Ok(chunk.map(|chunk| (chunk, reading)))
+            let chunks = stream::try_unfold(from_start(), |mut object_reader| async {
+                let chunk = object_reader.next().await.map_err(io::Error::other)?;
+                io::Result::Ok(chunk.map(|chunk| (chunk, object_reader)))
             });
             let source = Box::new(Box::pin(chunks).into_async_read());
             let mut lines = Decompressor::new(format, source, memory);
@@ -46,11 +47,16 @@ pub async fn feed(
     }
 }
 
-async fn feed_range(mut reading: Reading<'_>, range: &Range<u64>, pipe: &Pipe) -> Flowed {
-    // A line starts after a newline, so each end is at the first one from the byte before it.
-    reading.offset = range.start.saturating_sub(1);
+async fn feed_range(
+    mut object_reader: ObjectReader<'_>,
+    range: &Range<u64>,
+    pipe: &GuestPipe,
+) -> ShuffleResult {
+    // A line starts after a newline, so the search for each end of the range begins one byte before
+    // that end.
+    object_reader.offset = range.start.saturating_sub(1);
     let mut has_begun = range.start == 0;
-    while let (offset, Some(chunk)) = (reading.offset, reading.next().await?) {
+    while let (offset, Some(chunk)) = (object_reader.offset, object_reader.next().await?) {
         let line_start = |from: u64| {
             let skipped = from.saturating_sub(1).saturating_sub(offset) as usize;
             Some(skipped + memchr::memchr(b'\n', chunk.get(skipped..)?)? + 1)
@@ -68,8 +74,8 @@ async fn feed_range(mut reading: Reading<'_>, range: &Range<u64>, pipe: &Pipe) -
     Ok(())
 }
 
-/// Carries on from where it was if its stream breaks.
-struct Reading<'a> {
+/// Reads an object, and carries on from the same offset if its stream breaks.
+struct ObjectReader<'a> {
     app: &'a AppClient,
     stopwatch: &'a Stopwatch,
     object: &'a Object,
@@ -77,7 +83,7 @@ struct Reading<'a> {
     stream: Option<Stream>,
 }
 
-impl Reading<'_> {
+impl ObjectReader<'_> {
     /// Enough of the object's first bytes to tell its format by.
     async fn head(mut self) -> Result<Vec<u8>> {
         let mut head = Vec::new();

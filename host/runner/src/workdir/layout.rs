@@ -9,30 +9,31 @@ use creel_sandbox::yield_if_due;
 
 use crate::{bounds, daemon::AppClient};
 
-/// Paths in order, which puts each folder before what is in it.
+/// What a working directory holds, by path. The order of paths puts each folder before what is in
+/// it.
 #[derive(Default)]
 pub struct WorkdirLayout {
-    /// What stays from one task to the next.
-    pub entries: BTreeMap<String, Entry>,
+    /// The folders and read-only inputs, which stay from one task to the next.
+    pub entries: BTreeMap<String, LayoutEntry>,
     /// The inputs that are also outputs. Each task gets a fresh copy of its own.
-    pub copies: BTreeMap<String, Input>,
+    pub copies: BTreeMap<String, InputFile>,
     path_bytes: usize,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Entry {
+pub enum LayoutEntry {
     Folder,
-    File(Input),
+    File(InputFile),
 }
 
 #[derive(Clone)]
-pub struct Input {
+pub struct InputFile {
     pub blob: Blob,
     pub visibility: Visibility,
-    pub place: Place,
+    pub location: InputLocation,
 }
 
-impl PartialEq for Input {
+impl PartialEq for InputFile {
     fn eq(&self, other: &Self) -> bool {
         self.blob == other.blob
     }
@@ -40,26 +41,27 @@ impl PartialEq for Input {
 
 /// Where an input's bytes are.
 #[derive(Clone)]
-pub enum Place {
+pub enum InputLocation {
     Cache,
     Memory(bytes::Bytes),
-    /// Inline at this position in a page of a folder's listing. The page is read again when it is
-    /// needed, since a folder may hold more than fits in memory.
+    /// The bytes are inline at this position in a page of a folder's listing. The page is read
+    /// again when it is needed, since a folder may hold more than fits in memory.
     Page(Arc<Content>, usize),
 }
 
-impl Input {
+impl InputFile {
     fn new(content: &Content, visibility: Visibility) -> Self {
-        let (blob, place) = match content {
-            Content::Blob(blob) => (*blob, Place::Cache),
-            Content::Inline(bytes) => (Blob::of(bytes), Place::Memory(bytes.clone())),
+        let (blob, location) = match content {
+            Content::Blob(blob) => (*blob, InputLocation::Cache),
+            Content::Inline(bytes) => (Blob::of(bytes), InputLocation::Memory(bytes.clone())),
         };
-        Self { blob, visibility, place }
+        Self { blob, visibility, location }
     }
 }
 
 impl WorkdirLayout {
-    /// The plan for a template's invocation, with those after it added to it.
+    /// The layout for `layers`: a template's invocation, and any that add to it. A later input
+    /// replaces an earlier one at the same path.
     pub async fn whole(app: &AppClient, layers: &[&Invocation]) -> Result<Self> {
         let outputs: Vec<_> = layers.iter().flat_map(|layer| &layer.outputs).collect();
         let mut inputs: Vec<&File> = Vec::new();
@@ -74,8 +76,8 @@ impl WorkdirLayout {
         Ok(layout)
     }
 
-    /// What a task needs besides this plan for its `template`, or `None` if it needs any of this
-    /// plan to be different.
+    /// What `task` needs on top of this layout, which is that of `template`. Returns `None` if the
+    /// task needs part of this layout to be different.
     pub async fn addition(
         &self,
         app: &AppClient,
@@ -94,7 +96,7 @@ impl WorkdirLayout {
         let outputs: Vec<_> = template.outputs.iter().chain(&task.outputs).collect();
         let mut addition = Self::of(app, &inputs, &outputs).await?;
 
-        let differs = |(path, entry): (&String, &Entry)| {
+        let differs = |(path, entry): (&String, &LayoutEntry)| {
             self.copies.contains_key(path) || self.entries.get(path).is_some_and(|old| old != entry)
         };
         if addition.entries.iter().any(differs) || addition.copies.keys().any(|at| self.holds(at)) {
@@ -113,7 +115,7 @@ impl WorkdirLayout {
         for File { path, source, visibility } in inputs {
             match source {
                 Source::File(content) => {
-                    layout.add_file(path, Input::new(content, *visibility), outputs)?;
+                    layout.add_file(path, InputFile::new(content, *visibility), outputs)?;
                 }
                 Source::Folder(pages) => {
                     layout.add_folder(path.as_str())?;
@@ -140,9 +142,9 @@ impl WorkdirLayout {
         for (position, FolderEntry { path, content }) in listing.into_iter().enumerate() {
             let path = folder.join(&path);
             if let Some(content) = content {
-                let mut input = Input::new(&content, visibility);
-                if let Place::Memory(_) = input.place {
-                    input.place = Place::Page(page.clone(), position);
+                let mut input = InputFile::new(&content, visibility);
+                if let InputLocation::Memory(_) = input.location {
+                    input.location = InputLocation::Page(page.clone(), position);
                 }
                 self.add_file(&path, input, outputs)?;
             } else {
@@ -153,10 +155,10 @@ impl WorkdirLayout {
         Ok(())
     }
 
-    fn add_file(&mut self, path: &TaskPath, input: Input, outputs: &[&TaskPath]) -> Result<()> {
+    fn add_file(&mut self, path: &TaskPath, input: InputFile, outputs: &[&TaskPath]) -> Result<()> {
         let is_output = outputs.iter().any(|output| output.contains(path));
         let path = path.as_str();
-        if path.is_empty() || self.entries.get(path) == Some(&Entry::Folder) {
+        if path.is_empty() || self.entries.get(path) == Some(&LayoutEntry::Folder) {
             return clash(path);
         }
         self.add_folder(parent(path))?;
@@ -164,18 +166,18 @@ impl WorkdirLayout {
         if is_output {
             self.copies.insert(path.into(), input);
         } else {
-            self.entries.insert(path.into(), Entry::File(input));
+            self.entries.insert(path.into(), LayoutEntry::File(input));
         }
         Ok(())
     }
 
     fn add_folder(&mut self, mut path: &str) -> Result<()> {
-        while !path.is_empty() && self.entries.get(path) != Some(&Entry::Folder) {
+        while !path.is_empty() && self.entries.get(path) != Some(&LayoutEntry::Folder) {
             if self.holds(path) {
                 return clash(path);
             }
             self.count(path)?;
-            self.entries.insert(path.into(), Entry::Folder);
+            self.entries.insert(path.into(), LayoutEntry::Folder);
             path = parent(path);
         }
         Ok(())
@@ -204,9 +206,9 @@ impl WorkdirLayout {
         self.entries.contains_key(path) || self.copies.contains_key(path)
     }
 
-    /// Whether a file that stays is at `path` or below it.
+    /// Whether a read-only input is at `path` or below it.
     fn has_input(&self, path: &TaskPath) -> bool {
-        let is_file = |entry: &Entry| matches!(entry, Entry::File(_));
+        let is_file = |entry: &LayoutEntry| matches!(entry, LayoutEntry::File(_));
         let prefix = if path.is_root() { String::new() } else { format!("{path}/") };
         let after = self.entries.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
         let mut below = after.take_while(|(path, _)| path.starts_with(&prefix));
@@ -214,7 +216,7 @@ impl WorkdirLayout {
     }
 
     pub fn folders(&self) -> impl Iterator<Item = &str> {
-        let folders = self.entries.iter().filter(|(_, entry)| **entry == Entry::Folder);
+        let folders = self.entries.iter().filter(|(_, entry)| **entry == LayoutEntry::Folder);
         folders.map(|(path, _)| path.as_str())
     }
 }

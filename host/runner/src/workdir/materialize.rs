@@ -1,4 +1,4 @@
-//! Puts a plan's files and folders on disk. It works only on a directory that holds nothing of a
+//! Puts a layout's files and folders on disk. It works only on a directory that holds nothing of a
 //! guest's, so no path leads through a link.
 
 use std::{
@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, CWD, fstatvfs, linkat};
 
-use super::layout::{Entry, Input, Place, WorkdirLayout, read_page};
+use super::layout::{InputFile, InputLocation, LayoutEntry, WorkdirLayout, read_page};
 use crate::{bounds, daemon::AppClient};
 
 /// How many inputs are fetched at once.
@@ -26,7 +26,7 @@ const COPY_CHUNK: u64 = 4 * MIB;
 pub struct PlacedInputs {
     /// The path at which each cached file is linked. Another path with its bytes gets a copy.
     links: FxHashMap<Hash, String>,
-    /// The size of those that are not links, and are not a task's own.
+    /// The total size of the read-only inputs that are copies and not links.
     copied: u64,
 }
 
@@ -51,8 +51,12 @@ impl<'a> Materializer<'a> {
         Self { app, root, placed, min_free_disk, page: None, unchecked: 0 }
     }
 
-    /// Changes the names in which two plans differ.
-    pub async fn change(&mut self, old: &WorkdirLayout, new: &WorkdirLayout) -> Result<()> {
+    /// Turns the layout `old` into `new`, touching only the names in which they differ.
+    pub async fn apply_difference(
+        &mut self,
+        old: &WorkdirLayout,
+        new: &WorkdirLayout,
+    ) -> Result<()> {
         for (path, entry) in old.entries.iter().rev() {
             if new.entries.get(path) != Some(entry) {
                 self.remove(path, entry).doing(|| format!("remove the input {path}"))?;
@@ -63,9 +67,13 @@ impl<'a> Materializer<'a> {
         for (path, entry) in &new.entries {
             match entry {
                 _ if old.entries.get(path) == Some(entry) => {}
-                Entry::Folder => as_dir(self.root).create_dir(path).doing(|| placing(path))?,
-                Entry::File(input) if self.claim_link(path, input) => linked.push((path, input)),
-                Entry::File(input) => written.push((path, input)),
+                LayoutEntry::Folder => {
+                    as_dir(self.root).create_dir(path).doing(|| placing(path))?
+                }
+                LayoutEntry::File(input) if self.claim_link(path, input) => {
+                    linked.push((path, input))
+                }
+                LayoutEntry::File(input) => written.push((path, input)),
             }
             yield_if_due().await;
         }
@@ -80,13 +88,17 @@ impl<'a> Materializer<'a> {
         self.write_all(written, None).await
     }
 
-    /// Writes the files that are the task's own, and enters them in its ledger.
-    pub async fn copy(&mut self, layout: &WorkdirLayout, ledger: &mut TaskFs) -> Result<()> {
-        self.write_all(layout.copies.iter().collect(), Some(ledger)).await
+    /// Writes the inputs that are also outputs, and makes them the task's own.
+    pub async fn write_own_copies(
+        &mut self,
+        layout: &WorkdirLayout,
+        fs: &mut TaskFs,
+    ) -> Result<()> {
+        self.write_all(layout.copies.iter().collect(), Some(fs)).await
     }
 
-    fn remove(&mut self, path: &str, entry: &Entry) -> io::Result<()> {
-        let Entry::File(input) = entry else { return as_dir(self.root).remove_dir(path) };
+    fn remove(&mut self, path: &str, entry: &LayoutEntry) -> io::Result<()> {
+        let LayoutEntry::File(input) = entry else { return as_dir(self.root).remove_dir(path) };
         if self.placed.links.get(&input.blob.hash).is_some_and(|linked| linked == path) {
             self.placed.links.remove(&input.blob.hash);
         } else {
@@ -96,13 +108,14 @@ impl<'a> Materializer<'a> {
     }
 
     /// Programs tell files apart by inode, so only one path may be a link to each cached file.
-    fn claim_link(&mut self, path: &str, input: &Input) -> bool {
-        matches!(input.place, Place::Cache)
+    fn claim_link(&mut self, path: &str, input: &InputFile) -> bool {
+        matches!(input.location, InputLocation::Cache)
             && self.placed.links.entry(input.blob.hash).or_insert_with(|| path.into()) == path
     }
 
-    /// Returns false if the file system will not make the link.
-    async fn link(&self, path: &str, input: &Input) -> Result<bool> {
+    /// Links an input to the node's cached copy. Returns false if the file system will not make the
+    /// link.
+    async fn link(&self, path: &str, input: &InputFile) -> Result<bool> {
         let link =
             |cached: &std::path::Path| match linkat(CWD, cached, self.root, path, AtFlags::empty())
             {
@@ -114,22 +127,20 @@ impl<'a> Materializer<'a> {
 
     async fn write_all(
         &mut self,
-        mut files: Vec<(&String, &Input)>,
-        mut ledger: Option<&mut TaskFs>,
+        mut files: Vec<(&String, &InputFile)>,
+        mut fs: Option<&mut TaskFs>,
     ) -> Result<()> {
         // Files from one page come together, so that each page is read once.
-        files.sort_by_key(|(_, input)| match &input.place {
-            Place::Page(page, _) => Arc::as_ptr(page).addr(),
-            Place::Cache | Place::Memory(_) => 0,
+        files.sort_by_key(|(_, input)| match &input.location {
+            InputLocation::Page(page, _) => Arc::as_ptr(page).addr(),
+            InputLocation::Cache | InputLocation::Memory(_) => 0,
         });
         for (path, input) in files {
             let mut new = cap_std::fs::OpenOptions::new();
             let file = as_dir(self.root).open_with(path, new.write(true).create_new(true));
             let file = file.doing(|| placing(path))?.into_std();
-            match &mut ledger {
-                Some(ledger) => {
-                    ledger.adopt(&file, path, input.blob.size).doing(|| placing(path))?
-                }
+            match &mut fs {
+                Some(fs) => fs.adopt(&file, path, input.blob.size).doing(|| placing(path))?,
                 None => self.count_copy(input.blob.size)?,
             }
             self.fill(file, path, input).await?;
@@ -151,7 +162,8 @@ impl<'a> Materializer<'a> {
         Ok(())
     }
 
-    /// Inputs count against no task's `--disk`, so they could put the node out of service.
+    /// Fails if the node's disk is nearly full. Inputs count against no task's disk limit, so
+    /// copying them could otherwise put the node out of service.
     fn check_room(&mut self, written: u64) -> Result<()> {
         self.unchecked += written;
         if self.unchecked >= COPY_CHUNK {
@@ -168,10 +180,10 @@ impl<'a> Materializer<'a> {
         Ok(())
     }
 
-    async fn fill(&mut self, mut file: File, path: &str, input: &Input) -> Result<()> {
-        let bytes = match &input.place {
-            Place::Memory(bytes) => bytes,
-            Place::Page(page, position) => {
+    async fn fill(&mut self, mut file: File, path: &str, input: &InputFile) -> Result<()> {
+        let bytes = match &input.location {
+            InputLocation::Memory(bytes) => bytes,
+            InputLocation::Page(page, position) => {
                 if !self.page.as_ref().is_some_and(|(last, _)| Arc::ptr_eq(last, page)) {
                     self.page =
                         Some((page.clone(), read_page(self.app, page, input.visibility).await?));
@@ -182,7 +194,7 @@ impl<'a> Materializer<'a> {
                     _ => refuse!(Failed, "the listing that holds the input {path} has changed"),
                 }
             }
-            Place::Cache => {
+            InputLocation::Cache => {
                 let cached = self.app.open_blob(input.blob, input.visibility).await?;
                 let mut copy = || io::copy(&mut (&cached).take(COPY_CHUNK), &mut file);
                 while let written @ 1.. = copy().doing(|| placing(path))? {

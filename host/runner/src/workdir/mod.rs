@@ -1,7 +1,27 @@
-//! Working directories: laid out once, and repaired between tasks.
+//! Working directories, which are filled once and then repaired between tasks.
 //!
-//! A directory holds a base, which its template's tasks share, and an addition for the task at
-//! hand. Going from one task to the next changes only the names in which their plans differ.
+//! Making and removing a folder costs many times as much as running a trivial task. So a container
+//! keeps its directory, and changes only the names that must differ for the next task.
+//!
+//! A directory holds two [`WorkdirLayout`]s: the *base*, which all tasks of a template share, and
+//! the *addition* for the task at hand. [`Workdir::materialize`] brings it to a task's layouts, and
+//! [`Workdir::repair`] removes what that task made.
+//!
+//! # Example
+//!
+//! A template has the input `model.bin`. Task 1 adds the input `in/1.txt` and declares the output
+//! `out/1.txt`, and task 2 does likewise with `2.txt`.
+//!
+//! | Step | Work on the disk |
+//! | --- | --- |
+//! | Materialize for task 1 | Make the base: `tmp/` and `model.bin`. Make the addition: `in/`, `out/` and `in/1.txt` |
+//! | Task 1 runs | It writes `out/1.txt` and `tmp/scratch`, so its filesystem reports `Added(2)` |
+//! | Repair | Remove the declared output, which leaves one name to find. `.` has nothing unknown, and `tmp` has `scratch`. That makes two, so no other folder is read |
+//! | Materialize for task 2 | Remove `in/1.txt` and add `in/2.txt`. Everything else stays |
+//!
+//! A task that made nothing reports `Added(0)`, and its repair takes no system call. If task 1 had
+//! moved `model.bin`, it would report `Unknown`. Then, as when the names found do not match the
+//! count, the whole directory is removed and task 2 gets a new one.
 
 mod layout;
 mod materialize;
@@ -29,9 +49,9 @@ pub fn clear_all() -> io::Result<()> {
     remove::clear(CWD, WORK, |_| false).map(drop)
 }
 
-/// Dropping one removes it, on another thread.
+/// A working directory. Dropping it removes it from the disk, on another thread.
 pub struct Workdir {
-    /// Taken by whichever removal comes first.
+    /// This is `None` once the removal has started.
     path: Option<PathBuf>,
     pub root: WasiRoot,
     base: Arc<WorkdirLayout>,
@@ -53,26 +73,26 @@ impl Workdir {
         })
     }
 
-    pub fn follows(&self, base: &Arc<WorkdirLayout>) -> bool {
+    pub fn has_base(&self, base: &Arc<WorkdirLayout>) -> bool {
         Arc::ptr_eq(&self.base, base)
     }
 
-    /// Whether it holds only the empty folder that every task gets.
+    /// Whether the directory holds only the empty `tmp` that every task gets.
     pub fn is_blank(&self) -> bool {
         self.base.entries.len() == 1 && self.base.copies.is_empty() && self.addition.is_empty()
     }
 
-    /// Makes the directory hold just what a task should find. `base` is its template's plan.
-    pub async fn arrange(
+    /// Makes the directory hold just what a task should find. `base` is the layout of its template.
+    pub async fn materialize(
         mut self,
         app: &AppClient,
         base: &Arc<WorkdirLayout>,
         [template, task]: [&Invocation; 2],
-        ledger: &mut TaskFs,
+        fs: &mut TaskFs,
         min_free_disk: u64,
     ) -> Result<Self> {
         let adds_files = !(task.inputs.is_empty() && task.outputs.is_empty());
-        let is_ready = self.follows(base) && self.addition.entries.is_empty();
+        let is_ready = self.has_base(base) && self.addition.entries.is_empty();
         if is_ready && !adds_files && base.copies.is_empty() {
             return Ok(self);
         }
@@ -84,17 +104,20 @@ impl Workdir {
             ),
         };
 
-        let rebases = !self.follows(&base);
-        let mut layer = Materializer::new(app, &self.root.folder, &mut self.placed, min_free_disk);
+        let rebases = !self.has_base(&base);
+        let mut materializer =
+            Materializer::new(app, &self.root.folder, &mut self.placed, min_free_disk);
         Box::pin(async {
             let (mut old, nothing) = (&self.addition, WorkdirLayout::default());
             if rebases {
-                layer.change(std::mem::replace(&mut old, &nothing), &nothing).await?;
-                layer.change(&self.base, &base).await?;
+                materializer
+                    .apply_difference(std::mem::replace(&mut old, &nothing), &nothing)
+                    .await?;
+                materializer.apply_difference(&self.base, &base).await?;
             }
-            layer.change(old, &addition).await?;
-            layer.copy(&base, ledger).await?;
-            layer.copy(&addition, ledger).await
+            materializer.apply_difference(old, &addition).await?;
+            materializer.write_own_copies(&base, fs).await?;
+            materializer.write_own_copies(&addition, fs).await
         })
         .await?;
         (self.base, self.addition) = (base, addition);
@@ -118,7 +141,8 @@ impl Workdir {
         self.addition.entries.contains_key(path) || self.base.entries.contains_key(path)
     }
 
-    /// Looks for the task's names in the likeliest places first. Returns how many were not found.
+    /// Removes the `names` names that a task added, looking in the likeliest places first. Returns
+    /// how many it did not find.
     fn remove_added(&self, mut names: u64, outputs: &[&TaskPath]) -> io::Result<u64> {
         let in_layout = |path: &str| self.is_in_layout(path);
         for output in outputs.iter().map(|output| output.as_str()) {

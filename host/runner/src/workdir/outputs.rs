@@ -13,35 +13,33 @@ use super::Workdir;
 use crate::daemon::AppClient;
 use crate::upload::{DeferredUploads, Uploader};
 
-/// What an entry adds to a page, besides its path and its bytes.
-const ENTRY_OVERHEAD: usize = 80;
-
 /// What was found under a task's declared outputs.
 #[derive(Default)]
-pub struct Collected {
-    /// In order, and uploaded or in `later`.
+pub struct CollectedOutputs {
+    /// The outputs in the order declared. Their blobs are uploaded or deferred.
     pub outputs: Vec<File>,
     /// The first declared output that is not there.
     pub missing: Option<TaskPath>,
     /// The first file or folder that lacks something because the disk was refused.
-    pub cut: Option<TaskPath>,
+    pub incomplete: Option<TaskPath>,
 }
 
-/// With `whole`, the inputs that the task left alone are listed too.
+/// Reads and uploads the `declared` outputs. With `whole`, inputs that the task left unchanged are
+/// listed too.
 pub async fn collect(
     app: &AppClient,
     (workdir, edits): (&Workdir, &FileEdits),
     declared: &[&TaskPath],
     whole: bool,
     deferred: &mut DeferredUploads,
-) -> Result<Collected> {
-    let mut collector = Collector {
+) -> Result<CollectedOutputs> {
+    let mut collector = OutputCollector {
         workdir,
         edits,
         whole,
         uploader: Uploader::new(app),
         seen: FxHashMap::default(),
-        collected: Collected::default(),
+        collected: CollectedOutputs::default(),
     };
     for &path in declared {
         if let Some(source) = collector.output(path).await? {
@@ -53,17 +51,17 @@ pub async fn collect(
     Ok(collector.collected)
 }
 
-struct Collector<'a> {
+struct OutputCollector<'a> {
     workdir: &'a Workdir,
     edits: &'a FileEdits,
     whole: bool,
     uploader: Uploader<'a>,
-    /// Large files by inode, so that one with many names is read once.
+    /// The content of each large file, by inode, so that a file with many names is read once.
     seen: FxHashMap<u64, Content>,
-    collected: Collected,
+    collected: CollectedOutputs,
 }
 
-impl Collector<'_> {
+impl OutputCollector<'_> {
     async fn output(&mut self, path: &TaskPath) -> Result<Option<Source>> {
         use io::ErrorKind::{NotADirectory, NotFound};
         let (file, metadata) = match self.open(path) {
@@ -99,9 +97,9 @@ impl Collector<'_> {
                 let Some(content) = self.file_in_folder(&top.join(&path)).await? else { continue };
                 Some(content)
             };
-            let inline = if let Some(Content::Inline(bytes)) = &content { bytes.len() } else { 0 };
-            page_bytes += ENTRY_OVERHEAD + path.as_str().len() + inline;
-            page.push(FolderEntry { path, content });
+            let entry = FolderEntry { path, content };
+            page_bytes += codec::encoded_len(&entry);
+            page.push(entry);
             if page_bytes >= PAGE_TARGET_BYTES {
                 pages.push(self.uploader.bytes(codec::pack(&page)).await?);
                 (page, page_bytes) = (Vec::new(), 0);
@@ -113,12 +111,12 @@ impl Collector<'_> {
         Ok(pages)
     }
 
-    /// What is in one folder below `top`, last first, and whether each is a folder itself.
+    /// Lists one folder below `top` in reverse order, saying of each entry whether it is a folder.
     fn children(&mut self, top: &TaskPath, folder: &TaskPath) -> Result<Vec<(TaskPath, bool)>> {
         let whole = top.join(folder);
-        if !self.edits.cut.is_empty() {
+        if !self.edits.incomplete.is_empty() {
             let (_, metadata) = self.open(&whole).doing(|| reading(&whole))?;
-            self.note_if_cut(&whole, &metadata);
+            self.record_if_incomplete(&whole, &metadata);
         }
         let mut children = Vec::new();
         for entry in
@@ -140,7 +138,7 @@ impl Collector<'_> {
         self.content(path, file, &metadata).await
     }
 
-    /// `None` for an input that is to be left out, because the task did not change it.
+    /// Returns `None` for an input that is left out because the task did not change it.
     async fn content(
         &mut self,
         path: &TaskPath,
@@ -151,7 +149,7 @@ impl Collector<'_> {
         if !self.whole && self.edits.untouched.get(&inode).is_some_and(|at| at == path.as_str()) {
             return Ok(None);
         }
-        self.note_if_cut(path, metadata);
+        self.record_if_incomplete(path, metadata);
         if let Some(seen) = self.seen.get(&inode) {
             return Ok(Some(seen.clone()));
         }
@@ -162,9 +160,9 @@ impl Collector<'_> {
         Ok(Some(content))
     }
 
-    fn note_if_cut(&mut self, path: &TaskPath, metadata: &fs::Metadata) {
-        if self.edits.cut.contains(&metadata.ino()) {
-            self.collected.cut.get_or_insert_with(|| path.clone());
+    fn record_if_incomplete(&mut self, path: &TaskPath, metadata: &fs::Metadata) {
+        if self.edits.incomplete.contains(&metadata.ino()) {
+            self.collected.incomplete.get_or_insert_with(|| path.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::{io::Errno, path::Arg};
 
-enum Step {
+enum RemovalStep {
     Remove(CString),
     /// Climb out of this folder, which is now empty, and remove it.
     Leave(CString),
@@ -20,20 +20,20 @@ enum Step {
 pub fn clear(base: impl AsFd, folder: impl Arg, keep: impl Fn(&str) -> bool) -> io::Result<u64> {
     let mut here = enter(base, folder)?;
     let unwanted = names(&here)?.into_iter().filter(|name| !name.to_str().is_ok_and(&keep));
-    let mut steps: Vec<_> = unwanted.map(Step::Remove).collect();
+    let mut steps: Vec<_> = unwanted.map(RemovalStep::Remove).collect();
     let mut removed = 0;
     while let Some(step) = steps.pop() {
         match step {
-            Step::Remove(name) => match unlinkat(&here, &name, AtFlags::empty()) {
+            RemovalStep::Remove(name) => match unlinkat(&here, &name, AtFlags::empty()) {
                 Err(Errno::ISDIR) => {
                     here = enter(&here, &name)?;
-                    steps.push(Step::Leave(name));
-                    steps.extend(names(&here)?.into_iter().map(Step::Remove));
+                    steps.push(RemovalStep::Leave(name));
+                    steps.extend(names(&here)?.into_iter().map(RemovalStep::Remove));
                     continue;
                 }
                 unlinked => unlinked?,
             },
-            Step::Leave(name) => {
+            RemovalStep::Leave(name) => {
                 here = enter(&here, "..")?;
                 unlinkat(&here, &name, AtFlags::REMOVEDIR)?;
             }

@@ -8,19 +8,21 @@ use wasmtime::{Module, Result, bail, component::Component};
 
 use crate::engine::{START, WasmEngine};
 
-/// What a component must export, before the version.
+/// The interface that a component must export, without its version.
 const RUN: &str = "wasi:cli/run@";
 
-pub fn check(machine: &WasmEngine, program: &[u8]) -> Result<()> {
-    let Some(Outline { imports, has_entry_point }) = Outline::of(program) else { return Ok(()) };
+pub fn check(engine: &WasmEngine, program: &[u8]) -> Result<()> {
+    let Some(ImportOutline { imports, has_entry_point }) = ImportOutline::of(program) else {
+        return Ok(());
+    };
     let entry_point = if Parser::is_component(program) {
-        if let Ok(component) = Component::from_binary(machine.engine(), &imports) {
-            machine.component_linker().instantiate_pre(&component)?;
+        if let Ok(component) = Component::from_binary(engine.inner(), &imports) {
+            engine.component_linker()?.instantiate_pre(&component)?;
         }
         RUN.trim_end_matches('@')
     } else {
-        if let Ok(module) = Module::from_binary(machine.engine(), &imports) {
-            machine.module_linker().instantiate_pre(&module)?;
+        if let Ok(module) = Module::from_binary(engine.inner(), &imports) {
+            engine.module_linker()?.instantiate_pre(&module)?;
         }
         START
     };
@@ -30,13 +32,13 @@ pub fn check(machine: &WasmEngine, program: &[u8]) -> Result<()> {
     Ok(())
 }
 
-struct Outline {
+struct ImportOutline {
     /// A module or component that has the program's imports and nothing else.
     imports: Vec<u8>,
     has_entry_point: bool,
 }
 
-impl Outline {
+impl ImportOutline {
     fn of(program: &[u8]) -> Option<Self> {
         const HEADER_BYTES: usize = 8;
         let mut outline =
@@ -67,7 +69,7 @@ impl Outline {
                     outline.has_entry_point |= names.any(|name| name.starts_with(RUN));
                     is_in_imports = false;
                 }
-                // No import can refer to these.
+                // No import can refer to these sections, so they do not end the imports.
                 Payload::CustomSection(_) | Payload::ModuleSection { .. } => {}
                 _ => is_in_imports = false,
             }

@@ -24,7 +24,7 @@ standard ones (`try_table`)
 help: compile it with `-fwasm-exceptions -mllvm -wasm-use-legacy-eh=false` (Clang) or \
 `-sWASM_LEGACY_EXCEPTIONS=0` (Emscripten), or convert it with `wasm-opt --translate-to-exnref`";
 
-/// The whole life of a compiler process. Call it while the process has one thread.
+/// Runs a compiler process to its end. Call it while the process has one thread.
 pub fn run_compiler(add_host_functions: AddHostFunctions) -> ExitCode {
     let Err(refusal) = serve(add_host_functions) else { return ExitCode::SUCCESS };
     eprintln!("{}", refusal.message);
@@ -68,15 +68,15 @@ fn compile(program: &[u8], add_host_functions: AddHostFunctions) -> Result<Vec<u
     };
     let unlinked = |error| unfit("is not a WASI program that this cluster can run", error);
 
-    let machine = WasmEngine::unpooled(add_host_functions);
-    imports::check(&machine, program).map_err(unlinked)?;
+    let engine = WasmEngine::unpooled(add_host_functions);
+    imports::check(&engine, program).map_err(unlinked)?;
     let code = if Parser::is_component(program) {
-        let component = Component::from_binary(machine.engine(), program).map_err(invalid)?;
-        machine.link_component(&component).map_err(unlinked)?;
+        let component = Component::from_binary(engine.inner(), program).map_err(invalid)?;
+        engine.link_component(&component).map_err(unlinked)?;
         component.serialize()
     } else {
-        let module = Module::from_binary(machine.engine(), program).map_err(invalid)?;
-        machine.link_module(&module).map_err(unlinked)?;
+        let module = Module::from_binary(engine.inner(), program).map_err(invalid)?;
+        engine.link_module(&module).map_err(unlinked)?;
         module.serialize()
     };
     code.map_err(|error| refusal!(Failed, "could not save the compiled program: {error:#}"))
@@ -88,7 +88,7 @@ fn uses_legacy_exceptions(program: &[u8]) -> bool {
     !is_valid(all.difference(WasmFeatures::LEGACY_EXCEPTIONS)) && is_valid(all)
 }
 
-/// Wasmtime would refuse one only when a task starts.
+/// Wasmtime would compile a shared memory, and refuse it only when a task starts.
 fn has_shared_memory(program: &[u8]) -> bool {
     Parser::new(0).parse_all(program).map_while(Result::ok).any(|payload| match payload {
         Payload::MemorySection(memories) => memories.into_iter().flatten().any(|it| it.shared),

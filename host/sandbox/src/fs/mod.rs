@@ -1,197 +1,41 @@
-//! The disk ledger: what one task has written, and which files are its own to write.
+//! A task's filesystem: its working directory, under its disk quota.
 //!
-//! Both previews' shims ask here before a call that changes a folder or a file, and report back
-//! once it has worked. Whatever the task did not make is an input or a folder laid out for it: it
-//! may move or remove those names, but never change the bytes or times behind an input.
+//! Each call that changes a folder is one method of [`TaskFs`], which checks that the task may make
+//! it, makes it through cap-std, and records what it did. The adapters for WASI previews 1 and 2
+//! only translate arguments and errors. A change to a file's bytes goes through `OpenFile`.
+//!
+//! A task owns what it made, and pays for each name and each byte of that. Everything else is an
+//! input or a folder that was put there for it. The task may move or remove those names, but it
+//! can never change an input's bytes or times, since other tasks share the inode.
+//!
+//! Files are told apart by inode and not by path, and every call names its folder in a `GuestPath`,
+//! so nothing here assumes that the guest has only one root.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::MetadataExt as _,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    sync::{Arc, OnceLock},
-};
+mod file;
+mod path;
+mod quota;
+#[cfg(test)]
+mod tests;
 
-use cap_std::fs::{Dir, Metadata, MetadataExt};
-use cap_std::io_lifetimes::{AsFilelike, views::FilelikeView};
-use creel_model::{Refusal, RefusalKind};
+use std::{fs::File, io, sync::Arc};
+
+use cap_std::fs::{Metadata, MetadataExt};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 
-use crate::bounds;
+use self::file::OwnFile;
+pub(crate) use self::{file::OpenFile, path::GuestPath, quota::OpenFileSlot};
+pub use self::{path::as_dir, quota::DiskQuota};
+use crate::bounds::NAME_COST;
 
-/// Treats an open folder as a root that no path or link can leave.
-pub fn as_dir(folder: &File) -> FilelikeView<'_, Dir> {
-    folder.as_filelike_view()
-}
+/// After this many new names a working directory is replaced, since folders never shrink.
+const REPAIRABLE_NAMES: u64 = 1000;
 
-/// A task's `--disk`, shared by its files and its standard streams. A task has one thread.
-pub struct DiskQuota {
-    limit: u64,
-    used: AtomicU64,
-    refused: AtomicBool,
-    /// What the machine failed to give the task, within its quota.
-    fault: OnceLock<Refusal>,
-}
+type Inode = u64;
 
-impl DiskQuota {
-    pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self {
-            limit,
-            used: AtomicU64::new(0),
-            refused: false.into(),
-            fault: OnceLock::new(),
-        })
-    }
-
-    pub fn fault(&self) -> Option<&Refusal> {
-        self.fault.get()
-    }
-
-    /// Takes note of an error that may have been the machine's fault.
-    pub fn suspect(&self) {
-        if self.fault.get().is_none() && !self.was_refused() {
-            probe().into_iter().for_each(|fault| self.note(&fault));
-        }
-    }
-
-    /// Takes note of a refusal if it is the machine's fault. The quota's own looks like a full disk.
-    pub fn note(&self, refusal: &Refusal) {
-        if refusal.kind == RefusalKind::MachineFault && !self.was_refused() {
-            self.fault.get_or_init(|| refusal.clone());
-        }
-    }
-
-    pub fn was_refused(&self) -> bool {
-        self.refused.load(Relaxed)
-    }
-
-    pub fn charge_printing(&self, bytes: u64) -> io::Result<()> {
-        let grace = if self.was_refused() { bounds::LAST_WORDS_BYTES } else { 0 };
-        self.charge_up_to(self.limit.saturating_add(grace), bytes)
-    }
-
-    pub fn charge(&self, bytes: u64) -> io::Result<()> {
-        self.charge_up_to(self.limit, bytes)
-    }
-
-    fn charge_up_to(&self, limit: u64, bytes: u64) -> io::Result<()> {
-        if bytes > limit.saturating_sub(self.used.load(Relaxed)) {
-            self.refused.store(true, Relaxed);
-            return Err(Errno::NOSPC.into());
-        }
-        self.used.fetch_add(bytes, Relaxed);
-        Ok(())
-    }
-
-    pub fn refund(&self, bytes: u64) {
-        self.used.fetch_sub(bytes, Relaxed);
-    }
-}
-
-/// Bytes charged to a quota until this is dropped.
-pub struct Charge {
-    quota: Arc<DiskQuota>,
-    bytes: AtomicU64,
-}
-
-impl Charge {
-    fn empty(quota: &Arc<DiskQuota>) -> Self {
-        Self { quota: quota.clone(), bytes: AtomicU64::new(0) }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
-    }
-
-    pub fn grow_to(&self, bytes: u64) -> io::Result<()> {
-        self.quota.charge(bytes.saturating_sub(self.bytes()))?;
-        self.bytes.fetch_max(bytes, Relaxed);
-        Ok(())
-    }
-
-    fn shrink_to(&self, bytes: u64) {
-        self.quota.refund(self.bytes.fetch_min(bytes, Relaxed).saturating_sub(bytes));
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.shrink_to(0);
-    }
-}
-
-/// Something that the task made, or its own copy of an input that is also an output.
-struct OwnFile {
-    size: Charge,
-    /// Where it was put, if it is a copy of an input.
-    input_at: Option<String>,
-    written: AtomicBool,
-    /// A write to it was refused, so it lacks bytes that the program meant it to have.
-    cut: AtomicBool,
-}
-
-impl OwnFile {
-    fn grow_to(&self, bytes: u64) -> io::Result<()> {
-        self.written.store(true, Relaxed);
-        self.size.grow_to(bytes).inspect_err(|_| self.cut.store(true, Relaxed))
-    }
-
-    fn shrink_to(&self, bytes: u64) {
-        self.written.store(true, Relaxed);
-        self.cut.fetch_and(bytes > 0, Relaxed);
-        self.size.shrink_to(bytes);
-    }
-}
-
-/// What became of a task's files, as far as its outputs depend on it. Both are by inode.
-#[derive(Default)]
-pub struct FileEdits {
-    /// The copies of inputs that it never wrote to, with where each was put.
-    pub untouched: FxHashMap<u64, String>,
-    /// The files that were refused bytes, and the folders that were refused a name.
-    pub cut: FxHashSet<u64>,
-}
-
-/// A file or folder that the task has open. A removed file stays charged while one of these lives.
-pub struct Open {
-    pub file: Arc<File>,
-    /// Whether preview 1 writes at the end.
-    pub appends: AtomicBool,
-    own: Option<Arc<OwnFile>>,
-    _counted: Arc<()>,
-}
-
-impl Open {
-    /// Fails unless the task may write to it.
-    fn own(&self) -> io::Result<&OwnFile> {
-        self.own.as_deref().ok_or(Errno::BADF.into())
-    }
-
-    /// Charges for a write at `offset`, or with `None` at the end.
-    pub fn before_write(&self, offset: Option<u64>, length: usize) -> io::Result<()> {
-        let own = self.own()?;
-        let end = offset.unwrap_or(own.size.bytes()).saturating_add(length as u64);
-        if length == 0 { Ok(()) } else { own.grow_to(end) }
-    }
-
-    /// For a write that was charged for, and failed all the same.
-    pub fn suspect(&self) {
-        self.own.iter().for_each(|own| own.size.quota.suspect());
-    }
-
-    pub fn resize(&self, length: u64) -> io::Result<()> {
-        let own = self.own()?;
-        own.grow_to(length)?;
-        self.file.set_len(length)?;
-        own.shrink_to(length);
-        Ok(())
-    }
-}
-
-/// How a path is to be opened.
+/// How a guest asks for a path to be opened.
 #[derive(Clone, Copy)]
-pub struct Mode {
+pub(crate) struct OpenRequest {
     pub follow: bool,
     pub create: bool,
     pub exclusive: bool,
@@ -199,253 +43,272 @@ pub struct Mode {
     pub write: bool,
 }
 
-/// Leave to open a path.
-pub struct Opening {
-    new_name: Option<Charge>,
-    truncates: bool,
+pub(crate) enum OpenError<E> {
+    /// The task may not open the path in this way, so it was not tried.
+    Refused(io::Error),
+    /// The system did not open it.
+    Failed(E),
+    /// It is open but could not be recorded. The guest must trap, or it could write for free.
+    Unrecorded(io::Error),
 }
 
-/// What was at a path before a call that may take its name away.
-pub struct Occupant(io::Result<Metadata>);
+/// What became of a task's files, as far as its outputs depend on it.
+#[derive(Default)]
+pub struct FileEdits {
+    /// The copies of inputs that the task never wrote to, with the path at which each was put.
+    pub untouched: FxHashMap<Inode, String>,
+    /// The files that were refused bytes, and the folders that were refused a name.
+    pub incomplete: FxHashSet<Inode>,
+}
 
 /// What a task did to its working directory.
 #[derive(Clone, Copy)]
 pub enum WorkdirChanges {
-    /// It left this many names of its own, and all that was laid out for it is as it was.
+    /// The task left this many names of its own, and all that was put there for it is as it was.
     Added(u64),
-    /// Too much to undo one by one.
+    /// The changes cannot be undone one by one.
     Unknown,
 }
 
-/// After this many new names a working directory is replaced, since folders never shrink.
-const REPAIRABLE_NAMES: u64 = 1000;
-
 pub struct TaskFs {
-    pub quota: Arc<DiskQuota>,
-    /// Each thing that the task made and that still has a name, by inode.
-    own: FxHashMap<u64, Arc<OwnFile>>,
-    /// The folders in which it was refused a name, by inode.
-    cut_folders: FxHashSet<u64>,
-    /// One for each name that it made and that is still there.
-    names: Vec<Charge>,
+    pub(crate) quota: Arc<DiskQuota>,
+    /// Everything that the task owns and that still has a name.
+    own: FxHashMap<Inode, Arc<OwnFile>>,
+    /// The folders in which the task was refused a name.
+    incomplete_folders: FxHashSet<Inode>,
+    /// How many names the task is charged for.
+    names: u64,
+    /// How many names it has tried to make, whatever became of them.
     attempted_names: u64,
-    disturbed: bool,
-    /// By the number that the guest's preview knows it by.
-    pub open: FxHashMap<u32, Arc<Open>>,
-    /// Has a reference from everything that is open.
-    counter: Arc<()>,
+    /// Whether it may have moved, removed or touched something that it does not own.
+    layout_changed: bool,
 }
 
+/// The host's side, before and after the guest runs.
 impl TaskFs {
     pub fn new(quota: Arc<DiskQuota>) -> Self {
         Self {
             quota,
             own: FxHashMap::default(),
-            cut_folders: FxHashSet::default(),
-            names: Vec::new(),
+            incomplete_folders: FxHashSet::default(),
+            names: 0,
             attempted_names: 0,
-            disturbed: false,
-            open: FxHashMap::default(),
-            counter: Arc::default(),
+            layout_changed: false,
         }
     }
 
-    pub fn edits(&self) -> FileEdits {
-        let mut edits = FileEdits { cut: self.cut_folders.clone(), ..FileEdits::default() };
-        for (inode, own) in &self.own {
-            let untouched = own.input_at.as_ref().filter(|_| !own.written.load(Relaxed));
-            edits.untouched.extend(untouched.map(|path| (*inode, path.clone())));
-            edits.cut.extend(own.cut.load(Relaxed).then_some(*inode));
-        }
-        edits
-    }
-
-    /// The program's files stay charged, since the shuffle may work on for its task.
-    pub fn close(self, exited: bool) -> WorkdirChanges {
-        let (used, names) = (self.quota.used.load(Relaxed), self.names.len() as u64);
-        drop((self.own, self.names));
-        self.quota.used.store(used, Relaxed);
-        // A task that did not exit by itself may have stopped between a change and its report.
-        let trusted_names = if exited { REPAIRABLE_NAMES } else { 0 };
-        if self.disturbed || self.attempted_names > trusted_names {
-            return WorkdirChanges::Unknown;
-        }
-        WorkdirChanges::Added(names)
-    }
-
-    pub fn get(&self, number: u32) -> io::Result<&Arc<Open>> {
-        self.open.get(&number).ok_or(Errno::BADF.into())
-    }
-
-    /// Counts one more open file until the result is dropped.
-    pub fn count_open(&self) -> io::Result<Arc<()>> {
-        if Arc::strong_count(&self.counter) > bounds::OPEN_FILES {
-            return Err(Errno::MFILE.into());
-        }
-        Ok(self.counter.clone())
-    }
-
-    pub fn before_open(&mut self, folder: &File, path: &str, mode: Mode) -> io::Result<Opening> {
-        self.count_open()?;
-        let mut opening = Opening { new_name: None, truncates: mode.truncate };
-        if !(mode.create || mode.truncate || mode.write) {
-            return Ok(opening);
-        }
-        match stat(folder, path, mode.follow) {
-            Ok(_) if mode.create && mode.exclusive => return Err(Errno::EXIST.into()),
-            Ok(found) if mode.truncate || mode.write => self.refuse_input(&found)?,
-            Ok(_) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound && mode.create => {
-                opening.new_name = Some(self.before_naming(folder, path)?);
-            }
-            Err(error) => return Err(error),
-        }
-        Ok(opening)
-    }
-
-    pub fn opened(&mut self, opening: Opening, file: Arc<File>) -> io::Result<Arc<Open>> {
-        let mut own = None;
-        if opening.new_name.is_some() || !self.own.is_empty() {
-            let inode = file.metadata().inspect_err(|_| self.disturbed = true)?.ino();
-            if let Some(name) = opening.new_name {
-                self.add(name, inode, None);
-            }
-            own = self.own.get(&inode).cloned();
-        }
-        if let Some(own) = own.as_ref().filter(|_| opening.truncates) {
-            own.shrink_to(0);
-        }
-        Ok(Arc::new(Open { file, appends: false.into(), own, _counted: self.counter.clone() }))
-    }
-
-    /// Holds open something that the task may not write to.
-    pub fn hold(&self, file: Arc<File>) -> Arc<Open> {
-        Arc::new(Open { file, appends: false.into(), own: None, _counted: self.counter.clone() })
-    }
-
-    /// Charges for a new name at `path`.
-    pub fn before_naming(&mut self, folder: &File, path: &str) -> io::Result<Charge> {
-        self.charge_name().inspect_err(|_| {
-            let parent =
-                path.trim_end_matches('/').rsplit_once('/').map_or(".", |(above, _)| above);
-            self.cut_folders.extend(stat(folder, parent, true).map(|parent| parent.ino()));
-        })
-    }
-
-    fn charge_name(&mut self) -> io::Result<Charge> {
-        self.attempted_names += 1;
-        let name = Charge::empty(&self.quota);
-        name.grow_to(bounds::NAME_COST)?;
-        Ok(name)
-    }
-
-    /// Records a new folder or symbolic link.
-    pub fn made(&mut self, name: Charge, folder: &File, path: &str) {
-        match Self::occupant(folder, path).0 {
-            Ok(made) => self.add(name, made.ino(), None),
-            Err(_) => self.disturbed = true,
-        }
-    }
-
-    /// A second name for an input would outlive the checks on the first.
-    pub fn before_link(
-        &mut self,
-        source: Occupant,
-        folder: &File,
-        path: &str,
-    ) -> io::Result<Charge> {
-        self.refuse_input(&source.0?)?;
-        self.before_naming(folder, path)
-    }
-
-    pub fn linked(&mut self, name: Charge) {
-        self.names.push(name);
-    }
-
-    pub fn occupant(folder: &File, path: &str) -> Occupant {
-        Occupant(stat(folder, path.trim_end_matches('/'), false))
-    }
-
-    pub fn removed(&mut self, Occupant(was): Occupant) {
-        match was {
-            Ok(was) if self.own.contains_key(&was.ino()) => {
-                self.names.pop();
-                if was.is_dir() || was.nlink() <= 1 {
-                    self.own.remove(&was.ino());
-                    self.cut_folders.remove(&was.ino());
-                }
-            }
-            _ => self.disturbed = true,
-        }
-    }
-
-    pub fn renamed(&mut self, Occupant(source): Occupant, target: Occupant) {
-        let moved = source.ok().map(|source| source.ino());
-        self.disturbed |= !moved.is_some_and(|inode| self.own.contains_key(&inode));
-        match &target.0 {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            // Renaming a file onto another of its own names does nothing.
-            Ok(target) if Some(target.ino()) == moved => {}
-            _ => self.removed(target),
-        }
-    }
-
-    pub fn before_retiming_at(
-        &mut self,
-        folder: &File,
-        path: &str,
-        follow: bool,
-    ) -> io::Result<()> {
-        self.before_retiming_of(&stat(folder, path, follow)?)
-    }
-
-    pub fn before_retiming(&mut self, file: &File) -> io::Result<()> {
-        self.before_retiming_of(&Metadata::from_file(file)?)
-    }
-
-    fn before_retiming_of(&mut self, found: &Metadata) -> io::Result<()> {
-        self.refuse_input(found)?;
-        self.disturbed |= !self.own.contains_key(&found.ino());
+    /// Makes the file at `path` the task's own, and charges for `size` bytes in it.
+    pub fn adopt(&mut self, file: &File, path: &str, size: u64) -> io::Result<()> {
+        self.charge_name()?;
+        let own = OwnFile::new(&self.quota, Some(path.into()));
+        own.size.grow_to(size)?;
+        self.own.insert(inode_of(file)?, own);
         Ok(())
     }
 
-    /// Gives the task a new, empty file at `path`, which is about to be filled with an input of
-    /// `size` bytes.
-    pub fn adopt(&mut self, file: &File, path: &str, size: u64) -> io::Result<()> {
-        let (name, inode) = (self.charge_name()?, file.metadata()?.ino());
-        self.add(name, inode, Some(path.into()));
-        self.own[&inode].size.grow_to(size)
+    /// Sums up what the task did. Its files stay charged, since the shuffle may go on using the
+    /// same quota.
+    pub fn finish(self, exited: bool) -> (FileEdits, WorkdirChanges) {
+        let mut edits = FileEdits { incomplete: self.incomplete_folders, ..FileEdits::default() };
+        for (inode, own) in self.own {
+            edits.untouched.extend(own.untouched_input().map(|path| (inode, path.clone())));
+            edits.incomplete.extend(own.is_incomplete().then_some(inode));
+            own.size.make_permanent();
+        }
+        // A task that did not exit by itself may have stopped between opening and recording a file.
+        let trusted_names = if exited { REPAIRABLE_NAMES } else { 0 };
+        let is_known = !self.layout_changed && self.attempted_names <= trusted_names;
+        (edits, if is_known { WorkdirChanges::Added(self.names) } else { WorkdirChanges::Unknown })
+    }
+}
+
+/// The guest's calls.
+impl TaskFs {
+    /// Opens a path by awaiting `open`, which returns the guest's handle and the file behind it.
+    ///
+    /// This call is wasmtime's to make, since only wasmtime can add a preview-1 descriptor.
+    pub(crate) async fn open<H, E>(
+        &mut self,
+        at: GuestPath<'_>,
+        request: OpenRequest,
+        open: impl Future<Output = Result<(H, Arc<File>), E>>,
+    ) -> Result<(H, Arc<OpenFile>), OpenError<E>> {
+        let _slot = self.take_open_slot().map_err(OpenError::Refused)?;
+        let writable = request.create || request.truncate || request.write;
+        let is_new = writable && self.check_open(at, request).map_err(OpenError::Refused)?;
+
+        let (handle, file) = open.await.map_err(|error| {
+            if is_new {
+                self.refund_name();
+            }
+            OpenError::Failed(error)
+        })?;
+
+        let mut own = None;
+        if is_new || !self.own.is_empty() {
+            let inode = inode_of(&file).inspect_err(|_| self.layout_changed = true);
+            let inode = inode.map_err(OpenError::Unrecorded)?;
+            if is_new {
+                self.own.insert(inode, OwnFile::new(&self.quota, None));
+            }
+            own = self.own.get(&inode).cloned();
+        }
+        if let Some(own) = own.as_ref().filter(|_| request.truncate) {
+            own.shrink_to(0);
+        }
+        Ok((handle, Arc::new(OpenFile { file, own, writable, _slot })))
     }
 
-    fn add(&mut self, name: Charge, inode: u64, input_at: Option<String>) {
-        self.names.push(name);
-        let size = Charge::empty(&self.quota);
-        let own = OwnFile { size, input_at, written: false.into(), cut: false.into() };
-        self.own.insert(inode, Arc::new(own));
+    /// Counts a folder that the guest starts with among its open files.
+    pub(crate) fn preopen(&self, folder: Arc<File>) -> io::Result<Arc<OpenFile>> {
+        let _slot = self.take_open_slot()?;
+        Ok(Arc::new(OpenFile { file: folder, own: None, writable: false, _slot }))
     }
 
-    fn refuse_input(&self, found: &Metadata) -> io::Result<()> {
+    pub(crate) fn take_open_slot(&self) -> io::Result<OpenFileSlot> {
+        OpenFileSlot::take(&self.quota)
+    }
+
+    pub(crate) fn create_dir(&mut self, at: GuestPath<'_>) -> io::Result<()> {
+        self.add_name(at, || at.dir().create_dir(at.path))?;
+        self.record_created(at);
+        Ok(())
+    }
+
+    pub(crate) fn symlink(&mut self, target: &str, at: GuestPath<'_>) -> io::Result<()> {
+        self.add_name(at, || at.dir().symlink(target, at.path))?;
+        self.record_created(at);
+        Ok(())
+    }
+
+    /// An input gets no second name, which would be charged as the task's own and never refunded.
+    pub(crate) fn hard_link(
+        &mut self,
+        from: GuestPath<'_>,
+        follow: bool,
+        to: GuestPath<'_>,
+    ) -> io::Result<()> {
+        self.check_not_input(&from.entry()?)?;
+        if follow {
+            return Err(Errno::INVAL.into());
+        }
+        self.add_name(to, || from.dir().hard_link(from.path, &to.dir(), to.path))
+    }
+
+    pub(crate) fn remove_file(&mut self, at: GuestPath<'_>) -> io::Result<()> {
+        let removed = at.entry();
+        at.dir().remove_file(at.path)?;
+        self.record_removed(removed);
+        Ok(())
+    }
+
+    pub(crate) fn remove_dir(&mut self, at: GuestPath<'_>) -> io::Result<()> {
+        let removed = at.entry();
+        at.dir().remove_dir(at.path)?;
+        self.record_removed(removed);
+        Ok(())
+    }
+
+    pub(crate) fn rename(&mut self, from: GuestPath<'_>, to: GuestPath<'_>) -> io::Result<()> {
+        let moved = from.entry().ok().map(|moved| moved.ino());
+        let replaced = to.entry();
+        from.dir().rename(from.path, &to.dir(), to.path)?;
+        self.layout_changed |= !moved.is_some_and(|inode| self.own.contains_key(&inode));
+        match &replaced {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            // Renaming a file onto another of its own names does nothing.
+            Ok(replaced) if Some(replaced.ino()) == moved => {}
+            _ => self.record_removed(replaced),
+        }
+        Ok(())
+    }
+
+    /// Checks and records that the times of `target` are about to be set. The caller has wasmtime
+    /// set them, since cap-std cannot.
+    pub(crate) fn allow_set_times(&mut self, target: &Metadata) -> io::Result<()> {
+        self.check_not_input(target)?;
+        self.layout_changed |= !self.own.contains_key(&target.ino());
+        Ok(())
+    }
+}
+
+/// The checks and records that those calls share.
+impl TaskFs {
+    /// Checks an open that may change something. Returns whether it will make a new file, whose
+    /// name has then been charged.
+    fn check_open(&mut self, at: GuestPath<'_>, request: OpenRequest) -> io::Result<bool> {
+        match at.metadata(request.follow) {
+            Ok(_) if request.create && request.exclusive => Err(Errno::EXIST.into()),
+            Ok(found) if request.truncate || request.write => {
+                self.check_not_input(&found).map(|()| false)
+            }
+            Ok(_) => Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && request.create => {
+                self.charge_name_at(at).map(|()| true)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn check_not_input(&self, found: &Metadata) -> io::Result<()> {
         if found.is_file() && !self.own.contains_key(&found.ino()) {
             return Err(Errno::ACCESS.into());
         }
         Ok(())
     }
-}
 
-/// A plain name that is not followed takes one system call, and most are no links anyway.
-fn stat(folder: &File, path: &str, follow: bool) -> io::Result<Metadata> {
-    let folder = as_dir(folder);
-    match folder.symlink_metadata(path)? {
-        link if follow && link.is_symlink() => folder.metadata(path),
-        found => Ok(found),
+    /// Charges for a name at `at`, and refunds it if `make` fails.
+    fn add_name(
+        &mut self,
+        at: GuestPath<'_>,
+        make: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.charge_name_at(at)?;
+        make().inspect_err(|_| self.refund_name())
+    }
+
+    fn charge_name_at(&mut self, at: GuestPath<'_>) -> io::Result<()> {
+        self.charge_name().inspect_err(|_| {
+            self.incomplete_folders.extend(at.parent().metadata(true).map(|parent| parent.ino()));
+        })
+    }
+
+    fn charge_name(&mut self) -> io::Result<()> {
+        self.attempted_names += 1;
+        self.quota.charge(NAME_COST)?;
+        self.names += 1;
+        Ok(())
+    }
+
+    fn refund_name(&mut self) {
+        if self.names > 0 {
+            self.names -= 1;
+            self.quota.refund(NAME_COST);
+        }
+    }
+
+    fn record_created(&mut self, at: GuestPath<'_>) {
+        match at.entry() {
+            Ok(created) => drop(self.own.insert(created.ino(), OwnFile::new(&self.quota, None))),
+            Err(_) => self.layout_changed = true,
+        }
+    }
+
+    /// `removed` is the metadata from before the name was removed.
+    fn record_removed(&mut self, removed: io::Result<Metadata>) {
+        match removed {
+            Ok(removed) if self.own.contains_key(&removed.ino()) => {
+                self.refund_name();
+                if removed.is_dir() || removed.nlink() <= 1 {
+                    self.own.remove(&removed.ino());
+                    self.incomplete_folders.remove(&removed.ino());
+                }
+            }
+            _ => self.layout_changed = true,
+        }
     }
 }
 
-fn probe() -> Option<Refusal> {
-    use {creel_model::Doing, creel_model::wire::runner::WORK, std::io::Write};
-    let written = tempfile::tempfile_in(WORK).and_then(|mut file| file.write_all(&[0; 16 << 10]));
-    written
-        .doing(|| "write in its tasks' folder")
-        .err()
-        .map(|why| why.of_kind(RefusalKind::MachineFault))
+fn inode_of(file: &File) -> io::Result<Inode> {
+    Ok(Metadata::from_file(file)?.ino())
 }

@@ -17,26 +17,26 @@ pub enum StdStream {
 
 pub struct TaskLogs {
     pub quota: Arc<DiskQuota>,
-    state: Mutex<State>,
+    state: Mutex<LogsState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    logs: [Log; 2],
+struct LogsState {
+    logs: [StreamLog; 2],
     /// Why something that the task printed was not kept.
-    cut: Option<String>,
+    write_error: Option<String>,
     ended: bool,
 }
 
-/// The bytes in `spill`, and then those in `recent`.
+/// One stream, which consists of the bytes in `spill` and then those in `recent`.
 #[derive(Default)]
-struct Log {
+struct StreamLog {
     spill: Option<Box<Spill>>,
     recent: Vec<u8>,
 }
 
-/// A file with no name, which needs no cleaning up.
+/// The older bytes of a long stream. The file has no name, so it needs no cleaning up.
 struct Spill {
     file: Arc<File>,
     hasher: blake3::Hasher,
@@ -62,15 +62,16 @@ impl TaskLogs {
         let charged = self.quota.charge_printing(bytes.len() as u64);
         let written = charged.and_then(|()| state.logs[which as usize].write(bytes));
         if let Err(error) = &written {
-            self.quota.suspect();
-            state.cut = Some(error.to_string());
+            self.quota.probe_machine();
+            state.write_error = Some(error.to_string());
         }
         drop(state);
         self.changed.notify_waiters();
         written
     }
 
-    /// Takes both streams out of logs that are too small to have spilled, and makes room for more.
+    /// Empties both streams and refunds their bytes. The quota must be too small for either to have
+    /// spilled.
     pub fn take_recent(&self) -> Vec<u8> {
         let logs = std::mem::take(&mut self.state.lock().logs);
         let taken = logs.map(|log| log.recent).concat();
@@ -78,8 +79,8 @@ impl TaskLogs {
         taken
     }
 
-    pub fn cut(&self) -> Option<String> {
-        self.state.lock().cut.clone()
+    pub fn write_error(&self) -> Option<String> {
+        self.state.lock().write_error.clone()
     }
 
     /// Tells readers that nothing more will be written.
@@ -97,10 +98,10 @@ impl TaskLogs {
         self.changed.notified()
     }
 
-    /// Some of the bytes from `offset` on, or none if there are none yet.
+    /// Reads some of the bytes from `offset` on. The result is empty if there are none yet.
     pub fn read(&self, which: StdStream, offset: u64) -> io::Result<Bytes> {
         let state = self.state.lock();
-        let Log { spill, recent } = &state.logs[which as usize];
+        let StreamLog { spill, recent } = &state.logs[which as usize];
         let spilled = spill.as_ref().map_or(0, |spill| spill.hasher.count());
         match spill {
             Some(spill) if offset < spilled => {
@@ -122,7 +123,7 @@ impl TaskLogs {
     }
 }
 
-impl Log {
+impl StreamLog {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         // Spilling in whole pieces keeps the hasher on its fast, aligned path.
         for piece in bytes.chunks(INLINE_BYTES) {

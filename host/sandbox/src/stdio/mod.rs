@@ -6,4 +6,4 @@ mod pipe;
 pub(crate) mod streams;
 
 pub use self::logs::{LogContent, StdStream, TaskLogs};
-pub use self::{on_demand::OnDemandStdin, pipe::Pipe, streams::InputReader};
+pub use self::{on_demand::OnDemandStdin, pipe::GuestPipe, streams::InputReader};

@@ -12,7 +12,7 @@ use wasmtime_wasi::p2::{InputStream, Pollable, StreamResult};
 use super::streams::InputReader;
 use crate::{stopwatch::Stopwatch, turn::yield_if_due};
 
-/// Clones are the same stream.
+/// All clones read the same stream.
 #[derive(Clone)]
 pub struct OnDemandStdin {
     wanted: Arc<SetOnce<()>>,
@@ -60,8 +60,9 @@ impl InputStream for OnDemandStdin {
 impl Pollable for OnDemandStdin {
     async fn ready(&mut self) {
         self.wanted.set(()).ok();
-        // The time that another program takes to write the input is not this one's.
-        let _held = self.stopwatch.hold();
+        // The time that the user's side takes to supply the input does not count against the
+        // timeout.
+        let _pause = self.stopwatch.pause();
         self.supplied.wait().await;
     }
 }

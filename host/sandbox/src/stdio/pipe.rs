@@ -21,87 +21,88 @@ const WRITE_BYTES: usize = 1 << 20;
 
 /// Clones are ends of the same pipe.
 #[derive(Clone, Default)]
-pub struct Pipe(Arc<Mutex<State>>);
+pub struct GuestPipe(Arc<Mutex<PipeState>>);
 
 #[derive(Default)]
-struct State {
+struct PipeState {
     pieces: VecDeque<Bytes>,
-    held: usize,
+    buffered: usize,
     closed: bool,
     passed: Volume,
-    in_line: bool,
+    mid_line: bool,
     /// Both ends belong to one container, so one waker serves them.
     waker: Option<Waker>,
 }
 
-impl State {
+impl PipeState {
     fn has_room(&self) -> bool {
-        self.closed || (self.held < FULL_BYTES && self.pieces.len() < FULL_PIECES)
+        self.closed || (self.buffered < FULL_BYTES && self.pieces.len() < FULL_PIECES)
     }
 
-    fn has_news(&self) -> bool {
-        self.closed || self.held > 0
+    fn is_readable(&self) -> bool {
+        self.closed || self.buffered > 0
     }
 
     fn put(&mut self, bytes: Bytes) {
         let Some(last) = bytes.last() else { return };
-        self.in_line = *last != b'\n';
+        self.mid_line = *last != b'\n';
         self.passed.bytes += bytes.len() as u64;
         self.passed.lines += memchr::memchr_iter(b'\n', &bytes).count() as u64;
         if !self.closed {
-            self.held += bytes.len();
+            self.buffered += bytes.len();
             self.pieces.push_back(bytes);
         }
     }
 
-    /// `None` at the end. The bytes are empty if there are none yet.
+    /// Takes up to `most` bytes, which are empty if there are none yet. Returns `None` at the end.
     fn take(&mut self, most: usize) -> Option<Bytes> {
         let Some(first) = self.pieces.front_mut() else { return (!self.closed).then(Bytes::new) };
         let bytes = first.split_to(most.min(first.len()));
         self.pieces.pop_front_if(|first| first.is_empty());
-        self.held -= bytes.len();
+        self.buffered -= bytes.len();
         Some(bytes)
     }
 }
 
-impl Pipe {
+impl GuestPipe {
     pub async fn send(&self, bytes: impl Into<Bytes>) {
-        self.until(State::has_room).await;
+        self.wait_until(PipeState::has_room).await;
         self.change(|state| state.put(bytes.into()));
         yield_if_due().await;
     }
 
-    /// `None` once the pipe is closed and empty.
+    /// Returns `None` once the pipe is closed and empty.
     pub async fn receive(&self) -> Option<Bytes> {
         yield_if_due().await;
-        self.until(State::has_news).await;
+        self.wait_until(PipeState::is_readable).await;
         self.change(|state| state.take(usize::MAX))
     }
 
     /// Sends a newline, unless the last line has one.
     pub async fn end_line(&self) {
-        if self.0.lock().in_line {
+        if self.0.lock().mid_line {
             self.send(&b"\n"[..]).await;
         }
     }
 
-    /// What it holds can still be read. What is sent later is counted and dropped.
+    /// Closes the pipe. The bytes in it can still be read, and those sent later are counted and
+    /// dropped.
     pub fn close(&self) {
         self.change(|state| state.closed = true);
     }
 
     pub fn passed(&self) -> Volume {
         let state = self.0.lock();
-        Volume { lines: state.passed.lines + u64::from(state.in_line), ..state.passed }
+        Volume { lines: state.passed.lines + u64::from(state.mid_line), ..state.passed }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut PipeState) -> T) -> T {
         let mut state = self.0.lock();
         state.waker.take().into_iter().for_each(Waker::wake);
         change(&mut state)
     }
 
-    async fn until(&self, ready: fn(&State) -> bool) {
+    async fn wait_until(&self, ready: fn(&PipeState) -> bool) {
         poll_fn(|context| {
             let mut state = self.0.lock();
             if ready(&state) {
@@ -114,26 +115,26 @@ impl Pipe {
     }
 }
 
-/// A guest's end, which is ready when the function says so.
-struct End(Pipe, fn(&State) -> bool);
+/// A guest's end of a pipe, with the condition under which that end is ready.
+struct PipeEnd(GuestPipe, fn(&PipeState) -> bool);
 
 #[async_trait]
-impl Pollable for End {
+impl Pollable for PipeEnd {
     async fn ready(&mut self) {
-        self.0.until(self.1).await;
+        self.0.wait_until(self.1).await;
         yield_if_due().await;
     }
 }
 
 #[async_trait]
-impl InputStream for End {
+impl InputStream for PipeEnd {
     fn read(&mut self, most: usize) -> StreamResult<Bytes> {
         self.0.change(|state| state.take(most)).ok_or(StreamError::Closed)
     }
 }
 
 #[async_trait]
-impl OutputStream for End {
+impl OutputStream for PipeEnd {
     fn check_write(&mut self) -> StreamResult<usize> {
         Ok(if self.0.0.lock().has_room() { WRITE_BYTES } else { 0 })
     }
@@ -156,15 +157,15 @@ impl OutputStream for End {
     }
 }
 
-impl IsTerminal for Pipe {
+impl IsTerminal for GuestPipe {
     fn is_terminal(&self) -> bool {
         false
     }
 }
 
-impl StdinStream for Pipe {
+impl StdinStream for GuestPipe {
     fn p2_stream(&self) -> Box<dyn InputStream> {
-        Box::new(End(self.clone(), State::has_news))
+        Box::new(PipeEnd(self.clone(), PipeState::is_readable))
     }
 
     fn async_stream(&self) -> Box<dyn AsyncRead + Send + Sync> {
@@ -172,9 +173,9 @@ impl StdinStream for Pipe {
     }
 }
 
-impl StdoutStream for Pipe {
+impl StdoutStream for GuestPipe {
     fn p2_stream(&self) -> Box<dyn OutputStream> {
-        Box::new(End(self.clone(), State::has_room))
+        Box::new(PipeEnd(self.clone(), PipeState::has_room))
     }
 
     fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {

@@ -3,8 +3,7 @@
 
 use std::{
     fs::File,
-    io::{self, Seek, SeekFrom},
-    os::unix::fs::FileExt,
+    io,
     sync::Arc,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -17,7 +16,7 @@ use wasmtime_wasi::cli::{IsTerminal, StdinStream, StdoutStream};
 use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, StreamResult};
 
 use super::logs::{StdStream, TaskLogs};
-use crate::{fs::Open, turn::yield_if_due};
+use crate::{fs::OpenFile, turn::yield_if_due};
 
 /// The most that one read returns, and that one write may bring.
 const CHUNK: usize = MIB as usize;
@@ -26,31 +25,32 @@ fn failed(error: io::Error) -> StreamError {
     StreamError::LastOperationFailed(error.into())
 }
 
-/// Clones share their position, as every handle to standard input must.
+/// A stream that reads a file or bytes in memory. Clones share their position, as all handles to
+/// standard input must.
 #[derive(Clone)]
 pub struct InputReader {
-    source: Source,
+    source: InputSource,
     position: Arc<AtomicU64>,
 }
 
 #[derive(Clone)]
-enum Source {
+enum InputSource {
     Memory(Bytes),
     Cached(Arc<File>),
-    Open(Arc<Open>),
+    Open(Arc<OpenFile>),
 }
 
 impl InputReader {
     pub fn of_bytes(bytes: Bytes) -> Self {
-        Self { source: Source::Memory(bytes), position: Arc::default() }
+        Self { source: InputSource::Memory(bytes), position: Arc::default() }
     }
 
     pub fn of_file(file: File) -> Self {
-        Self { source: Source::Cached(Arc::new(file)), position: Arc::default() }
+        Self { source: InputSource::Cached(Arc::new(file)), position: Arc::default() }
     }
 
-    pub(crate) fn at(open: Arc<Open>, offset: u64) -> Self {
-        Self { source: Source::Open(open), position: Arc::new(offset.into()) }
+    pub(crate) fn at(open: Arc<OpenFile>, offset: u64) -> Self {
+        Self { source: InputSource::Open(open), position: Arc::new(offset.into()) }
     }
 }
 
@@ -67,11 +67,11 @@ impl InputStream for InputReader {
     fn read(&mut self, most: usize) -> StreamResult<Bytes> {
         let (offset, most) = (self.position.load(Relaxed), most.min(CHUNK));
         let bytes = match &self.source {
-            Source::Memory(all) => {
+            InputSource::Memory(all) => {
                 all.slice(offset as usize..all.len().min(offset as usize + most))
             }
-            Source::Cached(file) => read_at(file, offset, most)?,
-            Source::Open(open) => read_at(&open.file, offset, most)?,
+            InputSource::Cached(file) => read_at(file, offset, most)?,
+            InputSource::Open(open) => read_at(&open.file, offset, most)?,
         };
         self.position.fetch_add(bytes.len() as u64, Relaxed);
         if bytes.is_empty() && most > 0 { Err(StreamError::Closed) } else { Ok(bytes) }
@@ -109,10 +109,10 @@ pub trait Sink: Send + 'static {
     fn take(&mut self, bytes: &[u8]) -> io::Result<()>;
 }
 
-pub struct Writer<S>(pub S);
+pub struct SinkStream<S>(pub S);
 
 #[async_trait]
-impl<S: Sink> OutputStream for Writer<S> {
+impl<S: Sink> OutputStream for SinkStream<S> {
     fn check_write(&mut self) -> StreamResult<usize> {
         Ok(CHUNK)
     }
@@ -135,20 +135,20 @@ impl<S: Sink> OutputStream for Writer<S> {
 }
 
 #[async_trait]
-impl<S: Sink> Pollable for Writer<S> {
+impl<S: Sink> Pollable for SinkStream<S> {
     async fn ready(&mut self) {}
 }
 
 /// Writes to a file from an offset, or with `None` at its end.
-pub struct FileSink(pub Arc<Open>, pub Option<u64>);
+pub(crate) struct FileSink {
+    pub open: Arc<OpenFile>,
+    pub offset: Option<u64>,
+}
 
 impl Sink for FileSink {
     fn take(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let Self(open, position) = self;
-        let offset = position.map_or_else(|| (&*open.file).seek(SeekFrom::End(0)), Ok)?;
-        open.before_write(Some(offset), bytes.len())?;
-        open.file.write_all_at(bytes, offset).inspect_err(|_| open.suspect())?;
-        *position = position.map(|_| offset + bytes.len() as u64);
+        let end = self.open.write(self.offset, bytes)?;
+        self.offset = self.offset.map(|_| end);
         Ok(())
     }
 }
@@ -176,7 +176,7 @@ impl IsTerminal for LogWriter {
 
 impl StdoutStream for LogWriter {
     fn p2_stream(&self) -> Box<dyn OutputStream> {
-        Box::new(Writer(self.clone()))
+        Box::new(SinkStream(self.clone()))
     }
 
     fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::daemon::{AppClient, retry_transient};
 
-/// A template may hold a page of a listing for every step of a workflow.
+/// The largest page of a listing that stays inline. A job must have room for one in each of its
+/// steps.
 const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;
 
 impl Host for Option<&mut MasterContext> {

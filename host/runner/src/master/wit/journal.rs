@@ -39,26 +39,26 @@ impl Host for Option<&mut MasterContext> {
         };
         guest.cursor = (cursor.offset < batches).then_some(cursor);
         let entries = batch.entries(&guest.fetch_page(&batch.page).await?)?;
-        Ok(entries.into_iter().filter_map(show).collect())
+        Ok(entries.into_iter().filter_map(to_guest).collect())
     }
 }
 
 /// A stream of the journal's batches, kept between calls.
-pub struct Cursor {
+pub struct JournalCursor {
     offset: u64,
     stream: Stream,
 }
 
 impl MasterContext {
-    async fn watch(&self, offset: u64) -> Result<Cursor> {
+    async fn watch(&self, offset: u64) -> Result<JournalCursor> {
         let mut stream = self.shared.daemon.manager().dial().await?;
         let app = self.shared.attempt.app;
         stream.call(Watch { app, journal: Some(offset), follow: false }).await?;
-        Ok(Cursor { offset, stream })
+        Ok(JournalCursor { offset, stream })
     }
 }
 
-impl Cursor {
+impl JournalCursor {
     async fn next(mut self) -> Result<(StoredBatch, Self)> {
         match self.stream.reader.receive().await? {
             Update::Batch(batch) if batch.offset == self.offset => {
@@ -70,7 +70,7 @@ impl Cursor {
     }
 }
 
-fn show(entry: model::Entry) -> Option<Entry> {
+fn to_guest(entry: model::Entry) -> Option<Entry> {
     match entry {
         model::Entry::Task(result) => Some(Entry::Task(TaskResult {
             name: result.name.into(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_model::{self as model, Result};
-use creel_session::{self as session, SessionState};
+use creel_session::{SessionEvent, SessionState};
 
 use super::types::{all_to_guest, nanoseconds};
 use super::{HostCall, MasterContext, api::master::*};
@@ -97,34 +97,34 @@ impl From<model::Step> for Step {
     }
 }
 
-impl From<session::Event> for Event {
-    fn from(event: session::Event) -> Self {
+impl From<SessionEvent> for Event {
+    fn from(event: SessionEvent) -> Self {
         match event {
-            session::Event::Granted { request, container, node, rack } => {
+            SessionEvent::Granted { request, container, node, rack } => {
                 let rack = rack.as_ref().map_or("", model::RackName::as_str).into();
                 Self::Granted(Grant { request, container, node: node.as_str().into(), rack })
             }
-            session::Event::Refused(request, refusal) => {
+            SessionEvent::Refused(request, refusal) => {
                 Self::Refused(Refusal { request, error: refusal.into() })
             }
-            session::Event::Started(container, said) => {
+            SessionEvent::Started(container, said) => {
                 let said = said.into_iter().map(|(name, bytes)| (name.to_string(), bytes.into()));
                 Self::Started(Started { container, metadata: said.collect() })
             }
-            session::Event::Outcomes(container, outcomes) => {
+            SessionEvent::Outcomes(container, outcomes) => {
                 let tasks = outcomes.into_iter().map(|(id, outcome)| (id, outcome.into()));
                 Self::Outcomes(Outcomes { container, tasks: tasks.collect() })
             }
-            session::Event::Returned(container, tasks) => {
+            SessionEvent::Returned(container, tasks) => {
                 Self::Returned(Returned { container, tasks })
             }
-            session::Event::Notice(container, grace) => {
+            SessionEvent::Notice(container, grace) => {
                 Self::Notice(Notice { container, grace: grace.map(nanoseconds) })
             }
-            session::Event::Ended(container, end) => {
+            SessionEvent::Ended(container, end) => {
                 Self::Ended(Ended { container, end: end.into() })
             }
-            session::Event::Call { id, user, message } => {
+            SessionEvent::Call { id, user, message } => {
                 Self::Call(Call { id, user: user.to_string(), message: message.into() })
             }
         }

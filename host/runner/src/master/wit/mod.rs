@@ -34,9 +34,10 @@ mod bindings {
 pub struct MasterContext {
     shared: Arc<SharedSession>,
     job: Arc<Job>,
-    /// From registration on, how many batches earlier attempts left in the journal.
+    /// How many batches earlier attempts left in the journal. This is `None` until the master
+    /// registers.
     inherited_batches: Option<u64>,
-    cursor: Option<journal::Cursor>,
+    cursor: Option<journal::JournalCursor>,
     /// Inline programs that have been stored as blobs.
     stored_programs: FxHashSet<Hash>,
 }
@@ -65,7 +66,7 @@ impl HasData for HasMaster {
     type Data<'a> = Option<&'a mut MasterContext>;
 }
 
-/// A guest inside a call, where it counts as alive however long it waits.
+/// A master that is inside a host call. It counts as alive however long the call waits.
 struct HostCall<'a>(&'a mut MasterContext);
 
 impl<'a> HostCall<'a> {

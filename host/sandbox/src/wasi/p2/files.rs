@@ -1,31 +1,27 @@
-//! The shim for preview 2's `wasi:filesystem/types`.
+//! The shims for preview 2's `wasi:filesystem/types`, which pass each change to the task's
+//! filesystem.
 
 use std::{fs::File, sync::Arc};
 
+use cap_std::fs::Metadata;
 use wasmtime::component::Resource;
 use wasmtime_wasi::filesystem::{Descriptor, WasiFilesystemView};
 use wasmtime_wasi::p2::bindings::filesystem::types::*;
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
 use wasmtime_wasi::{OpenMode, WasiView};
 
-use super::GuestState;
-use crate::fs::{Mode, Occupant, Open, TaskFs, as_dir};
-use crate::stdio::streams::{FileSink, InputReader, Writer};
+use crate::fs::{GuestPath, OpenError, OpenFile, OpenFileSlot, OpenRequest, as_dir};
+use crate::stdio::streams::{FileSink, InputReader, SinkStream};
 use crate::turn::yield_if_due;
+use crate::wasi::state::{GuestState, OpenDescriptor, file_of};
 
 type Fd = Resource<Descriptor>;
 
-/// A folder that is being read, an entry at a time; wasmtime's own would hold all of them.
-struct Listing {
+/// A folder that is read an entry at a time. Wasmtime's own listing would hold every entry in
+/// memory.
+struct DirListing {
     entries: cap_std::fs::ReadDir,
-    _counted: Arc<()>,
-}
-
-pub fn file_of(descriptor: &Descriptor) -> &Arc<File> {
-    match descriptor {
-        Descriptor::File(file) => &file.file,
-        Descriptor::Dir(folder) => &folder.dir,
-    }
+    _slot: OpenFileSlot,
 }
 
 impl GuestState {
@@ -33,29 +29,43 @@ impl GuestState {
         Ok(file_of(self.ctx().table.get(fd)?).clone())
     }
 
-    fn occupant(&mut self, fd: &Fd, path: &str) -> FsResult<Occupant> {
-        Ok(TaskFs::occupant(&*self.file(fd)?, path))
-    }
-
     /// The file behind `fd`, if it was opened to be used in this way.
-    fn opened_for(&mut self, fd: &Fd, mode: OpenMode) -> FsResult<Arc<Open>> {
+    fn opened_for(&mut self, fd: &Fd, mode: OpenMode) -> FsResult<Arc<OpenFile>> {
         match self.ctx().table.get(fd)? {
             Descriptor::Dir(_) => Err(ErrorCode::IsDirectory.into()),
             Descriptor::File(file) if !file.open_mode.contains(mode) => {
                 Err(ErrorCode::BadDescriptor.into())
             }
-            Descriptor::File(_) => Ok(self.ledger.get(fd.rep())?.clone()),
+            Descriptor::File(_) => {
+                Ok(self.descriptors.get(&fd.rep()).ok_or(ErrorCode::BadDescriptor)?.open.clone())
+            }
         }
     }
 
     fn writer(&mut self, fd: &Fd, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
-        let sink = FileSink(self.opened_for(fd, OpenMode::WRITE)?, offset);
-        Ok(self.ctx().table.push::<DynOutputStream>(Box::new(Writer(sink)))?)
+        let sink = FileSink { open: self.opened_for(fd, OpenMode::WRITE)?, offset };
+        Ok(self.ctx().table.push::<DynOutputStream>(Box::new(SinkStream(sink)))?)
     }
 }
 
-/// Defines methods that first give up the core if the turn is over. One with no body is wasmtime's.
-macro_rules! paced {
+fn at<'a>(folder: &'a File, path: &'a str) -> GuestPath<'a> {
+    GuestPath { folder, path }
+}
+
+fn follows(lookup: PathFlags) -> bool {
+    lookup.contains(PathFlags::SYMLINK_FOLLOW)
+}
+
+fn open_error(error: OpenError<FsError>) -> FsError {
+    match error {
+        OpenError::Refused(error) => error.into(),
+        OpenError::Failed(error) => error,
+        OpenError::Unrecorded(error) => FsError::trap(error),
+    }
+}
+
+/// Defines methods that first yield if the turn is over. A method with no body calls wasmtime's.
+macro_rules! yielding {
     ($(fn $name:ident($this:ident, $($arg:ident: $type:ty),+) -> $result:ty $body:block)+) => {$(
         async fn $name(&mut $this, $($arg: $type),+) -> FsResult<$result> {
             yield_if_due().await;
@@ -63,14 +73,14 @@ macro_rules! paced {
         }
     )+};
     ($(fn $name:ident($($arg:ident: $type:ty),+) -> $result:ty;)+) => {
-        paced! {$(
+        yielding! {$(
             fn $name(self, $($arg: $type),+) -> $result { self.filesystem().$name($($arg),+).await }
         )+}
     };
 }
 
 impl HostDescriptor for GuestState {
-    paced! {
+    yielding! {
         fn advise(fd: Fd, offset: u64, length: u64, advice: Advice) -> ();
         fn get_flags(fd: Fd) -> DescriptorFlags;
         fn get_type(fd: Fd) -> DescriptorType;
@@ -82,93 +92,84 @@ impl HostDescriptor for GuestState {
         fn metadata_hash_at(fd: Fd, flags: PathFlags, path: String) -> MetadataHashValue;
     }
 
-    paced! {
+    yielding! {
         fn open_at(
             self, fd: Fd, lookup: PathFlags, path: String, how: OpenFlags, flags: DescriptorFlags
         ) -> Fd {
-            let mode = Mode {
-                follow: lookup.contains(PathFlags::SYMLINK_FOLLOW),
+            let request = OpenRequest {
+                follow: follows(lookup),
                 create: how.contains(OpenFlags::CREATE),
                 exclusive: how.contains(OpenFlags::EXCLUSIVE),
                 truncate: how.contains(OpenFlags::TRUNCATE),
                 write: flags.contains(DescriptorFlags::WRITE),
             };
             let folder = self.file(&fd)?;
-            let opening = self.ledger.before_open(&folder, &path, mode)?;
-            let new = self.filesystem().open_at(fd, lookup, path, how, flags).await?;
-            let file = self.file(&new)?;
-            let open = self.ledger.opened(opening, file).map_err(FsError::trap)?;
-            self.ledger.open.insert(new.rep(), open);
+            let open = self.fs.open(at(&folder, &path), request, async {
+                let new = self.wasi.filesystem().open_at(fd, lookup, path.clone(), how, flags).await?;
+                let file = file_of(self.wasi.ctx().table.get(&new)?).clone();
+                Ok((new, file))
+            });
+            let (new, open) = open.await.map_err(open_error)?;
+            self.descriptors.insert(new.rep(), OpenDescriptor { open, appends: false });
             Ok(new)
         }
 
         fn write(self, fd: Fd, bytes: Vec<u8>, offset: u64) -> u64 {
-            self.opened_for(&fd, OpenMode::WRITE)?.before_write(Some(offset), bytes.len())?;
-            self.filesystem().write(fd, bytes, offset).await
+            self.opened_for(&fd, OpenMode::WRITE)?.write(Some(offset), &bytes)?;
+            Ok(bytes.len() as u64)
         }
 
         fn set_size(self, fd: Fd, size: u64) -> () {
-            Ok(self.opened_for(&fd, OpenMode::WRITE)?.resize(size)?)
+            Ok(self.opened_for(&fd, OpenMode::WRITE)?.set_len(size)?)
         }
 
         fn set_times(self, fd: Fd, read: NewTimestamp, written: NewTimestamp) -> () {
-            let file = self.file(&fd)?;
-            self.ledger.before_retiming(&file)?;
+            let target = Metadata::from_file(&*self.file(&fd)?)?;
+            self.fs.allow_set_times(&target)?;
             self.filesystem().set_times(fd, read, written).await
         }
 
         fn set_times_at(
             self, fd: Fd, lookup: PathFlags, path: String, read: NewTimestamp, written: NewTimestamp
         ) -> () {
-            let (folder, follow) = (self.file(&fd)?, lookup.contains(PathFlags::SYMLINK_FOLLOW));
-            self.ledger.before_retiming_at(&folder, &path, follow)?;
+            let target = at(&*self.file(&fd)?, &path).metadata(follows(lookup))?;
+            self.fs.allow_set_times(&target)?;
             self.filesystem().set_times_at(fd, lookup, path, read, written).await
         }
 
         fn create_directory_at(self, fd: Fd, path: String) -> () {
             let folder = self.file(&fd)?;
-            let charge = self.ledger.before_naming(&folder, &path)?;
-            self.filesystem().create_directory_at(fd, path.clone()).await?;
-            self.ledger.made(charge, &folder, &path);
-            Ok(())
+            Ok(self.fs.create_dir(at(&folder, &path))?)
         }
 
         fn symlink_at(self, fd: Fd, target: String, path: String) -> () {
             let folder = self.file(&fd)?;
-            let charge = self.ledger.before_naming(&folder, &path)?;
-            self.filesystem().symlink_at(fd, target, path.clone()).await?;
-            self.ledger.made(charge, &folder, &path);
-            Ok(())
+            Ok(self.fs.symlink(&target, at(&folder, &path))?)
         }
 
         fn link_at(self, fd: Fd, lookup: PathFlags, path: String, to_fd: Fd, to: String) -> () {
-            let (source, folder) = (self.occupant(&fd, &path)?, self.file(&to_fd)?);
-            let charge = self.ledger.before_link(source, &folder, &to)?;
-            self.filesystem().link_at(fd, lookup, path, to_fd, to).await?;
-            self.ledger.linked(charge);
-            Ok(())
+            let (folder, to_folder) = (self.file(&fd)?, self.file(&to_fd)?);
+            Ok(self.fs.hard_link(at(&folder, &path), follows(lookup), at(&to_folder, &to))?)
         }
 
         fn unlink_file_at(self, fd: Fd, path: String) -> () {
-            let was = self.occupant(&fd, &path)?;
-            self.filesystem().unlink_file_at(fd, path).await.map(|()| self.ledger.removed(was))
+            let folder = self.file(&fd)?;
+            Ok(self.fs.remove_file(at(&folder, &path))?)
         }
 
         fn remove_directory_at(self, fd: Fd, path: String) -> () {
-            let was = self.occupant(&fd, &path)?;
-            self.filesystem().remove_directory_at(fd, path).await.map(|()| self.ledger.removed(was))
+            let folder = self.file(&fd)?;
+            Ok(self.fs.remove_dir(at(&folder, &path))?)
         }
 
         fn rename_at(self, fd: Fd, path: String, to_fd: Fd, to: String) -> () {
-            let (source, target) = (self.occupant(&fd, &path)?, self.occupant(&to_fd, &to)?);
-            self.filesystem().rename_at(fd, path, to_fd, to).await?;
-            self.ledger.renamed(source, target);
-            Ok(())
+            let (folder, to_folder) = (self.file(&fd)?, self.file(&to_fd)?);
+            Ok(self.fs.rename(at(&folder, &path), at(&to_folder, &to))?)
         }
 
         fn read_directory(self, fd: Fd) -> Resource<DirectoryEntryStream> {
-            let (folder, _counted) = (self.file(&fd)?, self.ledger.count_open()?);
-            let listing = Listing { entries: as_dir(&folder).entries()?, _counted };
+            let (folder, _slot) = (self.file(&fd)?, self.fs.take_open_slot()?);
+            let listing = DirListing { entries: as_dir(&folder).entries()?, _slot };
             Ok(Resource::new_own(self.ctx().table.push(listing)?.rep()))
         }
     }
@@ -201,15 +202,15 @@ impl HostDescriptor for GuestState {
     }
 
     fn drop(&mut self, fd: Fd) -> wasmtime::Result<()> {
-        self.ledger.open.remove(&fd.rep());
+        self.descriptors.remove(&fd.rep());
         HostDescriptor::drop(&mut self.filesystem(), fd)
     }
 }
 
 impl HostDirectoryEntryStream for GuestState {
-    paced! {
+    yielding! {
         fn read_directory_entry(self, stream: Resource<DirectoryEntryStream>) -> Option<DirectoryEntry> {
-            let listing: &mut Listing = self.ctx().table.get_mut(&Resource::new_borrow(stream.rep()))?;
+            let listing: &mut DirListing = self.ctx().table.get_mut(&Resource::new_borrow(stream.rep()))?;
             let Some(entry) = listing.entries.next().transpose()? else { return Ok(None) };
             let type_ = match entry.file_type()? {
                 kind if kind.is_file() => DescriptorType::RegularFile,
@@ -223,7 +224,7 @@ impl HostDirectoryEntryStream for GuestState {
     }
 
     fn drop(&mut self, stream: Resource<DirectoryEntryStream>) -> wasmtime::Result<()> {
-        self.ctx().table.delete(Resource::<Listing>::new_own(stream.rep()))?;
+        self.ctx().table.delete(Resource::<DirListing>::new_own(stream.rep()))?;
         Ok(())
     }
 }
@@ -233,7 +234,7 @@ impl Host for GuestState {
         use ErrorCode::{InsufficientSpace, Io, Quota, ReadOnly};
         let code = error.downcast()?;
         if let InsufficientSpace | Io | Quota | ReadOnly = code {
-            self.ledger.quota.suspect();
+            self.fs.quota.probe_machine();
         }
         Ok(code)
     }

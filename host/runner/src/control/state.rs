@@ -8,64 +8,77 @@ use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
 use creel_model::wire::{node::Launch, user, user::LogOf, user::ReadLog};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit, Refusal};
 use creel_sandbox::stdio::TaskLogs;
+use creel_session::weight;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::reports::{Reports, batches};
-use super::{tail, weight};
+use super::reports::{AttemptReports, batches};
+use super::tail;
 use crate::app::{AppCache, PreparedTemplate, RunnerResources};
-use crate::container::{Mailbox, QueuedTask, Worker};
-use crate::cpu::{CpuExecutor, Job};
+use crate::container::{Mailbox, QueuedTask, TaskExecutor, run_first_program, run_queued_tasks};
+use crate::cpu::{CpuExecutor, CpuJob};
 use crate::daemon::{AppClient, DaemonClient};
 use crate::{bounds, master::SessionHandle, programs::ProgramCache};
 
-/// How `EMFILE` ends a message.
+/// The end of the message of an `EMFILE` error.
 const OUT_OF_FILES: &str = "(os error 24)";
 
-/// From a container to the control loop.
-pub enum Event {
+/// What a container tells the control loop.
+pub enum ContainerEvent {
     Outcomes(ContainerId),
     Ended(Completion),
 }
 
-pub struct Containers {
+pub struct RunnerState {
     daemon: DaemonClient,
     cpu: Arc<CpuExecutor>,
     programs: Arc<ProgramCache>,
     resources: Arc<RunnerResources>,
-    events: UnboundedSender<Event>,
-    /// `None` while the daemon is away. What is not sent then is restated when it is back.
+    events: UnboundedSender<ContainerEvent>,
+    /// The connection to the daemon, or `None` while it is away. What is not sent then is restated
+    /// when it is back.
     link: Option<UnboundedSender<FromRunner>>,
-    running: FxHashMap<ContainerId, Running>,
-    /// Until the manager has recorded them.
+    running: FxHashMap<ContainerId, RunningContainer>,
+    /// The containers that have ended, until the manager has recorded that.
     completed: FxHashMap<ContainerId, (Container, Completion)>,
-    attempts: FxHashMap<AttemptId, Reports>,
+    attempts: FxHashMap<AttemptId, AttemptReports>,
     apps: FxHashMap<AppId, Arc<AppCache>>,
 }
 
-struct Running {
+struct RunningContainer {
     container: Container,
     mailbox: Arc<Mailbox>,
-    job: Arc<Job>,
+    job: Arc<CpuJob>,
     is_first: bool,
-    /// For the tasks that are queued next, with the weight that none of them has carried yet.
+    /// The template for the tasks that are queued next, and its weight, which is added to the first
+    /// of them.
     template: Option<(Arc<PreparedTemplate>, usize)>,
 }
 
-impl Containers {
+impl RunnerState {
     pub fn new(
         daemon: DaemonClient,
         cpu: Arc<CpuExecutor>,
         programs: ProgramCache,
         resources: RunnerResources,
-        events: UnboundedSender<Event>,
+        events: UnboundedSender<ContainerEvent>,
     ) -> Self {
-        let (link, running, completed, attempts, apps) = Default::default();
-        let (programs, resources) = (Arc::new(programs), Arc::new(resources));
-        Self { daemon, cpu, programs, resources, events, link, running, completed, attempts, apps }
+        Self {
+            daemon,
+            cpu,
+            programs: Arc::new(programs),
+            resources: Arc::new(resources),
+            events,
+            link: None,
+            running: FxHashMap::default(),
+            completed: FxHashMap::default(),
+            attempts: FxHashMap::default(),
+            apps: FxHashMap::default(),
+        }
     }
 
-    /// Restates everything: the call to open a connection with, and on `link` what follows it.
+    /// Restates all that the runner holds. Returns the call that opens a connection, and sends what
+    /// follows that call on `link`.
     pub fn attach(&mut self, link: UnboundedSender<FromRunner>) -> Attach {
         self.link = Some(link);
         for (_, completion) in self.completed.values() {
@@ -123,21 +136,23 @@ impl Containers {
                 }
                 self.send(FromRunner::Pong);
             }
-            // The connection's loop ends on it.
+            // The control loop ends on this message, and never passes it on.
             ToRunner::Quit => {}
         }
     }
 
-    pub fn notice(&mut self, event: Event) {
+    pub fn handle_event(&mut self, event: ContainerEvent) {
         match event {
-            Event::Outcomes(id) => self.report_outcomes(id),
-            Event::Ended(completion) => {
+            ContainerEvent::Outcomes(id) => self.report_outcomes(id),
+            ContainerEvent::Ended(completion) => {
                 let id = completion.container;
                 self.report_outcomes(id);
-                let Some(Running { container, mailbox, .. }) = self.running.remove(&id) else {
+                let Some(RunningContainer { container, mailbox, .. }) = self.running.remove(&id)
+                else {
                     return;
                 };
-                // Ordinary tasks wait for files, so a runner that runs out has tasks that hoard them.
+                // Containers wait until there are enough files for an ordinary task. So if the
+                // runner runs out, its own tasks are hoarding them and the machine is not at fault.
                 let is_the_machines = |fault: &&Refusal| !fault.message.contains(OUT_OF_FILES);
                 if let Some(fault) = mailbox.fault.get().filter(is_the_machines) {
                     self.send(FromRunner::Fault(fault.clone()));
@@ -155,12 +170,14 @@ impl Containers {
         }
         let session = master
             .map(|master| SessionHandle::start(self.daemon.clone(), container.attempt, master));
-        let worker = self.worker(container, permit);
-        let (prepared, logs) =
-            (worker.app.prepare_template(template), TaskLogs::new(worker.container.resource.disk));
-        prepared.launched(&worker.app);
-        worker.mailbox.begin(0, logs.clone());
-        self.spawn(worker, true, |worker| worker.launch(prepared, logs, session));
+        let executor = self.executor(container, permit);
+        let (prepared, logs) = (
+            executor.app.prepare_template(template),
+            TaskLogs::new(executor.container.resource.disk),
+        );
+        prepared.reuse_loaded_code(&executor.app);
+        executor.mailbox.begin(0, logs.clone());
+        self.spawn(executor, true, |executor| run_first_program(executor, prepared, logs, session));
     }
 
     fn start(&mut self, container: Container, permit: Permit) {
@@ -170,9 +187,9 @@ impl Containers {
         let reports = self.attempts.entry(container.attempt).or_default();
         if reports.open(container.id) {
             let held_back = reports.held_back;
-            let worker = self.worker(container, permit);
-            worker.mailbox.hold_back(held_back);
-            self.spawn(worker, false, Worker::serve);
+            let executor = self.executor(container, permit);
+            executor.mailbox.hold_back(held_back);
+            self.spawn(executor, false, run_queued_tasks);
         }
     }
 
@@ -180,7 +197,7 @@ impl Containers {
         self.running.contains_key(&id) || self.completed.contains_key(&id)
     }
 
-    fn worker(&mut self, container: Container, permit: Permit) -> Worker {
+    fn executor(&mut self, container: Container, permit: Permit) -> TaskExecutor {
         let id = container.attempt.app;
         let Self { daemon, programs, resources, .. } = self;
         let new = || {
@@ -193,25 +210,30 @@ impl Containers {
         let app = self.apps.entry(id).or_insert_with(new).clone();
         let mailbox = Arc::<Mailbox>::default();
         mailbox.pause(container.paused);
-        Worker { container, permit, app, mailbox }
+        TaskExecutor { container, permit, app, mailbox }
     }
 
-    fn spawn<F>(&mut self, worker: Worker, is_first: bool, work: impl FnOnce(Worker) -> F)
-    where
+    fn spawn<F>(
+        &mut self,
+        executor: TaskExecutor,
+        is_first: bool,
+        work: impl FnOnce(TaskExecutor) -> F,
+    ) where
         F: Future<Output = Completion> + Send + 'static,
     {
-        let (container, mailbox) = (worker.container.clone(), worker.mailbox.clone());
-        let (work, events) = (Box::pin(work(worker)), self.events.clone());
-        let future = async move { drop(events.send(Event::Ended(work.await))) };
+        let (container, mailbox) = (executor.container.clone(), executor.mailbox.clone());
+        let (work, events) = (Box::pin(work(executor)), self.events.clone());
+        let future = async move { drop(events.send(ContainerEvent::Ended(work.await))) };
         // Outcomes are announced when the container leaves its core: at once if it has nothing more
         // to do, and otherwise together with all that it finished in that turn.
         let (id, news, events) = (container.id, mailbox.clone(), self.events.clone());
         let job = self.cpu.spawn(container.resource.millicores, future, move || {
-            if news.has_news() {
-                events.send(Event::Outcomes(id)).ok();
+            if news.take_announcement() {
+                events.send(ContainerEvent::Outcomes(id)).ok();
             }
         });
-        self.running.insert(id, Running { container, mailbox, job, is_first, template: None });
+        self.running
+            .insert(id, RunningContainer { container, mailbox, job, is_first, template: None });
     }
 
     fn stop(&self, id: ContainerId, end: End) {
@@ -236,7 +258,7 @@ impl Containers {
         if let Some(acknowledgement) = reports.overdue(id) {
             self.send(FromRunner::Packet(attempt, acknowledgement));
         }
-        self.regulate(attempt);
+        self.apply_backpressure(attempt);
         let (Some(command), Some(running)) = (command, self.running.get_mut(&id)) else { return };
         match command {
             Command::Template(template) => {
@@ -273,12 +295,12 @@ impl Containers {
         let reports = self.attempts.get_mut(&attempt);
         if let Some(packet) = reports.and_then(|reports| reports.send(id, report)) {
             self.send(FromRunner::Packet(attempt, packet));
-            self.regulate(attempt);
+            self.apply_backpressure(attempt);
         }
     }
 
     /// Holds back the containers of a master that is not reading their reports.
-    fn regulate(&mut self, attempt: AttemptId) {
+    fn apply_backpressure(&mut self, attempt: AttemptId) {
         let Some(reports) = self.attempts.get_mut(&attempt) else { return };
         let held_back = reports.backlog > bounds::BACKLOG_BYTES;
         if std::mem::replace(&mut reports.held_back, held_back) != held_back {
@@ -292,7 +314,7 @@ impl Containers {
     }
 
     fn repeat(&self, attempt: AttemptId) {
-        for packet in self.attempts.get(&attempt).into_iter().flat_map(Reports::repeat) {
+        for packet in self.attempts.get(&attempt).into_iter().flat_map(AttemptReports::repeat) {
             self.send(FromRunner::Packet(attempt, packet));
         }
     }
@@ -300,7 +322,7 @@ impl Containers {
     fn logs(&self, request: &ReadLog) -> Option<(user::Running, Arc<TaskLogs>)> {
         let mut of_app =
             self.running.values().filter(|each| each.container.attempt.app == request.app);
-        of_app.find_map(|Running { container, mailbox, is_first, .. }| {
+        of_app.find_map(|RunningContainer { container, mailbox, is_first, .. }| {
             let (task, logs) = mailbox.running()?;
             let matches = match request.of {
                 LogOf::Attempt(number) => *is_first && container.attempt.number == number,
@@ -311,8 +333,8 @@ impl Containers {
     }
 }
 
-impl Running {
-    /// An error says what the master did wrong.
+impl RunningContainer {
+    /// Queues tasks under the current template. An error says what the master did wrong.
     fn queue(&mut self, tasks: Vec<creel_model::Task>) -> Result<(), &'static str> {
         let (prepared, unweighed) =
             self.template.as_mut().ok_or("sent tasks without a template")?;

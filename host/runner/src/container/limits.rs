@@ -1,19 +1,20 @@
-//! Decides whether a task succeeded, and puts a failure into words.
+//! A task's limits, and the outcome of a run under them.
 
 use std::time::Duration;
 
 use creel_model::units::{Fuel, Size, Span};
-use creel_model::{Cause, Container, End, JobOption, Outcome, Permit, Refusal, TaskPath, Template};
-use creel_model::{NODE_FAULT, bounds::MESSAGE_BYTES, clip};
+use creel_model::{Cause, Container, JobOption, Outcome, Permit, TaskPath, Template};
 use creel_sandbox::{GuestRun, Termination, stdio::TaskLogs};
 use wasmtime::{Trap, WasmBacktrace};
+
+use super::failure::{failed, stopped, trapped};
 
 /// What one task is held to.
 pub struct TaskLimits<'a> {
     pub container: &'a Container,
     pub template: &'a Template,
     pub permit: &'a Permit,
-    /// Whether its program shares the container with the shuffle.
+    /// Whether the program shares the container with the shuffle.
     pub is_piped: bool,
 }
 
@@ -30,14 +31,15 @@ impl TaskLimits<'_> {
         self.tighter(self.template.timeout, self.permit.max_timeout)
     }
 
-    /// A queue's maximum is for tasks. A master lasts as long as all of them.
+    /// The lower of what was asked and the queue's maximum. That maximum does not apply to a
+    /// master, which must outlast all its tasks.
     fn tighter<T: Ord>(&self, asked: Option<T>, most: Option<T>) -> Option<T> {
         asked.into_iter().chain(most.filter(|_| !self.container.master)).min()
     }
 
-    /// An outcome with only its exit code and failure set.
-    pub fn judge(&self, run: &GuestRun, logs: &TaskLogs) -> Outcome {
-        let cut = logs.cut();
+    /// Decides whether a run succeeded. Only the exit code and the failure of the outcome are set.
+    pub fn outcome_of(&self, run: &GuestRun, logs: &TaskLogs) -> Outcome {
+        let write_error = logs.write_error();
         match &run.ending {
             Termination::Stopped(end) => stopped(*end),
             Termination::Timeout => self.timed_out(),
@@ -47,7 +49,9 @@ impl TaskLimits<'_> {
                 let help = raise("fuel", self.fuel() == self.permit.max_fuel);
                 failed(Cause::Fuel, format!("it ran out of fuel, with a limit of {limit}\n{help}"))
             }
-            Termination::Exit(code) if self.template.ok_exit.contains(code) && cut.is_none() => {
+            Termination::Exit(code)
+                if self.template.ok_exit.contains(code) && write_error.is_none() =>
+            {
                 Outcome { exit_code: *code, ..Outcome::default() }
             }
             _ if run.refused_memory => self.out_of_memory(),
@@ -58,7 +62,7 @@ impl TaskLimits<'_> {
             Termination::Trap(error) => {
                 failed(Cause::Error, format!("could not run it: {error:#}"))
             }
-            Termination::Exit(code) => match cut {
+            Termination::Exit(code) => match write_error {
                 Some(why) => failed(Cause::Error, format!("could not keep what it printed: {why}")),
                 None => Outcome {
                     exit_code: *code,
@@ -84,8 +88,8 @@ impl TaskLimits<'_> {
         )
     }
 
-    /// For a program that went on as if a refused write had worked.
-    pub fn cut_output(&self, path: &TaskPath) -> Outcome {
+    /// The failure of a program that went on as if a refused write had worked.
+    pub fn incomplete_output(&self, path: &TaskPath) -> Outcome {
         let path = if path.is_root() { "." } else { path.as_str() };
         failed(Cause::Disk, format!("its output {path} was cut short: {}", self.disk_shortage()))
     }
@@ -111,40 +115,4 @@ fn raise(key: &str, is_queues_maximum: bool) -> String {
     } else {
         format!("help: raise the limit with {limit}")
     }
-}
-
-pub fn failed(cause: Cause, message: String) -> Outcome {
-    Outcome::failed(cause, clip(message, MESSAGE_BYTES))
-}
-
-pub fn stopped(end: End) -> Outcome {
-    failed(Cause::Killed, end.to_string())
-}
-
-pub fn keeps_faulting(fault: &Refusal) -> Outcome {
-    let help =
-        "help: its node has less than it offers; tell an administrator, or run fewer tasks at once";
-    failed(Cause::Error, format!("{NODE_FAULT}, time after time: {}\n{help}", fault.cause()))
-}
-
-pub fn missing(output: &TaskPath) -> Outcome {
-    let help =
-        format!("help: check that {} names the path that the program writes", JobOption("output"));
-    failed(Cause::MissingOutput, format!("it did not write its output {output}\n{help}"))
-}
-
-fn trapped(error: &wasmtime::Error) -> Outcome {
-    let mut message = match error.downcast_ref() {
-        Some(Trap::UnreachableCodeReached) => {
-            "it trapped: it reached `unreachable`, as a panic or an abort does".into()
-        }
-        Some(trap) => format!("it trapped: {}", trap.to_string().trim_start_matches("wasm trap: ")),
-        None => format!("it trapped: {}", error.root_cause()),
-    };
-    if let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() {
-        message.push_str("\nbacktrace:");
-        // The first line is wasmtime's own heading.
-        message.extend(backtrace.to_string().lines().skip(1).flat_map(|frame| ["\n", frame]));
-    }
-    failed(Cause::Trap, message)
 }
