@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use creel_model::wire::lease::FromLease;
-use creel_model::wire::runner::{self, CpuDemand, FromRunner, ToRunner};
+use creel_model::wire::runner::{self, Attach, CpuDemand, FromRunner, ToRunner};
+use creel_model::wire::{PROTOCOL, lease::FromLease};
 use creel_model::{Doing, End, Refusal, RefusalKind, Result, UserName, refusal, refuse};
 use creel_rpc::{Reader, Stream, Writer};
 use tokio::{net::UnixListener, sync::mpsc};
@@ -135,14 +135,7 @@ impl Supervisor {
         });
 
         let control = async {
-            let Ok(Some((attach, stream))) =
-                tokio::time::timeout(ATTACH_TIMEOUT, attached.recv()).await
-            else {
-                refuse!(Failed, "it did not attach");
-            };
-            if attach.protocol != creel_model::wire::PROTOCOL {
-                refuse!(Failed, "it is of a release with another protocol, and is replaced");
-            }
+            let (attach, stream) = wait_for_attach(&mut attached).await?;
             self.daemon.step(|state, _| state.containers.attached(&self.user, attach));
             tenant.has_attached.store(true, Relaxed);
             drop(attaching);
@@ -272,4 +265,50 @@ async fn remove_work(daemon: &Daemon, user: &UserName) {
 fn spawn(daemon: &Daemon, user: &UserName, orphan_limit: Duration) -> Result<RunnerProcess> {
     let Daemon { layout, disk, options, .. } = daemon;
     RunnerProcess::spawn(layout, user, orphan_limit, disk.min_free, &options.code_version)
+}
+
+/// Waits for a runner's first call, and refuses a runner that speaks another version of the
+/// protocol. That happens when a runner outlives an upgrade of its daemon.
+async fn wait_for_attach(calls: &mut mpsc::Receiver<(Attach, Stream)>) -> Result<(Attach, Stream)> {
+    let Ok(Some((attach, stream))) = tokio::time::timeout(ATTACH_TIMEOUT, calls.recv()).await
+    else {
+        refuse!(Failed, "it did not attach");
+    };
+    match attach.protocol.as_str() {
+        PROTOCOL => Ok((attach, stream)),
+        "" => refuse!(
+            Failed,
+            "it states no protocol and this node speaks {PROTOCOL}, so it is replaced"
+        ),
+        other => {
+            refuse!(Failed, "it speaks {other} and this node speaks {PROTOCOL}, so it is replaced")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn attach_with(protocol: &str) -> Result<()> {
+        let (socket, _runner) = std::os::unix::net::UnixStream::pair().unwrap();
+        let attach = Attach {
+            protocol: protocol.into(),
+            containers: vec![],
+            completed: vec![],
+            apps: vec![],
+        };
+        let (sender, mut calls) = mpsc::channel(1);
+        assert!(sender.try_send((attach, Stream::local(socket).unwrap())).is_ok());
+        wait_for_attach(&mut calls).await.map(drop)
+    }
+
+    #[tokio::test]
+    async fn a_runner_of_another_protocol_is_refused_with_both_names() {
+        assert_eq!(attach_with(PROTOCOL).await, Ok(()));
+        for (stated, named) in [("creel/1", "speaks creel/1"), ("", "states no protocol")] {
+            let message = attach_with(stated).await.unwrap_err().message;
+            assert!(message.contains(named) && message.contains(PROTOCOL), "{message}");
+        }
+    }
 }
