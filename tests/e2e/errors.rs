@@ -25,10 +25,10 @@ fn what_cannot_run_is_refused_before_any_cluster_starts() {
     refused(desk.creel(&["run", "--array", "1-2", FAN_OUT]), "is a master");
     for (command, words) in [
         ("run --input absent.v", "absent.v does not exist"),
-        ("run --input script.sh:../up", "--input script.sh:up"),
+        ("run --input script.sh:../up", "`--input` a place without `..`, as in `script.sh:up`"),
         ("run --input a/same:x --input b/same:x", "two different inputs"),
-        ("run --output ../up.txt", "--output up.txt"),
-        ("run --output /abs/x.txt", "--output x.txt"),
+        ("run --output ../up.txt", "`--output` to `up.txt`"),
+        ("run --output /abs/x.txt", "`--output` to `x.txt`"),
         ("run --each-file *.png", "no file matches"),
         ("run --profile absent.toml", "no profile at absent.toml"),
         ("submit", "creel up"),

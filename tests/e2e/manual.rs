@@ -11,7 +11,7 @@ mod shell;
 
 use std::fs;
 
-use creel_client::{Options, Request};
+use creel_client::{JobSpec, OptionValues};
 use creel_model::config::Config;
 use creel_scheduler::simulate::simulate;
 
@@ -94,7 +94,7 @@ fn toml_files_are_accepted() {
     let refusal = |text: &str| {
         desk.write("block.toml", text);
         let cluster = Config::parse(text).err()?;
-        let job = Request::from_file(&desk.path("block.toml"), Options::default()).err()?;
+        let job = JobSpec::from_file(&desk.path("block.toml"), &OptionValues::default()).err()?;
         let workload = simulate(&Config::default(), text).err()?;
         Some(format!("{text}as a cluster's: {cluster}\nas a job: {job}\nas a workload: {workload}"))
     };

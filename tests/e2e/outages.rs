@@ -109,3 +109,21 @@ fn an_embedded_run_outlasts_ctrl_z() {
     rustix::process::kill_process_group(group, Signal::CONT).unwrap();
     assert_eq!(run.finish().exits(0).out(), numbered(20));
 }
+
+#[test]
+fn a_fetch_that_waited_for_the_blob_store_says_that_the_store_is_back() {
+    let cluster = Cluster::with_config(SHARED_FOLDER, 1);
+    let id = cluster.guest("submit --output large", "fill large 100000").ok().word();
+    cluster.creel(&["wait", &id]).ok();
+    let here = cluster.root().join("blobs");
+    let away = cluster.root().join("away");
+
+    fs::rename(&here, &away).unwrap();
+    let mut fetch = cluster.creel(&["fetch", &id]).start();
+    fetch.wait_for("waiting for the blob store");
+    fs::rename(&away, &here).unwrap();
+    fetch.wait_for("the blob store is back");
+    assert!(!fetch.stderr().contains("the manager"), "{}", fetch.stderr());
+    fetch.finish().exits(0);
+    assert_eq!(cluster.read("large").len(), 100_000);
+}

@@ -195,3 +195,12 @@ fn a_page_of_results_is_cut_short_by_its_bytes() {
     let page = http.get(&format!("/api/v1/apps/{}/results", cluster.newest_app())).json();
     assert!(page["more"] == true && page["tasks"].as_array().unwrap().len() < count);
 }
+
+#[test]
+fn advice_names_an_option_as_each_interface_does() {
+    let (cluster, http) = start(0);
+    submit(&http, json!({"output": "../x"})).is(400).says("set the job's `output` key to `x`");
+    cluster.guest("submit --output ../x", "true").run().exits(125).says("set `--output` to `x`");
+    cluster.write("job.toml", format!("program = {GUEST_P2:?}\noutput = '../x'"));
+    cluster.creel(&["submit", "job.toml"]).run().exits(125).says("set `output` to `x`");
+}

@@ -15,7 +15,7 @@ use creel_rpc::Calls;
 use tokio::io::AsyncReadExt;
 
 use crate::terminal::{self, row};
-use crate::{attend::patient, console::Console, usage::UsageQuery};
+use crate::{console::Console, outage, usage::UsageQuery};
 
 /// How often `drain --wait` asks for the node's state.
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -142,7 +142,7 @@ impl Admin {
 }
 
 async fn wait_until_drained(client: &Client, node: NodeName) -> Result<()> {
-    let client = patient(client, Duration::MAX, Console::new().voice());
+    let client = outage::wait_out(client, Duration::MAX, Console::new().notices());
     loop {
         let status = client.call(GetNode(node.clone())).await?.status;
         match status.state {

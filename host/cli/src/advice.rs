@@ -19,3 +19,16 @@ impl Interface for CommandLine {
         }
     }
 }
+
+/// The names to use for a mistake in a job file, where an option is a key and not a flag.
+pub struct JobFile;
+
+impl Interface for JobFile {
+    fn option(&self, key: &str) -> String {
+        format!("`{key}`")
+    }
+
+    fn action(&self, action: Action) -> &'static str {
+        CommandLine.action(action)
+    }
+}

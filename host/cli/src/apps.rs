@@ -1,7 +1,7 @@
 //! Looking at applications, and steering them.
 
 use creel_api::{AppStateJson, AppSummaryJson, TaskJson};
-use creel_client::{Client, TaskRow, Wants};
+use creel_client::{Client, CollectOptions, TaskRow};
 use creel_model::units::Size;
 use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
 use creel_model::{
@@ -10,9 +10,9 @@ use creel_model::{
 use serde::de::{Deserialize, IntoDeserializer};
 
 use crate::advice::CommandLine;
-use crate::cluster::{Cluster, Profile};
-use crate::terminal::{self, inert, or_blank, row};
-use crate::{attend, console::Console, embedded, embedded::Embedded};
+use crate::cluster::{ClusterConnection, Profile};
+use crate::terminal::{self, escaped, or_blank, row};
+use crate::{console::Console, embedded, embedded::EmbeddedCluster, report};
 
 #[derive(clap::Subcommand)]
 pub enum AppCommand {
@@ -70,8 +70,9 @@ impl AppCommand {
                 status => print_status(&status),
             },
             Self::Tasks { id, failed, json } => {
-                let list =
-                    async |cluster: &Cluster| cluster.client.tasks(id, failed, u64::MAX).await;
+                let list = async |cluster: &ClusterConnection| {
+                    cluster.client.tasks(id, failed, u64::MAX).await
+                };
                 let tasks = profile.with_app(id, list).await?;
                 if json {
                     terminal::print_json(&TaskJson::list(tasks, &CommandLine))
@@ -95,8 +96,9 @@ impl AppCommand {
                 profile.call(id, SetPriority { app: id, priority }).await
             }
             Self::Call { id, message } => {
-                let ask =
-                    async |cluster: &Cluster| cluster.client.ask_master(id, message.into()).await;
+                let ask = async |cluster: &ClusterConnection| {
+                    cluster.client.ask_master(id, message.into()).await
+                };
                 let answer = profile.with_app(id, ask).await?;
                 terminal::write_out(
                     &[answer.strip_suffix(b"\n").unwrap_or(&answer), b"\n"].concat(),
@@ -115,9 +117,9 @@ async fn for_each_app(ids: Vec<AppId>, act: impl AsyncFn(AppId) -> Result<()>) -
     terminal::none_of(refusals)
 }
 
-async fn remove(cluster: &Cluster, app: AppId) -> Result<()> {
+async fn remove(cluster: &ClusterConnection, app: AppId) -> Result<()> {
     cluster.client.call(Remove(app)).await?;
-    cluster.embedded.as_ref().map_or(Ok(()), Embedded::forget)
+    cluster.embedded.as_ref().map_or(Ok(()), EmbeddedCluster::forget)
 }
 
 #[derive(clap::Args)]
@@ -212,7 +214,7 @@ fn print_status(status: &AppStatus) -> Result<()> {
         row!["expires", or_blank(ending.map(|ending| ending.expires))],
     ];
     let given = fields.iter().filter(|[_, value]| !value.is_empty());
-    let lines = given.map(|[name, value]| format!("{name:<11}{}", inert(value)));
+    let lines = given.map(|[name, value]| format!("{name:<11}{}", escaped(value)));
     terminal::print(Vec::from_iter(lines).join("\n"))
 }
 
@@ -263,8 +265,9 @@ async fn why(client: &Client, app: AppId) -> Result<String> {
     }
     if status.tasks.failed > 0 && status.kind != JobKind::Program {
         let job = client.call(GetJob(app)).await?;
-        let summary = client.collect(app, &job, Wants::default(), &mut Console::new()).await?;
-        text += &attend::list_failures(&summary.failed, summary.status.tasks.failed, app);
+        let summary =
+            client.collect(app, &job, CollectOptions::default(), &mut Console::new()).await?;
+        text += &report::list_failures(&summary.failed, summary.status.tasks.failed, app);
     }
     Ok(text)
 }

@@ -6,17 +6,17 @@ use std::{env, fs, path::Path, path::PathBuf};
 use creel_model::{Result, refusal};
 use rustix::fs::{Access, access};
 
-/// The folders that may hold runs, best first: the user's cache, and for one who has no home folder
-/// that they can write, as under cron or in a container, their own in the temporary folder.
+/// Yields the folders that may hold runs, best first. The first is in the user's cache. The second
+/// is in the temporary folder, for a user with no writable home, as under cron or in a container.
 pub fn folders() -> impl Iterator<Item = PathBuf> {
     let temporary = env::temp_dir().join(format!("creel-{}", rustix::process::geteuid().as_raw()));
     let own = dirs::cache_dir().map(|cache| cache.join("creel"));
-    // Anyone may make that name, and compiled code is trusted.
+    // Anyone may make a folder of that name, and compiled code is trusted, so it must be private.
     own.into_iter()
         .chain(Some(temporary).filter(|it| is_private(it) || it.symlink_metadata().is_err()))
 }
 
-/// The first folder in which a new run can be made.
+/// Returns the first folder in which a new run can be made.
 pub fn writable_folder() -> Result<PathBuf> {
     let is_writable = |folder: PathBuf| {
         creel_os::create_private_folder(&folder).is_ok()

@@ -6,13 +6,13 @@ use creel_client::Client;
 use creel_model::{AppId, Result, refusal, refuse, wire::Call};
 use creel_net::{Credentials, Endpoint, Managers};
 
-use crate::embedded::{self, Embedded, Found, Purpose};
+use crate::embedded::{self, EmbeddedCluster, FoundRun, Purpose};
 
 /// How long any command repeats a call that a failover has cut short.
-const FAILOVER: Duration = Duration::from_secs(4);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Profile {
-    /// From `--profile` or the environment. Such a file must exist.
+    /// The file that `--profile` or the environment names. Such a file must exist.
     named: Option<PathBuf>,
 }
 
@@ -22,12 +22,12 @@ impl Profile {
         Self { named: option.or_else(|| variable().map(PathBuf::from)) }
     }
 
-    /// Where the profile is, or would be.
+    /// Returns where the profile is, or would be.
     pub fn path(&self) -> Option<PathBuf> {
         self.named.clone().or_else(|| Some(dirs::config_dir()?.join("creel/profile.toml")))
     }
 
-    /// The profile in force. One that is there but cannot be read counts, and fails later.
+    /// Returns the profile in force. One that is there but cannot be read counts, and fails later.
     pub fn file(&self) -> Option<PathBuf> {
         // A container may give a user a home folder that is somebody else's.
         let is_homeless = || dirs::home_dir().is_none_or(|home| !home.join(".").exists());
@@ -50,7 +50,7 @@ impl Profile {
         })
     }
 
-    pub async fn connect(&self) -> Result<Cluster> {
+    pub async fn connect(&self) -> Result<ClusterConnection> {
         let file = self.require()?;
         if !file.exists() {
             refuse!(
@@ -60,16 +60,18 @@ impl Profile {
                 file.display()
             );
         }
-        Cluster::dial(Credentials::load(&file)?, Some(file), None).await
+        ClusterConnection::dial(Credentials::load(&file)?, Some(file), None).await
     }
 
-    /// The cluster that holds `app`.
-    pub async fn connect_to(&self, app: AppId, purpose: Purpose) -> Result<Cluster> {
+    /// Connects to the cluster that holds `app`.
+    pub async fn connect_to(&self, app: AppId, purpose: Purpose) -> Result<ClusterConnection> {
         match embedded::find(app.cluster, purpose).await? {
-            Found::Stopped(embedded) => Cluster::embedded(*embedded).await,
-            Found::Running(credentials) => Cluster::dial(credentials, None, None).await,
-            Found::Nothing if self.file().is_some() => self.connect().await,
-            Found::Nothing => refuse!(
+            FoundRun::Stopped(embedded) => ClusterConnection::embedded(*embedded).await,
+            FoundRun::Running(credentials) => {
+                ClusterConnection::dial(credentials, None, None).await
+            }
+            FoundRun::Nothing if self.file().is_some() => self.connect().await,
+            FoundRun::Nothing => refuse!(
                 NotFound,
                 "there is no application {app} here: a run with no cluster is kept only if its \
                  tasks fail\nhelp: for one on a cluster, give `--profile FILE` or set CREEL_PROFILE"
@@ -79,7 +81,7 @@ impl Profile {
 
     /// Does `work` on the profile's cluster.
     pub async fn with<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
-        self.connect().await?.until_done(async |cluster| work(&cluster.client).await).await
+        self.connect().await?.run_and_close(async |cluster| work(&cluster.client).await).await
     }
 
     /// Makes one call about `app`.
@@ -91,44 +93,46 @@ impl Profile {
     pub async fn with_app<T>(
         &self,
         app: AppId,
-        work: impl AsyncFnOnce(&Cluster) -> Result<T>,
+        work: impl AsyncFnOnce(&ClusterConnection) -> Result<T>,
     ) -> Result<T> {
-        self.connect_to(app, Purpose::Inspect).await?.until_done(work).await
+        self.connect_to(app, Purpose::Inspect).await?.run_and_close(work).await
     }
 }
 
-pub struct Cluster {
+pub struct ClusterConnection {
     pub client: Client,
     /// The cluster itself, if it is in this process.
-    pub embedded: Option<Embedded>,
-    /// Whether it is a profile's, and so worth waiting for when it is away.
-    pub lasting: bool,
+    pub embedded: Option<EmbeddedCluster>,
+    /// Whether a profile names the cluster. Such a cluster is worth waiting for when it is away.
+    pub is_from_profile: bool,
     managers: Managers,
 }
 
-impl Cluster {
-    pub async fn embedded(embedded: Embedded) -> Result<Self> {
+impl ClusterConnection {
+    pub async fn embedded(embedded: EmbeddedCluster) -> Result<Self> {
         Self::dial(embedded.credentials()?, None, Some(embedded)).await
     }
 
-    /// Fails if the manager is not there now, however patient the command is later.
-    pub async fn dial(
+    /// Connects to a manager. This fails if none is there now, even if later calls would wait for
+    /// one.
+    async fn dial(
         credentials: Credentials,
         file: Option<PathBuf>,
-        embedded: Option<Embedded>,
+        embedded: Option<EmbeddedCluster>,
     ) -> Result<Self> {
-        let lasting = file.is_some();
+        let is_from_profile = file.is_some();
         let managers = Managers::new(Endpoint::client(&credentials)?, credentials, file);
         managers.connection().await?;
         let client = Client::new(Arc::new(managers.clone()));
         // Even a cluster in this process is out of touch for a moment after a suspension.
-        let is_patient = lasting || embedded.is_some();
-        let client = if is_patient { client.patient(FAILOVER, |_| ()) } else { client };
-        Ok(Self { client, embedded, lasting, managers })
+        let retries = is_from_profile || embedded.is_some();
+        let client = if retries { client.with_retries(FAILOVER_TIMEOUT, |_| ()) } else { client };
+        Ok(Self { client, embedded, is_from_profile, managers })
     }
 
-    /// Does `work`, and then hangs up, however it went.
-    pub async fn until_done<T>(self, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
+    /// Does `work`, and then closes the connection and any embedded cluster, whether or not it
+    /// failed.
+    pub async fn run_and_close<T>(self, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
         let done = work(&self).await;
         self.managers.close().await;
         if let Some(embedded) = self.embedded {

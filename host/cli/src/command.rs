@@ -6,8 +6,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use creel_model::{Doing, Result, units::Span};
 
 use crate::{
-    admin, apps, block_on, cluster::Profile, daemons, overview, results, run, simulate, starter,
-    terminal,
+    admin, apps, cluster::Profile, daemons, overview, results, run, runtime::block_on, simulate,
+    starter, terminal,
 };
 use crate::{credentials, top, web};
 
@@ -40,7 +40,7 @@ pub enum Command {
     Submit(Box<run::JobArgs>),
     /// Map lines of input, sort them by key, and reduce them
     #[command(after_help = crate::mapreduce::EXAMPLES)]
-    Mapreduce(Box<crate::mapreduce::Args>),
+    Mapreduce(Box<crate::mapreduce::MapReduceArgs>),
     /// Wait for an application to end, and exit as `run` would
     Wait(run::Wait),
     /// Run the failed and unfinished items of an application again, and wait for them

@@ -1,23 +1,19 @@
 //! `up`, `manager` and `node`: the daemons, in the foreground.
 
-use std::io::IsTerminal;
 use std::{net::IpAddr, net::SocketAddr, path::Path, path::PathBuf};
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use creel_auth::Ticket;
 use creel_manager::Manager;
 use creel_model::units::{Size, Span, Vcores};
 use creel_model::wire::service::Service;
 use creel_model::{Label, NodeName, RackName, Result};
 use creel_node::Node;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use crate::{signals::Stops, terminal, web::HttpArgs};
+use crate::log::{LogFormat, start_log};
+use crate::{address::socket_address, runtime, signals::StopSignals, terminal, web::HttpArgs};
 
 const BUILT_IN_MASTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/creel-master.wasm"));
-/// Unless `CREEL_LOG` is set. The store's library warns of every missed heartbeat.
-const DEFAULT_LOG: &str = "warn,openraft=off,creel=info,audit=info,summary=info";
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a manager and one node
@@ -27,7 +23,7 @@ pub enum Command {
     )]
     Up {
         #[command(flatten)]
-        common: Common,
+        common: DaemonArgs,
         #[command(flatten)]
         manager: ManagerArgs,
         #[command(flatten)]
@@ -39,7 +35,7 @@ pub enum Command {
     )]
     Manager {
         #[command(flatten)]
-        common: Common,
+        common: DaemonArgs,
         #[command(flatten)]
         manager: ManagerArgs,
     },
@@ -49,14 +45,14 @@ pub enum Command {
     )]
     Node {
         #[command(flatten)]
-        common: Common,
+        common: DaemonArgs,
         #[command(flatten)]
         node: NodeArgs,
     },
 }
 
 #[derive(Args)]
-pub struct Common {
+pub struct DaemonArgs {
     /// Where it keeps its state; started again with the same folder, it resumes
     #[arg(long)]
     dir: PathBuf,
@@ -77,12 +73,6 @@ pub struct Common {
     log_format: LogFormat,
     #[command(flatten)]
     http: HttpArgs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Args)]
@@ -151,13 +141,13 @@ impl Command {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // A node's daemon mostly relays, and each spare worker is one more to wake for a message.
         let workers = if matches!(self, Self::Node { .. }) { cores.div_ceil(2) } else { cores };
-        crate::block_on_workers(workers, async {
-            let mut stops = Stops::listen()?;
+        runtime::block_on_workers(workers, async {
+            let mut signals = StopSignals::listen()?;
             let daemons = tokio::select! {
                 daemons = self.start() => daemons?,
-                _ = stops.next() => return Ok(()),
+                _ = signals.next() => return Ok(()),
             };
-            daemons.serve(stops).await
+            daemons.serve(signals).await
         })
     }
 
@@ -173,13 +163,15 @@ impl Command {
             Self::Node { common, node } => {
                 let advertise = common.advertise.as_deref().map(socket_address).transpose()?;
                 let http = common.http.bind_if_asked(&common.dir).await?;
-                let (join, listen) = (common.ticket()?, common.listen);
+                let join = common.ticket()?;
+                let listen = common.listen;
                 let options =
                     creel_node::Options { join, listen, advertise, ..node.options(common.dir) };
                 let node = Node::start(options).await?;
                 let web = http.map(|http| http.serve_node(&node)).transpose()?;
                 let metrics = web.as_ref().map(|web| format!("; metrics at {}/metrics", web.url()));
-                let (capacity, metrics) = (node.offer().capacity, terminal::or_blank(metrics));
+                let metrics = terminal::or_blank(metrics);
+                let capacity = node.offer().capacity;
                 announce(format!("node {} ready, with {capacity}{metrics}", node.name()));
                 Ok(Daemons { manager: None, node: Some(node), web })
             }
@@ -213,12 +205,12 @@ impl Command {
     }
 }
 
-/// A daemon serves whether or not anyone reads this.
+/// Prints that a daemon is ready. It serves whether or not anyone reads that.
 fn announce(line: String) {
     terminal::print(line).ok();
 }
 
-/// Where it listens, unless that is on every interface, which is no address to connect to.
+/// Returns the manager's address, or the advertised one if it listens on every interface.
 fn reachable(manager: &Manager) -> String {
     match manager.address() {
         any if any.ip().is_unspecified() => manager.advertised().into(),
@@ -226,7 +218,8 @@ fn reachable(manager: &Manager) -> String {
     }
 }
 
-/// Where other machines find this one, if its manager listens on every interface.
+/// Returns the address at which other machines find this one, if its manager listens on every
+/// interface.
 fn outer_address(manager: &Manager, is_advertised: bool) -> Option<IpAddr> {
     manager.address().ip().is_unspecified().then_some(())?;
     // A machine's own name often stands for loopback, on that machine alone.
@@ -246,11 +239,11 @@ struct Daemons {
 }
 
 impl Daemons {
-    async fn serve(self, mut stops: Stops) -> Result<()> {
+    async fn serve(self, mut signals: StopSignals) -> Result<()> {
         let rejected = async { Some(self.node.as_ref()?.failed().await) };
         let broken = async { Some(self.manager.as_ref()?.failed().await) };
         let (end_tasks, verdict) = tokio::select! {
-            signal = stops.next() => (signal == libc::SIGINT, Ok(())),
+            signal = signals.next() => (signal == libc::SIGINT, Ok(())),
             Some(refusal) = rejected => (true, Err(refusal)),
             Some(refusal) = broken => (false, Err(refusal)),
         };
@@ -265,13 +258,13 @@ impl Daemons {
         };
         tokio::select! {
             () = stop => {}
-            _ = stops.next() => {}
+            _ = signals.next() => {}
         }
         verdict
     }
 }
 
-impl Common {
+impl DaemonArgs {
     fn ticket(&self) -> Result<Option<Ticket>> {
         match &self.join_file {
             Some(file) => read_ticket(file).map(Some),
@@ -281,7 +274,7 @@ impl Common {
 }
 
 impl ManagerArgs {
-    async fn start(self, common: &Common) -> Result<Manager> {
+    async fn start(self, common: &DaemonArgs) -> Result<Manager> {
         Manager::start(creel_manager::Options {
             dir: common.dir.clone(),
             listen: common.listen,
@@ -319,7 +312,7 @@ impl NodeArgs {
     }
 }
 
-/// What this binary gives every node.
+/// Returns the options that this binary gives every node.
 pub fn node_defaults() -> creel_node::Options {
     let code_version = creel_runner::code_version();
     creel_node::Options { code_version, built_in: BUILT_IN_MASTER, ..Default::default() }
@@ -335,37 +328,7 @@ pub fn read_ticket(file: &Path) -> Result<Ticket> {
     creel_os::read_text(file)?.parse()
 }
 
-/// For a path that goes to a process with another working folder or a search path.
+/// Makes a path absolute, since it goes to a process with another working folder or a search path.
 fn absolute(text: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(text)
-}
-
-pub fn socket_address(text: &str) -> Result<SocketAddr> {
-    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok();
-    found.and_then(|found| found.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| {
-        creel_model::refusal!(
-            Invalid,
-            "{text:?} is not an address with a port, such as 0.0.0.0:7450"
-        )
-    })
-}
-
-/// The embedded cluster is silent unless its user asks for a log.
-pub fn start_embedded_log() {
-    if std::env::var_os("CREEL_LOG").is_some() {
-        start_log(LogFormat::Text);
-    }
-}
-
-fn start_log(format: LogFormat) {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
-    let filter = filter.parse_lossy(std::env::var("CREEL_LOG").unwrap_or(DEFAULT_LOG.into()));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    // It fails only if this process has started its log already.
-    _ = match format {
-        LogFormat::Text => {
-            log.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init()
-        }
-        LogFormat::Json => log.json().try_init(),
-    };
 }

@@ -1,20 +1,20 @@
-//! `--dry-run`: what a plan would run.
+//! `--dry-run`, which prints what a job would run.
 
-use creel_client::Plan;
+use creel_client::PreparedJob;
 use creel_model::{JobKind, Result, Task};
 
 use crate::terminal;
 
-pub fn describe(plan: &Plan) -> Result<()> {
-    for step in &plan.job.steps {
+pub fn describe(prepared: &PreparedJob) -> Result<()> {
+    for step in &prepared.job.steps {
         let template = &step.template;
         let line = |task: &Task| {
             let args = template.invocation.args.iter().chain(&task.invocation.args);
             let words = [&template.program.name].into_iter().chain(args);
             Vec::from_iter(words.map(|word| quoted(word))).join(" ")
         };
-        let name = if step.name.is_empty() { &plan.job.name } else { &step.name };
-        terminal::say(match plan.job.kind {
+        let name = if step.name.is_empty() { &prepared.job.name } else { &step.name };
+        terminal::say(match prepared.job.kind {
             JobKind::Program => format!("{name} would run with {}", step.resource),
             JobKind::Master => {
                 format!("{name} is a master; its tasks default to {}", step.resource)
@@ -27,17 +27,17 @@ pub fn describe(plan: &Plan) -> Result<()> {
             terminal::print(line(&Task::default()))?;
         }
         for page in &step.pages {
-            terminal::print(Vec::from_iter(plan.tasks(page)?.iter().map(line)).join("\n"))?;
+            terminal::print(Vec::from_iter(prepared.tasks(page)?.iter().map(line)).join("\n"))?;
         }
     }
     Ok(())
 }
 
-/// A word as it would be typed to a shell.
+/// Returns a word as it would be typed to a shell.
 fn quoted(word: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_".contains(c);
     if !word.is_empty() && word.chars().all(plain) {
         return word.into();
     }
-    format!("'{}'", terminal::inert(word).replace('\'', r"'\''"))
+    format!("'{}'", terminal::escaped(word).replace('\'', r"'\''"))
 }

@@ -6,27 +6,30 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use creel_client::Client;
 use creel_manager::Manager;
 use creel_model::wire::user::ListApps;
 use creel_model::{AppStatus, ClusterId, Doing, Result, codec, refusal};
-use creel_net::Credentials;
+use creel_net::{Credentials, Endpoint, Managers};
 use creel_node::Node;
 
-use crate::{cache, cluster::Cluster, daemons};
+use crate::{cache, daemons, log};
 
-/// The application's last status. A folder without it is removed when its cluster stops.
+/// This file holds the application's last status. A folder without it is removed when its cluster
+/// stops.
 const KEPT: &str = "kept";
-/// How to reach the cluster while it runs tasks.
+/// This file tells other processes how to reach the cluster while it runs tasks.
 const PROFILE: &str = "profile.toml";
 /// A folder is made a moment before it is locked, so one that is empty and younger is never swept.
 const SWEEP_AGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Needs the manager only.
+    /// To look at a run, only its manager is started.
     Inspect,
+    /// To run tasks, a node is started too.
     Run,
 }
 
@@ -35,21 +38,22 @@ fn runs() -> impl Iterator<Item = PathBuf> {
     entries.flatten().flatten().map(|entry| entry.path())
 }
 
-/// A run's folder, which no other process has.
-struct Folder {
+/// A run's folder, which this process has locked. It is removed when dropped, unless the run is
+/// kept.
+struct RunFolder {
     path: PathBuf,
     _lock: File,
 }
 
-impl Folder {
-    /// `None` if another process has it, or it has gone.
+impl RunFolder {
+    /// Returns `None` if another process has locked the folder, or it has gone.
     fn lock(path: &Path) -> Option<Self> {
         let lock = File::open(path).ok().filter(|folder| folder.try_lock().is_ok())?;
         Some(Self { path: path.into(), _lock: lock })
     }
 }
 
-impl Drop for Folder {
+impl Drop for RunFolder {
     fn drop(&mut self) {
         if kept(&self.path).is_none() {
             fs::remove_dir_all(&self.path).ok();
@@ -57,7 +61,7 @@ impl Drop for Folder {
     }
 }
 
-/// The status of the run in `folder`, if it was kept and has not expired.
+/// Returns the status of the run in `folder`, if it was kept and has not expired.
 fn kept(folder: &Path) -> Option<AppStatus> {
     let status: AppStatus = codec::decode(&fs::read(folder.join(KEPT)).ok()?).ok()?;
     status.ending.as_ref().is_some_and(|ending| ending.expires > creel_os::now()).then_some(status)
@@ -69,31 +73,31 @@ fn sweep() {
         let changed = path.metadata().and_then(|folder| folder.modified());
         let is_old = changed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SWEEP_AGE));
         if is_old || path.join("manager").exists() {
-            drop(Folder::lock(&path));
+            drop(RunFolder::lock(&path));
         }
     }
 }
 
-pub struct Embedded {
+pub struct EmbeddedCluster {
     node: Option<Node>,
     manager: Manager,
-    folder: Folder,
+    folder: RunFolder,
     sweeping: Option<tokio::task::JoinHandle<()>>,
 }
 
-impl Embedded {
+impl EmbeddedCluster {
     pub async fn create() -> Result<Self> {
         let cluster = ClusterId(u32::from_le_bytes(creel_os::random()));
         let path = cache::writable_folder()?.join("runs").join(cluster.to_string());
         creel_os::create_private_folder(&path)?;
-        let folder = Folder::lock(&path)
+        let folder = RunFolder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;
         let sweeping = Some(tokio::task::spawn_blocking(sweep));
         Ok(Self { sweeping, ..Self::start(folder, cluster, Purpose::Run).await? })
     }
 
-    async fn start(folder: Folder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
-        daemons::start_embedded_log();
+    async fn start(folder: RunFolder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
+        log::start_embedded_log();
         let dir = folder.path.join("manager");
         let listen = Some(([127, 0, 0, 1], 0).into());
         let options = creel_manager::Options {
@@ -146,36 +150,36 @@ impl Embedded {
     }
 }
 
-pub enum Found {
+pub enum FoundRun {
     Nothing,
-    /// It was kept, and now runs in this process.
-    Stopped(Box<Embedded>),
-    /// Another process is running it.
+    /// The run was kept, and its cluster has been started in this process.
+    Stopped(Box<EmbeddedCluster>),
+    /// Another process is running the run's cluster.
     Running(Credentials),
 }
 
 /// Looks for an embedded run. If another process is only inspecting it, this waits its turn.
-pub async fn find(cluster: ClusterId, purpose: Purpose) -> Result<Found> {
+pub async fn find(cluster: ClusterId, purpose: Purpose) -> Result<FoundRun> {
     let mut paths = cache::folders().map(|cache| cache.join("runs").join(cluster.to_string()));
-    let Some(path) = paths.find(|path| path.exists()) else { return Ok(Found::Nothing) };
+    let Some(path) = paths.find(|path| path.exists()) else { return Ok(FoundRun::Nothing) };
     while File::open(&path).is_ok() {
-        if let Some(folder) = Folder::lock(&path) {
+        if let Some(folder) = RunFolder::lock(&path) {
             if kept(&path).is_none() {
                 break;
             }
             fs::remove_file(path.join(PROFILE)).ok();
-            let embedded = Embedded::start(folder, cluster, purpose).await?;
-            return Ok(Found::Stopped(Box::new(embedded)));
+            let embedded = EmbeddedCluster::start(folder, cluster, purpose).await?;
+            return Ok(FoundRun::Stopped(Box::new(embedded)));
         }
         if let Ok(credentials) = Credentials::load(&path.join(PROFILE)) {
-            return Ok(Found::Running(credentials));
+            return Ok(FoundRun::Running(credentials));
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    Ok(Found::Nothing)
+    Ok(FoundRun::Nothing)
 }
 
-/// The embedded runs that are going on or were kept, newest first.
+/// Lists the embedded runs that are going on or were kept, newest first.
 pub async fn list() -> Vec<AppStatus> {
     sweep();
     let mut all = Vec::new();
@@ -186,12 +190,14 @@ pub async fn list() -> Vec<AppStatus> {
     all
 }
 
+/// Asks the process that has the run in `path` for its status, if there is such a process.
 async fn running(path: &Path) -> Option<AppStatus> {
     let credentials = Credentials::load(&path.join(PROFILE)).ok()?;
-    if Folder::lock(path).is_some() {
+    if RunFolder::lock(path).is_some() {
         return None;
     }
-    let cluster = Cluster::dial(credentials, None, None).await.ok()?;
-    let list = async |cluster: &Cluster| cluster.client.list(ListApps::default()).await;
-    cluster.until_done(list).await.ok()?.pop()
+    let managers = Managers::new(Endpoint::client(&credentials).ok()?, credentials, None);
+    let listed = Client::new(Arc::new(managers.clone())).list(ListApps::default()).await;
+    managers.close().await;
+    listed.ok()?.pop()
 }

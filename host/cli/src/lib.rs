@@ -2,10 +2,10 @@
 //!
 //! This crate parses arguments, joins the others together and words their answers for people.
 
+mod address;
 mod admin;
 mod advice;
 mod apps;
-mod attend;
 mod cache;
 mod cluster;
 mod command;
@@ -14,11 +14,18 @@ mod credentials;
 mod daemons;
 mod dry_run;
 mod embedded;
-mod expanded;
+mod escape;
+mod follow;
+mod log;
 mod mapreduce;
+mod options;
+mod outage;
 mod overview;
+mod report;
 mod results;
 mod run;
+mod runtime;
+mod shell_expansion;
 mod signals;
 mod simulate;
 mod starter;
@@ -29,26 +36,23 @@ mod top;
 mod usage;
 mod web;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use clap::Parser;
-use creel_model::{Doing, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::command::{Cli, Command, Internal};
+use self::{report::REFUSED, runtime::block_on};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Creel could not do what was asked.
-const REFUSED: u8 = 125;
 
 pub fn main() -> ExitCode {
     let Cli { profile, command } = Cli::parse();
     let profile = cluster::Profile::new(profile);
     allow_open_files();
-    // The runner and the compiler confine themselves, and planning may wait for standard input:
-    // all of that comes before there is a second thread.
+    // No runtime is started here. The runner and the compiler must confine themselves while they
+    // have one thread, and preparing a job may wait for standard input.
     let done = match command {
         Command::Internal(Internal::Runner { dir, read, orphan_limit, min_free_disk }) => {
             rustix::thread::set_name(c"creel-runner").ok();
@@ -90,24 +94,4 @@ pub fn main() -> ExitCode {
 fn allow_open_files() {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
-}
-
-/// Runs a command. It has the main thread to itself, so it may block on files and the terminal
-/// while the runtime's workers keep its connections alive.
-fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
-    const WORKERS: usize = 4;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    block_on_workers(cores.min(WORKERS), command)
-}
-
-fn block_on_workers<T>(workers: usize, command: impl Future<Output = Result<T>>) -> Result<T> {
-    // Threads for blocking work take turns, so a trickle of it would keep alive all that a burst
-    // ever started, each with megabytes of the allocator's pages.
-    const SPARE_THREAD_LIFE: Duration = Duration::from_millis(100);
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(workers).thread_keep_alive(SPARE_THREAD_LIFE);
-    let runtime = builder.enable_all().build().doing(|| "start threads")?;
-    let done = runtime.block_on(command);
-    runtime.shutdown_background();
-    done
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use creel_client::{Destination, Show, Wants};
+use creel_client::{CollectOptions, Destination, LogError, Show};
 use creel_model::wire::user::{GetJob, GetStatus, WhoAmI};
-use creel_model::{AppId, AppState, Result, refuse};
+use creel_model::{AppId, AppState, AppStatus, Refusal, Result, refusal, refuse};
 
-use crate::{attend, attend::Attendance, cluster::Profile, terminal};
+use crate::{cluster::Profile, follow::Follower, report, terminal};
 
 #[derive(clap::Args)]
 pub struct Fetch {
@@ -38,10 +38,10 @@ pub struct Logs {
 
 impl Fetch {
     pub async fn run(self, profile: &Profile) -> Result<u8> {
-        profile.with_app(self.id, async |cluster| self.fetch(Attendance::new(cluster)).await).await
+        profile.with_app(self.id, async |cluster| self.fetch(Follower::new(cluster)).await).await
     }
 
-    async fn fetch(self, Attendance { client, mut console, .. }: Attendance<'_>) -> Result<u8> {
+    async fn fetch(self, Follower { client, mut console, .. }: Follower<'_>) -> Result<u8> {
         let app = self.id;
         let (status, job, user) = tokio::try_join!(
             client.call(GetStatus(app)),
@@ -58,23 +58,27 @@ impl Fetch {
         }
         let files = Destination::open(&self.into.unwrap_or_default(), status.user == user.name)?;
         if self.failed {
-            let (count, problems) = client.salvage(app, files).await?;
+            let (count, problems) = client.fetch_failed(app, files).await?;
             terminal::say(format!("failed tasks fetched: {count}"));
             return terminal::none_of(problems).map(|()| 0);
         }
-        // One that has just been killed may still be handing in its last output.
-        let wants =
-            Wants { follow: ended, stdout: Show::Once, files: Some(files), ..Wants::default() };
-        let summary = client.collect(app, &job, wants, &mut console).await?;
+        // An application that has just been killed may still be handing in its last output.
+        let options = CollectOptions {
+            follow: ended,
+            stdout: Show::Once,
+            files: Some(files),
+            ..CollectOptions::default()
+        };
+        let summary = client.collect(app, &job, options, &mut console).await?;
         drop(console);
-        let (state, tasks) = (summary.status.state, summary.status.tasks);
+        let AppStatus { state, tasks, .. } = summary.status;
         if state != AppState::Succeeded {
             let (done, total) = (tasks.succeeded, tasks.total);
             terminal::say(format!(
                 "{app} is incomplete ({state}): {done} of {total} tasks succeeded"
             ));
         }
-        attend::report_kept(&summary);
+        report::report_kept(&summary);
         terminal::none_of(summary.problems)?;
         Ok(summary.status.ending.filter(|_| !self.partial).map_or(0, |ending| ending.exit_code))
     }
@@ -84,9 +88,25 @@ impl Logs {
     pub async fn run(self, profile: &Profile) -> Result<()> {
         let Self { id: app, task, step, follow } = self;
         let show = async |cluster: &_| {
-            let Attendance { client, mut console, .. } = Attendance::new(cluster);
-            client.log(app, (step.as_deref(), task), follow, &mut console).await
+            let Follower { client, mut console, .. } = Follower::new(cluster);
+            client
+                .log(app, (step.as_deref(), task), follow, &mut console)
+                .await
+                .map_err(with_advice)
         };
         profile.with_app(app, show).await
+    }
+}
+
+/// Words a [`LogError`] with the flag or the command that would help.
+fn with_advice(error: LogError) -> Refusal {
+    match error {
+        LogError::UnknownStep { steps } => {
+            refusal!(NotFound, "which step?\nhelp: give `--step` one of: {}", steps.join(", "))
+        }
+        LogError::UnknownTask { app, index } => {
+            refusal!(NotFound, "{app} has no task {index}\nhelp: `creel tasks {app}` lists them")
+        }
+        LogError::Refused(refusal) => refusal,
     }
 }

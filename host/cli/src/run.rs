@@ -1,19 +1,21 @@
-//! `run`, `submit`, `wait` and `retry`: starting work, and staying with it.
+//! `run`, `submit`, `wait` and `retry`: the commands that start work and follow it.
 
 use std::io::{self, IsTerminal};
 use std::{path::Path, time::Duration};
 
-use creel_client::{Client, Destination, Options, Piped, Plan, Request, Show, Stdin, Wants};
+use creel_client::{
+    Client, CollectOptions, DefaultStdin, Destination, JobSpec, LocalContext, PreparedJob, Show,
+};
 use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{self, GetJob, LimitChanges};
-use creel_model::{AppId, Result, refuse};
+use creel_model::{AppId, Interface, Refusal, Result, refuse};
 
-use crate::attend::{Attendance, patient};
-use crate::cluster::{Cluster, Profile};
-use crate::embedded::{Embedded, Purpose};
-use crate::signals::{self, Stops};
+use crate::cluster::{ClusterConnection, Profile};
+use crate::embedded::{EmbeddedCluster, Purpose};
+use crate::signals::{self, StopSignals};
 use crate::stdin::{self, WatchedStdin};
-use crate::{block_on, console, dry_run, expanded, terminal};
+use crate::{advice::JobFile, follow::Follower, options::JobFlags, runtime::block_on};
+use crate::{console, dry_run, outage, shell_expansion, terminal};
 
 pub const RUN_EXAMPLES: &str = "\
 In an array, {} is the item, {.} drops its extension, {/} its folders, {/.} both, and {#} is its
@@ -35,7 +37,7 @@ Example:
   creel wait $id && creel fetch $id";
 
 /// How long `submit` waits for a manager that goes away in the middle.
-const SUBMIT_PATIENCE: Duration = Duration::from_secs(60);
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct JobArgs {
@@ -46,40 +48,43 @@ pub struct JobArgs {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    options: Options,
+    flags: JobFlags,
 }
 
 impl JobArgs {
     pub fn run(self, profile: &Profile) -> Result<u8> {
-        let Some((request, plan)) = self.plan(true)? else { return Ok(0) };
-        let wants = Wants {
+        let Some((spec, prepared)) = self.prepare(true)? else { return Ok(0) };
+        let options = CollectOptions {
             follow: true,
             stdout: if io::stdout().is_terminal() { Show::Live } else { Show::Once },
             stderr: Show::Live,
-            files: Some(Destination::open(&request.base, true)?),
+            files: Some(Destination::open(&spec.base, true)?),
         };
-        see_through(profile, wants, async |_| Ok(plan))
+        run_to_end(profile, options, async |_| Ok(prepared))
     }
 
     pub fn submit(self, profile: &Profile) -> Result<u8> {
         if !self.dry_run {
             profile.require()?;
         }
-        let Some((_, plan)) = self.plan(false)? else { return Ok(0) };
+        let Some((_, prepared)) = self.prepare(false)? else { return Ok(0) };
         let submit = async |client: &Client| {
-            let client = patient(client, SUBMIT_PATIENCE, console::Console::new().voice());
-            upload(&client, &plan).await?;
-            terminal::print(client.submit(&plan).await?)
+            let client =
+                outage::wait_out(client, SUBMIT_TIMEOUT, console::Console::new().notices());
+            upload(&client, &prepared).await?;
+            terminal::print(client.submit(&prepared).await?)
         };
         block_on(profile.with(submit)).map(|()| 0)
     }
 
-    /// `None` after a dry run. `attached` says that this command will stay for the results.
-    fn plan(self, attached: bool) -> Result<Option<(Request, Plan)>> {
-        let Self { mut command, dry_run, mut options } = self;
-        expanded::check(&options, &command)?;
+    /// Reads the job and its files. Returns `None` after a dry run. `attached` says that this
+    /// command will stay for the results.
+    fn prepare(self, attached: bool) -> Result<Option<(JobSpec, PreparedJob)>> {
+        let Self { mut command, dry_run, flags: JobFlags(mut options) } = self;
+        shell_expansion::check(&options, &command)?;
         let first = command.remove(0);
-        let mut request = if expanded::is_job_file(&first) {
+        let is_job_file = shell_expansion::is_job_file(&first);
+        let spec = if is_job_file {
             if let Some(extra) = command.first() {
                 refuse!(
                     Invalid,
@@ -87,63 +92,76 @@ impl JobArgs {
                      help: put options before the file, and arguments in its `args`"
                 );
             }
-            Request::from_file(Path::new(&first), options)?
+            JobSpec::from_file(Path::new(&first), &options)?
         } else {
-            (options.program, options.args) = (Some(first.into()), command);
-            Request::new(options)
+            options.program = Some(first.into());
+            options.args = command;
+            options.to_spec()?
         };
-        request.is_delivered_here = attached;
-        let piped = if dry_run { Piped::Nothing } else { stdin::piped(attached) };
-        let plan = Plan::new(&request, Stdin { source: &mut WatchedStdin::default(), piped })?;
+        let context = LocalContext {
+            stdin: &mut WatchedStdin::default(),
+            default_stdin: if dry_run {
+                DefaultStdin::Empty
+            } else {
+                stdin::default_for_task(attached)
+            },
+            delivers_here: attached,
+        };
+        let prepared = PreparedJob::new(&spec, context).map_err(|refusal| match is_job_file {
+            true => Refusal { message: JobFile.reword(&refusal.message), ..refusal },
+            false => refusal,
+        })?;
         if dry_run {
-            return dry_run::describe(&plan).map(|()| None);
+            return dry_run::describe(&prepared).map(|()| None);
         }
-        Ok(Some((request, plan)))
+        Ok(Some((spec, prepared)))
     }
 }
 
-/// Runs the job that `plan` makes, on the profile's cluster or an embedded one.
-pub fn see_through(
+/// Runs the job that `prepare` makes, on the profile's cluster or an embedded one, and returns the
+/// exit code.
+pub fn run_to_end(
     profile: &Profile,
-    wants: Wants,
-    plan: impl AsyncFnOnce(&Client) -> Result<Plan>,
+    options: CollectOptions,
+    prepare: impl AsyncFnOnce(&Client) -> Result<PreparedJob>,
 ) -> Result<u8> {
     block_on(async {
-        let mut stops = Stops::listen()?;
+        let mut signals = StopSignals::listen()?;
         let cluster = match profile.file() {
-            None => Cluster::embedded(Embedded::create().await?).await?,
+            None => ClusterConnection::embedded(EmbeddedCluster::create().await?).await?,
             Some(_) => tokio::select! {
                 cluster = profile.connect() => cluster?,
-                signal = stops.next() => return Ok(signals::exit_code(signal)),
+                signal = signals.next() => return Ok(signals::exit_code(signal)),
             },
         };
-        let work = async |cluster: &Cluster| {
-            let attendance = Attendance::new(cluster);
+        let work = async |cluster: &ClusterConnection| {
+            let follower = Follower::new(cluster);
             let uploaded = async {
-                let plan = plan(&attendance.client).await?;
-                upload(&attendance.client, &plan).await.map(|()| plan)
+                let prepared = prepare(&follower.client).await?;
+                upload(&follower.client, &prepared).await.map(|()| prepared)
             };
-            let plan = tokio::select! {
-                plan = uploaded => plan?,
-                signal = stops.next() => return Ok(signals::exit_code(signal)),
+            let prepared = tokio::select! {
+                prepared = uploaded => prepared?,
+                signal = signals.next() => return Ok(signals::exit_code(signal)),
             };
-            // Without its id, the application could not be killed.
-            let app = match stops.put_off(attendance.client.submit(&plan)).await {
+            // A signal waits for the submission, since without the application's id it cannot be
+            // killed.
+            let app = match signals.defer_during(follower.client.submit(&prepared)).await {
                 Ok(submitted) => submitted?,
                 Err(signal) => {
                     terminal::say("the job may have been submitted; `creel ls` would show it");
                     return Ok(signals::exit_code(signal));
                 }
             };
-            attendance.attend(app, &plan.job, wants, Some(stops)).await
+            follower.follow(app, &prepared.job, options, Some(signals)).await
         };
-        cluster.until_done(work).await
+        cluster.run_and_close(work).await
     })
 }
 
-async fn upload(client: &Client, plan: &Plan) -> Result<()> {
-    let bar = console::upload_bar(plan.upload_bytes());
-    let uploaded = client.upload(plan, &|done| bar.set_position(done)).await;
+async fn upload(client: &Client, prepared: &PreparedJob) -> Result<()> {
+    let bar = console::upload_bar(prepared.upload_bytes());
+    let uploaded = client.upload(prepared, &|done| bar.set_position(done)).await;
     bar.finish_and_clear();
     uploaded
 }
@@ -159,10 +177,12 @@ impl Wait {
     }
 }
 
-async fn wait(cluster: &Cluster, app: AppId, stops: Option<Stops>) -> Result<u8> {
-    let attendance = Attendance::new(cluster);
-    let job = attendance.client.call(GetJob(app)).await?;
-    attendance.attend(app, &job, Wants { follow: true, ..Wants::default() }, stops).await
+async fn wait(cluster: &ClusterConnection, app: AppId, signals: Option<StopSignals>) -> Result<u8> {
+    let follower = Follower::new(cluster);
+    let job = follower.client.call(GetJob(app)).await?;
+    follower
+        .follow(app, &job, CollectOptions { follow: true, ..CollectOptions::default() }, signals)
+        .await
 }
 
 /// Each limit that is given replaces the job's own.
@@ -204,11 +224,11 @@ impl Retry {
             retries: self.retries,
             master_memory: self.master_memory.map(|size| size.0),
         };
-        let retry = async |cluster: &Cluster| {
-            let stops = Stops::listen()?;
+        let retry = async |cluster: &ClusterConnection| {
+            let signals = StopSignals::listen()?;
             let key = Some(u128::from_le_bytes(creel_os::random()));
             cluster.client.call(user::Retry { key, app, changes }).await?;
-            let code = wait(cluster, app, Some(stops)).await?;
+            let code = wait(cluster, app, Some(signals)).await?;
             if code == 0 {
                 terminal::say(format!(
                     "{app} succeeded; `creel fetch {app}` gives all its results"
@@ -216,6 +236,6 @@ impl Retry {
             }
             Ok(code)
         };
-        profile.connect_to(app, Purpose::Run).await?.until_done(retry).await
+        profile.connect_to(app, Purpose::Run).await?.run_and_close(retry).await
     }
 }

@@ -5,36 +5,38 @@ use std::time::Duration;
 use creel_model::{Doing, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// How long [`StopSignals::defer_during`] lets its work go on after a signal.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// What a shell reports for a process that `signal` ended.
+/// Returns the exit code that a shell reports for a process that `signal` ended.
 pub fn exit_code(signal: i32) -> u8 {
     128 + signal as u8
 }
 
-/// Once these are made, the signals no longer end the process by themselves.
-pub struct Stops {
+/// Listens for the signals. Once this exists, they do not end the process by themselves.
+pub struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
-    /// `None` under `nohup`.
+    /// This is `None` if hang-ups are ignored, as under `nohup`.
     hang_up: Option<Signal>,
-    put_off: Option<i32>,
+    /// A signal that came during [`Self::defer_during`], and has not been handled yet.
+    deferred: Option<i32>,
 }
 
-impl Stops {
+impl StopSignals {
     pub fn listen() -> Result<Self> {
         let listen = |kind| signal(kind).doing(|| "listen for signals");
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
             hang_up: (!hang_ups_are_ignored()).then(|| listen(SignalKind::hangup())).transpose()?,
-            put_off: None,
+            deferred: None,
         })
     }
 
-    /// Gives `work` some time to finish despite a signal, which is then the next. If that is not
-    /// enough, or Ctrl-C follows, returns the signal.
-    pub async fn put_off<T>(&mut self, work: impl Future<Output = T>) -> Result<T, i32> {
+    /// Gives `work` some time to finish despite a signal, which [`Self::next`] then returns. If the
+    /// time is not enough, or Ctrl-C follows, this returns the signal as its error.
+    pub async fn defer_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, i32> {
         let mut work = std::pin::pin!(work);
         let signal = tokio::select! {
             done = &mut work => return Ok(done),
@@ -44,13 +46,13 @@ impl Stops {
             done = tokio::time::timeout(GRACE, work) => done.ok(),
             _ = self.interrupt.recv() => None,
         };
-        self.put_off = Some(signal);
+        self.deferred = Some(signal);
         done.ok_or(signal)
     }
 
-    /// The number of the next one.
+    /// Waits for the next signal, and returns its number.
     pub async fn next(&mut self) -> i32 {
-        if let Some(signal) = self.put_off.take() {
+        if let Some(signal) = self.deferred.take() {
             return signal;
         }
         tokio::select! {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 use std::time::Duration;
 
-use creel_client::{Client, Piped, StagedStdin};
+use creel_client::{Client, DefaultStdin, StagedStdin};
 use creel_model::wire::user::AwaitStdinRead;
 use creel_model::{AppId, Doing, Job, Refusal, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -13,23 +13,24 @@ use tokio::task::JoinSet;
 use crate::terminal;
 
 /// How long a command that has been hung up on goes on reading, so that its job can do without it.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+const SEND_NOW_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How a single task is to get it. `attached` says that the command stays with its job.
-pub fn piped(attached: bool) -> Piped {
+/// Decides how a single task gets standard input. `attached` says that the command stays with its
+/// job.
+pub fn default_for_task(attached: bool) -> DefaultStdin {
     let is_null = || {
-        let (own, null) =
-            (rustix::fs::fstat(io::stdin()).ok()?, rustix::fs::stat("/dev/null").ok()?);
+        let own = rustix::fs::fstat(io::stdin()).ok()?;
+        let null = rustix::fs::stat("/dev/null").ok()?;
         Some((own.st_dev, own.st_ino) == (null.st_dev, null.st_ino))
     };
     match attached {
-        _ if io::stdin().is_terminal() || is_null() == Some(true) => Piped::Nothing,
-        true => Piped::OnDemand,
-        false => Piped::ReadNow,
+        _ if io::stdin().is_terminal() || is_null() == Some(true) => DefaultStdin::Empty,
+        true => DefaultStdin::OnDemand,
+        false => DefaultStdin::ReadNow,
     }
 }
 
-/// Standard input, which says so when it has been silent for a second.
+/// A reader of standard input that tells the user, once, if nothing has come for a second.
 #[derive(Default)]
 pub struct WatchedStdin {
     told: bool,
@@ -37,7 +38,8 @@ pub struct WatchedStdin {
 
 impl Read for WatchedStdin {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (stdin, second) = (rustix::stdio::stdin(), Timespec { tv_sec: 1, tv_nsec: 0 });
+        let stdin = rustix::stdio::stdin();
+        let second = Timespec { tv_sec: 1, tv_nsec: 0 };
         if !self.told && poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&second)) == Ok(0) {
             self.told = true;
             terminal::say(
@@ -53,17 +55,20 @@ impl Read for WatchedStdin {
 #[derive(Default)]
 pub struct StdinSupplier {
     task: JoinSet<Result<()>>,
+    /// Dropping this makes the task send the input without waiting for the program to ask.
     hurry: Option<oneshot::Sender<()>>,
 }
 
 impl StdinSupplier {
-    /// It does nothing unless the job `is_own`, which is to say submitted by this command.
+    /// The supplier does nothing unless the job `is_own`, which means that this command submitted
+    /// it.
     pub fn start(client: &Client, app: AppId, job: &Job, is_own: bool) -> Self {
         if !(is_own && job.steps[0].template.stdin_on_demand) {
             return Self::default();
         }
-        let (client, mut task, (hurry, hurried)) =
-            (client.clone(), JoinSet::new(), oneshot::channel());
+        let client = client.clone();
+        let mut task = JoinSet::new();
+        let (hurry, hurried) = oneshot::channel();
         task.spawn(async move {
             let is_wanted = tokio::select! {
                 is_read = client.call(AwaitStdinRead(app)) => is_read?,
@@ -86,10 +91,10 @@ impl StdinSupplier {
         }
     }
 
-    /// Sends it whether or not it has been asked for, since the command is leaving.
-    pub async fn hand_over(&mut self) {
+    /// Sends the input whether or not it has been asked for, since the command is leaving.
+    pub async fn send_now(&mut self) {
         self.hurry = None;
-        let sent = tokio::time::timeout(HAND_OVER_TIMEOUT, self.task.join_next()).await;
+        let sent = tokio::time::timeout(SEND_NOW_TIMEOUT, self.task.join_next()).await;
         if !matches!(sent, Ok(None | Some(Ok(Ok(()))))) {
             terminal::say("standard input was not sent, so the program will wait if it reads that");
         }

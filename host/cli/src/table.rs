@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::push_inert;
+use crate::escape::push_escaped;
 
 const COLUMN_GAP: usize = 2;
 
@@ -23,7 +23,7 @@ impl<const N: usize> Table<N> {
         for row in rows {
             for (cell, width) in row.iter().zip(&mut widths) {
                 let start = cells.len();
-                push_inert(&mut cells, cell);
+                push_escaped(&mut cells, cell);
                 *width = cells[start..].width().max(*width);
                 cells.push('\t');
             }

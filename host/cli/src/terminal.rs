@@ -1,4 +1,5 @@
-//! Creel's own words: messages, tables and JSON. Users' text in them stays text.
+//! Prints messages, tables and JSON. Control characters in users' text are escaped, and advice is
+//! put into the command line's words.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use creel_model::{Doing, Interface, Refusal, Result};
 use serde::Serialize;
 
+pub use crate::escape::escaped;
 use crate::{advice::CommandLine, table::Table};
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
@@ -29,19 +31,19 @@ fn stream_out(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) 
     written.doing(|| "write to standard output")
 }
 
-/// A failure to write here has nowhere to be reported.
+/// Writes to standard error. A failure to do so has nowhere to be reported.
 pub fn write_err(bytes: &[u8]) {
     io::stderr().write_all(bytes).ok();
 }
 
 /// Prints an answer on standard output.
 pub fn print(text: impl Display) -> Result<()> {
-    write_out(format!("{}\n", lines(text)).as_bytes())
+    write_out(format!("{}\n", for_terminal(text)).as_bytes())
 }
 
 /// Prints a remark on standard error.
 pub fn say(text: impl Display) {
-    write_err(format!("creel: {}\n", lines(text)).as_bytes());
+    write_err(format!("creel: {}\n", for_terminal(text)).as_bytes());
 }
 
 /// Fails with the last of `refusals`, having said the others.
@@ -58,23 +60,9 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     })
 }
 
-/// Text on one line, with anything that a terminal would obey shown as an escape.
-pub fn inert(text: impl Display) -> String {
-    let mut shown = String::new();
-    push_inert(&mut shown, &text.to_string());
-    shown
-}
-
-pub fn push_inert(shown: &mut String, text: &str) {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    for c in text.chars() {
-        if c.is_control() || reorders(c) { shown.extend(c.escape_debug()) } else { shown.push(c) }
-    }
-}
-
-/// A message as the terminal shows it: each line inert, and its advice in the command line's words.
-fn lines(text: impl Display) -> String {
-    Vec::from_iter(CommandLine.reword(&text.to_string()).trim_end().lines().map(inert)).join("\n")
+/// Returns a message as the terminal shows it, with its advice reworded and each line escaped.
+fn for_terminal(text: impl Display) -> String {
+    Vec::from_iter(CommandLine.reword(&text.to_string()).trim_end().lines().map(escaped)).join("\n")
 }
 
 pub fn print_table<const N: usize>(
@@ -84,13 +72,13 @@ pub fn print_table<const N: usize>(
     stream_out(|out| write!(out, "{}", Table::new(headings, rows)))
 }
 
-/// An array of the values' texts: one row of a table.
+/// Makes one row of a table, as an array of the values' texts.
 macro_rules! row {
     ($($cell:expr),+ $(,)?) => { [$($cell.to_string()),+] };
 }
 pub(crate) use row;
 
-/// The text of a value, or none.
+/// Returns the text of a value, or an empty text if there is no value.
 pub fn or_blank(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

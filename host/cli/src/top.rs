@@ -12,8 +12,8 @@ use crossterm::terminal::{self as screen, Clear, ClearType};
 use crossterm::{cursor, queue};
 use tokio::sync::oneshot;
 
-use crate::terminal::{self, inert, row};
-use crate::{overview, signals::Stops, table::Table};
+use crate::terminal::{self, escaped, row};
+use crate::{overview, signals::StopSignals, table::Table};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const METER_WIDTH: usize = 20;
@@ -30,14 +30,14 @@ impl Top {
         if self.once || !io::stdout().is_terminal() {
             return terminal::print(frame(client, ListApps::PAGE).await?);
         }
-        let mut stops = Stops::listen()?;
+        let mut stops = StopSignals::listen()?;
         let screen = Screen::open().doing(|| "take over the terminal")?;
         let refresh = async {
             loop {
                 let rows = screen::size().map_or(0, |(_, rows)| rows.into());
                 let rows = if rows == 0 { 24 } else { rows };
                 let text = match frame(client, rows).await {
-                    Err(away) if away.is_transient() => inert(away),
+                    Err(away) if away.is_transient() => escaped(away),
                     text => text?,
                 };
                 screen.draw(&text, rows).doing(|| "draw on the terminal")?;

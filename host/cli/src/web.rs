@@ -10,7 +10,7 @@ use creel_model::wire::{CreateLink, Link};
 use creel_rpc::Calls;
 use creel_web::HttpListener;
 
-use crate::{daemons::socket_address, terminal};
+use crate::{address::socket_address, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "HTTP")]

@@ -1,92 +1,67 @@
 //! Calls to the manager, repeated through an outage where that is harmless.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
-use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps, Submit};
-use creel_model::wire::user::{SubmissionKey, SupplyStdin};
+use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps};
 use creel_model::wire::{Call, blob::Download};
-use creel_model::{AppId, AppStatus, Content, Refusal, Result};
-use creel_rpc::{Calls, Dial, blob};
+use creel_model::{AppId, AppStatus, Blob, Content, Result};
+use creel_rpc::blob::{self, Origin};
+use creel_rpc::{Calls, Dial};
 
-use crate::{Plan, StagedStdin};
-
-/// Keeps a peer that refuses at once from being asked in a tight loop.
-const PAUSE: Duration = Duration::from_millis(50);
-
-/// A change in whether the manager can be reached.
-pub enum Contact<'a> {
-    Lost(&'a Refusal),
-    Restored,
-}
-
-struct Patience {
-    limit: Duration,
-    lost: AtomicBool,
-    tell: Box<dyn Fn(Contact) + Send + Sync>,
-}
+use crate::outage::{OutageEvent, Retrier, RetryPolicy};
 
 #[derive(Clone)]
 pub struct Client {
     manager: Arc<dyn Dial>,
-    patience: Option<Arc<Patience>>,
+    retry_policy: Option<Arc<RetryPolicy>>,
 }
 
 impl Client {
-    /// A client that fails as soon as the manager is out of reach.
+    /// Makes a client that fails as soon as the manager is out of reach.
     pub fn new(manager: Arc<dyn Dial>) -> Self {
-        Self { manager, patience: None }
+        Self { manager, retry_policy: None }
     }
 
-    /// A client that carries on through restarts and failovers that last up to `limit`.
-    pub fn patient(&self, limit: Duration, tell: impl Fn(Contact) + Send + Sync + 'static) -> Self {
-        let patience = Patience { limit, lost: AtomicBool::new(false), tell: Box::new(tell) };
-        Self { manager: self.manager.clone(), patience: Some(Arc::new(patience)) }
+    /// Makes a client that carries on through outages, restarts and failovers that last up to
+    /// `limit`. `notify` is told when one begins and when it ends.
+    pub fn with_retries(
+        &self,
+        limit: Duration,
+        notify: impl Fn(OutageEvent) + Send + Sync + 'static,
+    ) -> Self {
+        let retry_policy = Some(Arc::new(RetryPolicy::new(limit, notify)));
+        Self { manager: self.manager.clone(), retry_policy }
     }
 
-    /// For calls that must not be repeated, and those whose stream goes on.
+    /// Gives direct access to the manager, for a call that must not be repeated or that opens a
+    /// stream.
     pub fn manager(&self) -> &(dyn Dial + 'static) {
         &*self.manager
     }
 
     /// Makes a call that is harmless to repeat.
     pub async fn call<C: Call + Clone>(&self, call: C) -> Result<C::Reply> {
-        self.persist(|| self.manager().call(call.clone())).await
+        self.retry(|| self.manager().call(call.clone())).await
     }
 
-    /// Stores the files of `plan` that the cluster lacks. `progress` is told how many of
-    /// [`Plan::upload_bytes`] are done.
-    pub async fn upload(&self, plan: &Plan, progress: &(dyn Fn(u64) + Send + Sync)) -> Result<()> {
-        self.persist(|| async {
+    /// Stores those of `blobs` that the cluster lacks. `progress` is told how many bytes are done.
+    pub(crate) async fn upload_blobs(
+        &self,
+        blobs: &[(Blob, Origin)],
+        progress: &(dyn Fn(u64) + Send + Sync),
+    ) -> Result<()> {
+        self.retry(|| async {
             let done = AtomicU64::new(0);
             let count = |more| progress(done.fetch_add(more, Ordering::Relaxed) + more);
-            blob::upload(self.manager(), None, plan.blobs(), &count).await
+            blob::upload(self.manager(), None, blobs, &count).await
         })
         .await
     }
 
-    /// Starts one application for an [uploaded](Self::upload) plan, however often the call has to
-    /// be repeated.
-    pub async fn submit(&self, plan: &Plan) -> Result<AppId> {
-        self.submit_as(u128::from_le_bytes(creel_os::random()).into(), plan).await
-    }
-
-    /// The same, unless this user has submitted one with `key` already.
-    pub async fn submit_as(&self, key: SubmissionKey, plan: &Plan) -> Result<AppId> {
-        let blobs = plan.blobs().iter().map(|(blob, _)| blob.hash);
-        let blobs = blobs.chain(plan.stored.iter().copied()).collect();
-        self.call(Submit { key, job: plan.job.clone(), blobs }).await
-    }
-
-    /// Gives standard input to an application that takes it on demand.
-    pub async fn supply_stdin(&self, app: AppId, stdin: StagedStdin) -> Result<()> {
-        self.persist(|| blob::upload(self.manager(), None, &stdin.blobs, &|_| ())).await?;
-        self.call(SupplyStdin { app, content: stdin.content }).await
-    }
-
-    /// The applications that match, newest first, through as many pages as `limit` needs.
+    /// Lists the applications that match, newest first, reading as many pages as the limit needs.
     pub async fn list(&self, mut query: ListApps) -> Result<Vec<AppStatus>> {
         let wanted = query.limit.unwrap_or(usize::MAX);
         let mut all = Vec::new();
@@ -112,7 +87,7 @@ impl Client {
     pub async fn read(&self, app: AppId, page: &Content) -> Result<Bytes> {
         match page {
             Content::Inline(bytes) => Ok(bytes.clone()),
-            Content::Blob(_) => self.persist(|| blob::read(self.manager(), app, page)).await,
+            Content::Blob(_) => self.retry(|| blob::read(self.manager(), app, page)).await,
         }
     }
 
@@ -129,7 +104,7 @@ impl Client {
             Content::Inline(bytes) => return sink(&bytes[from as usize..]),
             Content::Blob(blob) => *blob,
         };
-        let mut tries = self.tries();
+        let mut retrier = self.retrier();
         loop {
             let attempt = async {
                 let ((), mut stream) = self.manager().open(Download { app, blob }).await?;
@@ -145,57 +120,26 @@ impl Client {
                 }
                 Ok(())
             };
-            if tries.settle(attempt.await).await?.is_some() {
+            if retrier.check(attempt.await).await?.is_some() {
                 return Ok(());
             }
         }
     }
 
-    /// Repeats `attempt` for as long as this client's patience lasts.
-    pub(crate) async fn persist<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    /// Repeats `attempt` until it succeeds, fails for good, or has outlasted the retry policy.
+    async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut tries = self.tries();
+        let mut retrier = self.retrier();
         loop {
-            if let Some(value) = tries.settle(attempt().await).await? {
+            if let Some(value) = retrier.check(attempt().await).await? {
                 return Ok(value);
             }
         }
     }
 
-    pub(crate) fn tries(&self) -> Tries<'_> {
-        Tries { patience: self.patience.as_deref(), first_failure: None }
-    }
-}
-
-/// The attempts at one call.
-pub(crate) struct Tries<'a> {
-    patience: Option<&'a Patience>,
-    first_failure: Option<Instant>,
-}
-
-impl Tries<'_> {
-    /// Passes an attempt's result on, or returns `None` if it is worth another.
-    pub async fn settle<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        let Some(patience) = self.patience else { return result.map(Some) };
-        let refusal = match result {
-            Ok(value) => {
-                if patience.lost.swap(false, Ordering::Relaxed) {
-                    (patience.tell)(Contact::Restored);
-                }
-                return Ok(Some(value));
-            }
-            Err(refusal) => refusal,
-        };
-        let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if !refusal.is_transient() || waited > patience.limit {
-            return Err(refusal);
-        }
-        if !patience.lost.swap(true, Ordering::Relaxed) {
-            (patience.tell)(Contact::Lost(&refusal));
-        }
-        tokio::time::sleep(PAUSE).await;
-        Ok(None)
+    pub(crate) fn retrier(&self) -> Retrier<'_> {
+        Retrier::new(self.retry_policy.as_deref())
     }
 }

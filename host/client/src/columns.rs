@@ -1,17 +1,17 @@
-//! `--colsep`: splitting an item into columns, as a row of a CSV table or by a regular expression.
+//! Splits an item into columns, as a row of a CSV table or by a regular expression.
 
-use creel_model::{Result, refusal};
+use creel_model::{JobOption, Result, refusal};
 use csv_core::ReadFieldResult;
 use regex_lite::Regex;
 
 const QUOTE: u8 = b'"';
 
-pub enum Colsep {
+pub enum ColumnSplitter {
     Table(Box<RowReader>),
     Regex(Regex),
 }
 
-impl Colsep {
+impl ColumnSplitter {
     /// One character, or `\t` for a tab, makes a table. Anything else is a regular expression.
     pub fn new(text: &str) -> Result<Self> {
         let regex = match text.as_bytes() {
@@ -26,12 +26,13 @@ impl Colsep {
             refusal!(
                 Invalid,
                 "{text:?} is not a column separator\n\
-                 help: give `--colsep` one character, or a regular expression such as ' +'"
+                 help: give {} one character, or a regular expression such as ' +'",
+                JobOption("colsep")
             )
         })
     }
 
-    /// The item's columns, trimmed.
+    /// Returns the item's columns, trimmed.
     pub fn split(&mut self, item: &str) -> Vec<String> {
         match self {
             Self::Regex(regex) => regex.split(item).map(|cell| cell.trim().into()).collect(),
@@ -44,8 +45,8 @@ impl Colsep {
 }
 
 #[derive(Default)]
-pub struct Row {
-    /// Trimmed, and without their quotes.
+pub struct CsvRow {
+    /// The cells are trimmed, and have lost their quotes.
     pub cells: Vec<String>,
     /// A cell has text after its closing quote, so a quote before it was probably left open.
     pub has_stray_quote: bool,
@@ -55,7 +56,7 @@ pub struct Row {
 pub struct RowReader {
     pub separator: u8,
     csv: csv_core::Reader,
-    row: Row,
+    row: CsvRow,
     /// The cell that is being read, and the text that it is read from.
     cell: Vec<u8>,
     source: Vec<u8>,
@@ -64,12 +65,13 @@ pub struct RowReader {
 impl RowReader {
     fn new(separator: u8) -> Self {
         let csv = csv_core::ReaderBuilder::new().delimiter(separator).build();
-        Self { separator, csv, row: Row::default(), cell: Vec::new(), source: Vec::new() }
+        Self { separator, csv, row: CsvRow::default(), cell: Vec::new(), source: Vec::new() }
     }
 
     /// Takes a line without its end, and returns whether the row is complete.
     pub fn push_line(&mut self, line: &str) -> bool {
-        let (line, mut output) = ([line.as_bytes(), b"\n"].concat(), [0; 256]);
+        let line = [line.as_bytes(), b"\n"].concat();
+        let mut output = [0; 256];
         let mut rest = &line[..];
         while !rest.is_empty() {
             if self.source.is_empty() {
@@ -93,7 +95,7 @@ impl RowReader {
     fn end_cell(&mut self) {
         let source = self.source.trim_ascii_end();
         if source.first() == Some(&QUOTE) {
-            let quotes = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == QUOTE).count();
+            let quotes = |bytes: &[u8]| memchr::memchr_iter(QUOTE, bytes).count();
             let is_whole =
                 source.ends_with(&[QUOTE]) && quotes(source) == 2 + 2 * quotes(&self.cell);
             self.row.has_stray_quote |= !is_whole;
@@ -103,8 +105,8 @@ impl RowReader {
         self.source.clear();
     }
 
-    /// The row so far. The next line starts another.
-    pub fn take(&mut self) -> Row {
+    /// Returns the row so far. The next line starts another.
+    pub fn take(&mut self) -> CsvRow {
         self.csv.reset();
         self.cell.clear();
         self.source.clear();
@@ -117,7 +119,7 @@ mod tests {
     use super::*;
 
     fn split(colsep: &str, item: &str) -> Vec<String> {
-        Colsep::new(colsep).unwrap().split(item)
+        ColumnSplitter::new(colsep).unwrap().split(item)
     }
 
     #[test]
@@ -128,6 +130,6 @@ mod tests {
         );
         assert_eq!(split(r"\t", "\t\"a\n\nb\"\tc d"), ["", "a\n\nb", "c d"]);
         assert_eq!(split("[,]", r#""a,b""#), [r#""a"#, r#"b""#]);
-        assert!(Colsep::new(" *").is_err());
+        assert!(ColumnSplitter::new(" *").is_err());
     }
 }

@@ -1,15 +1,35 @@
-//! A user's side of Creel: [`Plan`] turns options and local files into a job, and [`Client`]
-//! submits it and brings its results back.
+//! A user's side of Creel: a typed job goes in, and a stream of task results comes out.
 //!
-//! Everything here works over any [`creel_rpc::Dial`] and returns data. It knows nothing of
+//! 1. A front end makes a [`JobSpec`]. One that starts from text, as the command line, job files
+//!    and REST do, gathers [`OptionValues`] first.
+//! 2. [`PreparedJob`] reads the local files and expands the arrays.
+//! 3. [`Client`] uploads and submits it.
+//! 4. [`ResultStream`] reads the results. Printing, output files, task lists and logs are all built
+//!    on it.
+//!
+//! Everything here works over any [`creel_rpc::Dial`] and returns data. It knows nothing of flags,
 //! terminals, signals or profiles.
 
 mod client;
 mod columns;
-mod matching;
+mod job_file;
+mod local;
+mod mapreduce;
+mod numbers;
+mod options;
+mod outage;
 mod placeholder;
-mod plan;
+mod prepare;
 mod results;
-mod splits;
+mod spec;
 
-pub use self::{client::*, plan::*, results::*, splits::Inputs};
+pub use self::client::Client;
+pub use self::mapreduce::{CheckedMapReduce, MapReduceInputs};
+pub use self::numbers::NumberRanges;
+pub use self::options::{OPTION_SECTIONS, OptionDefinition, OptionValues, ValueForm};
+pub use self::outage::{Dependency, OutageEvent};
+pub use self::prepare::{DefaultStdin, LocalContext, PreparedJob, StagedStdin};
+pub use self::results::*;
+pub use self::spec::{
+    FileOrStdin, InputSpec, ItemSource, JobSpec, MapReduceSpec, ProgramSpec, StepSpec,
+};

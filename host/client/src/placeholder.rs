@@ -2,44 +2,59 @@
 
 use std::{cell::Cell, fmt::Write};
 
-use creel_model::{Result, bounds, refusal, refuse, units::Size};
+use creel_model::{Delivery, JobOption, Result, bounds, refusal, refuse, units::Size};
 
 /// What one task's placeholders stand for.
 #[derive(Clone, Copy)]
-pub struct Values<'a> {
+pub struct PlaceholderValues<'a> {
     pub item: &'a str,
-    /// In its array, from 1.
+    /// The item's position in its array, from 1.
     pub position: u64,
-    /// Empty without `--colsep`.
+    /// There are no columns unless the step has a column separator.
     pub columns: &'a [String],
 }
 
-impl Values<'_> {
-    /// For patterns with no placeholder.
+impl PlaceholderValues<'_> {
+    /// These values serve for a pattern that has no placeholder.
     pub const NONE: Self = Self { item: "", position: 0, columns: &[] };
 
     fn column(&self, number: usize) -> Result<&str> {
         self.columns.get(number - 1).map(String::as_str).ok_or_else(|| {
             refusal!(
                 Invalid,
-                "item {}, {:?}, has no column {number}\nhelp: check that line, and `--colsep`",
+                "item {}, {:?}, has no column {number}\nhelp: check that line, and {}",
                 self.position,
-                self.item
+                self.item,
+                JobOption("colsep")
             )
         })
     }
 }
 
+/// What one task's placeholders stand for on each side. The two differ only if the item is a local
+/// file that the task finds at another path, as `../a.txt` is found at `a.txt`.
+#[derive(Clone, Copy)]
+pub struct TaskValues<'a> {
+    /// These fill in the paths on the user's machine.
+    pub local: PlaceholderValues<'a>,
+    /// These fill in whatever the task sees.
+    pub task: PlaceholderValues<'a>,
+}
+
+impl TaskValues<'_> {
+    pub const NONE: Self = Self { local: PlaceholderValues::NONE, task: PlaceholderValues::NONE };
+}
+
 #[derive(Clone, Debug)]
-enum Piece {
+enum PatternPart {
     Text(String),
     Position,
     /// The item or one of its columns, cut down by a function.
     Item(Option<usize>, fn(&str) -> &str),
 }
 
-impl Piece {
-    /// The placeholder that `text` starts with, and its length.
+impl PatternPart {
+    /// Returns the placeholder that `text` starts with, and its length.
     fn starting(text: &str, columns: bool) -> Option<(Self, usize)> {
         let inside = text.strip_prefix('{')?;
         let inside = &inside[..inside.find('}')?];
@@ -48,7 +63,7 @@ impl Piece {
             "" => None,
             digits => Some(digits.parse().ok().filter(|number| *number > 0)?),
         };
-        let piece = match modifier {
+        let part = match modifier {
             "" => Self::Item(column, |whole| whole),
             "." => Self::Item(column, without_extension),
             "/" => Self::Item(column, last_part),
@@ -57,7 +72,7 @@ impl Piece {
             "#" if column.is_none() => Self::Position,
             _ => return None,
         };
-        Some((piece, inside.len() + 2))
+        Some((part, inside.len() + 2))
     }
 }
 
@@ -86,61 +101,76 @@ pub enum Syntax {
     Columns,
 }
 
-/// What all of one task's patterns may be filled in to.
+impl Syntax {
+    pub fn of(is_array: bool, delivery: &Delivery) -> Self {
+        match delivery.colsep {
+            _ if !is_array => Self::Plain,
+            Some(_) => Self::Columns,
+            None => Self::Items,
+        }
+    }
+}
+
+/// The most text that all of one task's patterns may come to, once they are filled in.
 const TASK_BYTES: usize = bounds::PAGE_BYTES / 2;
 
-/// How much of that is used.
+/// Counts how much of [`TASK_BYTES`] one task has used.
 #[derive(Default)]
-pub struct Room(Cell<usize>);
+pub struct TextBudget(Cell<usize>);
 
 /// An argument, path or value, ready to be filled in for each task.
 #[derive(Clone, Debug)]
-pub struct Pattern(Vec<Piece>);
+pub struct Pattern(Vec<PatternPart>);
 
 impl Pattern {
     pub fn new(mut text: &str, syntax: Syntax) -> Self {
-        let starting = |text| Piece::starting(text, syntax == Syntax::Columns);
-        let mut pieces = Vec::new();
+        let starting = |text| PatternPart::starting(text, syntax == Syntax::Columns);
+        let mut parts = Vec::new();
         while let Some(brace) = text.find('{').filter(|_| syntax != Syntax::Plain) {
-            pieces.push(Piece::Text(text[..brace].into()));
+            parts.push(PatternPart::Text(text[..brace].into()));
             text = &text[brace..];
-            let (piece, length) = match starting(&text[1..]) {
+            let (part, length) = match starting(&text[1..]) {
                 Some((_, inner)) if text[1 + inner..].starts_with('}') => {
-                    (Piece::Text(text[1..=inner].into()), inner + 2)
+                    (PatternPart::Text(text[1..=inner].into()), inner + 2)
                 }
-                _ => starting(text).unwrap_or((Piece::Text("{".into()), 1)),
+                _ => starting(text).unwrap_or((PatternPart::Text("{".into()), 1)),
             };
-            pieces.push(piece);
+            parts.push(part);
             text = &text[length..];
         }
-        pieces.push(Piece::Text(text.into()));
-        Self(pieces)
+        parts.push(PatternPart::Text(text.into()));
+        Self(parts)
     }
 
-    /// Whether it holds a placeholder.
+    /// Whether the pattern holds a placeholder, and so differs from task to task.
     pub fn varies(&self) -> bool {
-        self.0.iter().any(|piece| !matches!(piece, Piece::Text(_)))
+        self.0.iter().any(|part| !matches!(part, PatternPart::Text(_)))
     }
 
-    pub fn fill(&self, values: Values) -> Result<String> {
-        self.fill_within(values, &Room::default())
+    pub fn fill(&self, values: PlaceholderValues) -> Result<String> {
+        self.fill_within(values, &TextBudget::default())
     }
 
-    pub fn fill_within(&self, values: Values, Room(used): &Room) -> Result<String> {
+    pub fn fill_within(
+        &self,
+        values: PlaceholderValues,
+        TextBudget(used): &TextBudget,
+    ) -> Result<String> {
         let mut filled = String::new();
-        for piece in &self.0 {
-            match piece {
-                Piece::Text(text) => filled += text,
-                Piece::Position => _ = write!(filled, "{}", values.position),
-                Piece::Item(None, cut) => filled += cut(values.item),
-                Piece::Item(Some(number), cut) => filled += cut(values.column(*number)?),
+        for part in &self.0 {
+            match part {
+                PatternPart::Text(text) => filled += text,
+                PatternPart::Position => _ = write!(filled, "{}", values.position),
+                PatternPart::Item(None, cut) => filled += cut(values.item),
+                PatternPart::Item(Some(number), cut) => filled += cut(values.column(*number)?),
             }
             if used.get() + filled.len() > TASK_BYTES {
                 refuse!(
                     Limit,
                     "a task's arguments, variables and paths come to more than {}\n\
-                     help: give it long text in a file, with `--input`",
-                    Size(TASK_BYTES as u64)
+                     help: give it long text in a file, with {}",
+                    Size(TASK_BYTES as u64),
+                    JobOption("input")
                 );
             }
         }
@@ -152,12 +182,13 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::columns::Colsep;
+    use crate::columns::ColumnSplitter;
 
     fn fill(text: &str, item: &str, colsep: Option<&str>) -> Result<String> {
-        let columns = &colsep.map_or(Vec::new(), |text| Colsep::new(text).unwrap().split(item));
+        let columns =
+            &colsep.map_or(Vec::new(), |text| ColumnSplitter::new(text).unwrap().split(item));
         let syntax = if colsep.is_some() { Syntax::Columns } else { Syntax::Items };
-        Pattern::new(text, syntax).fill(Values { item, position: 7, columns })
+        Pattern::new(text, syntax).fill(PlaceholderValues { item, position: 7, columns })
     }
 
     #[test]

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use creel_client::{Client, News, Options, Piped, Plan, Request, Stdin};
-use creel_model::wire::user::Watch;
-use creel_model::{AppState, journal::Entry};
-use futures::TryStreamExt;
+use creel_client::{Client, DefaultStdin, JobSpec, LocalContext, PreparedJob, ResultStream};
+use creel_client::{StepSpec, SubmittedJob};
 
 use crate::{harness::*, measure::*};
 
@@ -15,26 +13,23 @@ fn report_time(what: &str, figure: &str, time: Duration) {
 }
 
 /// A client with `hello.wasm` uploaded, and the job that runs it.
-pub async fn ready(desk: &Desk) -> (Client, Plan) {
-    let mut options = Options::default();
-    options.program = Some(HELLO.into());
-    let request = Request::new(options);
-    let plan = Plan::new(&request, Stdin { source: &mut std::io::empty(), piped: Piped::Nothing })
-        .unwrap();
+pub async fn ready(desk: &Desk) -> (Client, PreparedJob) {
+    let step = StepSpec { program: Some(HELLO.into()), ..StepSpec::default() };
+    let spec = JobSpec { steps: vec![step], ..JobSpec::default() };
+    let stdin = &mut std::io::empty();
+    let context = LocalContext { stdin, default_stdin: DefaultStdin::Empty, delivers_here: false };
+    let prepared = PreparedJob::new(&spec, context).unwrap();
     let client = Client::new(Arc::new(wire::connect(&desk.profile())));
-    client.upload(&plan, &|_| ()).await.unwrap();
-    (client, plan)
+    client.upload(&prepared, &|_| ()).await.unwrap();
+    (client, prepared)
 }
 
-pub async fn submit_and_wait(client: &Client, plan: &Plan) {
-    let app = client.submit(plan).await.unwrap();
-    let news = client.watch(Watch { app, journal: Some(0), follow: true });
-    let news: Vec<_> = news.try_collect().await.unwrap();
-    let [.., News::Entries(entries), News::Status(status)] = &news[..] else { panic!("no result") };
-    assert_eq!(status.state, AppState::Succeeded);
-    assert!(
-        matches!(&entries[..], [Entry::Attempt { outcome, .. }] if outcome.stdout.size() == 14)
-    );
+pub async fn submit_and_wait(client: &Client, prepared: &PreparedJob) {
+    let app = client.submit(prepared).await.unwrap();
+    let mut results = ResultStream::new(SubmittedJob::new(client, app, &prepared.job), 0, true);
+    let result = results.next_result().await.unwrap().expect("a result");
+    assert!(result.succeeded);
+    assert_eq!((result.task.attempts, result.task.outcome.stdout.size()), (1, 14));
 }
 
 pub fn warm() {

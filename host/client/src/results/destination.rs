@@ -8,54 +8,54 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, sync::Arc};
 
 use cap_std::{ambient_authority, fs::Dir};
-use creel_model::{Doing, Result, TaskPath};
+use creel_model::{Doing, JobOption, Result, TaskPath};
 
-use super::arriving::Arriving;
-
-/// As many links in a row as Linux follows.
-const LINKS: usize = 40;
+use super::pending_file::PendingFile;
+use crate::local::follow_links;
 
 pub struct Destination {
     path: PathBuf,
     /// Whether the job is the user's own, so that the paths that it names may lead anywhere.
     trusted: bool,
-    /// The folder last written into, which is usually the next one too.
+    /// The folder that was last written into, which is usually the next one too. Its key is the two
+    /// halves of its path, as [`Self::split`] makes them.
     recent: Option<([PathBuf; 2], Arc<Dir>)>,
 }
 
 impl Destination {
-    /// The folder at `path`, which is made if need be. Empty is the current folder.
+    /// Opens the folder at `path`, and makes it if need be. An empty path is the current folder.
     pub fn open(path: &Path, trusted: bool) -> Result<Self> {
         open_anywhere(path).doing(|| format!("open the folder {path:?}"))?;
         Ok(Self { path: path.into(), trusted, recent: None })
     }
 
-    pub(super) fn has(&self, path: &str) -> bool {
+    pub(super) fn exists(&self, path: &str) -> bool {
         self.path.join(path).symlink_metadata().is_ok()
     }
 
-    /// `named` is the start of `path` that the job declared.
+    /// Makes a folder. `named` is the start of `path` that the job declared.
     pub(super) fn create_folder(&mut self, named: &TaskPath, path: &TaskPath) -> io::Result<()> {
         let (named, rest) = self.split(named.as_str(), path.as_str());
         self.folder(named, rest).map(drop)
     }
 
     /// Starts a file. `named` is the start of `path` that the job declared, or all of it.
-    pub(super) fn create(&mut self, named: &str, path: &str) -> io::Result<Arriving> {
+    pub(super) fn create(&mut self, named: &str, path: &str) -> io::Result<PendingFile> {
         let (named, rest) = self.split(named, path);
         if let Some((folder, name)) = rest.parent().zip(rest.file_name()) {
-            return Arriving::start(self.folder(named, folder)?, name);
+            return PendingFile::start(self.folder(named, folder)?, name);
         }
         if !rest.as_os_str().is_empty() {
             return Err(io::ErrorKind::IsADirectory.into());
         }
-        let Some(file) = follow_links(&named) else { return Arriving::through(&named) };
+        let Some(file) = follow_links(&named) else { return PendingFile::device(&named) };
         let (folder, name) =
             file.parent().zip(file.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        Arriving::start(self.folder(folder.into(), Path::new(""))?, name)
+        PendingFile::start(self.folder(folder.into(), Path::new(""))?, name)
     }
 
-    /// The part of `path` that is followed wherever it leads, and the part that must stay below it.
+    /// Splits `path` into the part that is followed wherever it leads, and the part that must stay
+    /// below that.
     fn split<'a>(&self, named: &str, path: &'a str) -> (PathBuf, &'a Path) {
         match Path::new(path).strip_prefix(named) {
             Ok(rest) if self.trusted => (self.path.join(named), rest),
@@ -74,9 +74,10 @@ impl Destination {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 top.create_dir_all(rest).and_then(|()| open())?
             }
-            // cap-std's own refusal has no number.
+            // When cap-std itself refuses a path, the error has no number from the operating
+            // system.
             Err(error) if error.raw_os_error().is_none() => {
-                return Err(io::Error::other(LEADS_OUT));
+                return Err(leads_out());
             }
             opened => opened?,
         });
@@ -85,36 +86,17 @@ impl Destination {
     }
 }
 
-const LEADS_OUT: &str = "a `..` or a link on the way leads out of the folder\n\
-                         help: a link is followed only if your own job names it in an `--output`";
+fn leads_out() -> io::Error {
+    io::Error::other(format!(
+        "a `..` or a link on the way leads out of the folder\n\
+         help: a link is followed only if your own job names it in {}",
+        JobOption("output")
+    ))
+}
 
 fn open_anywhere(path: &Path) -> io::Result<Dir> {
     let open = || Dir::open_ambient_dir(Path::new(".").join(path), ambient_authority());
     open().or_else(|_| fs::create_dir_all(path).and_then(|()| open()))
-}
-
-/// Whether `path` is something to write through, such as `/dev/null`, and not to replace.
-pub(crate) fn is_device(path: &Path) -> bool {
-    follow_links(path).is_none()
-}
-
-/// The file that writing to `path` would make or replace, or `None` for a device.
-fn follow_links(path: &Path) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..LINKS {
-        match path.symlink_metadata() {
-            Ok(found) if found.is_symlink() => {}
-            Ok(found) if !found.is_file() && !found.is_dir() => return None,
-            _ => return Some(path),
-        }
-        let folder = Path::new(".").join(path.parent()?);
-        // `/dev/stdout` leads to a descriptor, which may be a file that a shell holds open.
-        if folder.canonicalize().is_ok_and(|folder| folder.starts_with("/proc")) {
-            return None;
-        }
-        path = folder.join(path.read_link().ok()?);
-    }
-    None
 }
 
 #[cfg(test)]

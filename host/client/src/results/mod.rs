@@ -1,47 +1,37 @@
 //! From an application's journal to bytes on standard output and files in a folder.
+//!
+//! [`ResultStream`] is the only reader of the journal. It decides which entries are results, and
+//! [`SubmittedJob`] decides which files in a result are outputs. The rest is built on those two:
+//!
+//! | Module | What it makes of the results |
+//! | --- | --- |
+//! | `collect` | Printed streams, local files and a summary, for `run`, `wait`, `retry` and `fetch` |
+//! | `files` | A list of the output files, and folders of what failed tasks left |
+//! | `tasks` | A row for each task |
+//! | `logs` | The streams of an application or of one task, as they are written |
 
-mod arriving;
-mod catalog;
 mod collect;
-mod courier;
 mod destination;
-mod feed;
+mod files;
+mod journal;
 mod live;
-mod order;
-mod outputs;
-mod parts;
-mod pieces;
+mod logs;
+mod observer;
+mod part_files;
+mod pending_file;
 mod printer;
+mod reorder;
+mod routes;
+mod stream;
+mod submitted_job;
 mod tasks;
+mod writer;
 
-use creel_model::{AppStatus, Content, Outcome, Result};
-
-pub use self::{collect::*, destination::Destination, feed::News, pieces::ResultPage, tasks::*};
-pub(crate) use self::{destination::is_device, parts::part_name};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channel {
-    Stdout,
-    Stderr,
-}
-
-impl Channel {
-    const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
-
-    fn of(self, outcome: &Outcome) -> &Content {
-        match self {
-            Self::Stdout => &outcome.stdout,
-            Self::Stderr => &outcome.stderr,
-        }
-    }
-}
-
-/// Is shown an application as it goes.
-pub trait Observer: Send {
-    /// Takes programs' output, which it may gather until [`Self::flush`].
-    fn write(&mut self, channel: Channel, bytes: &[u8]) -> Result<()>;
-
-    fn flush(&mut self) -> Result<()>;
-
-    fn status(&mut self, status: &AppStatus);
-}
+pub use self::collect::{CollectOptions, FailedTask, ResultSummary};
+pub use self::destination::Destination;
+pub use self::logs::LogError;
+pub use self::observer::{Observer, StdStream};
+pub use self::routes::Show;
+pub use self::stream::{Producer, ResultEvent, ResultStream, RunResult};
+pub use self::submitted_job::SubmittedJob;
+pub use self::tasks::{ResultPage, TaskRow, TaskState};

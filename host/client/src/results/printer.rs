@@ -3,29 +3,31 @@
 use creel_model::{AppId, Content, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Channel, Observer, order::InOrder};
-use crate::Client;
+use super::observer::{Observer, StdStream};
+use super::reorder::ReorderBuffer;
+use crate::client::Client;
 
 /// What one task has to print.
 #[derive(Serialize, Deserialize)]
 pub struct Printout {
-    /// Goes before each line.
+    /// The text to put before each line, if there is any.
     pub tag: Option<String>,
-    /// By [`Channel`].
+    /// The content of each [`StdStream`], or `None` for one that has nothing to print.
     pub streams: [Option<Content>; 2],
 }
 
-pub struct Printer<'a> {
+pub struct TaskPrinter<'a> {
     client: &'a Client,
     app: AppId,
-    order: InOrder<Printout>,
+    order: ReorderBuffer<Printout>,
 }
 
-impl<'a> Printer<'a> {
+impl<'a> TaskPrinter<'a> {
     pub fn new(client: &'a Client, app: AppId) -> Self {
-        Self { client, app, order: InOrder::new() }
+        Self { client, app, order: ReorderBuffer::new() }
     }
 
+    /// Prints a task if it is its turn, with any that were waiting for it. Otherwise it is held.
     pub async fn add(
         &mut self,
         id: u64,
@@ -53,26 +55,34 @@ impl<'a> Printer<'a> {
     }
 
     async fn print(&self, task: Printout, observer: &mut dyn Observer) -> Result<()> {
-        for (channel, content) in Channel::BOTH.into_iter().zip(&task.streams) {
+        for (stream, content) in StdStream::BOTH.into_iter().zip(&task.streams) {
             let Some(content) = content else { continue };
             let mut mid_line = false;
             let write = |bytes: &[u8]| {
-                let Some(tag) = &task.tag else { return observer.write(channel, bytes) };
-                for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+                let Some(tag) = &task.tag else { return observer.write(stream, bytes) };
+                for line in lines_with_ends(bytes) {
                     if !mid_line {
-                        observer.write(channel, tag.as_bytes())?;
-                        observer.write(channel, b"\t")?;
+                        observer.write(stream, tag.as_bytes())?;
+                        observer.write(stream, b"\t")?;
                     }
-                    observer.write(channel, line)?;
+                    observer.write(stream, line)?;
                     mid_line = !line.ends_with(b"\n");
                 }
                 Ok(())
             };
             self.client.download(self.app, content, 0, write).await?;
             if mid_line {
-                observer.write(channel, b"\n")?;
+                observer.write(stream, b"\n")?;
             }
         }
         Ok(())
     }
+}
+
+/// Splits `bytes` after each line feed.
+fn lines_with_ends(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
+        bytes.split_off(..length).filter(|line| !line.is_empty())
+    })
 }

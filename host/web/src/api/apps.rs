@@ -7,9 +7,8 @@ use axum::{Json, http::StatusCode, response::Response};
 use creel_api::{AppDetailJson, AppJson, AppStateJson, ResultPageJson, TaskJson};
 use creel_client::Client;
 use creel_model::units::Span;
-use creel_model::wire::user::{Explain, GetStatus, Kill, ListApps, Remove, Watch};
+use creel_model::wire::user::{Explain, GetStatus, Kill, ListApps, Remove};
 use creel_model::{AppId, AppStatus, QueueName, Result, UserName, refuse};
-use futures::TryStreamExt;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -109,9 +108,8 @@ pub async fn describe(
     query: Query<WaitQuery>,
 ) -> HttpResult<Json<AppDetailJson>> {
     if let Some(Span(wait)) = query.wait {
-        let feed = caller.client.watch(Watch { app, journal: None, follow: true });
-        let end = feed.try_for_each(async |_| Ok(()));
-        tokio::time::timeout(wait.min(MAX_WAIT), end).await.unwrap_or(Ok(()))?;
+        let end = caller.client.last_status(app, true, |_| ());
+        tokio::time::timeout(wait.min(MAX_WAIT), end).await.ok().transpose()?;
     }
     Ok(Json(AppDetailJson::new(caller.client.call(Explain(app)).await?, &Rest)))
 }

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::{body::Body, http::header};
 use bytes::Bytes;
-use creel_client::{Channel, Client, Observer, Show, Wants};
+use creel_client::{Client, CollectOptions, Observer, Show, StdStream};
 use creel_model::wire::user::{GetJob, GetStatus};
 use creel_model::{AppId, AppStatus, Content, Doing, Result, TaskPath, refusal, refuse};
 use futures::{SinkExt, StreamExt, channel::mpsc, executor, stream};
@@ -39,7 +39,7 @@ impl BodyWriter {
 }
 
 impl Observer for BodyWriter {
-    fn write(&mut self, _: Channel, bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, _: StdStream, bytes: &[u8]) -> Result<()> {
         self.put(bytes)
     }
 
@@ -121,8 +121,8 @@ pub async fn stdout(
 ) -> HttpResult<Response> {
     stream_response(caller, OCTET_STREAM, async move |client, pipe| {
         let follow = query.should_follow(client, *app).await?;
-        let wants = Wants { follow, stdout: Show::Once, ..Wants::default() };
-        client.collect(*app, &client.call(GetJob(*app)).await?, wants, pipe).await.map(drop)
+        let options = CollectOptions { follow, stdout: Show::Once, ..CollectOptions::default() };
+        client.collect(*app, &client.call(GetJob(*app)).await?, options, pipe).await.map(drop)
     })
     .await
 }
@@ -157,7 +157,7 @@ pub async fn log(
             client.call(GetStatus(*app)).await?;
             pipe.send(Ok(Bytes::new()))?;
         }
-        client.log(*app, (query.step.as_deref(), query.task), query.follow, pipe).await
+        Ok(client.log(*app, (query.step.as_deref(), query.task), query.follow, pipe).await?)
     })
     .await
 }

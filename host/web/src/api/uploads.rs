@@ -1,13 +1,13 @@
 //! Running a job over HTTP. A user fills a folder on the manager with files, and then submits a
 //! job file whose paths start there, as `creel submit` would from a folder of their own.
 
-use std::{io, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use axum::extract::{self, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::{Json, body::Body, response::IntoResponse};
 use creel_api::{JobSchema, SubmittedJson};
-use creel_client::{Piped, Plan, Request, Stdin};
+use creel_client::{JobSpec, PreparedJob};
 use creel_model::wire::user::{FindSubmission, SubmissionKey};
 use creel_model::{AppId, Doing, Hash, Result, TaskPath, codec, refusal, refuse};
 use serde::Deserialize;
@@ -128,9 +128,8 @@ fn json_as_toml(json: &str) -> Result<String> {
 }
 
 /// Reads a job file. A refusal names files as their user does, without the manager's own folders.
-fn plan(text: &str, base: &Path) -> Result<Plan> {
-    let stdin = Stdin { source: &mut io::empty(), piped: Piped::Nothing };
-    Request::confined(text, base).and_then(|request| Plan::new(&request, stdin)).map_err(|why| {
+fn plan(text: &str, base: &Path) -> Result<PreparedJob> {
+    JobSpec::from_toml(text, base).and_then(|spec| PreparedJob::confined(&spec)).map_err(|why| {
         refusal!(Invalid, "{}", why.message.replace(&format!("{}/", base.display()), ""))
     })
 }

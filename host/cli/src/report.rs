@@ -1,0 +1,85 @@
+//! Tells the user how an application ended, and chooses the exit code.
+
+use std::{collections::BTreeSet, fmt::Write};
+
+use creel_client::{FailedTask, ResultSummary};
+use creel_model::{AppId, AppState, AppStatus, Cause, JobKind, clip};
+
+use crate::terminal;
+
+/// The exit code when Creel could not do what was asked.
+pub const REFUSED: u8 = 125;
+/// The list of failures shows this much of an item, and of why it failed.
+const LISTED_BYTES: usize = 300;
+
+/// Whether a retry has something to run: the application is an array or a workflow that began, and
+/// did not succeed.
+pub fn is_resumable(status: &AppStatus) -> bool {
+    let began =
+        status.state == AppState::Killed || status.tasks.succeeded + status.tasks.failed > 0;
+    status.kind.is_built_in() && status.state != AppState::Succeeded && began
+}
+
+/// Says how the application ended, and returns the exit code.
+pub fn report_ending(summary: &ResultSummary, delivering: bool) -> u8 {
+    let ResultSummary { status, failure, failed, problems, .. } = summary;
+    let app = status.id;
+    let Some(ending) = &status.ending else { return REFUSED };
+    // A program that chose its exit code has printed its own error, so Creel adds nothing to it.
+    let own_exit = status.kind == JobKind::Program
+        && failure.as_ref().is_some_and(|failure| failure.cause == Cause::Exit)
+        && status.state == AppState::Failed;
+    let mut text = if own_exit && delivering { String::new() } else { ending.message.clone() };
+    if status.state != AppState::Succeeded && status.kind != JobKind::Program {
+        text += &list_failures(failed, status.tasks.failed, app);
+        if is_resumable(status) {
+            text += &format!("\nhelp: `creel retry {app}` runs the failed and unfinished items");
+        }
+    }
+    if !text.is_empty() {
+        terminal::say(text.trim_start());
+    }
+    report_kept(summary);
+    if !problems.is_empty() {
+        terminal::say(format!("some results were not written; `creel fetch {app}` tries again"));
+    }
+    problems.iter().for_each(terminal::say);
+    if ending.exit_code == 0 && !problems.is_empty() { REFUSED } else { ending.exit_code }
+}
+
+/// Names the files that a failed task's standard output did not replace.
+pub fn report_kept(ResultSummary { status, kept, .. }: &ResultSummary) {
+    for path in kept {
+        terminal::say(format!(
+            "{} stays as it was, since its task failed",
+            terminal::escaped(path)
+        ));
+    }
+    if !kept.is_empty() {
+        terminal::say(format!("`creel logs {}` shows what was printed", status.id));
+    }
+}
+
+/// Returns a line for each failed task and then their advice. Each line starts with a line break.
+pub fn list_failures(failed: &[FailedTask], total: u64, app: AppId) -> String {
+    let mut text = String::new();
+    for FailedTask { step, name, failure } in failed {
+        let mut label = format!("task {}", name.index);
+        if !step.is_empty() {
+            label = format!("step {step}, {label}");
+        }
+        if !name.item.is_empty() && name.item != name.index.to_string() {
+            label = format!("{label} ({})", clip(terminal::escaped(&name.item), LISTED_BYTES));
+        }
+        let why = failure.message.lines().next().unwrap_or_default();
+        _ = write!(text, "\n  {label}: {}", clip(why.into(), LISTED_BYTES));
+    }
+    if let more @ 1.. = total.saturating_sub(failed.len() as u64) {
+        _ = write!(text, "\n  and {more} more, which `creel tasks {app} --failed` lists");
+    }
+    let advice = failed.iter().flat_map(|task| task.failure.message.lines().last());
+    for line in BTreeSet::from_iter(advice.filter(|line| line.starts_with("help:"))) {
+        _ = write!(text, "\n{line}");
+    }
+    text
+}

@@ -1,0 +1,250 @@
+//! Every option of a job, declared once for all the front ends that read text.
+//!
+//! To add an option, give [`StepSpec`](crate::StepSpec) or [`JobSpec`](crate::JobSpec) a field and
+//! add a row here. The row makes it a flag with its help, a key in job files, and a key over REST.
+//!
+//! An option can be given in three places, which are applied in this order: the top of a job file,
+//! one of its steps, and the command line. So a setter that assigns lets the last of them win, and
+//! a setter that extends a list adds them up.
+
+use std::str::FromStr;
+
+use creel_model::units::{Fuel, Size, Span, Vcores};
+use creel_model::{Refusal, Result, Visibility, refusal};
+use serde::{Deserialize, de::IntoDeserializer};
+
+use super::definition::ValueForm::{Amount, CommaList, Integer, List, Switch, Text};
+use super::definition::{OptionDefinition, job_option, parse_integer, step_option};
+use crate::spec::{FileOrStdin, InputSpec, ItemSource};
+
+/// The options under their headings, in the order in which help shows them.
+pub const OPTION_SECTIONS: [(&str, &[OptionDefinition]); 4] = [
+    ("Limits for each task", LIMITS),
+    ("Files and environment", FILES),
+    ("Arrays", ARRAYS),
+    ("The application", APPLICATION),
+];
+
+const LIMITS: &[OptionDefinition] = &[
+    step_option(
+        "cpu",
+        (Amount, "VCORES"),
+        "Vcores, in steps of 0.001 [default: 1]",
+        |step, value| value.one().map(|Vcores(millicores)| step.resource.millicores = millicores),
+    ),
+    step_option(
+        "memory",
+        (Amount, "SIZE"),
+        "Memories, tables and heap together [default: 512MiB]",
+        |step, value| value.one().map(|Size(bytes)| step.resource.memory = bytes),
+    ),
+    step_option(
+        "disk",
+        (Amount, "SIZE"),
+        "What it may write: files, standard output and standard error [default: 1GiB]",
+        |step, value| value.one().map(|Size(bytes)| step.resource.disk = bytes),
+    ),
+    step_option("fuel", (Amount, "AMOUNT"), "An instruction budget, such as 5G", |step, value| {
+        value.one().map(|Fuel(fuel)| step.fuel = Some(fuel))
+    }),
+    step_option("timeout", (Amount, "DURATION"), "Wall time, such as 10m", |step, value| {
+        value.one().map(|Span(time)| step.timeout = Some(time))
+    }),
+    step_option(
+        "retries",
+        (Integer, "N"),
+        "Reruns after the program fails [default: 0]",
+        |step, value| value.integer("from 0 to 4294967295").map(|count| step.retries = count),
+    ),
+    step_option(
+        "ok-exit",
+        (CommaList, "CODES"),
+        "Exit codes that count as success [default: 0]",
+        |step, value| {
+            let codes = value.words.iter().map(|word| parse_integer(word, "from 0 to 255"));
+            codes.collect::<Result<_>>().map(|codes| step.ok_exit = codes)
+        },
+    ),
+    step_option(
+        "allow-net",
+        (List, "HOST:PORT"),
+        "An address that it may connect to, if its queue allows it",
+        |step, value| value.all().map(|addresses| step.allow_net.extend(addresses)),
+    ),
+];
+
+const FILES: &[OptionDefinition] = &[
+    step_option(
+        "input",
+        (List, "SRC[:DEST]"),
+        "A file or folder for the task, at DEST if given",
+        |step, value| {
+            step.inputs.extend(value.words.iter().map(|word| InputSpec::parse(word, value.base)));
+            Ok(())
+        },
+    )
+    .naming_local_files(),
+    step_option(
+        "output",
+        (List, "PATH"),
+        "A file or folder that the task writes, brought back to the same relative path; with a \
+         final `/`, the folder is made for it",
+        |step, value| value.all().map(|paths| step.outputs.extend(paths)),
+    )
+    .naming_local_files(),
+    step_option("stdin", (Text, "FILE"), "Read standard input from this file", |step, value| {
+        value.one().map(|file| step.stdin = Some(file_or_stdin(file)))
+    })
+    .naming_local_files(),
+    step_option("stdout", (Text, "PATH"), "Write standard output to this file", |step, value| {
+        value.one().map(|path| step.delivery.stdout = Some(path))
+    })
+    .naming_local_files(),
+    step_option("stderr", (Text, "PATH"), "Write standard error to this file", |step, value| {
+        value.one().map(|path| step.delivery.stderr = Some(path))
+    })
+    .naming_local_files(),
+    step_option("env", (List, "KEY=VALUE"), "Set a variable; none is inherited", |step, value| {
+        step.env.extend(value.all()?.into_iter().map(|Variable(key, value)| (key, value)));
+        Ok(())
+    }),
+    step_option(
+        "visibility",
+        (Text, "WHO"),
+        "Who may share the nodes' cached copies: public, private or application [default: private]",
+        |step, value| value.one().and_then(visibility).map(|who| step.visibility = who),
+    ),
+];
+
+const ARRAYS: &[OptionDefinition] = &[
+    step_option(
+        "array",
+        (Amount, "NUMBERS"),
+        "One task for each number: 1-100, 0-90:10 or 1,5,9",
+        |step, value| value.one().map(|numbers| step.items = Some(ItemSource::Numbers(numbers))),
+    )
+    .listing_items(),
+    step_option(
+        "each-line",
+        (Text, "FILE"),
+        "One task for each line that is not blank; `-` is standard input",
+        |step, value| {
+            step.items = Some(ItemSource::Lines(file_or_stdin(value.one()?)));
+            Ok(())
+        },
+    )
+    .listing_items()
+    .naming_local_files(),
+    step_option(
+        "each-file",
+        (Text, "GLOB"),
+        "One task for each matching file, which is also its input",
+        |step, value| value.one().map(|pattern| step.items = Some(ItemSource::Files(pattern))),
+    )
+    .listing_items()
+    .naming_local_files(),
+    step_option(
+        "colsep",
+        (Text, "SEPARATOR"),
+        "Split each item into the columns {1}, {2} and so on: as a CSV row if this is one \
+         character, else by it as a regular expression",
+        |step, value| value.one().map(|separator| step.delivery.colsep = Some(separator)),
+    ),
+    step_option("tag", (Switch, ""), "Put the item before each line of output", |step, value| {
+        value.one().map(|is_on: bool| step.delivery.tag |= is_on)
+    }),
+    step_option(
+        "max-fails",
+        (Integer, "N"),
+        "Stop once this many tasks have failed",
+        |step, value| value.integer("of 0 or more").map(|count| step.max_fails = Some(count)),
+    ),
+    step_option(
+        "max-running",
+        (Integer, "N"),
+        "Run at most this many tasks at a time",
+        |step, value| value.integer("of 1 or more").map(|count| step.max_running = Some(count)),
+    ),
+];
+
+const APPLICATION: &[OptionDefinition] = &[
+    job_option(
+        "name",
+        (Text, "NAME"),
+        "What `creel ls` calls it [default: the program's file name]",
+        |job, value| value.one().map(|name| job.name = Some(name)),
+    ),
+    job_option(
+        "queue",
+        (Text, "QUEUE"),
+        "The queue to run in [default: the cluster's choice]",
+        |job, value| value.one().map(|queue| job.queue = Some(queue)),
+    ),
+    job_option(
+        "priority",
+        (Integer, "N"),
+        "Higher goes first within a queue [default: 0]",
+        |job, value| {
+            value.integer("from -2147483648 to 2147483647").map(|priority| job.priority = priority)
+        },
+    ),
+    job_option(
+        "require",
+        (CommaList, "LABEL"),
+        "Run only on nodes with this label",
+        |job, value| value.all().map(|labels| job.require.extend(labels)),
+    ),
+    job_option(
+        "view",
+        (CommaList, "WHO"),
+        "Who else may see it and read its results: USER, @GROUP or *",
+        |job, value| value.all().map(|people| job.view.extend(people)),
+    ),
+    job_option(
+        "modify",
+        (CommaList, "WHO"),
+        "Who else may kill or change it: USER, @GROUP or *",
+        |job, value| value.all().map(|people| job.modify.extend(people)),
+    ),
+    job_option(
+        "lifetime",
+        (Amount, "DURATION"),
+        "Kill it this long after it is submitted",
+        |job, value| value.one().map(|Span(time)| job.lifetime = Some(time)),
+    ),
+    job_option(
+        "queue-timeout",
+        (Amount, "DURATION"),
+        "Fail it if it has not started after this long",
+        |job, value| value.one().map(|Span(time)| job.queue_timeout = Some(time)),
+    ),
+    job_option(
+        "master-memory",
+        (Amount, "SIZE"),
+        "Memory for its master [default: 128MiB]",
+        |job, value| value.one().map(|Size(bytes)| job.master_memory = Some(bytes)),
+    ),
+];
+
+/// A variable that was written as `KEY=VALUE`.
+struct Variable(String, String);
+
+impl FromStr for Variable {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+        pair.map(|(key, value)| Self(key.into(), value.into())).ok_or_else(|| {
+            refusal!(Invalid, "{text:?} is not KEY=VALUE; a task inherits no variable")
+        })
+    }
+}
+
+fn file_or_stdin(word: String) -> FileOrStdin {
+    if word == "-" { FileOrStdin::Stdin } else { FileOrStdin::File(word) }
+}
+
+fn visibility(word: String) -> Result<Visibility> {
+    Visibility::deserialize(word.to_lowercase().into_deserializer())
+        .map_err(|error: serde::de::value::Error| refusal!(Invalid, "{error}"))
+}

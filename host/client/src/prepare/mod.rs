@@ -1,0 +1,19 @@
+//! From a [`JobSpec`](crate::JobSpec) to a job and the files that go with it. Every mistake that
+//! can be found without a cluster is found here, before anything is uploaded.
+
+mod confine;
+mod context;
+mod invocation;
+mod items;
+mod job;
+mod lines;
+mod outputs;
+mod program;
+mod stager;
+mod stale_inputs;
+mod steps;
+
+pub use self::context::{DefaultStdin, LocalContext};
+pub use self::job::{PreparedJob, StagedStdin};
+pub(crate) use self::program::stage_program;
+pub(crate) use self::stager::{FileStager, PageWriter};

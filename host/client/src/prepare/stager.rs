@@ -1,0 +1,267 @@
+//! Turns local files into a job's content. Small ones go inline, and the rest become blobs to
+//! upload.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::{fs, sync::Arc};
+
+use bytes::Bytes;
+use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
+use creel_model::{
+    Blob, Content, Doing, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
+};
+use creel_model::{File, TaskPath, Visibility};
+use creel_rpc::blob::Origin;
+use serde::Serialize;
+
+use super::confine::Confinement;
+use crate::local::{open, unreadable, utf8};
+
+/// Blobs with no file of their own wait in memory up to this total, and then in a temporary file.
+const MEMORY_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct FileStager {
+    blobs: Vec<(Blob, Origin)>,
+    known: HashSet<Hash>,
+    /// The large files that have been hashed, since many tasks may name the same one.
+    hashed: HashMap<PathBuf, Blob>,
+    /// How much of [`MEMORY_BYTES`] has been used.
+    in_memory: usize,
+    overflow: Option<Arc<fs::File>>,
+    confinement: Option<Confinement>,
+}
+
+impl FileStager {
+    pub(super) fn new(confinement: Option<Confinement>) -> Self {
+        Self { confinement, ..Self::default() }
+    }
+
+    /// Returns the blobs to upload, each with the place where its bytes are.
+    pub fn into_blobs(self) -> Vec<(Blob, Origin)> {
+        self.blobs
+    }
+
+    /// Refuses a path that the job's user has no right to read.
+    pub fn check_readable(&self, path: &Path) -> Result<()> {
+        self.confinement.iter().try_for_each(|confinement| confinement.check_path(path))
+    }
+
+    pub fn open(&self, path: &Path) -> Result<(fs::File, fs::Metadata)> {
+        self.check_readable(path).and_then(|()| open(path))
+    }
+
+    /// Stages a file or a whole folder.
+    pub fn source(&mut self, path: &Path) -> Result<Source> {
+        let (file, metadata) = self.open(path)?;
+        if metadata.is_dir() {
+            return self.folder(path).map(Source::Folder);
+        }
+        self.open_file(path, file, &metadata).map(Source::File)
+    }
+
+    pub fn file(&mut self, path: &Path) -> Result<Content> {
+        let (file, metadata) = self.open(path)?;
+        self.open_file(path, file, &metadata)
+    }
+
+    fn open_file(
+        &mut self,
+        path: &Path,
+        mut file: fs::File,
+        metadata: &fs::Metadata,
+    ) -> Result<Content> {
+        // A pipe, such as a shell's `<(...)`, can be read only once.
+        if !metadata.is_file() || metadata.len() <= INLINE_BYTES as u64 {
+            return self.stream(&mut file, &path.display());
+        }
+        if let Some(blob) = self.hashed.get(path) {
+            return Ok(Content::Blob(*blob));
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(file).doing(|| format!("read {}", path.display()))?;
+        let blob = Blob::from(&hasher);
+        self.hashed.insert(path.into(), blob);
+        self.add(blob, Origin::Path(path.into())).map(Content::Blob)
+    }
+
+    /// Reads `source` to its end.
+    pub fn stream(
+        &mut self,
+        source: &mut dyn Read,
+        name: &dyn std::fmt::Display,
+    ) -> Result<Content> {
+        let reading = || format!("read {name}");
+        let mut start = Vec::with_capacity(1024);
+        source.take(INLINE_BYTES as u64 + 1).read_to_end(&mut start).doing(reading)?;
+        if start.len() <= INLINE_BYTES {
+            return Ok(Content::Inline(start.into()));
+        }
+        let (blob, origin) = self.spill(&mut start.chain(source)).doing(reading)?;
+        self.add(blob, origin).map(Content::Blob)
+    }
+
+    /// Makes a blob of `bytes`, however few.
+    pub fn blob(&mut self, bytes: Bytes) -> Result<Blob> {
+        let blob = Blob::of(&bytes);
+        if self.known.contains(&blob.hash) {
+            return Ok(blob);
+        }
+        if self.in_memory + bytes.len() <= MEMORY_BYTES {
+            self.in_memory += bytes.len();
+            return self.add(blob, Origin::Memory(bytes));
+        }
+        let (blob, origin) = self.spill(&mut &bytes[..]).doing(|| "write a temporary file")?;
+        self.add(blob, origin)
+    }
+
+    /// Leaves inline content as it is if it fits in `budget`, which then shrinks. Otherwise the
+    /// content becomes a blob.
+    pub fn limit_inline(&mut self, content: &mut Content, budget: &mut usize) -> Result<()> {
+        if let Content::Inline(bytes) = content {
+            match budget.checked_sub(bytes.len()) {
+                Some(left) => *budget = left,
+                None => *content = Content::Blob(self.blob(bytes.clone())?),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, blob: Blob, origin: Origin) -> Result<Blob> {
+        if self.known.insert(blob.hash) {
+            self.blobs.push((blob, origin));
+        }
+        if self.blobs.len() > BLOBS_PER_JOB {
+            refuse!(Limit, "a job may have at most {BLOBS_PER_JOB} large files\nhelp: split it up");
+        }
+        Ok(blob)
+    }
+
+    /// Copies `source` to the end of the temporary file.
+    fn spill(&mut self, source: &mut dyn Read) -> io::Result<(Blob, Origin)> {
+        let file = match &mut self.overflow {
+            Some(file) => file,
+            none => none.insert(Arc::new(tempfile::tempfile()?)),
+        };
+        let offset = file.stream_position()?;
+        let mut hasher = blake3::Hasher::new();
+        let mut chunk = vec![0; 256 << 10];
+        while let count @ 1.. = source.read(&mut chunk)? {
+            hasher.update(&chunk[..count]);
+            file.write_all(&chunk[..count])?;
+        }
+        Ok((Blob::from(&hasher), Origin::File(file.clone(), offset)))
+    }
+
+    /// Stages a folder, and returns the pages that list it. Links are followed, since a task gets
+    /// only copies.
+    fn folder(&mut self, root: &Path) -> Result<Vec<Content>> {
+        let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(true);
+        let mut pages = PageWriter::default();
+        for entry in walk.sort_by(|a, b| a.file_name().cmp(b.file_name())) {
+            let entry = entry.map_err(|error| {
+                let path = error.path().unwrap_or(root);
+                error.io_error().map_or_else(|| link_loop(path), |error| unreadable(path, error))
+            })?;
+            let (local, kind) = (entry.path(), entry.file_type());
+            if !kind.is_dir() && !kind.is_file() {
+                refuse!(
+                    Invalid,
+                    "{} is not a file or a folder\nhelp: move it out of {}",
+                    local.display(),
+                    root.display()
+                );
+            }
+            let path = utf8(local.strip_prefix(root).unwrap_or(local))?.parse()?;
+            let content = kind.is_file().then(|| self.file(local)).transpose()?;
+            pages.push(FolderEntry { path, content }, self)?;
+        }
+        pages.finish(self)
+    }
+}
+
+fn link_loop(link: &Path) -> Refusal {
+    refusal!(
+        Invalid,
+        "{} is a link to a folder that it is in, so it cannot be copied\nhelp: remove the link",
+        link.display()
+    )
+}
+
+/// Gathers any number of files and folders into few inputs.
+#[derive(Default)]
+pub struct InputBundle {
+    files: PageWriter<FolderEntry>,
+    folders: Vec<File>,
+    paths: HashSet<TaskPath>,
+}
+
+impl InputBundle {
+    pub fn add(&mut self, file: File, stager: &mut FileStager) -> Result<()> {
+        match file.source {
+            Source::Folder(ref pages) if pages.is_empty() => {}
+            _ if !self.paths.insert(file.path.clone()) => {}
+            Source::Folder(_) => self.folders.push(file),
+            Source::File(content) => {
+                self.files.push(FolderEntry { path: file.path, content: Some(content) }, stager)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, visibility: Visibility, stager: &mut FileStager) -> Result<Vec<File>> {
+        let pages = self.files.finish(stager)?;
+        if !pages.is_empty() {
+            let (path, source) = (TaskPath::default(), Source::Folder(pages));
+            self.folders.push(File { path, source, visibility });
+        }
+        Ok(self.folders)
+    }
+}
+
+/// Packs a long list into pages as it is made.
+pub struct PageWriter<T> {
+    /// The elements of the page that is being filled.
+    open: Vec<T>,
+    /// The elements of `open`, encoded. Their length says when the page is full.
+    encoded: Vec<u8>,
+    pages: Vec<Content>,
+}
+
+impl<T> Default for PageWriter<T> {
+    fn default() -> Self {
+        Self { open: Vec::new(), encoded: Vec::new(), pages: Vec::new() }
+    }
+}
+
+impl<T: Serialize> PageWriter<T> {
+    pub fn push(&mut self, element: T, stager: &mut FileStager) -> Result<()> {
+        self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
+        self.open.push(element);
+        if self.encoded.len() >= PAGE_TARGET_BYTES {
+            let page = self.close(stager)?;
+            self.pages.push(Content::Blob(stager.blob(page)?));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, stager: &mut FileStager) -> Result<Bytes> {
+        stager.confinement.iter_mut().try_for_each(|limits| limits.charge(self.encoded.len()))?;
+        let page = codec::pack(&self.open);
+        self.open.clear();
+        self.encoded.clear();
+        Ok(page)
+    }
+
+    /// Returns the pages. Only the last may be inline, so that a long list does not swell what
+    /// holds it.
+    pub fn finish(mut self, stager: &mut FileStager) -> Result<Vec<Content>> {
+        if !self.open.is_empty() {
+            let mut page = Content::Inline(self.close(stager)?);
+            stager.limit_inline(&mut page, &mut { INLINE_BYTES })?;
+            self.pages.push(page);
+        }
+        Ok(self.pages)
+    }
+}

@@ -1,0 +1,60 @@
+//! An application's files for callers that do not [collect](Client::collect) them into one folder.
+
+use creel_model::wire::user::GetJob;
+use creel_model::{AppId, Content, Refusal, Result, TaskPath};
+
+use super::stream::{Producer, ResultStream};
+use super::submitted_job::{OutputEntry, SubmittedJob};
+use super::{destination::Destination, writer::OutputWriter};
+use crate::client::Client;
+
+impl Client {
+    /// Gives `each` the output files that [`Self::collect`] would write, and the folders, which
+    /// have no content.
+    pub async fn outputs(
+        &self,
+        app: AppId,
+        follow: bool,
+        mut each: impl AsyncFnMut(&TaskPath, Option<&Content>) -> Result<()>,
+    ) -> Result<()> {
+        let job = self.call(GetJob(app)).await?;
+        let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, follow);
+        while let Some(result) = results.next_result().await? {
+            let each = async |entry: OutputEntry<'_>| each(entry.path, entry.content).await;
+            results.job.outputs(result.task.name.id, result.output_files(), each).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes what each failed task left into the folder `[STEP/]INDEX`: its `stdout`, its `stderr`
+    /// and any outputs. Returns how many tasks had failed, and what could not be written.
+    pub async fn fetch_failed(
+        &self,
+        app: AppId,
+        into: Destination,
+    ) -> Result<(usize, Vec<Refusal>)> {
+        let job = self.call(GetJob(app)).await?;
+        let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, false);
+        let mut writer = OutputWriter::new(self, app, &job, into);
+        let mut count = 0;
+        while let Some(result) = results.next_result().await? {
+            let outcome = &result.task.outcome;
+            if result.producer == Producer::Master || outcome.failure.is_none() {
+                continue;
+            }
+            count += 1;
+            let name = &result.task.name;
+            let folder: TaskPath =
+                format!("{}/{}", job.steps[result.step].name, name.index).parse()?;
+            for (file, content) in [("stdout", &outcome.stdout), ("stderr", &outcome.stderr)] {
+                writer.write_inside(&folder.join(&file.parse()?), Some(content)).await;
+            }
+            let write = async |entry: OutputEntry<'_>| {
+                writer.write_inside(&folder.join(entry.path), entry.content).await;
+                Ok(())
+            };
+            results.job.outputs(name.id, &outcome.outputs, write).await?;
+        }
+        Ok((count, writer.problems))
+    }
+}

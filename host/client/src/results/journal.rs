@@ -1,0 +1,123 @@
+//! An application's journal and statuses, as a stream that outlasts a lost connection.
+
+use creel_model::journal::Entry;
+use creel_model::wire::user::{Update, Watch};
+use creel_model::{AppId, AppStatus, ClusterId, Result, refuse};
+use creel_rpc::Calls;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use crate::client::Client;
+
+pub enum JournalUpdate {
+    /// The entries of one batch that still count. Each batch comes once.
+    Batch(Vec<Entry>),
+    /// A status comes after all the batches that it counts.
+    Status(Box<AppStatus>),
+    /// Nothing comes after this status. If the stream follows, it is a settled one.
+    LastStatus(Box<AppStatus>),
+}
+
+/// A [`JournalReader`] whose read in progress is kept here, so that a caller may stop waiting for
+/// it.
+pub struct JournalStream(BoxStream<'static, Result<JournalUpdate>>);
+
+impl JournalStream {
+    pub fn new(client: &Client, watch: Watch) -> Self {
+        let reader = JournalReader {
+            client: client.clone(),
+            watch,
+            stream: None,
+            read_from: None,
+            incarnation: None,
+        };
+        let step = |mut reader: JournalReader| async { Ok(Some((reader.next().await?, reader))) };
+        Self(stream::try_unfold(reader, step).boxed())
+    }
+
+    /// Waits for the next update. No update is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<JournalUpdate> {
+        self.0.try_next().await?.ok_or_else(|| creel_rpc::broken("the last status is missing"))
+    }
+}
+
+struct JournalReader {
+    client: Client,
+    /// The request that would resume the stream if it broke now.
+    watch: Watch,
+    stream: Option<creel_rpc::Stream>,
+    /// The incarnation of the cluster that the batches so far came from, once one has come. A
+    /// cluster that is restored from a backup has a new incarnation, and other batches.
+    read_from: Option<ClusterId>,
+    /// The incarnation that the open stream comes from.
+    incarnation: Option<ClusterId>,
+}
+
+impl JournalReader {
+    async fn next(&mut self) -> Result<JournalUpdate> {
+        let client = self.client.clone();
+        let mut retrier = client.retrier();
+        let update = loop {
+            if let Some(update) = retrier.check(self.receive().await).await? {
+                break update;
+            }
+        };
+        Ok(match update {
+            Update::Batch(batch) => {
+                let page = client.read(self.watch.app, &batch.page).await?;
+                self.watch.journal = Some(batch.offset + 1);
+                self.read_from = self.incarnation;
+                JournalUpdate::Batch(batch.entries(&page)?)
+            }
+            Update::Status(status) if self.watch.follow && !status.is_settled() => {
+                JournalUpdate::Status(status)
+            }
+            Update::Status(status) => JournalUpdate::LastStatus(status),
+        })
+    }
+
+    async fn receive(&mut self) -> Result<Update> {
+        let (status, mut stream) = match self.stream.take() {
+            Some(stream) => (None, stream),
+            None => {
+                let (watching, stream) = self.client.manager().open(self.watch.clone()).await?;
+                self.incarnation = Some(watching.incarnation);
+                if self.read_from.is_some_and(|before| before != watching.incarnation) {
+                    let app = self.watch.app;
+                    refuse!(
+                        Failed,
+                        "the cluster was restored from a backup, which has undone some results of \
+                         {app}\nhelp: wait for it to end, and then fetch its results anew"
+                    );
+                }
+                (Some(watching.status), stream)
+            }
+        };
+        let caught_up = |now: &AppStatus| self.watch.journal.is_none_or(|next| next >= now.journal);
+        let update = match status.filter(caught_up) {
+            Some(status) => Update::Status(Box::new(status)),
+            None => stream.reader.receive().await?,
+        };
+        self.stream = Some(stream);
+        Ok(update)
+    }
+}
+
+impl Client {
+    /// Returns an application's status, without reading its results. With `follow` this waits until
+    /// the application has settled, and gives `on_change` each status before that.
+    pub async fn last_status(
+        &self,
+        app: AppId,
+        follow: bool,
+        mut on_change: impl FnMut(&AppStatus),
+    ) -> Result<AppStatus> {
+        let mut updates = JournalStream::new(self, Watch { app, journal: None, follow });
+        loop {
+            match updates.next().await? {
+                JournalUpdate::Batch(_) => {}
+                JournalUpdate::Status(status) => on_change(&status),
+                JournalUpdate::LastStatus(status) => return Ok(*status),
+            }
+        }
+    }
+}

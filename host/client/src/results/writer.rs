@@ -1,0 +1,179 @@
+//! Writes an application's outputs and streams into a [`Destination`].
+
+use std::io;
+
+use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
+use creel_model::{AppId, Content, Doing, Job, JobOption, Refusal, Result, TaskPath, refusal};
+
+use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
+use crate::client::Client;
+
+/// At most this many unwritten results are named. A full disk would otherwise name them all.
+const NAMED_PROBLEMS: usize = 20;
+
+/// What becomes of a file that is in a stream's way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfExists {
+    Replace,
+    Keep,
+}
+
+/// Writes files, and records those that it cannot write, so that one does not hold up the others.
+///
+/// A file may be written for an `owner`, which is a task. It then cannot replace the file of
+/// another owner, unless its step comes after that owner's.
+pub struct OutputWriter<'a> {
+    client: &'a Client,
+    app: AppId,
+    destination: Destination,
+    /// The cluster knows nothing of links, or of the files that streams go to, so results that it
+    /// has accepted can still clash here.
+    clashes: ClashDetector,
+    /// Why the first of the unwritten results could not be written.
+    pub problems: Vec<Refusal>,
+    /// The first of the files that [`IfExists::Keep`] has left as they were.
+    pub kept: Vec<String>,
+}
+
+impl<'a> OutputWriter<'a> {
+    pub fn new(client: &'a Client, app: AppId, job: &Job, destination: Destination) -> Self {
+        let clashes = ClashDetector::new(StepOrder::new(job.steps.iter().map(|it| &it.after[..])));
+        Self { client, app, destination, clashes, problems: Vec::new(), kept: Vec::new() }
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.destination.exists(path)
+    }
+
+    /// Writes one of a task's output files, or makes one of its folders.
+    pub async fn write_output(&mut self, entry: OutputEntry<'_>, owner: Option<Writer>) {
+        let OutputEntry { path, content, declared } = entry;
+        let written = async {
+            let Some(content) = content else {
+                let made = self.destination.create_folder(declared, path);
+                return made.doing(|| format!("make the folder {path}"));
+            };
+            let path = path.as_str();
+            let file = self.destination.create(declared.as_str(), path).doing(|| writing(path))?;
+            self.claim(owner, &file, path)?;
+            self.fill(file, path, content).await
+        };
+        let written = written.await;
+        self.record(written);
+    }
+
+    /// Writes a file or makes a folder at a path that the job did not declare. No link on the way
+    /// may lead out of the destination.
+    pub async fn write_inside(&mut self, path: &TaskPath, content: Option<&Content>) {
+        let declared = &TaskPath::default();
+        self.write_output(OutputEntry { path, content, declared }, None).await;
+    }
+
+    /// Writes a standard stream to the file that the job names for it.
+    pub async fn write_stream(
+        &mut self,
+        path: &str,
+        content: &Content,
+        owner: Option<Writer>,
+        if_exists: IfExists,
+    ) {
+        let written = async {
+            let file = self.destination.create(path, path).doing(|| writing(path))?;
+            if if_exists == IfExists::Keep && file.replaces() {
+                self.kept.extend((self.kept.len() < NAMED_PROBLEMS).then(|| path.into()));
+                return Ok(());
+            }
+            // A stream may not replace its own task's files, so it counts as another owner.
+            let owner = owner.map(|owner| Writer { index: !owner.index, ..owner });
+            self.claim(owner, &file, path)?;
+            self.fill(file, path, content).await
+        };
+        let written = written.await;
+        self.record(written);
+    }
+
+    fn claim(&mut self, owner: Option<Writer>, file: &PendingFile, path: &str) -> Result<()> {
+        let Some((owner, place)) = owner.zip(file.identity().doing(|| writing(path))?) else {
+            return Ok(());
+        };
+        self.clashes.claim(owner, &place, EntryKind::File).map_err(|_| {
+            refusal!(
+                Invalid,
+                "two results are both to be written to {path}, and the file here is the first\n\
+                 help: keep {} and {} apart from the files that tasks write, and \
+                 name each output folder in one way",
+                JobOption("stdout"),
+                JobOption("stderr")
+            )
+        })
+    }
+
+    async fn fill(&self, mut file: PendingFile, path: &str, content: &Content) -> Result<()> {
+        let explain = |written: io::Result<()>| written.doing(|| writing(path));
+        self.client.download(self.app, content, 0, |bytes| explain(file.write(bytes))).await?;
+        explain(file.finish())
+    }
+
+    /// Keeps the reason why a result was not written, if it was not.
+    pub fn record(&mut self, written: Result<()>) {
+        if self.problems.len() < NAMED_PROBLEMS {
+            self.problems.extend(written.err());
+        }
+    }
+}
+
+fn writing(path: &str) -> String {
+    format!("write {path}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use creel_model::{ClusterId, Code, FolderEntry, JobKind, Program, Resource, Source, Step};
+    use creel_model::{File, Template, Visibility, codec, refuse};
+    use creel_rpc::{Dial, Stream};
+
+    use super::*;
+    use crate::results::SubmittedJob;
+
+    struct NoManager;
+
+    #[async_trait::async_trait]
+    impl Dial for NoManager {
+        async fn dial(&self) -> Result<Stream> {
+            refuse!(Failed, "inline content needs no manager")
+        }
+    }
+
+    #[tokio::test]
+    async fn only_what_the_job_declared_is_delivered() {
+        let path = |text: &str| text.parse::<TaskPath>().unwrap();
+        let file = |at, source| File { path: path(at), source, visibility: Visibility::default() };
+        let entry = |at| FolderEntry { path: path(at), content: Some(Content::default()) };
+        let listing = Content::Inline(codec::pack(&["out/b", "outer", ".git/config"].map(entry)));
+        let outputs = &[
+            file("out/a", Source::File(Content::default())),
+            file(".bashrc", Source::File(Content::default())),
+            file("", Source::Folder(vec![listing])),
+        ];
+        let client = Client::new(Arc::new(NoManager));
+        let folder = tempfile::tempdir().unwrap();
+        let app = AppId { cluster: ClusterId(1), number: 1 };
+        let program =
+            Program { name: "p".into(), code: Code::BuiltIn, visibility: Visibility::Public };
+        let mut job =
+            Job::of(JobKind::Master, vec![Step::of(Template::of(program), Resource::ZERO)]);
+        let destination = Destination::open(folder.path(), true).unwrap();
+        job.steps[0].template.invocation.outputs = vec![path("out")];
+        let mut writer = OutputWriter::new(&client, app, &job, destination);
+        let write = async |entry: OutputEntry<'_>| {
+            writer.write_output(entry, None).await;
+            Ok(())
+        };
+        SubmittedJob::new(&client, app, &job).outputs(0, outputs, write).await.unwrap();
+
+        let count = |below| std::fs::read_dir(folder.path().join(below)).unwrap().count();
+        assert_eq!((count(""), count("out"), writer.problems), (1, 2, vec![]));
+    }
+}
