@@ -9,6 +9,7 @@ mod failing_nodes;
 mod failover;
 mod fairness;
 mod format_1;
+mod frozen_wit;
 mod full_disks;
 mod guards;
 mod harness;

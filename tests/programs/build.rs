@@ -22,6 +22,7 @@ fn main() -> io::Result<()> {
     export("GUEST_P1", &build("tests/guests", PREVIEW_1), "guest");
     export("GUEST_P2", &build("tests/guests", PREVIEW_2), "guest");
     export("TEST_MASTER", &build("tests/masters", PREVIEW_2), "test-master");
+    export("FROZEN_MASTER", &build("tests/frozen-master", PREVIEW_2), "frozen-master");
 
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
     constants += &format!("pub const SKEW: &str = {:?};\n", build_skew(&out)?);
