@@ -4,13 +4,22 @@ use std::{env, fs, io, path::Path};
 
 use creel_guest_build::{PREVIEW_2, build, keep};
 
-/// The SDK, its interface and the examples that its documentation includes, from the workspace's root.
-const SDK: [&str; 4] = ["guest-sdk/sdk/src", "wit", "examples/src/bin", "LICENSE"];
+/// What `creel new master` vendors, from the workspace's root: the SDK's crate without its
+/// manifest, and then the interface and the examples for users to read.
+const SDK: [&str; 6] = [
+    "guest-sdk/sdk/src",
+    "guest-sdk/sdk/wit",
+    "guest-sdk/sdk/doc",
+    "wit",
+    "examples/src/bin",
+    "LICENSE",
+];
 
 fn main() -> io::Result<()> {
     keep(&build("guest-sdk/masters", PREVIEW_2).join("creel-master.wasm"), "creel-master.wasm");
 
-    let (root, mut entries) = (fs::canonicalize("../..")?, String::new());
+    let root = fs::canonicalize("../..")?;
+    let mut entries = String::new();
     for source in SDK {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
         list(&root, Path::new(source), &mut entries)?;

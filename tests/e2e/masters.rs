@@ -31,7 +31,7 @@ fn the_fan_out_example_counts_words_and_names_a_missing_input() {
     };
     let counted = run(&["books/short.txt", "./books/long.txt"]).exits(0).says("100003 words");
     assert_eq!(counted.out(), "100003\n");
-    run(&["other.txt"]).exits(1).says("help: add `--input other.txt`");
+    run(&["other.txt"]).exits(1).says("help: add other.txt to the `input` option");
 }
 
 #[test]

@@ -82,7 +82,7 @@ type PathKey = [u32; 3];
 
 /// The last task to write a path.
 #[derive(Clone, Copy)]
-struct Claim {
+struct PathClaim {
     index: u64,
     step: u16,
     kind: EntryKind,
@@ -91,7 +91,7 @@ struct Claim {
 /// Remembers who wrote each path. Steps must be added in an order in which they could run.
 pub struct ClashDetector {
     order: StepOrder,
-    claims: BTreeMap<PathKey, Claim>,
+    claims: BTreeMap<PathKey, PathClaim>,
 }
 
 impl ClashDetector {
@@ -123,7 +123,7 @@ impl ClashDetector {
     /// Records a write that passed [`Self::check`].
     pub fn record(&mut self, writer: Writer, path: &str, kind: EntryKind) {
         for (path, kind) in with_parents(path, kind) {
-            let claim = Claim { index: writer.index, step: writer.step as u16, kind };
+            let claim = PathClaim { index: writer.index, step: writer.step as u16, kind };
             self.claims.insert(key(path), claim);
         }
     }

@@ -1,4 +1,4 @@
-//! Fails a task that wrote a path which another task, in no order with it, has written already.
+//! Fails a task that wrote the same path as another task, unless its step follows the other's.
 //!
 //! This is decided before the result is journalled, so every reader of the journal agrees on it.
 
@@ -6,38 +6,39 @@ use creel_clashes::{Clash, ClashDetector, EntryKind, StepOrder, Writer};
 use creel_sdk::api::{Cause, Failure, FolderEntry, Step, TaskResult};
 use creel_sdk::{Cluster, Result};
 
-use crate::{COULD_NOT, outputs::each_entry};
+use crate::{exit_code::CREEL_FAILED, outputs::each_entry};
 
-/// Starts the message of a task that failed for a clash.
-const CLASH: &str = "it and task ";
+/// The message of a task that failed for a clash starts with this.
+const CLASH_PREFIX: &str = "it and task ";
 
-pub struct Clashes {
+pub struct ClashChecker {
     detector: ClashDetector,
-    /// By step: its name, if any other task could write what one of its tasks does.
-    contested: Vec<Option<String>>,
+    /// For each step, its name if its tasks could clash with others, and `None` if they cannot.
+    checked_steps: Vec<Option<String>>,
 }
 
-impl Clashes {
+impl ClashChecker {
     pub fn new(steps: &[Step], order: StepOrder) -> Self {
-        let contested = steps
+        let checked_steps = steps
             .iter()
             .enumerate()
             .map(|(at, step)| (step.tasks > 1 || !order.runs_alone(at)).then(|| step.name.clone()));
-        Self { contested: contested.collect(), detector: ClashDetector::new(order) }
+        Self { checked_steps: checked_steps.collect(), detector: ClashDetector::new(order) }
     }
 
     /// Records what a task of `step` wrote, or else makes its result a failure.
-    pub fn judge(
+    pub fn check(
         &mut self,
         cluster: &dyn Cluster,
         step: usize,
         result: &mut TaskResult,
     ) -> Result<()> {
         let TaskResult { name, outcome, .. } = result;
-        if outcome.failure.is_some() || self.contested[step].is_none() {
+        if outcome.failure.is_some() || self.checked_steps[step].is_none() {
             return Ok(());
         }
-        let (writer, mut found) = (Writer { step, index: name.index }, None);
+        let writer = Writer { step, index: name.index };
+        let mut found = None;
         each_entry(cluster, &outcome.outputs, |entry| {
             found = found
                 .take()
@@ -50,7 +51,7 @@ impl Clashes {
                 Ok(())
             });
         };
-        let (whose, help) = match &self.contested[other.step] {
+        let (whose, help) = match &self.checked_steps[other.step] {
             Some(name) if other.step != step => (
                 format!(" of step {name}"),
                 "give them different paths, or put one `after` the other",
@@ -58,17 +59,17 @@ impl Clashes {
             _ => (String::new(), "have each task name its files after its item"),
         };
         let message = format!(
-            "{CLASH}{}{whose} both wrote {path}; task {0} ended first, and its file stands\nhelp: {help}",
+            "{CLASH_PREFIX}{}{whose} both wrote {path}; task {0} ended first, and its file stands\nhelp: {help}",
             other.index
         );
-        outcome.exit_code = COULD_NOT;
+        outcome.exit_code = CREEL_FAILED;
         outcome.failure = Some(Failure { cause: Cause::Error, message });
         Ok(())
     }
 }
 
 pub fn is_clash(failure: &Failure) -> bool {
-    failure.cause == Cause::Error && failure.message.starts_with(CLASH)
+    failure.cause == Cause::Error && failure.message.starts_with(CLASH_PREFIX)
 }
 
 fn kind(entry: &FolderEntry) -> EntryKind {

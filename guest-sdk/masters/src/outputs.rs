@@ -1,14 +1,14 @@
-//! Gathering each step's outputs into one folder listing, for the steps after it.
+//! Gathers each step's outputs into one folder listing, for the steps after it.
 
 use creel_sdk::api::{Content, File, FolderEntry, Source};
 use creel_sdk::{Cluster, Result};
 
-/// With this much gathered, a step's entries leave the master's memory for the cluster's store.
+/// A step's entries move from the master's memory to the cluster's store once they take this much.
 const PAGE_BYTES: usize = 1 << 20;
-/// With this much gathered for all the steps together, those of the step that has most do.
+/// Once all the steps' entries together take this much, those of the largest step are stored too.
 const GATHERED_BYTES: usize = 32 << 20;
 
-/// Gives `each` the files and folders among `files` and below them, with their whole paths.
+/// Calls `each` with the files and folders among `files` and below them, with their whole paths.
 pub fn each_entry(
     cluster: &dyn Cluster,
     files: &[File],
@@ -30,22 +30,22 @@ pub fn each_entry(
     Ok(())
 }
 
-/// Steps are known by their positions.
-pub struct Outputs {
-    listings: Vec<Listing>,
+/// The listing of each step's outputs, by the step's position in the job.
+pub struct StepOutputs {
+    listings: Vec<StepListing>,
     bytes: usize,
 }
 
 #[derive(Clone, Default)]
-struct Listing {
+struct StepListing {
     pages: Vec<Content>,
     entries: Vec<FolderEntry>,
     bytes: usize,
 }
 
-impl Outputs {
+impl StepOutputs {
     pub fn new(steps: usize) -> Self {
-        Self { listings: vec![Listing::default(); steps], bytes: 0 }
+        Self { listings: vec![StepListing::default(); steps], bytes: 0 }
     }
 
     pub fn add(&mut self, cluster: &dyn Cluster, step: usize, files: &[File]) -> Result<()> {
@@ -69,7 +69,7 @@ impl Outputs {
     }
 
     pub fn flush(&mut self, cluster: &dyn Cluster, step: usize) -> Result<()> {
-        let Listing { pages, entries, bytes } = &mut self.listings[step];
+        let StepListing { pages, entries, bytes } = &mut self.listings[step];
         self.bytes -= std::mem::take(bytes);
         if !entries.is_empty() {
             pages.extend(cluster.write_folder(&std::mem::take(entries))?);
@@ -94,7 +94,7 @@ mod tests {
     fn many_steps_together_gather_a_bounded_amount_and_lose_nothing() {
         const STEPS: usize = 50;
         const FILES: usize = 30;
-        let (fake, mut outputs) = (Fake::new(|_| Ok(Outcome::default())), Outputs::new(STEPS));
+        let (fake, mut outputs) = (Fake::new(|_| Ok(Outcome::default())), StepOutputs::new(STEPS));
         for number in 0..STEPS * FILES {
             let source = Source::File(Content::Inline(vec![0; 32 << 10]));
             let file = File { path: number.to_string(), source, visibility: Visibility::Private };

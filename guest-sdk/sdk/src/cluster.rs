@@ -1,33 +1,23 @@
 //! The calls of `wit/`, behind a trait so that a test can stand in for the cluster.
 
-use self::api::*;
-use self::bindings::creel::cluster::{containers, contents, journal, master};
+use std::{sync::LazyLock, time::Instant};
+
+use crate::api::*;
+use crate::bindings::creel::cluster::{containers, contents, journal, master};
 use crate::{Error, Result};
 
-mod bindings {
-    wit_bindgen::generate!({ path: "../../wit", additional_derives: [PartialEq, Hash] });
-}
-
-/// The types of `wit/`.
-pub mod api {
-    pub use super::bindings::creel::cluster::{
-        containers::{Command, Container, Locality, Need, Order, Request},
-        contents::FolderEntry,
-        journal::{Entry, TaskResult},
-        master::{
-            Call, End, Ended, Event, Grant, Job, JobKind, Notice, Outcomes, Progress, Refusal,
-            Registration, Returned, Started, Step,
-        },
-        types::*,
-    };
-}
-
-/// Declares each call once, for the trait and for the host that really makes it.
+/// Declares each call once, both for the trait and for its implementation by the real host.
 macro_rules! calls {
     ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) -> $reply:ty = $import:path;)+) => {
         /// Everything that a master can ask of the cluster. `wit/` has each call's guarantees.
         pub trait Cluster {
             $($(#[$doc])* fn $name(&self, $($argument: $type),*) -> Result<$reply>;)+
+
+            /// The time since any fixed moment. A stand-in with simulated time overrides it.
+            fn now(&self) -> std::time::Duration {
+                static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+                START.elapsed()
+            }
         }
 
         /// The cluster that this component runs in.
@@ -35,14 +25,14 @@ macro_rules! calls {
 
         impl Cluster for Host {
             $(fn $name(&self, $($argument: $type),*) -> Result<$reply> {
-                $import($($argument),*).map_err(Error::refused)
+                $import($($argument),*).map_err(Error::from_api)
             })+
         }
     };
 }
 
 calls! {
-    /// Comes before every other call.
+    /// Registers the master. It must come before every other call.
     register() -> Registration = master::register;
     /// Waits for events, for at most `timeout` nanoseconds.
     events(timeout: Option<Duration>) -> Vec<Event> = master::events;
@@ -98,38 +88,5 @@ impl dyn Cluster {
             bytes.extend(self.read(content, offset, PART)?);
         }
         Ok(bytes)
-    }
-}
-
-#[expect(clippy::derivable_impls, reason = "the type is generated")]
-impl Default for Invocation {
-    fn default() -> Self {
-        Self { args: vec![], env: vec![], inputs: vec![], outputs: vec![], stdin: None, feed: None }
-    }
-}
-
-impl Default for Outcome {
-    /// A success that printed nothing and took no time.
-    fn default() -> Self {
-        Self {
-            exit_code: 0,
-            failure: None,
-            stdout: Content::Inline(Vec::new()),
-            stderr: Content::Inline(Vec::new()),
-            outputs: Vec::new(),
-            started: 0,
-            micros: 0,
-            fuel: 0,
-            peak_memory: 0,
-            flow: None,
-        }
-    }
-}
-
-impl Outcome {
-    /// The outcome of a task that left nothing behind.
-    pub fn failed(exit_code: u8, cause: Cause, message: impl Into<String>) -> Self {
-        let failure = Some(Failure { cause, message: message.into() });
-        Self { exit_code, failure, ..Self::default() }
     }
 }

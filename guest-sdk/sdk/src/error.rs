@@ -1,4 +1,4 @@
-//! The one error of a master.
+//! The error type of everything in the SDK.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use crate::api::{self, ErrorKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A refused call, a failed task, or any other error that `?` meets. It prints as its message
+/// A refused call, a failed task, or any other error that `?` converts. It prints as its message
 /// alone, so `main` can return it.
 #[derive(Clone, PartialEq)]
 pub struct Error {
@@ -21,7 +21,7 @@ impl Error {
         Self { kind, message: message.into(), task: None }
     }
 
-    pub(crate) fn refused(error: api::Error) -> Self {
+    pub(crate) fn from_api(error: api::Error) -> Self {
         Self::new(error.kind, error.message)
     }
 }

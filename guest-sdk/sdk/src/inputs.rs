@@ -1,41 +1,45 @@
-//! Finding a path among the master's inputs, which may be folders with long listings.
+//! Finds a path among the master's inputs, which may be folders with long listings.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::api::{Content, ErrorKind, File, Source};
 use crate::{Cluster, Error, Result};
 
-/// How many folders may each have a page unpacked.
-const OPEN_FOLDERS: usize = 8;
+/// At most this many folders each have a page unpacked.
+const MAX_OPEN_FOLDERS: usize = 8;
 
-/// Inputs are known by their positions in a list that the caller keeps.
+/// An index of a master's inputs, which it knows by their positions in a list that the caller
+/// keeps.
 #[derive(Default)]
-pub struct Finder {
+pub struct InputIndex {
     by_path: BTreeMap<String, usize>,
     folders: Vec<usize>,
-    /// The page that was read last in each folder, since neighbours tend to be wanted together.
-    /// The latest is first.
-    open: VecDeque<Page>,
-    spans: Spans,
+    pages: PageCache,
 }
 
-/// By folder and page, the first and last path of each page that has been read.
-type Spans = BTreeMap<(usize, usize), (String, String)>;
+#[derive(Default)]
+struct PageCache {
+    /// The page that was read last in each folder, since neighbours tend to be wanted together.
+    /// The latest is first.
+    open: VecDeque<FolderPage>,
+    /// The first and last path of each page that has been read, by folder and page number.
+    spans: BTreeMap<(usize, usize), (String, String)>,
+}
 
-struct Page {
+struct FolderPage {
     folder: usize,
     number: usize,
     files: BTreeMap<String, Content>,
 }
 
-impl Finder {
+impl InputIndex {
     pub fn new(inputs: &[File]) -> Self {
-        let mut finder = Self::default();
+        let mut index = Self::default();
         for (at, input) in inputs.iter().enumerate() {
-            finder.by_path.entry(input.path.clone()).or_insert(at);
-            finder.folders.extend(matches!(input.source, Source::Folder(_)).then_some(at));
+            index.by_path.entry(input.path.clone()).or_insert(at);
+            index.folders.extend(matches!(input.source, Source::Folder(_)).then_some(at));
         }
-        finder
+        index
     }
 
     pub fn find(&mut self, cluster: &dyn Cluster, inputs: &[File], path: &str) -> Result<File> {
@@ -51,57 +55,59 @@ impl Finder {
                 rest => rest,
             };
             if let (Source::Folder(pages), Some(below)) = (&input.source, below)
-                && let Some(content) =
-                    search(cluster, (&mut self.open, &mut self.spans), folder, pages, below)?
+                && let Some(content) = self.pages.search(cluster, folder, pages, below)?
             {
                 let (source, visibility) = (Source::File(content), input.visibility);
                 return Ok(File { path, source, visibility });
             }
         }
         let message = format!(
-            "{path} is not among this master's inputs\nhelp: add `--input {path}` to `creel run`"
+            "{path} is not among this master's inputs\nhelp: add {path} to the `input` option"
         );
         Err(Error::new(ErrorKind::NotFound, message))
     }
 }
 
-/// Looks through a folder's pages, starting with the one that is open.
-fn search(
-    cluster: &dyn Cluster,
-    (open, spans): (&mut VecDeque<Page>, &mut Spans),
-    folder: usize,
-    pages: &[Content],
-    path: &str,
-) -> Result<Option<Content>> {
-    let first = open.iter().find(|page| page.folder == folder).map_or(0, |page| page.number);
-    for number in (first..pages.len()).chain(0..first) {
-        if spans
-            .get(&(folder, number))
-            .is_some_and(|(least, most)| path < &**least || path > &**most)
-        {
-            continue;
-        }
-        let known = open.iter().position(|page| page.folder == folder);
-        let files = match known.and_then(|at| open.remove(at)) {
-            Some(page) if page.number == number => page.files,
-            _ => {
-                let entries = cluster.read_folder(&pages[number])?.into_iter();
-                let files =
-                    BTreeMap::from_iter(entries.filter_map(|it| Some((it.path, it.content?))));
-                let [least, most] = [files.keys().next(), files.keys().next_back()]
-                    .map(|it| it.cloned().unwrap_or_default());
-                spans.insert((folder, number), (least, most));
-                files
+impl PageCache {
+    /// Looks through a folder's pages, starting with the one that is open.
+    fn search(
+        &mut self,
+        cluster: &dyn Cluster,
+        folder: usize,
+        pages: &[Content],
+        path: &str,
+    ) -> Result<Option<Content>> {
+        let Self { open, spans } = self;
+        let first = open.iter().find(|page| page.folder == folder).map_or(0, |page| page.number);
+        for number in (first..pages.len()).chain(0..first) {
+            if spans
+                .get(&(folder, number))
+                .is_some_and(|(least, most)| path < &**least || path > &**most)
+            {
+                continue;
             }
-        };
-        let found = files.get(path).cloned();
-        open.push_front(Page { folder, number, files });
-        open.truncate(OPEN_FOLDERS);
-        if found.is_some() {
-            return Ok(found);
+            let known = open.iter().position(|page| page.folder == folder);
+            let files = match known.and_then(|at| open.remove(at)) {
+                Some(page) if page.number == number => page.files,
+                _ => {
+                    let entries = cluster.read_folder(&pages[number])?.into_iter();
+                    let files =
+                        BTreeMap::from_iter(entries.filter_map(|it| Some((it.path, it.content?))));
+                    let [least, most] = [files.keys().next(), files.keys().next_back()]
+                        .map(|it| it.cloned().unwrap_or_default());
+                    spans.insert((folder, number), (least, most));
+                    files
+                }
+            };
+            let found = files.get(path).cloned();
+            open.push_front(FolderPage { folder, number, files });
+            open.truncate(MAX_OPEN_FOLDERS);
+            if found.is_some() {
+                return Ok(found);
+            }
         }
+        Ok(None)
     }
-    Ok(None)
 }
 
 #[cfg(test)]
@@ -120,10 +126,10 @@ mod tests {
             source: Source::Folder(cluster.write_folder(&["1", "2"].map(entry)).unwrap()),
             visibility: Visibility::Private,
         });
-        let mut finder = Finder::new(&inputs);
+        let mut index = InputIndex::new(&inputs);
         for (cluster, file) in [(&cluster, 1), (&empty, 2)] {
             for folder in ["left", "right"] {
-                finder.find(cluster, &inputs, &format!("{folder}/{file}")).unwrap();
+                index.find(cluster, &inputs, &format!("{folder}/{file}")).unwrap();
             }
         }
     }

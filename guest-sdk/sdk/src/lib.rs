@@ -1,7 +1,7 @@
 //! Write a Creel ApplicationMaster in Rust.
 //!
 //! ```no_run
-#![doc = include_str!("../../../examples/src/bin/fan-out.rs")]
+#![doc = include_str!("../doc/fan-out.rs")]
 //! ```
 //!
 //! There are three levels, each built on the next:
@@ -13,34 +13,47 @@
 //! [`fake::Fake`] stands in for the cluster in a master's unit tests, and [`mapreduce`] helps to
 //! write mappers and reducers.
 
+pub mod api;
+mod async_cluster;
+mod bindings;
 mod cluster;
 mod error;
 pub mod fake;
 mod fan_out;
+mod history;
 mod inputs;
 pub mod mapreduce;
 mod master;
-mod past;
 mod pool;
+mod pool_set;
 mod replay;
 mod task;
+mod task_set;
 #[cfg(test)]
 mod tests;
-mod tries;
 mod weight;
 
 pub use self::{
-    cluster::{Cluster, api},
+    cluster::Cluster,
     error::{Error, Result},
     fan_out::{FanOut, Output},
-    master::{Master, PoolFault, PoolId},
-    pool::{Nodes, Plan},
-    replay::{Replay, TaskSet},
+    master::Master,
+    pool::Plan,
+    pool_set::{PoolFault, PoolId},
+    replay::Replay,
     task::Task,
-    tries::Tries,
+    task_set::TaskSet,
 };
 
-/// The bytes in so many mebibytes.
+/// What Creel's runner uses to offer the same pools through `wit/`. It is not for masters, and may
+/// change in any release.
+#[doc(hidden)]
+pub mod runner {
+    pub use crate::async_cluster::AsyncCluster;
+    pub use crate::pool_set::{MasterEvents, PoolSet};
+}
+
+/// Converts mebibytes to bytes.
 pub const fn mib(count: u64) -> u64 {
     count << 20
 }

@@ -1,11 +1,11 @@
 //! Mappers and reducers for `creel mapreduce`, which are plain programs that read and print lines.
 //!
 //! ```no_run
-#![doc = include_str!("../../../examples/src/bin/split-words.rs")]
+#![doc = include_str!("../doc/split-words.rs")]
 //! ```
 //!
 //! ```no_run
-#![doc = include_str!("../../../examples/src/bin/sum.rs")]
+#![doc = include_str!("../doc/sum.rs")]
 //! ```
 
 use std::io::{self, Read, Write};
@@ -13,18 +13,18 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use crate::Result;
 
-/// Starts a line of standard error that adds to a counter, and goes on `GROUP,NAME,AMOUNT`.
+/// A line of standard error adds to a counter if it is this prefix and then `GROUP,NAME,AMOUNT`.
 pub const COUNTER_PREFIX: &str = "reporter:counter:";
 
-/// How much is read and written at a time.
-const CHUNK: usize = 64 << 10;
+/// Standard input and output are read and written this many bytes at a time.
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// Calls `mapper` with each line of standard input, without its newline.
 pub fn map(mut mapper: impl FnMut(&[u8], &mut Emitter) -> Result<()>) -> Result<()> {
-    let (mut lines, mut out) = (Lines::default(), Emitter::default());
+    let (mut lines, mut out) = (LineReader::default(), Emitter::default());
     while lines.advance()? {
         mapper(lines.current(), &mut out)?;
-        out.check()?;
+        out.take_error()?;
     }
     out.finish()
 }
@@ -34,49 +34,51 @@ pub fn map(mut mapper: impl FnMut(&[u8], &mut Emitter) -> Result<()>) -> Result<
 pub fn reduce(
     mut reducer: impl FnMut(&[u8], &mut Values, &mut Emitter) -> Result<()>,
 ) -> Result<()> {
-    let (mut lines, mut out, mut key) = (Lines::default(), Emitter::default(), Vec::new());
+    let (mut lines, mut out, mut key) = (LineReader::default(), Emitter::default(), Vec::new());
     let mut has_line = lines.advance()?;
     while has_line {
         key.clear();
         key.extend(lines.current().iter().take_while(|byte| **byte != b'\t'));
-        let mut values = Values { lines: &mut lines, key: &key, place: Place::First };
+        let mut values = Values { lines: &mut lines, key: &key, state: LineState::First };
         reducer(&key, &mut values, &mut out)?;
         while values.next_bytes()?.is_some() {}
-        has_line = values.place == Place::NextKey;
-        out.check()?;
+        has_line = values.state == LineState::NextKey;
+        out.take_error()?;
     }
     out.finish()
 }
 
 /// The values of one key, read as they are wanted, so there may be any number.
 pub struct Values<'a> {
-    lines: &'a mut Lines,
+    lines: &'a mut LineReader,
     key: &'a [u8],
-    place: Place,
+    state: LineState,
 }
 
-/// What the current line is.
+/// How the current line relates to the key whose values are being read.
 #[derive(PartialEq)]
-enum Place {
+enum LineState {
+    /// The line has the key's first value, which has not been returned yet.
     First,
-    Given,
+    /// The line has a value that has been returned.
+    Returned,
     NextKey,
     End,
 }
 
 impl Values<'_> {
-    /// A line with no tab has an empty value.
+    /// Returns the next value. A line with no tab has an empty value.
     #[inline]
     pub fn next_bytes(&mut self) -> Result<Option<&[u8]>> {
-        self.place = match self.place {
-            Place::First => Place::Given,
-            Place::Given if !self.lines.advance()? => Place::End,
-            Place::Given if has_key(self.lines.current(), self.key) => Place::Given,
-            Place::Given => Place::NextKey,
-            Place::NextKey | Place::End => return Ok(None),
+        self.state = match self.state {
+            LineState::First => LineState::Returned,
+            LineState::Returned if !self.lines.advance()? => LineState::End,
+            LineState::Returned if has_key(self.lines.current(), self.key) => LineState::Returned,
+            LineState::Returned => LineState::NextKey,
+            LineState::NextKey | LineState::End => return Ok(None),
         };
         let value = || self.lines.current().get(self.key.len() + 1..).unwrap_or_default();
-        Ok((self.place == Place::Given).then(value))
+        Ok((self.state == LineState::Returned).then(value))
     }
 
     /// The values that are left, each parsed from its text.
@@ -116,7 +118,7 @@ impl Emitter {
     pub fn emit_line(&mut self, line: impl AsRef<[u8]>) {
         self.unwritten.extend_from_slice(line.as_ref());
         self.unwritten.push(b'\n');
-        if self.unwritten.len() >= CHUNK {
+        if self.unwritten.len() >= CHUNK_BYTES {
             self.write();
         }
     }
@@ -135,7 +137,7 @@ impl Emitter {
     }
 
     #[inline]
-    fn check(&mut self) -> Result<()> {
+    fn take_error(&mut self) -> Result<()> {
         self.error.take().map_or(Ok(()), |error| Err(error.into()))
     }
 
@@ -144,28 +146,28 @@ impl Emitter {
         for ((group, name), amount) in &self.counters {
             eprintln!("{COUNTER_PREFIX}{group},{name},{amount}");
         }
-        self.check()
+        self.take_error()
     }
 }
 
 /// Standard input, a line at a time.
 #[derive(Default)]
-struct Lines {
-    /// Whole lines up to `whole`, and then the start of another.
+struct LineReader {
+    /// The buffer holds whole lines up to the offset `whole`, and then the start of another.
     buffer: Vec<u8>,
     whole: usize,
-    /// The current line, and where the next one starts.
+    /// The offsets at which the current line and the next one start.
     start: usize,
     next: usize,
 }
 
-impl Lines {
+impl LineReader {
     #[inline]
     fn current(&self) -> &[u8] {
         &self.buffer[self.start..self.next - 1]
     }
 
-    /// Returns false at the end.
+    /// Moves to the next line, or returns false at the end of the input.
     #[inline]
     fn advance(&mut self) -> io::Result<bool> {
         if self.next == self.whole && !self.refill()? {
@@ -183,7 +185,7 @@ impl Lines {
         (self.next, self.whole) = (0, 0);
         while self.whole == 0 {
             let held = self.buffer.len();
-            self.buffer.resize(held + CHUNK, 0);
+            self.buffer.resize(held + CHUNK_BYTES, 0);
             let count = io::stdin().read(&mut self.buffer[held..])?;
             self.buffer.truncate(held + count);
             match (held, count) {
@@ -198,7 +200,8 @@ impl Lines {
     }
 }
 
-/// With the newline, which must be there. It looks at eight bytes at a time.
+/// Measures the first line of `text` with its newline, which must be there. It tests eight bytes at
+/// a time.
 #[inline]
 fn line_length(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 0xff;

@@ -3,46 +3,31 @@
 use std::{collections::BTreeMap, mem::take, rc::Rc, time::Duration};
 
 use crate::api::{self, Call, Entry, ErrorKind, Event, Progress, Registration, Source, TaskResult};
-use crate::past::{self, Asked, Past};
-use crate::{
-    Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::Finder, pool::Nodes, pool::Pool,
-};
-
-/// What the tasks in all pools may take up in the master's memory.
-const POOLED_BYTES: usize = 32 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PoolId(u64);
-
-/// Why a pool can run nothing: its program cannot start, or its request was refused.
-pub struct PoolFault {
-    pub pool: PoolId,
-    pub error: Error,
-    /// The run that found it out, if one did. It is not in the journal.
-    pub result: Option<TaskResult>,
-}
+use crate::async_cluster::{Blocking, block_on};
+use crate::history::{self, FanOutHistory, UnfinishedTask};
+use crate::pool_set::{MasterEvents, PoolFault, PoolId, PoolSet};
+use crate::{Cluster, Error, Plan, Replay, Result, cluster::Host, inputs::InputIndex};
 
 type CallHandler = Box<dyn FnMut(&Call) -> Vec<u8>>;
 type StartHandler = Box<dyn FnMut(&api::Started)>;
 
+/// An application's master, once it has registered.
 pub struct Master {
     cluster: Rc<dyn Cluster>,
     registration: Registration,
-    finder: Finder,
-    pools: BTreeMap<PoolId, Pool>,
-    nodes: Nodes,
-    pools_made: u64,
-    pooled_bytes: usize,
-    /// Events that came during a turn, and are not about any pool.
+    inputs: InputIndex,
+    pools: PoolSet,
+    /// The events that came during a turn and are not about any pool.
     unread: Vec<Event>,
     progress: Progress,
     on_call: Option<CallHandler>,
     on_start: Option<StartHandler>,
+    /// How many fan-outs this attempt has begun.
     pub(crate) fan_outs: u64,
-    /// What earlier attempts' fan-outs left, once it has been looked for.
-    pub(crate) past: Option<Past>,
-    /// What each unfinished task of a fan-out was asked to do, by its id.
-    pub(crate) asked: BTreeMap<u64, Asked>,
+    /// The results of earlier attempts' fan-outs, which the first fan-out reads from the journal.
+    pub(crate) history: Option<FanOutHistory>,
+    /// The unfinished tasks of the present fan-out, by their ids.
+    pub(crate) fan_out_tasks: BTreeMap<u64, UnfinishedTask>,
 }
 
 impl Master {
@@ -55,20 +40,17 @@ impl Master {
     pub fn register_with(cluster: impl Cluster + 'static) -> Result<Self> {
         let registration = cluster.register()?;
         Ok(Self {
-            finder: Finder::new(&registration.job.steps[0].template.invocation.inputs),
+            inputs: InputIndex::new(&registration.job.steps[0].template.invocation.inputs),
             registration,
             cluster: Rc::new(cluster),
-            pools: BTreeMap::new(),
-            nodes: Nodes::default(),
-            pools_made: 0,
-            pooled_bytes: 0,
+            pools: PoolSet::default(),
             unread: Vec::new(),
             progress: Progress { total: 0, running: 0, tracking: String::new() },
             on_call: None,
             on_start: None,
             fan_outs: 0,
-            past: None,
-            asked: BTreeMap::new(),
+            history: None,
+            fan_out_tasks: BTreeMap::new(),
         })
     }
 
@@ -82,13 +64,13 @@ impl Master {
         self.cluster.clone()
     }
 
-    /// One of the master's `--input`s, or a file inside one.
+    /// Finds one of the master's inputs, or a file inside one.
     pub fn input(&mut self, path: &str) -> Result<api::File> {
         let inputs = &self.registration.job.steps[0].template.invocation.inputs;
-        self.finder.find(&*self.cluster, inputs, path)
+        self.inputs.find(&*self.cluster, inputs, path)
     }
 
-    /// How to run the input at `program`, with no files and with the limits that `creel run` gave.
+    /// Makes a plan to run the input at `program`, with no files and with the job's limits.
     pub fn plan(&mut self, program: &str) -> Result<Plan> {
         let api::File { path, source, visibility } = self.input(program)?;
         let Source::File(code) = source else {
@@ -109,7 +91,8 @@ impl Master {
     /// Waits for events that are not about any pool. There may be none.
     pub fn events(&mut self, timeout: Option<Duration>) -> Result<Vec<Event>> {
         if self.unread.is_empty() {
-            self.listen(timeout)?;
+            let events = block_on(self.pools.receive(&mut Blocking(&*self.cluster), timeout))?;
+            self.accept(events);
         }
         Ok(take(&mut self.unread))
     }
@@ -119,9 +102,10 @@ impl Master {
         self.on_call = Some(Box::new(answer));
     }
 
-    /// Hears what a node's auxiliary services say of each container that starts, pooled or not.
-    pub fn on_start(&mut self, hear: impl FnMut(&api::Started) + 'static) {
-        self.on_start = Some(Box::new(hear));
+    /// Calls `handler` with what a node's auxiliary services say of each container that starts,
+    /// whether or not it is a pool's.
+    pub fn on_start(&mut self, handler: impl FnMut(&api::Started) + 'static) {
+        self.on_start = Some(Box::new(handler));
     }
 
     /// The progress that each turn reports, after counting the running tasks.
@@ -136,51 +120,63 @@ impl Master {
 
     /// Ends the application. `creel run` prints `message`, and exits with `exit_code`.
     pub fn finish(mut self, exit_code: u8, message: impl AsRef<str>) -> Result<()> {
-        if self.pools_made > 0 {
+        if self.pools.opened() > 0 {
             self.report()?;
         }
         self.cluster.finish(exit_code, message.as_ref())
     }
 }
 
-/// A pool runs the tasks that are pushed to it. It asks for containers as they are needed, reuses
-/// them, gives them back on a notice, reruns what was lost, retries what failed, blacklists nodes
-/// that keep failing, and journals each result. All of that happens in [`Master::turn`].
+/// A pool runs the tasks that are pushed to it, at any time. It asks for containers as they are
+/// needed, reuses them, gives them back on a notice, reruns what was lost, retries what failed,
+/// blacklists nodes that keep failing, and journals each result. It can also place tasks near their
+/// data, and give stragglers a second run. All of that happens in [`Master::turn`].
 impl Master {
+    /// Opens a pool.
     pub fn pool(&mut self, plan: Plan) -> PoolId {
-        self.pools_made += 1;
-        self.pools.insert(PoolId(self.pools_made), Pool::new(plan));
-        PoolId(self.pools_made)
+        self.pools.open(plan)
     }
 
     /// Whether the pool could use more tasks now. Pushing only then keeps the master small.
     pub fn has_room(&self, pool: PoolId) -> bool {
-        self.pooled_bytes < POOLED_BYTES && self.pools.get(&pool).is_some_and(Pool::has_room)
+        self.pools.has_room(pool)
     }
 
-    /// Adds a task, whose id must be unique in the application. A halted pool drops it.
+    /// Adds a task, whose id must be unique in the application. A halted or draining pool drops it.
     pub fn push(&mut self, pool: PoolId, task: api::Task) {
-        self.pooled_bytes += self.pools.get_mut(&pool).map_or(0, |pool| pool.push(task));
+        self.push_near(pool, task, &[]);
+    }
+
+    /// Adds a task whose first run should be on one of `nodes`. The manager relaxes that preference
+    /// after a short delay.
+    pub fn push_near(&mut self, pool: PoolId, task: api::Task, nodes: &[String]) {
+        self.pools.push(pool, task, nodes);
     }
 
     /// Whether the pool has no more results to give.
     pub fn is_idle(&self, pool: PoolId) -> bool {
-        self.pools.get(&pool).is_none_or(Pool::is_idle)
+        self.pools.is_idle(pool)
     }
 
     /// Whether the pool has dropped its tasks: it was closed, or reached its `max_fails`, or met
     /// an error.
     pub fn is_halted(&self, pool: PoolId) -> bool {
-        self.pools.get(&pool).is_none_or(Pool::is_halted)
+        self.pools.is_halted(pool)
+    }
+
+    /// How many second runs of stragglers the pool has started. Ask before closing the pool.
+    pub fn speculative_runs(&self, pool: PoolId) -> u64 {
+        self.pools.speculative_runs(pool)
+    }
+
+    /// Lets the pool's running tasks finish, and drops the others without a result.
+    pub fn drain(&mut self, pool: PoolId) {
+        self.pools.drain(pool);
     }
 
     /// Drops the pool's unfinished tasks, and gives its containers back.
     pub fn close(&mut self, pool: PoolId) -> Result<()> {
-        let Some(pool) = self.pools.get_mut(&pool) else { return Ok(()) };
-        pool.halt();
-        pool.dispatch(&*self.cluster, &self.nodes)?;
-        self.take_stock();
-        Ok(())
+        block_on(self.pools.close(&mut Blocking(&*self.cluster), pool))
     }
 
     /// Hands out tasks, waits until something happens, and returns the results, which may be none.
@@ -193,31 +189,22 @@ impl Master {
         }
     }
 
-    /// The first part of a [turn](Self::turn), for a master that judges results before they count.
-    /// It must then [record](Self::record) them, and [take the faults](Self::take_fault).
+    /// Does the first part of a [turn](Self::turn), for a master that checks results before they
+    /// count. It must then [record](Self::record) them, and [take the faults](Self::take_fault).
     pub fn poll(&mut self) -> Result<Vec<TaskResult>> {
-        self.nodes.publish(&*self.cluster)?;
-        for pool in self.pools.values_mut() {
-            pool.dispatch(&*self.cluster, &self.nodes)?;
-        }
+        block_on(self.pools.dispatch(&mut Blocking(&*self.cluster)))?;
         self.report()?;
-        if !self.pools.values().any(Pool::has_news)
-            && self.pools.values().any(|pool| !pool.is_idle())
-        {
-            let patience = self.nodes.patience().filter(|_| self.progress.running == 0);
-            if !self.listen(patience)? {
-                self.nodes.pardon();
-            }
+        if !self.pools.has_output() && self.pools.has_unfinished_tasks() {
+            let events = block_on(self.pools.wait(&mut Blocking(&*self.cluster), None))?;
+            self.accept(events);
             self.answer_calls()?;
         }
-        let results = self.pools.values_mut().flat_map(Pool::take_results).collect();
-        self.take_stock();
-        Ok(results)
+        Ok(self.pools.take_results())
     }
 
     /// Appends results to the journal, and hands them back.
     pub fn record(&mut self, results: Vec<TaskResult>) -> Result<Vec<TaskResult>> {
-        let note = past::note(&self.asked, &results);
+        let note = history::fingerprint_note(&self.fan_out_tasks, &results);
         let entries = Vec::from_iter(note.into_iter().chain(results.into_iter().map(Entry::Task)));
         if !entries.is_empty() {
             self.cluster.append(&entries)?;
@@ -225,27 +212,22 @@ impl Master {
         Ok(entries.into_iter().filter_map(Entry::into_result).collect())
     }
 
-    /// A pool that has halted because it can run nothing. Each is returned once.
+    /// Returns the fault of a pool that has halted because it can run nothing, once for each pool.
     pub fn take_fault(&mut self) -> Option<PoolFault> {
-        self.pools.iter_mut().find_map(|(&pool, faulty)| {
-            faulty.take_fault().map(|(error, result)| PoolFault { pool, error, result })
-        })
+        self.pools.take_fault()
     }
 
-    /// Returns whether anything happened.
-    fn listen(&mut self, timeout: Option<Duration>) -> Result<bool> {
-        let events = self.cluster.events(timeout.map(crate::nanoseconds))?;
-        let any = !events.is_empty();
-        for event in events {
-            if let (Event::Started(started), Some(hear)) = (&event, &mut self.on_start) {
-                hear(started);
-            }
-            match self.pools.values_mut().find(|pool| pool.owns(&event)) {
-                Some(pool) => pool.handle(event, &mut self.nodes),
-                None => self.unread.push(event),
-            }
+    /// Returns the nodes that have gone silent with a pool's container since the last call. The
+    /// kept outputs on them are lost.
+    pub fn take_lost_nodes(&mut self) -> Vec<String> {
+        self.pools.take_lost_nodes()
+    }
+
+    fn accept(&mut self, events: MasterEvents) {
+        if let Some(handler) = &mut self.on_start {
+            events.started.iter().for_each(handler);
         }
-        Ok(any)
+        self.unread.extend(events.others);
     }
 
     fn answer_calls(&mut self) -> Result<()> {
@@ -265,21 +247,7 @@ impl Master {
     }
 
     fn report(&mut self) -> Result<()> {
-        self.progress.running = self.pools.values().map(Pool::running).sum();
+        self.progress.running = self.pools.running();
         self.cluster.report(&self.progress)
-    }
-
-    fn take_stock(&mut self) {
-        self.pools.retain(|_, pool| !pool.is_spent());
-        self.pooled_bytes = self.pools.values().map(Pool::bytes).sum();
-    }
-}
-
-impl Entry {
-    pub fn into_result(self) -> Option<TaskResult> {
-        match self {
-            Self::Task(result) => Some(result),
-            Self::Note(_) => None,
-        }
     }
 }

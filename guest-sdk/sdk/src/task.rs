@@ -6,17 +6,18 @@ use std::time::Duration;
 use crate::api::{self, Content, Invocation, TaskName};
 use crate::{Master, Plan, Result};
 
+/// One run of a program, for [`Master::fan_out`].
 #[derive(Clone, Debug, Hash)]
 pub struct Task {
-    pub(crate) shape: Shape,
+    pub(crate) shape: TaskShape,
     invocation: Invocation,
     inputs: Vec<String>,
     item: Option<String>,
 }
 
-/// Tasks of one shape can share a container.
+/// A task's program and limits. Tasks of one shape share a pool, and so can share a container.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Shape {
+pub struct TaskShape {
     program: String,
     names_its_inputs: bool,
     millicores: Option<u64>,
@@ -31,7 +32,7 @@ impl Task {
     /// A run of one of the master's inputs. It sees all of those inputs, unless it names some with
     /// [`Self::input`] or [`Self::file`].
     pub fn new(program: impl Into<String>) -> Self {
-        let shape = Shape { program: program.into(), ..Shape::default() };
+        let shape = TaskShape { program: program.into(), ..TaskShape::default() };
         Self { shape, invocation: Invocation::default(), inputs: Vec::new(), item: None }
     }
 
@@ -45,39 +46,40 @@ impl Task {
         self
     }
 
-    /// Gives it one of the master's inputs, or a file inside one, at the same path.
+    /// Gives the task one of the master's inputs, or a file inside one, at the same path.
     pub fn input(mut self, path: impl Into<String>) -> Self {
         self.shape.names_its_inputs = true;
         self.inputs.push(path.into());
         self
     }
 
-    /// Gives it a file or folder, such as an earlier task's output.
+    /// Gives the task a file or folder, such as an earlier task's output.
     pub fn file(mut self, file: api::File) -> Self {
         self.shape.names_its_inputs = true;
         self.invocation.inputs.push(file);
         self
     }
 
-    /// Its standard input: an earlier task's `stdout`, or what [`crate::Cluster::write`] made.
+    /// Sets the task's standard input: an earlier task's `stdout`, or what
+    /// [`crate::Cluster::write`] made.
     pub fn stdin(mut self, content: Content) -> Self {
         self.invocation.stdin = Some(content);
         self
     }
 
-    /// A file or folder that it must write.
+    /// Declares a file or folder that the task must write.
     pub fn output(mut self, path: impl Into<String>) -> Self {
         self.invocation.outputs.push(path.into());
         self
     }
 
-    /// What `creel tasks` and errors call it. By default, its arguments.
+    /// Sets what `creel tasks` and errors call the task. The default is its arguments.
     pub fn item(mut self, item: impl Into<String>) -> Self {
         self.item = Some(item.into());
         self
     }
 
-    /// Its vcores, in steps of 0.001.
+    /// Sets the task's vcores, in steps of 0.001.
     pub fn cpu(mut self, vcores: f64) -> Self {
         self.shape.millicores = Some((vcores * 1000.0).round() as u64);
         self
@@ -103,7 +105,7 @@ impl Task {
         self
     }
 
-    /// How many times it may run and fail. Lost containers do not count.
+    /// Sets how many times the task may run and fail. Lost containers do not count.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.shape.retries = Some(attempts.saturating_sub(1));
         self
@@ -118,7 +120,7 @@ impl Task {
     }
 }
 
-impl Shape {
+impl TaskShape {
     pub fn plan(&self, master: &mut Master) -> Result<Plan> {
         let mut plan = master.plan(&self.program)?;
         let Plan { template, need: api::Need { resources, .. }, retries, .. } = &mut plan;

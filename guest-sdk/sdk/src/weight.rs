@@ -1,12 +1,24 @@
-//! Estimates of what values take up in the master's memory, by which it keeps itself small.
+//! Estimates of the memory that values take up.
+//!
+//! A master uses them to keep itself small. The runner uses them to bound the pools that it holds
+//! for an untrusted master, so every field of unbounded size must be counted.
 
-use crate::api::{Content, Feed, File, Invocation, Keep, Shuffle, Source, Template};
+use crate::api::*;
 
-/// For each string, file or page, beside its bytes.
-const EACH: usize = 64;
+/// What each string, file, page or list takes up beside its bytes.
+const OVERHEAD: usize = 64;
+
+pub fn of_strings<'a>(strings: impl IntoIterator<Item = &'a String>) -> usize {
+    strings.into_iter().map(|string| OVERHEAD + string.len()).sum()
+}
+
+/// Weighs a list of kept outputs by node.
+pub fn of_kept(outputs: &[(String, Vec<KeptId>)]) -> usize {
+    outputs.iter().map(|(node, ids)| OVERHEAD + node.len() + size_of_val(&ids[..])).sum()
+}
 
 impl Content {
-    /// The bytes that it takes up in the master's memory.
+    /// The bytes that the content takes up in the master's memory.
     pub fn weight(&self) -> usize {
         match self {
             Self::Inline(bytes) => bytes.len(),
@@ -16,13 +28,29 @@ impl Content {
 }
 
 impl Feed {
-    /// Roughly the bytes that it takes up in the master's memory.
+    /// Roughly the bytes that the feed takes up in the master's memory.
     pub fn weight(&self) -> usize {
         match self {
-            Self::Split(split) => split.content.weight(),
-            Self::Object(object) => object.url.len(),
-            Self::Merge(merge) => merge.outputs.iter().map(|(_, ids)| size_of_val(&ids[..])).sum(),
+            Self::Split(split) => split.content.weight() + of_strings(&split.nodes),
+            Self::Object(object) => object.url.len() + of_strings(&object.etag),
+            Self::Merge(merge) => of_kept(&merge.outputs),
         }
+    }
+}
+
+impl File {
+    fn weight(&self) -> usize {
+        let source = match &self.source {
+            Source::File(content) => content.weight(),
+            Source::Folder(pages) => pages.iter().map(|page| OVERHEAD + page.weight()).sum(),
+        };
+        OVERHEAD + self.path.len() + source
+    }
+}
+
+impl Program {
+    fn weight(&self) -> usize {
+        self.name.len() + self.code.weight()
     }
 }
 
@@ -30,26 +58,28 @@ impl Invocation {
     pub(crate) fn weight(&self) -> usize {
         let Self { args, env, inputs, outputs, stdin, feed } = self;
         let variables = env.iter().flat_map(|(key, value)| [key, value]);
-        let texts = args.iter().chain(outputs).chain(variables);
-        let file = |file: &File| match &file.source {
-            Source::File(content) => EACH + file.path.len() + content.weight(),
-            Source::Folder(pages) => pages.iter().map(|page| EACH + page.weight()).sum(),
-        };
-        texts.map(|text| EACH + text.len()).sum::<usize>()
-            + inputs.iter().map(file).sum::<usize>()
+        of_strings(args.iter().chain(outputs).chain(variables))
+            + inputs.iter().map(File::weight).sum::<usize>()
             + feed.as_ref().map_or(0, Feed::weight)
             + stdin.as_ref().map_or(0, Content::weight)
     }
 }
 
+impl Keep {
+    fn weight(&self) -> usize {
+        let Self { boundaries, combiner, partitions: _ } = self;
+        boundaries.iter().flatten().map(|key| OVERHEAD + key.len()).sum::<usize>()
+            + combiner.as_ref().map_or(0, |(program, args)| program.weight() + of_strings(args))
+    }
+}
+
 impl Template {
     pub(crate) fn weight(&self) -> usize {
-        let boundaries = match &self.shuffle {
-            Some(Shuffle::Keep(Keep { boundaries: Some(keys), .. })) => &keys[..],
-            _ => &[],
+        let Self { program, invocation, ok_exit, allow_net, shuffle, fuel: _, timeout: _ } = self;
+        let shuffle = match shuffle {
+            Some(Shuffle::Keep(keep)) => keep.weight(),
+            Some(Shuffle::Sample(_)) | None => 0,
         };
-        self.program.code.weight()
-            + self.invocation.weight()
-            + boundaries.iter().map(|key| EACH + key.len()).sum::<usize>()
+        program.weight() + invocation.weight() + ok_exit.len() + of_strings(allow_net) + shuffle
     }
 }

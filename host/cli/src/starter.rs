@@ -7,7 +7,7 @@ use creel_model::{Doing, Result, refuse};
 
 use crate::terminal;
 
-/// Paths, and the text of each.
+/// A list of files, each as its path and its text.
 type Files = &'static [(&'static str, &'static str)];
 
 const TASK: Files = &[
@@ -24,14 +24,16 @@ const MASTER: Files = &[
     ("vendor/creel/guest-sdk/sdk/Cargo.toml", include_str!("../starters/master/sdk.toml.in")),
 ];
 
-/// Laid out as in Creel's repository, since the SDK finds `wit/` by a relative path.
+/// The SDK's files, which `build.rs` lists. They keep the paths that they have in Creel's
+/// repository.
 const SDK: Files = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 const SDK_FOLDER: &str = "vendor/creel";
-const WORKSPACE: &str = include_str!("../../../Cargo.toml");
+const WORKSPACE_MANIFEST: &str = include_str!("../../../Cargo.toml");
 
 /// Names that cargo keeps for its own folders, or that a starter uses for something else.
-const TAKEN: [&str; 6] = ["build", "deps", "examples", "incremental", "creel-sdk", "wit-bindgen"];
-const BUILT: &str = "target/wasm32-wasip2/release";
+const RESERVED_NAMES: [&str; 6] =
+    ["build", "deps", "examples", "incremental", "creel-sdk", "wit-bindgen"];
+const BUILD_FOLDER: &str = "target/wasm32-wasip2/release";
 
 #[derive(Args)]
 pub struct New {
@@ -56,8 +58,10 @@ impl New {
         }
         self.write(name).doing(|| format!("write the project in {folder}"))?;
         let run = match self.kind {
-            Kind::Task => format!("--array 1-5 {BUILT}/{name}.wasm"),
-            Kind::Master => format!("--input {BUILT}/task.wasm:task.wasm {BUILT}/{name}.wasm 100"),
+            Kind::Task => format!("--array 1-5 {BUILD_FOLDER}/{name}.wasm"),
+            Kind::Master => {
+                format!("--input {BUILD_FOLDER}/task.wasm:task.wasm {BUILD_FOLDER}/{name}.wasm 100")
+            }
         };
         terminal::say(format!(
             "made {folder}; in that folder, run:\n  \
@@ -79,7 +83,7 @@ impl New {
                 self.name
             );
         }
-        if TAKEN.contains(&name) || (self.kind, name) == (Kind::Master, "task") {
+        if RESERVED_NAMES.contains(&name) || (self.kind, name) == (Kind::Master, "task") {
             refuse!(Invalid, "the project needs the name `{name}` itself\nhelp: try `my-{name}`");
         }
         Ok(name)
@@ -91,14 +95,14 @@ impl New {
             Kind::Master => (MASTER, SDK),
         };
         for (path, template) in templates {
-            write(&self.name.join(path), &fill(template, name))?;
+            write(&self.name.join(path), &fill_template(template, name))?;
         }
         sdk.iter().try_for_each(|(path, text)| write(&self.name.join(SDK_FOLDER).join(path), text))
     }
 }
 
-fn fill(template: &str, name: &str) -> String {
-    let bindgen = WORKSPACE.lines().find_map(|line| line.strip_prefix("wit-bindgen = "));
+fn fill_template(template: &str, name: &str) -> String {
+    let bindgen = WORKSPACE_MANIFEST.lines().find_map(|line| line.strip_prefix("wit-bindgen = "));
     template
         .replace("@NAME@", name)
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))

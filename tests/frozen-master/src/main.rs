@@ -1,7 +1,8 @@
 //! A master that is built against `tests/fixtures/frozen-wit` alone.
 //!
 //! It imports every function of that interface, so the runner checks every one of its types when it
-//! links this program. It runs its first input with the arguments `cat`, and prints what comes back.
+//! links this program. It runs its first input with the arguments `cat`, and prints what comes
+//! back.
 
 use creel::cluster::containers::{self, Command, Need, Order};
 use creel::cluster::contents::{self, FolderEntry};

@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::{path::Path, time::SystemTime};
 
-use crate::{fill, misdeeds, number, system};
+use crate::{fill, misbehaving, number, system};
 
 pub fn run(command: &[&str]) -> io::Result<()> {
     match *command {
@@ -33,7 +33,7 @@ pub fn run(command: &[&str]) -> io::Result<()> {
         ["rm", path] => fs::remove_file(path),
         ["inode", path] => system::inode(path).map(|inode| println!("{inode}")),
         ["tree"] => tree(Path::new("/")),
-        _ => misdeeds::run(command),
+        _ => misbehaving::run(command),
     }
 }
 
@@ -41,7 +41,7 @@ fn for_writing(path: &str) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).open(path)
 }
 
-/// Prints every path below `folder`, in order. A folder's ends in a slash.
+/// Prints every path below `folder`, in order. A folder's path ends in a slash.
 fn tree(folder: &Path) -> io::Result<()> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     entries.sort_by_key(fs::DirEntry::file_name);

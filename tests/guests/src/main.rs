@@ -4,7 +4,7 @@
 //! `try COMMAND ARGS` prints `ok` or the kind of error, and goes on.
 
 mod files;
-mod misdeeds;
+mod misbehaving;
 mod system;
 
 use std::hash::{BuildHasher, RandomState};

@@ -36,7 +36,7 @@ wit_bindgen::generate!({
     generate_all,
 });
 
-/// On preview 2, the standard library turns every code but 0 into 1.
+/// Exits with exactly this code. On preview 2, the standard library would turn any but 0 into 1.
 pub fn exit(code: u8) -> ! {
     #[cfg(target_env = "p2")]
     wasi::cli::exit::exit_with_code(code);

@@ -17,6 +17,7 @@ pub fn spin() -> ! {
     }
 }
 
+/// Prints on one line whether a call was allowed, or how it was refused.
 fn print<T>(what: &str, result: Result<T>) {
     match result {
         Ok(_) => println!("{what}: allowed"),
@@ -55,7 +56,7 @@ pub fn flood(mut master: Master, what: &str) -> Result<()> {
             })
         }
         "tasks" => {
-            let container = grant(&mut master, &plan.need)?;
+            let container = wait_for_container(&mut master, &plan.need)?;
             plan.template.invocation.args = vec!["task".into(), "sleep".into()];
             cluster.send(&[Order { container, command: Command::Start(plan.template) }])?;
             let name = TaskName { id: 0, index: 1, item: String::new() };
@@ -70,14 +71,16 @@ pub fn flood(mut master: Master, what: &str) -> Result<()> {
                 }
             }
         }
-        "notes" => (0..1000).try_for_each(|_| cluster.append(&[Entry::Note(noise(1 << 20))])),
+        "notes" => {
+            (0..1000).try_for_each(|_| cluster.append(&[Entry::Note(random_bytes(1 << 20))]))
+        }
         _ => panic!("there is no flood of {what}"),
     };
     print(what, flooded);
     master.succeed("")
 }
 
-fn grant(master: &mut Master, need: &Need) -> Result<Container> {
+fn wait_for_container(master: &mut Master, need: &Need) -> Result<Container> {
     master.cluster().ask(need, 1)?;
     loop {
         if let [Event::Granted(grant), ..] = &master.events(None)?[..] {
@@ -86,14 +89,14 @@ fn grant(master: &mut Master, need: &Need) -> Result<Container> {
     }
 }
 
-/// Bytes that do not compress.
-fn noise(size: usize) -> Vec<u8> {
+/// Makes bytes that do not compress.
+fn random_bytes(size: usize) -> Vec<u8> {
     use std::hash::{BuildHasher, RandomState};
     let random = RandomState::new();
     (0..size / 8).flat_map(|at| random.hash_one(at).to_le_bytes()).collect()
 }
 
-/// Says far too much, in every way that it can.
+/// Passes an oversized value to each call that takes one.
 pub fn shout(mut master: Master) -> Result<()> {
     let (cluster, mut plan) = (master.cluster(), master.plan("task.wasm")?);
     let huge = "é".repeat(10 << 20);
@@ -103,7 +106,7 @@ pub fn shout(mut master: Master) -> Result<()> {
     print("blacklist", cluster.blacklist(&vec!["n1".into(); 100_000]));
     print("inline", cluster.read(&Content::Inline(vec![0; 1 << 20]), 0, 1));
     plan.template.invocation.args = vec![huge.clone()];
-    let container = grant(&mut master, &plan.need)?;
+    let container = wait_for_container(&mut master, &plan.need)?;
     print("template", cluster.send(&[Order { container, command: Command::Start(plan.template) }]));
     cluster.finish(1, &huge)
 }
@@ -125,7 +128,9 @@ pub fn steal(mut master: Master, hash: &str, size: u64) -> Result<()> {
 /// Names a blob that its node has cached, with a size that would cost a task less of its disk.
 pub fn shrink(master: Master) -> Result<()> {
     let cluster = master.cluster();
-    let Content::Blob(blob) = cluster.write(&noise(1 << 20))? else { panic!("it is inline") };
+    let Content::Blob(blob) = cluster.write(&random_bytes(1 << 20))? else {
+        panic!("it is inline")
+    };
     print("true", cluster.read(&Content::Blob(blob.clone()), 0, 1));
     print("false", cluster.read(&Content::Blob(Blob { size: 1, ..blob }), 0, 1));
     master.succeed("")

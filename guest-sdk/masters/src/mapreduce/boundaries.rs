@@ -4,19 +4,20 @@ use creel_sdk::api::Outcome;
 
 /// Two splits are sampled for each partition, within these bounds.
 const SPLITS: (usize, usize) = (4, 256);
-const KEYS_IN_ALL: usize = 200_000;
-const KEYS_EACH: usize = 4000;
+/// The samples have at most this many keys in all, and this many from each split.
+const MAX_KEYS: usize = 200_000;
+const MAX_KEYS_PER_SPLIT: usize = 4000;
 
-pub struct Samples {
+pub struct KeySamples {
     partitions: u32,
     /// How many splits there are, and how many of them are sampled.
     all: usize,
     sampled: usize,
-    /// With how many lines each stands for.
+    /// The sampled keys, each with the number of lines that it stands for.
     keys: Vec<(Vec<u8>, f64)>,
 }
 
-impl Samples {
+impl KeySamples {
     pub fn new(partitions: u32, splits: usize) -> Self {
         let sampled = (2 * partitions as usize).clamp(SPLITS.0, SPLITS.1).min(splits);
         Self { partitions, all: splits, sampled, keys: Vec::new() }
@@ -27,8 +28,8 @@ impl Samples {
         (0..self.sampled).map(|nth| (2 * nth + 1) * self.all / (2 * self.sampled)).collect()
     }
 
-    pub fn keys_each(&self) -> u32 {
-        (KEYS_IN_ALL / self.sampled.max(1)).min(KEYS_EACH) as u32
+    pub fn keys_per_split(&self) -> u32 {
+        (MAX_KEYS / self.sampled.max(1)).min(MAX_KEYS_PER_SPLIT) as u32
     }
 
     /// Takes the keys that a sampling task printed.
@@ -39,12 +40,15 @@ impl Samples {
         self.keys.extend(keys.into_iter().map(|key| (key[..key.len() - 1].to_vec(), weight)));
     }
 
-    /// One fewer than there are partitions, so that even an input with no keys is sampled once.
+    /// Returns one boundary fewer than there are partitions. It does so even if there were no keys,
+    /// so that the journal shows a later attempt that the sampling is done.
     pub fn boundaries(mut self) -> Vec<Vec<u8>> {
         self.keys.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         let share =
             self.keys.iter().map(|(_, weight)| weight).sum::<f64>() / f64::from(self.partitions);
-        let (mut keys, mut below, mut boundary) = (self.keys.into_iter(), 0.0, Vec::new());
+        let mut keys = self.keys.into_iter();
+        let mut below = 0.0;
+        let mut boundary = Vec::new();
         let nth = |nth| {
             while below <= share * f64::from(nth)
                 && let Some((key, weight)) = keys.next()

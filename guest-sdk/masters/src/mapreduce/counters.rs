@@ -6,17 +6,19 @@ use creel_sdk::api::{Content, Flow, Outcome};
 use creel_sdk::mapreduce::COUNTER_PREFIX;
 use creel_sdk::{Cluster, Result, mib};
 
-/// Further counters, and longer names, are left out.
-const COUNTERS: usize = 100;
-const NAME_BYTES: usize = 100;
+/// Counters beyond this many are left out, and so are those with longer names.
+const MAX_COUNTERS: usize = 100;
+const MAX_NAME_BYTES: usize = 100;
 /// How much of a task's standard error is read at a time.
-const PART: u64 = mib(1);
+const READ_BYTES: u64 = mib(1);
 
 #[derive(Default)]
 pub struct Counters {
     pub rerun_maps: u64,
     pub rerun_reduces: u64,
-    /// The maps' and the reduces', by position. They are kept apart so that a rerun replaces one.
+    pub speculative_runs: u64,
+    /// The counters of each map and of each reduce, by position. They are summed only at the end,
+    /// so that a task that runs again replaces its earlier counts.
     tasks: [BTreeMap<usize, TaskCounters>; 2],
     /// The programs' own counters, each with the number that it has here.
     names: BTreeMap<String, u8>,
@@ -27,11 +29,12 @@ pub struct Counters {
 struct TaskCounters {
     /// Lines read, bytes read, lines printed, bytes printed and bytes kept.
     flow: [u64; 5],
+    /// The program's own counters, by their numbers in [`Counters::names`].
     own: Vec<(u8, i64)>,
 }
 
 impl Counters {
-    /// Makes `outcome` the one run that counts of the task at `at`.
+    /// Replaces the counts of the map or reduce at position `at` with those of `outcome`.
     pub fn set(
         &mut self,
         cluster: &dyn Cluster,
@@ -49,7 +52,7 @@ impl Counters {
             Content::Blob(blob) => {
                 let mut offset = 0;
                 while offset < blob.size {
-                    let part = cluster.read(&outcome.stderr, offset, PART)?;
+                    let part = cluster.read(&outcome.stderr, offset, READ_BYTES)?;
                     let whole = part
                         .iter()
                         .rposition(|byte| *byte == b'\n')
@@ -66,7 +69,9 @@ impl Counters {
     fn scan(&mut self, text: &[u8], task: &mut TaskCounters) {
         for (name, amount) in text.split(|byte| *byte == b'\n').filter_map(parse) {
             let next = self.names.len();
-            if name.len() > NAME_BYTES || (next == COUNTERS && !self.names.contains_key(name)) {
+            if name.len() > MAX_NAME_BYTES
+                || (next == MAX_COUNTERS && !self.names.contains_key(name))
+            {
                 self.overflowed = true;
                 continue;
             }
@@ -78,8 +83,9 @@ impl Counters {
         }
     }
 
-    pub fn summary(&self, twins: u64) -> String {
-        let (mut text, mut shuffled) = (String::from("counters:"), 0);
+    pub fn summary(&self) -> String {
+        let mut text = String::from("counters:");
+        let mut shuffled = 0;
         for (name, tasks) in ["map", "reduce"].iter().zip(&self.tasks) {
             let [lines_in, bytes_in, lines_out, bytes_out, kept]: [u64; 5] =
                 std::array::from_fn(|at| tasks.values().map(|task| task.flow[at]).sum());
@@ -96,12 +102,12 @@ impl Counters {
             ("shuffled bytes", shuffled),
             ("maps run again", self.rerun_maps),
             ("reduces run again, since a map's output changed", self.rerun_reduces),
-            ("speculative twins", twins),
+            ("speculative twins", self.speculative_runs),
         ];
         for (name, count) in events.into_iter().filter(|(_, count)| *count > 0) {
             _ = write!(text, "\n  {name}: {count}");
         }
-        let mut sums = [0_i64; COUNTERS];
+        let mut sums = [0_i64; MAX_COUNTERS];
         for (number, amount) in self.tasks.iter().flatten().flat_map(|(_, task)| &task.own) {
             let sum = &mut sums[usize::from(*number)];
             *sum = sum.saturating_add(*amount);
@@ -112,7 +118,7 @@ impl Counters {
         if self.overflowed {
             _ = write!(
                 text,
-                "\n  left out: counters past {COUNTERS}, and names past {NAME_BYTES} bytes"
+                "\n  left out: counters past {MAX_COUNTERS}, and names past {MAX_NAME_BYTES} bytes"
             );
         }
         text

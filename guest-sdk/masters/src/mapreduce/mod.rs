@@ -4,80 +4,59 @@
 //! The journal has each task's first success. Notes add the boundaries of a total order, and where
 //! the output of a map that had to run again is now.
 //!
-//! A map that runs again may print other lines, as one that salts its keys does. Every reduce so far
-//! has then read lines that the rest will not, so all of them run again. That map and those reduces
-//! are journalled a second time, and a task's last result is the one that counts.
+//! A map that runs again may print other lines, as one that salts its keys does. Every reduce so
+//! far has then read lines that the rest will not, so all of them run again. That map and those
+//! reduces are journalled a second time, and a task's last result is the one that counts.
 
 mod boundaries;
 mod counters;
-mod median;
 mod note;
-mod phase;
+mod outputs;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
 use creel_sdk::api::*;
 use creel_sdk::{Cluster, Error, Master, Plan, Result, mib};
 
-use self::phase::{Crew, News, Phase};
-use self::{boundaries::Samples, counters::Counters, note::Note};
+use self::outputs::{MapOutputs, OutputChange};
+use self::{boundaries::KeySamples, counters::Counters, note::JournalNote};
 
-/// How often one map's output may be lost.
-const LOSSES: u32 = 10;
-/// What the running reduces may take of the 256 MiB that a master may have queued.
+/// The job fails once one map's output has been lost more often than this.
+const MAX_LOSSES: u32 = 10;
+/// The running reduces may take this much of the 256 MiB that a master may have queued.
 const QUEUED_BYTES: u64 = mib(240);
 
-/// The low bits of a kept output's id, which unlike the rest do not depend on its lines.
-const KEPT_SERIAL_BITS: u32 = 24;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TaskKind {
+    Map,
+    Reduce,
+}
 
-/// Kept outputs, by node.
-type Places = Vec<(String, Vec<KeptId>)>;
-
-struct Stage {
+/// The job's maps, or its reduces.
+struct StepTasks {
     plan: Plan,
     tasks: Vec<Task>,
-    /// Whether the journal has a task's success.
+    /// For each task, whether the journal has its success.
     done: Vec<bool>,
     finished: usize,
 }
 
-/// Where a map's output is.
-#[derive(Clone, Default)]
-struct Output {
-    place: Option<(String, KeptId)>,
-    /// Of the lines that its map last printed, which outlasts their loss.
-    checksum: Option<u64>,
-    losses: u32,
-}
-
-fn checksum(id: KeptId) -> u64 {
-    id >> KEPT_SERIAL_BITS
-}
-
-struct MapReduce {
-    crew: Crew,
-    maps: Stage,
-    reduces: Stage,
-    outputs: Vec<Output>,
+struct MapReduceRun<'a> {
+    master: &'a mut Master,
+    maps: StepTasks,
+    reduces: StepTasks,
+    outputs: MapOutputs,
     counters: Counters,
+    /// The master's tracking text, which is also its answer to any `creel call`.
+    tracking: Rc<RefCell<String>>,
 }
 
 /// Runs the job, and returns its counters. A task's failure is an error with [`Error::task`] set.
-/// `clock` tells the time since any fixed moment.
-pub fn run(master: &mut Master, clock: impl Fn() -> Duration + 'static) -> Result<String> {
-    let (cluster, steps) = (master.cluster(), &master.registration().job.steps);
-    let maps = Stage::read(&*cluster, &steps[0], &steps[0].pages)?;
-    let reduces = match steps.get(1) {
-        Some(step) => Stage::read(&*cluster, step, &step.pages)?,
-        None => Stage::read(&*cluster, &steps[0], &[])?,
-    };
-    let (crew, outputs) = (Crew::new(cluster, clock), vec![Output::default(); maps.tasks.len()]);
-    let mut job = MapReduce { crew, maps, reduces, outputs, counters: Counters::default() };
-    master.replay().try_for_each(|entry| job.learn(entry?))?;
-
+pub fn run(master: &mut Master) -> Result<String> {
+    let mut job = MapReduceRun::new(master)?;
+    job.master.replay().try_for_each(|entry| job.apply(entry?))?;
     job.choose_boundaries()?;
     while !job.is_done() {
         match job.missing_maps() {
@@ -85,17 +64,22 @@ pub fn run(master: &mut Master, clock: impl Fn() -> Duration + 'static) -> Resul
             missing => job.map(missing)?,
         }
     }
-    job.report(0)?;
-    Ok(job.counters.summary(job.crew.twins))
+    job.update_progress();
+    job.master.progress().running = 0;
+    job.master.cluster().report(job.master.progress())?;
+    Ok(job.counters.summary())
 }
 
-impl Stage {
+impl StepTasks {
     fn read(cluster: &dyn Cluster, step: &Step, pages: &[Content]) -> Result<Self> {
         let mut tasks = Vec::new();
         for page in pages {
             tasks.extend(cluster.read_tasks(page)?);
         }
-        Ok(Self { plan: Plan::of(step), done: vec![false; tasks.len()], tasks, finished: 0 })
+        // Each task gets a container of its own, so that the manager places it afresh. The master
+        // counts failures itself, since a reduce that lacks an input is not a failure of the job.
+        let plan = Plan { reuse: false, speculate: true, max_fails: None, ..Plan::of(step) };
+        Ok(Self { plan, done: vec![false; tasks.len()], tasks, finished: 0 })
     }
 
     fn position(&self, id: u64) -> Option<usize> {
@@ -114,17 +98,40 @@ impl Stage {
     }
 }
 
-impl MapReduce {
+impl<'a> MapReduceRun<'a> {
+    fn new(master: &'a mut Master) -> Result<Self> {
+        let cluster = master.cluster();
+        let steps = &master.registration().job.steps;
+        let maps = StepTasks::read(&*cluster, &steps[0], &steps[0].pages)?;
+        let mut reduces = match steps.get(1) {
+            Some(step) => StepTasks::read(&*cluster, step, &step.pages)?,
+            None => StepTasks::read(&*cluster, &steps[0], &[])?,
+        };
+        // The pool fills in the outputs from its plan.
+        for (partition, task) in (0..).zip(&mut reduces.tasks) {
+            task.invocation.feed = Some(Feed::Merge(Merge { partition, outputs: Vec::new() }));
+        }
+        let tracking = Rc::new(RefCell::new(String::new()));
+        let answer = tracking.clone();
+        master.on_call(move |_| answer.borrow().clone().into());
+        let outputs = MapOutputs::new(maps.tasks.len());
+        Ok(Self { master, maps, reduces, outputs, counters: Counters::default(), tracking })
+    }
+
+    fn step(&mut self, kind: TaskKind) -> &mut StepTasks {
+        match kind {
+            TaskKind::Map => &mut self.maps,
+            TaskKind::Reduce => &mut self.reduces,
+        }
+    }
+
     fn is_done(&self) -> bool {
         let last = if self.reduces.tasks.is_empty() { &self.maps } else { &self.reduces };
         last.finished == last.tasks.len()
     }
 
     fn missing_maps(&self) -> Vec<usize> {
-        if self.reduces.tasks.is_empty() {
-            return self.maps.unfinished();
-        }
-        (0..self.outputs.len()).filter(|at| self.outputs[*at].place.is_none()).collect()
+        if self.reduces.tasks.is_empty() { self.maps.unfinished() } else { self.outputs.missing() }
     }
 
     /// Runs the mapper over a few splits to see what keys there are, if the job wants a total
@@ -136,127 +143,116 @@ impl MapReduce {
         if *partitions == 1 || !known.is_empty() {
             return Ok(());
         }
-        let mut samples = Samples::new(*partitions, self.maps.tasks.len());
+        let mut samples = KeySamples::new(*partitions, self.maps.tasks.len());
         let mut plan = self.maps.plan.clone();
-        plan.template.shuffle = Some(Shuffle::Sample(samples.keys_each()));
-        let mut phase = Phase::new(plan, samples.splits());
-        while let Some(news) = self.next(&mut phase, None)? {
-            if let News::Ended(at, result) = news {
-                if result.outcome.failure.is_some() {
-                    return self.record(Entry::Task(*result));
-                }
-                samples.add(&self.crew.cluster.read_all(&result.outcome.stdout)?, &result.outcome);
-                if let Some(Feed::Split(split)) = &mut self.maps.tasks[at].invocation.feed {
-                    split.nodes.push(result.node);
-                }
+        plan.template.shuffle = Some(Shuffle::Sample(samples.keys_per_split()));
+        self.run_tasks(TaskKind::Map, plan, samples.splits(), |job, at, result| {
+            if result.outcome.failure.is_some() {
+                return job.record(Entry::Task(result));
             }
-        }
-        self.record(Note::Boundaries(samples.boundaries()).into())
+            samples.add(&job.master.cluster().read_all(&result.outcome.stdout)?, &result.outcome);
+            // The node that sampled the split has a copy of it, so the map should run there.
+            if let Some(Feed::Split(split)) = &mut job.maps.tasks[at].invocation.feed {
+                split.nodes.push(result.node);
+            }
+            Ok(())
+        })?;
+        self.record(JournalNote::Boundaries(samples.boundaries()).into())
     }
 
     fn map(&mut self, missing: Vec<usize>) -> Result<()> {
-        let mut phase = Phase::new(self.maps.plan.clone(), missing);
-        while let Some(news) = self.next(&mut phase, None)? {
-            let News::Ended(at, result) = news else { continue };
-            self.record(match kept(&result) {
-                Some((node, id)) if self.outputs[at].checksum == Some(checksum(id)) => {
-                    Note::Moved(at, node, id).into()
+        self.run_tasks(TaskKind::Map, self.maps.plan.clone(), missing, |job, at, result| {
+            job.record(match kept_output(&result) {
+                Some(id) if job.outputs.compare(at, id) == OutputChange::SameLines => {
+                    JournalNote::OutputMoved(at, result.node, id).into()
                 }
-                _ => Entry::Task(*result),
-            })?;
-        }
-        Ok(())
+                _ => Entry::Task(result),
+            })
+        })
     }
 
-    /// Stops starting reduces once a map's output is lost.
+    /// Runs the unfinished reduces. One that fails because a map's output is lost stays unfinished.
     fn reduce(&mut self) -> Result<()> {
-        let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for (node, id) in self.outputs.iter().filter_map(|output| output.place.clone()) {
-            by_node.entry(node).or_default().push(id);
-        }
-        let outputs = Vec::from_iter(by_node);
-        let mut plan = self.reduces.plan.clone();
-        plan.max_running = Some(most_reduces(&outputs).min(plan.max_running.unwrap_or(u64::MAX)));
-        let mut phase = Phase::new(plan, self.reduces.unfinished());
-        while let Some(news) = self.next(&mut phase, Some(&outputs))? {
-            let has_lost = match news {
-                News::NodeLost(node) => outputs.iter().any(|(holder, _)| *holder == node),
-                News::Ended(_, result) => self.reduced(*result)?,
-            };
-            if has_lost {
-                phase.wind_down(&self.crew)?;
+        let mut plan = Plan { merge_outputs: self.outputs.by_node(), ..self.reduces.plan.clone() };
+        let most = max_running_reduces(&plan.merge_outputs);
+        plan.max_running = Some(most.min(plan.max_running.unwrap_or(u64::MAX)));
+        self.run_tasks(TaskKind::Reduce, plan, self.reduces.unfinished(), |job, _, result| {
+            let lost = result.outcome.flow.iter().flat_map(|flow| &flow.lost);
+            let lost = BTreeSet::from_iter(lost.copied());
+            if lost.is_empty() || job.outputs.lose(|_, id| lost.contains(&id)) > MAX_LOSSES {
+                return job.record(Entry::Task(result));
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    /// Returns whether the reduce failed for want of maps' outputs.
-    fn reduced(&mut self, result: TaskResult) -> Result<bool> {
-        let lost = result.outcome.flow.iter().flat_map(|flow| &flow.lost);
-        let lost = BTreeSet::from_iter(lost.copied());
-        if lost.is_empty() || self.lose(|_, id| lost.contains(&id)) > LOSSES {
-            return self.record(Entry::Task(result)).map(|()| false);
-        }
-        Ok(true)
-    }
-
-    /// Forgets outputs, and returns the most times that any of their maps has lost one.
-    fn lose(&mut self, is_lost: impl Fn(&str, KeptId) -> bool) -> u32 {
-        let mut most = 0;
-        for output in &mut self.outputs {
-            if output.place.take_if(|(node, id)| is_lost(node, *id)).is_some() {
-                output.losses += 1;
-                most = most.max(output.losses);
+    /// Runs the maps or reduces at `positions` in a pool, and calls `handle_result` with the
+    /// position and result of each. No more reduces start once a map's output has been lost.
+    fn run_tasks(
+        &mut self,
+        kind: TaskKind,
+        plan: Plan,
+        positions: Vec<usize>,
+        mut handle_result: impl FnMut(&mut Self, usize, TaskResult) -> Result<()>,
+    ) -> Result<()> {
+        let pool = self.master.pool(plan);
+        let earlier_losses = self.outputs.losses();
+        let mut positions = positions.into_iter();
+        loop {
+            while self.master.has_room(pool)
+                && let Some(at) = positions.next()
+            {
+                let mut task = self.step(kind).tasks[at].clone();
+                let nodes = match &mut task.invocation.feed {
+                    Some(Feed::Split(split)) => std::mem::take(&mut split.nodes),
+                    _ => Vec::new(),
+                };
+                self.master.push_near(pool, task, &nodes);
+            }
+            if self.master.is_idle(pool) {
+                break;
+            }
+            self.update_progress();
+            for result in self.master.poll()? {
+                let at = self.step(kind).position(result.name.id).expect("the task was pushed");
+                handle_result(self, at, result)?;
+            }
+            if let Some(fault) = self.master.take_fault() {
+                return Err(fault.error);
+            }
+            for lost in self.master.take_lost_nodes() {
+                self.outputs.lose(|node, _| node == lost);
+            }
+            if kind == TaskKind::Reduce && self.outputs.losses() > earlier_losses {
+                self.master.drain(pool);
             }
         }
-        most
-    }
-
-    /// Waits for a phase's next news. Its tasks are maps, or else reduces of `outputs`.
-    fn next(&mut self, phase: &mut Phase, outputs: Option<&Places>) -> Result<Option<News>> {
-        let news = loop {
-            let stage = if outputs.is_some() { &self.reduces } else { &self.maps };
-            if let Some(news) = phase.take_news() {
-                break news;
-            } else if phase.is_over() {
-                return Ok(None);
-            }
-            phase.turn(&mut self.crew, &stage.tasks, |at, task| {
-                let merge =
-                    |outputs: &Places| Merge { partition: at as u32, outputs: outputs.clone() };
-                task.invocation.feed =
-                    outputs.map(merge).map(Feed::Merge).or(task.invocation.feed.take());
-            })?;
-            self.report(phase.running())?;
-        };
-        if let News::NodeLost(lost) = &news {
-            self.lose(|node, _| node == lost);
-        }
-        Ok(Some(news))
+        self.counters.speculative_runs += self.master.speculative_runs(pool);
+        self.master.close(pool)
     }
 
     fn record(&mut self, entry: Entry) -> Result<()> {
-        self.crew.cluster.append(std::slice::from_ref(&entry))?;
-        self.learn(entry)
+        self.master.cluster().append(std::slice::from_ref(&entry))?;
+        self.apply(entry)
     }
 
-    /// Takes in an entry of the journal, this attempt's or an earlier one's.
-    fn learn(&mut self, entry: Entry) -> Result<()> {
+    /// Updates the job's state from an entry of the journal, this attempt's or an earlier one's.
+    fn apply(&mut self, entry: Entry) -> Result<()> {
         match entry {
-            Entry::Task(result) => return self.count(result),
-            Entry::Note(bytes) => match Note::parse(&bytes)? {
-                Note::Boundaries(keys) => {
+            Entry::Task(result) => return self.apply_result(result),
+            Entry::Note(bytes) => match JournalNote::parse(&bytes)? {
+                JournalNote::Boundaries(keys) => {
                     if let Some(keep) = self.maps.keep() {
                         keep.boundaries = Some(keys);
                     }
                 }
-                Note::Moved(at, node, id) => self.place_output(at, Some((node, id))),
+                JournalNote::OutputMoved(map, node, id) => self.set_output(map, node, id),
             },
         }
         Ok(())
     }
 
-    fn count(&mut self, result: TaskResult) -> Result<()> {
+    fn apply_result(&mut self, result: TaskResult) -> Result<()> {
         let is_map = self.maps.position(result.name.id).is_some();
         if result.outcome.failure.is_some() {
             let message = format!("a {} task failed", if is_map { "map" } else { "reduce" });
@@ -265,49 +261,44 @@ impl MapReduce {
                 ..Error::new(ErrorKind::Failed, message)
             });
         }
-        let stage = if is_map { &mut self.maps } else { &mut self.reduces };
-        let Some(at) = stage.position(result.name.id) else { return Ok(()) };
-        stage.finished += usize::from(!std::mem::replace(&mut stage.done[at], true));
-        if is_map {
-            self.place_output(at, kept(&result));
+        let step = if is_map { &mut self.maps } else { &mut self.reduces };
+        let Some(at) = step.position(result.name.id) else { return Ok(()) };
+        step.finished += usize::from(!std::mem::replace(&mut step.done[at], true));
+        if is_map && let Some(id) = kept_output(&result) {
+            self.set_output(at, result.node, id);
         }
-        self.counters.set(&*self.crew.cluster, is_map, at, &result.outcome)
+        self.counters.set(&*self.master.cluster(), is_map, at, &result.outcome)
     }
 
-    fn place_output(&mut self, map: usize, place: Option<(String, KeptId)>) {
-        let (output, now) = (&mut self.outputs[map], place.as_ref().map(|(_, id)| checksum(*id)));
-        let before = std::mem::replace(&mut output.checksum, now);
-        output.place = place;
-        self.counters.rerun_maps += u64::from(before.is_some());
-        if before.is_some() && before != now {
+    /// Records where a map's output is. If its lines have changed, every reduce must run again.
+    fn set_output(&mut self, map: usize, node: String, id: KeptId) {
+        let change = self.outputs.compare(map, id);
+        self.outputs.set(map, node, id);
+        self.counters.rerun_maps += u64::from(change != OutputChange::First);
+        if change == OutputChange::OtherLines {
             self.counters.rerun_reduces += std::mem::take(&mut self.reduces.finished) as u64;
             self.reduces.done.fill(false);
         }
     }
 
-    /// The tracking text is also the answer to any `creel call`.
-    fn report(&mut self, running: u64) -> Result<()> {
+    fn update_progress(&mut self) {
         let [maps, reduces] = [&self.maps, &self.reduces].map(|it| (it.finished, it.tasks.len()));
         let tracking = format!("map {}/{}, reduce {}/{}", maps.0, maps.1, reduces.0, reduces.1);
-        for call in self.crew.calls.drain(..) {
-            self.crew.cluster.answer(call, tracking.as_bytes())?;
-        }
-        self.crew.cluster.report(&Progress {
-            total: (maps.1 + reduces.1) as u64,
-            running,
-            tracking,
-        })
+        self.tracking.replace(tracking.clone());
+        self.master.progress().total = (maps.1 + reduces.1) as u64;
+        self.master.progress().tracking = tracking;
     }
 }
 
 /// How many reduces can run at once, given that each names every one of `outputs`.
-fn most_reduces(outputs: &Places) -> u64 {
+fn max_running_reduces(outputs: &[(String, Vec<KeptId>)]) -> u64 {
     // Encoded, an id takes up to nine bytes, and a node up to sixteen beside its name.
-    let places = outputs.iter().map(|(node, ids)| 16 + node.len() + 9 * ids.len());
-    QUEUED_BYTES / (256 + places.sum::<usize>() as u64)
+    let encoded = outputs.iter().map(|(node, ids)| 16 + node.len() + 9 * ids.len());
+    QUEUED_BYTES / (256 + encoded.sum::<usize>() as u64)
 }
 
-fn kept(result: &TaskResult) -> Option<(String, KeptId)> {
+/// The id of the output that a map kept, if the map succeeded.
+fn kept_output(result: &TaskResult) -> Option<KeptId> {
     let (id, _) = result.outcome.flow.as_ref()?.kept?;
-    result.outcome.failure.is_none().then(|| (result.node.clone(), id))
+    result.outcome.failure.is_none().then_some(id)
 }

@@ -1,16 +1,17 @@
-//! The master's own records in the journal: a tag, and then lines.
+//! The master's own records in the journal. Each is a line with its kind, and a line for each
+//! value.
 
 use creel_sdk::api::{Entry, ErrorKind, KeptId};
 use creel_sdk::{Error, Result};
 
-pub enum Note {
+pub enum JournalNote {
     /// The keys that divide the partitions of a total order.
     Boundaries(Vec<Vec<u8>>),
     /// The map at this position ran again, and its output is now on this node.
-    Moved(usize, String, KeptId),
+    OutputMoved(usize, String, KeptId),
 }
 
-impl Note {
+impl JournalNote {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let lines: Vec<_> = bytes.split(|byte| *byte == b'\n').collect();
         let text = str::from_utf8;
@@ -19,7 +20,7 @@ impl Note {
                 Self::Boundaries(keys.iter().map(|key| key.to_vec()).collect())
             }
             [b"moved", at, node, id] => {
-                Self::Moved(text(at)?.parse()?, text(node)?.into(), text(id)?.parse()?)
+                Self::OutputMoved(text(at)?.parse()?, text(node)?.into(), text(id)?.parse()?)
             }
             _ => {
                 return Err(Error::new(
@@ -31,11 +32,13 @@ impl Note {
     }
 }
 
-impl From<Note> for Entry {
-    fn from(note: Note) -> Self {
+impl From<JournalNote> for Entry {
+    fn from(note: JournalNote) -> Self {
         Self::Note(match note {
-            Note::Boundaries(keys) => [vec![b"boundaries".to_vec()], keys].concat().join(&b'\n'),
-            Note::Moved(at, node, id) => format!("moved\n{at}\n{node}\n{id}").into(),
+            JournalNote::Boundaries(keys) => {
+                [vec![b"boundaries".to_vec()], keys].concat().join(&b'\n')
+            }
+            JournalNote::OutputMoved(at, node, id) => format!("moved\n{at}\n{node}\n{id}").into(),
         })
     }
 }

@@ -1,3 +1,5 @@
+//! MapReduce jobs against the fake cluster.
+
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use creel_sdk::api::*;
@@ -10,7 +12,7 @@ const MAPS: u64 = 4;
 type Runs = Rc<RefCell<Vec<(u64, String)>>>;
 
 /// A job of four maps and two reduces. Each run keeps an output that is named after its place in
-/// [`Runs`], and then `change` has its way with the outcome, given how often the task has run.
+/// [`Runs`], and then `change` may edit the outcome, given how often the task has run.
 fn job(mut change: impl FnMut(&Run, usize, &mut Outcome) + 'static) -> (Fake, Runs) {
     let runs = Runs::default();
     let seen = runs.clone();
@@ -41,8 +43,7 @@ fn submit(fake: &Fake, maps: u64, reduces: u64) {
 }
 
 fn attempt(fake: &Fake) -> Result<String> {
-    let clock = fake.clone();
-    super::run(&mut Master::register_with(fake.clone())?, move || clock.record().elapsed)
+    super::run(&mut Master::register_with(fake.clone())?)
 }
 
 fn ids(runs: &Runs) -> Vec<u64> {
@@ -67,6 +68,7 @@ fn a_straggler_gets_a_twin_and_only_one_of_them_counts() {
         _ => {}
     });
     let counters = attempt(&fake).unwrap();
+    // The four maps run, then map 1's twin, and then the two reduces.
     assert_eq!(ids(&runs), [0, 1, 2, 3, 1, 4, 5]);
     assert!(counters.contains("twins: 1") && counters.contains("runs counted: 6"), "{counters}");
     assert!(fake.record().elapsed < Duration::from_secs(3));
@@ -83,7 +85,10 @@ fn a_lost_output_is_made_again_and_a_new_master_knows_where_it_is() {
     fake.at(Duration::from_micros(4500), Incident::MasterDies);
     attempt(&fake).unwrap_err();
     let counters = attempt(&fake).unwrap();
-    assert_eq!(ids(&runs), [0, 1, 2, 3, 4, 5, 2, 4, 5, 4, 5]);
+    // Both reduces find map 2's output lost, so that map runs again. The master dies during the
+    // reduces' second runs, and the next master runs only the reduces.
+    let (maps, reduces) = (&[0, 1, 2, 3][..], &[4, 5][..]);
+    assert_eq!(ids(&runs), [maps, reduces, &[2], reduces, reduces].concat());
     assert!(counters.contains("run again: 1") && counters.contains("map tasks: 4"), "{counters}");
     assert_eq!(fake.results().len(), 6);
 }
@@ -106,6 +111,7 @@ fn the_finished_maps_of_a_lost_node_run_again_before_any_reduce() {
     let (fake, runs) = job(|_, _, _| ());
     fake.at(Duration::from_micros(1500), Incident::End(End::NodeLost));
     attempt(&fake).unwrap();
+    // Map 2 was running in the lost container, and maps 0 and 1 had their outputs on its node.
     assert_eq!(ids(&runs), [0, 1, 2, 3, 2, 0, 1, 4, 5]);
 }
 
@@ -124,7 +130,9 @@ fn boundaries_are_sampled_once_and_divide_the_keys_evenly() {
     fake.at(Duration::from_micros(3500), Incident::MasterDies);
     attempt(&fake).unwrap_err();
     attempt(&fake).unwrap();
-    assert_eq!(ids(&runs), [0, 1, 2, 3, 0, 1, 2, 3, 2, 3, 4, 5]);
+    // The master dies while maps 2 and 3 run. The next one neither samples nor runs maps 0 and 1.
+    let (samples, maps, reduces) = (&[0, 1, 2, 3][..], &[0, 1, 2, 3][..], &[4, 5][..]);
+    assert_eq!(ids(&runs), [samples, maps, &[2, 3], reduces].concat());
 }
 
 #[test]

@@ -18,16 +18,16 @@
 //! ```
 
 mod calls;
-mod world;
+mod state;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
-use self::world::{Stored, World};
+use self::state::{FakeBlob, FakeState};
 use crate::api::*;
 
 /// A handle to one fake cluster, which runs one application.
 #[derive(Clone)]
-pub struct Fake(Rc<RefCell<World>>);
+pub struct Fake(Rc<RefCell<FakeState>>);
 
 /// One run of a task, with its template's arguments and inputs before its own.
 pub struct Run<'a> {
@@ -40,7 +40,7 @@ pub struct Run<'a> {
     pub shuffle: Option<&'a Shuffle>,
 }
 
-/// Something that happens at a set time. Those about a container pick the oldest.
+/// Something that happens at a set time. An incident about a container happens to the oldest one.
 pub enum Incident {
     End(End),
     Notice,
@@ -52,7 +52,7 @@ pub enum Incident {
 /// What the master has done so far.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
-    /// Simulated time.
+    /// The simulated time that has passed.
     pub elapsed: Duration,
     pub grants: u64,
     /// Containers that are held now, and the most that ever were.
@@ -77,7 +77,7 @@ impl Fake {
     /// A cluster whose one node, `n1`, has room for two containers. `program` stands for every
     /// task's. A task takes its outcome's `micros`; an error ends its container instead.
     pub fn new(program: impl FnMut(&Run) -> Result<Outcome, End> + 'static) -> Self {
-        Self(Rc::new(RefCell::new(World::new(Box::new(program)))))
+        Self(Rc::new(RefCell::new(FakeState::new(Box::new(program)))))
     }
 
     /// Sets how many containers a node has room for, and adds the node if it is new.
@@ -85,9 +85,9 @@ impl Fake {
         self.0.borrow_mut().nodes.insert(name.into(), slots);
     }
 
-    /// Adds to the master's `--input`s.
+    /// Adds a file to the master's inputs.
     pub fn input(&self, path: &str, bytes: &[u8]) {
-        let source = Source::File(self.0.borrow_mut().store(Stored::Bytes(bytes.into())));
+        let source = Source::File(self.0.borrow_mut().store(FakeBlob::Bytes(bytes.into())));
         let file = File { path: path.into(), source, visibility: Visibility::Private };
         self.edit_job(|job| job.steps[0].template.invocation.inputs.push(file));
     }
@@ -99,9 +99,10 @@ impl Fake {
 
     /// Makes a page for a step.
     pub fn page(&self, tasks: Vec<Task>) -> Content {
-        self.0.borrow_mut().store(Stored::Tasks(tasks))
+        self.0.borrow_mut().store(FakeBlob::Tasks(tasks))
     }
 
+    /// Schedules an incident at a simulated time.
     pub fn at(&self, time: Duration, incident: Incident) {
         let incidents = &mut self.0.borrow_mut().incidents;
         incidents.insert(incidents.partition_point(|(at, _)| *at <= time), (time, incident));

@@ -1,164 +1,140 @@
-//! What a pool tells the cluster: tasks for its containers, and how many more containers it wants.
+//! Decides which tasks go to which of a pool's containers, and how many more containers it wants.
 
-use super::{Nodes, Phase, Pool, Slot};
-use crate::api::{Command, Container, Order};
-use crate::{Cluster, Result};
+use std::time::Duration;
 
-/// The most containers that a pool asks for beyond those that it has been granted.
-const ASK_AHEAD: u64 = 1024;
-/// Each container gets a copy of the template. Orders are sent once their copies take up this much.
-const TEMPLATE_BYTES: usize = 4 << 20;
+use super::container::PoolContainer;
+use super::task::{PooledTask, Twin};
+use super::{NodeHealth, PoolState, TaskPool};
+use crate::{Result, async_cluster::AsyncCluster};
 
-#[derive(Default)]
-struct Orders {
-    commands: Vec<Order>,
-    template_bytes: usize,
-    released: Vec<Container>,
-}
-
-impl Orders {
-    fn add(&mut self, container: Container, command: Command) {
-        self.commands.push(Order { container, command });
-    }
-
-    fn send(&mut self, cluster: &dyn Cluster) -> Result<()> {
-        self.template_bytes = 0;
-        let commands = std::mem::take(&mut self.commands);
-        if commands.is_empty() { Ok(()) } else { cluster.send(&commands) }
-    }
-
-    fn take_back(&mut self, container: Container, slot: &mut Slot, tasks: usize) {
-        slot.taking_back += 1;
-        slot.asked = true;
-        self.add(container, Command::TakeBack(tasks as u64));
-    }
-
-    /// Lets a container end once it has run what it holds.
-    fn retire(&mut self, container: Container, slot: &mut Slot) {
-        match slot.phase {
-            Phase::Granted => self.released.push(container),
-            Phase::Open => self.add(container, Command::Close),
-            Phase::Closed => {}
+impl TaskPool {
+    /// Sends tasks and requests to the cluster. It returns how long it will be until a running task
+    /// becomes a straggler, which is when the pool must dispatch again even without an event.
+    ///
+    /// A refused call halts the pool, since it cannot know which of its commands were sent.
+    pub async fn dispatch(
+        &mut self,
+        cluster: &mut impl AsyncCluster,
+        nodes: &NodeHealth,
+        now: Duration,
+    ) -> Result<Option<Duration>> {
+        self.backlog.shrink();
+        self.vacate(nodes);
+        self.place_located_tasks(now);
+        self.place_other_tasks(now);
+        self.containers.values_mut().for_each(PoolContainer::shrink);
+        let unplaced = self.rebalance();
+        let next_straggler = self.copy_stragglers(nodes, now);
+        let sent = self.send(cluster, unplaced).await;
+        if sent.is_err() {
+            self.halt();
         }
-        slot.phase = Phase::Closed;
-    }
-}
-
-impl Slot {
-    fn unstarted(&self) -> usize {
-        if self.asked && self.taking_back == 0 { 0 } else { self.queue.len().saturating_sub(1) }
+        sent.map(|()| next_straggler)
     }
 
-    fn is_idle(&self) -> bool {
-        self.phase != Phase::Closed && self.queue.is_empty()
+    async fn send(&mut self, cluster: &mut impl AsyncCluster, unplaced: usize) -> Result<()> {
+        let allowed = self.containers_allowed();
+        self.backlog.update_requests(cluster, &self.plan.need, unplaced as u64, allowed).await?;
+        self.outbox.send(cluster, &self.plan).await
     }
-}
 
-impl Pool {
-    pub fn dispatch(&mut self, cluster: &dyn Cluster, nodes: &Nodes) -> Result<()> {
-        if self.halted {
-            return self.give_up(cluster);
+    /// How many more containers the pool may have than it has.
+    fn containers_allowed(&self) -> u64 {
+        if self.state != PoolState::Open {
+            return 0;
         }
-        let mut orders = Orders::default();
-        self.vacate(&mut orders, nodes);
-        self.deal(cluster, &mut orders)?;
-        let unplaced = self.rebalance(&mut orders);
-        self.ask(cluster, unplaced as u64)?;
-        orders.send(cluster)?;
-        if !orders.released.is_empty() {
-            cluster.release(&orders.released)?;
-        }
-        Ok(())
+        let in_use = self.containers.values().filter(|it| it.is_in_use()).count() as u64;
+        self.plan.max_running.unwrap_or(u64::MAX).max(1).saturating_sub(in_use)
     }
 
-    fn give_up(&mut self, cluster: &dyn Cluster) -> Result<()> {
-        let Some(request) = self.request.take() else { return Ok(()) };
-        cluster.cancel(request)?;
-        cluster.release(&self.slots.keys().copied().collect::<Vec<_>>())
-    }
-
-    /// Leaves, at the next task boundary, the containers that are noticed or on avoided nodes.
-    fn vacate(&mut self, orders: &mut Orders, nodes: &Nodes) {
-        for (&container, slot) in &mut self.slots {
-            if slot.phase != Phase::Closed && (slot.noticed || nodes.avoids(&slot.node)) {
-                if slot.unstarted() > 0 {
-                    orders.take_back(container, slot, slot.queue.len());
+    /// Closes the containers that should end after their running task, and takes their others back.
+    fn vacate(&mut self, nodes: &NodeHealth) {
+        let is_draining = self.state == PoolState::Draining;
+        for container in self.containers.values_mut().filter(|it| it.accepts_tasks()) {
+            if is_draining || container.has_notice || nodes.is_blacklisted(&container.node) {
+                if container.unstarted() > 0 {
+                    container.take_back(container.queued(), &mut self.outbox);
                 }
-                orders.retire(container, slot);
+                container.close(&mut self.outbox);
             }
         }
     }
 
-    /// Shares the waiting tasks among the containers that are running low, idle ones first.
-    fn deal(&mut self, cluster: &dyn Cluster, orders: &mut Orders) -> Result<()> {
-        let depth = if self.plan.reuse { self.pace.depth() } else { 1 };
-        let is_low = |slot: &Slot| slot.phase != Phase::Closed && slot.queue.len() <= depth / 2;
-        let low = self.slots.iter_mut().filter(|(_, slot)| is_low(slot));
-        let (mut low, busy): (Vec<_>, Vec<_>) = low.partition(|(_, slot)| slot.queue.is_empty());
+    /// Gives each idle container a task that prefers its node, if there is one.
+    fn place_located_tasks(&mut self, now: Duration) {
+        for container in self.containers.values_mut().filter(|it| it.is_idle()) {
+            if let Some(task) = self.backlog.take_preferring(&container.node) {
+                self.speculative_runs += u64::from(task.twin == Some(Twin::Copy));
+                container.run([task], now, &mut self.outbox);
+            }
+        }
+    }
+
+    /// Shares the tasks that may run anywhere among the containers that are running low, idle
+    /// containers first.
+    fn place_other_tasks(&mut self, now: Duration) {
+        // Tasks that each get a copy of the plan's outputs are too large to queue ahead.
+        let may_queue = self.plan.reuse && self.plan.merge_outputs.is_empty();
+        let depth = if may_queue { self.depth.get() } else { 1 };
+        let containers = self.containers.values_mut();
+        let low = containers.filter(|it| it.accepts_tasks() && it.queued() <= depth / 2);
+        let (mut low, busy): (Vec<_>, Vec<_>) = low.partition(|container| container.is_idle());
         low.extend(busy);
 
-        for (sharers, (&container, slot)) in (1..=low.len()).rev().zip(low) {
-            let count = self.waiting.len().div_ceil(sharers).min(depth - slot.queue.len());
+        for (containers_left, container) in (1..=low.len()).rev().zip(low) {
+            let share = self.backlog.anywhere_len().div_ceil(containers_left);
+            let count = share.min(depth - container.queued());
             if count == 0 {
                 break;
             }
-            if slot.phase == Phase::Granted {
-                orders.add(container, Command::Start(self.plan.template.clone()));
-                orders.template_bytes += self.plan.template.weight();
-                slot.phase = Phase::Open;
-            }
-            let tasks = self.waiting.range(..count).map(|pending| pending.task.clone());
-            orders.add(container, Command::Run(tasks.collect()));
-            slot.queue.extend(self.waiting.drain(..count));
-            slot.asked = false;
-            if !self.plan.reuse {
-                orders.retire(container, slot);
-            }
-            if orders.template_bytes >= TEMPLATE_BYTES {
-                orders.send(cluster)?;
-            }
+            container.run(self.backlog.take_anywhere(count), now, &mut self.outbox);
         }
-        Ok(())
     }
 
-    /// Takes unstarted tasks back for the idle containers, and retires those that there is no work
-    /// for. Returns how many tasks could use a container more.
-    fn rebalance(&mut self, orders: &mut Orders) -> usize {
-        let unstarted = self.slots.values().map(Slot::unstarted).sum::<usize>();
-        let mut kept = 0;
-        for (&container, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.is_idle()) {
-            if kept < unstarted {
-                kept += 1;
+    /// Takes unstarted tasks back for the idle containers, and closes those for which there is no
+    /// work. It returns how many tasks that may run anywhere could use a new container.
+    fn rebalance(&mut self) -> usize {
+        let unstarted = self.containers.values().map(PoolContainer::unstarted).sum::<usize>();
+        let mut kept_idle = 0;
+        for container in self.containers.values_mut().filter(|it| it.is_idle()) {
+            if kept_idle < unstarted {
+                kept_idle += 1;
             } else {
-                orders.retire(container, slot);
+                container.close(&mut self.outbox);
             }
         }
-        let promised = self.slots.values().filter(|slot| slot.taking_back > 0).count();
-        let can_give = |slot: &Slot| slot.taking_back == 0 && slot.unstarted() > 0;
-        for _ in promised..kept {
-            let donors = self.slots.iter_mut().filter(|(_, slot)| can_give(slot));
-            let Some((&donor, slot)) = donors.max_by_key(|(_, slot)| slot.queue.len()) else {
-                break;
-            };
-            orders.take_back(donor, slot, slot.queue.len() / 2);
+        let returning = self.containers.values().filter(|it| it.is_returning_tasks()).count();
+        for _ in returning..kept_idle {
+            let containers = self.containers.values_mut();
+            let donors = containers.filter(|it| !it.is_returning_tasks() && it.unstarted() > 0);
+            let Some(donor) = donors.max_by_key(|container| container.queued()) else { break };
+            donor.take_back(donor.queued() / 2, &mut self.outbox);
         }
-        self.waiting.len() + unstarted - kept
+        self.backlog.anywhere_len() + unstarted - kept_idle
     }
 
-    /// Lowers the request at once, and raises it in strides.
-    fn ask(&mut self, cluster: &dyn Cluster, unplaced: u64) -> Result<()> {
-        let in_use = |slot: &&Slot| slot.phase != Phase::Closed || !slot.queue.is_empty();
-        let held = self.slots.values().filter(in_use).count() as u64;
-        let allowed = self.plan.max_running.unwrap_or(u64::MAX).max(1).saturating_sub(held);
-        let (useful, asked) = (unplaced.min(allowed).min(ASK_AHEAD), self.wanted - self.granted);
-        if asked <= useful && 2 * asked >= useful {
-            return Ok(());
+    /// Once no other task is waiting, adds a copy of each straggler that prefers the other nodes.
+    /// It returns how long it will be until the next running task becomes a straggler.
+    fn copy_stragglers(&mut self, nodes: &NodeHealth, now: Duration) -> Option<Duration> {
+        if !self.plan.speculate || self.state != PoolState::Open || !self.backlog.has_only_copies()
+        {
+            return None;
         }
-        self.wanted = self.granted + useful;
-        match self.request {
-            Some(request) => cluster.want(request, self.wanted)?,
-            None => self.request = Some(cluster.ask(&self.plan.need, self.wanted)?),
+        let threshold = self.stragglers.threshold()?;
+        let mut soonest = None;
+        for container in self.containers.values_mut() {
+            let left = (container.running_since() + threshold).saturating_sub(now);
+            let Some(task) = container.running_task_mut().filter(|task| task.twin.is_none()) else {
+                continue;
+            };
+            if left.is_zero() {
+                task.twin = Some(Twin::Original);
+                let copy = PooledTask { twin: Some(Twin::Copy), ..task.clone() };
+                self.backlog.push_located(copy, nodes.names().filter(|it| **it != container.node));
+            } else {
+                soonest = Some(left.min(soonest.unwrap_or(left)));
+            }
         }
-        Ok(())
+        soonest
     }
 }

@@ -51,7 +51,7 @@ fn nest(depth: usize) -> io::Result<()> {
     })
 }
 
-/// Keeps nothing in linear memory, so it is the host's stack that it uses up.
+/// Recurses without touching linear memory, so that it uses up the host's stack.
 #[inline(never)]
 fn recurse(depth: u32) -> u32 {
     if depth == u32::MAX { 0 } else { recurse(depth + 1).rotate_left(depth) ^ depth }

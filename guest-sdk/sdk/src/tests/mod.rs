@@ -1,10 +1,11 @@
 //! Fan-outs, and the pools under them, against the fake cluster.
 
+mod pools;
+
 use std::{cell::Cell, time::Duration};
 
-use crate::api::{self, Cause, Content, End, Event, FolderEntry, Outcome, Source};
+use crate::api::{self, Cause, Content, End, FolderEntry, Outcome, Source};
 use crate::fake::{Fake, Incident, Run, prints};
-use crate::pool::{Nodes, Plan, Pool};
 use crate::{Cluster, Master, Output, Result, Task, mib};
 
 const MS: Duration = Duration::from_millis(1);
@@ -74,25 +75,6 @@ fn long_tasks_that_were_queued_as_short_ones_are_taken_back() {
 }
 
 #[test]
-fn a_container_whose_results_are_late_is_not_asked_for_tasks_over_and_over() {
-    let fake = cluster(|_| Ok(Outcome { micros: 20, ..Outcome::default() }));
-    let mut pool = Pool::new(Plan::of(&fake.register().unwrap().job.steps[0]));
-    for id in 0..100 {
-        let name = api::TaskName { id, index: id, item: String::new() };
-        pool.push(api::Task { name, invocation: api::Invocation::default() });
-    }
-    let is_late = |event: &Event| matches!(event, Event::Outcomes(it) if it.container == 1 && it.tasks[0].0 > 0);
-    let mut nodes = Nodes::default();
-    let comes_to_rest = (0..1000).any(|_| {
-        pool.dispatch(&fake, &nodes).unwrap();
-        let Ok(events) = fake.events(None) else { return true };
-        events.into_iter().filter(|it| !is_late(it)).for_each(|it| pool.handle(it, &mut nodes));
-        false
-    });
-    assert!(comes_to_rest && pool.running() == 1);
-}
-
-#[test]
 fn tasks_are_taken_lazily_and_dropping_the_fan_out_stops_them() {
     let (fake, taken) = (echoing(|_| 20), Cell::new(0));
     let mut master = master(&fake);
@@ -150,7 +132,7 @@ fn a_noticed_container_ends_with_its_task_and_is_replaced() {
 }
 
 #[test]
-fn every_task_counts_once_whatever_befalls_its_containers() {
+fn every_task_counts_once_whatever_happens_to_its_containers() {
     for seed in 1..=40_u64 {
         let fake =
             echoing(move |id| 1 + (id * seed * 7919) % [40, 3000, 90_000][seed as usize % 3]);
@@ -180,7 +162,7 @@ fn failures_use_up_attempts_and_lost_containers_do_not() {
     assert_eq!(
         error.message,
         "task 1 (7) failed on n1, at attempt 10: it exited with code 3\n\
-         help: `creel logs app-00000000-1 --task 1` shows its output"
+         help: the `logs` command shows the output of task 1 of app-00000000-1"
     );
     assert_eq!(fake.results(), [*error.task.unwrap()]);
 }

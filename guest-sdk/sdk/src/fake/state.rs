@@ -6,34 +6,36 @@ use std::time::Duration;
 use super::{Incident, Record, Run};
 use crate::{Error, api::*, mib};
 
-type Program = Box<dyn FnMut(&Run) -> Result<Outcome, End>>;
+type FakeProgram = Box<dyn FnMut(&Run) -> Result<Outcome, End>>;
 
 pub const LARGEST: Resources = Resources { millicores: 8000, memory: mib(8192), disk: mib(65536) };
 
-pub struct World {
-    program: Program,
+pub struct FakeState {
+    program: FakeProgram,
     pub job: Job,
-    /// How many containers each has room for.
+    /// How many containers each node has room for.
     pub nodes: BTreeMap<String, usize>,
     pub blacklist: Vec<String>,
     pub incidents: VecDeque<(Duration, Incident)>,
     pub attempt: u32,
-    pub requests: Vec<Demand>,
-    pub leases: BTreeMap<Container, Lease>,
+    pub requests: Vec<FakeRequest>,
+    pub containers: BTreeMap<Container, FakeContainer>,
     pub events: Vec<Event>,
     pub journal: Vec<Vec<Entry>>,
-    pub store: Vec<Stored>,
+    pub store: Vec<FakeBlob>,
     pub record: Record,
 }
 
-pub struct Demand {
+pub struct FakeRequest {
     pub wanted: u64,
     pub granted: u64,
     pub cancelled: bool,
+    /// The nodes that the request prefers.
+    pub nodes: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Lease {
+pub struct FakeContainer {
     node: String,
     pub template: Option<Template>,
     pub queue: VecDeque<(Template, Task)>,
@@ -42,20 +44,20 @@ pub struct Lease {
     pub closed: bool,
 }
 
-pub enum Stored {
+pub enum FakeBlob {
     Bytes(Vec<u8>),
     Folder(Vec<FolderEntry>),
     Tasks(Vec<Task>),
 }
 
-impl Demand {
+impl FakeRequest {
     fn unmet(&self) -> u64 {
         if self.cancelled { 0 } else { self.wanted.saturating_sub(self.granted) }
     }
 }
 
-impl World {
-    pub fn new(program: Program) -> Self {
+impl FakeState {
+    pub fn new(program: FakeProgram) -> Self {
         Self {
             program,
             job: default_job(),
@@ -64,7 +66,7 @@ impl World {
             incidents: VecDeque::new(),
             attempt: 0,
             requests: Vec::new(),
-            leases: BTreeMap::new(),
+            containers: BTreeMap::new(),
             events: Vec::new(),
             journal: Vec::new(),
             store: Vec::new(),
@@ -73,18 +75,18 @@ impl World {
     }
 
     pub fn record(&self) -> Record {
-        let unmet = self.requests.iter().map(Demand::unmet).sum();
-        Record { held: self.leases.len(), unmet, ..self.record.clone() }
+        let unmet = self.requests.iter().map(FakeRequest::unmet).sum();
+        Record { held: self.containers.len(), unmet, ..self.record.clone() }
     }
 
-    /// A blob's hash is its place in the store.
-    pub fn store(&mut self, stored: Stored) -> Content {
-        let size = if let Stored::Bytes(bytes) = &stored { bytes.len() as u64 } else { 0 };
+    /// Stores a blob, whose position in the store serves as its hash.
+    pub fn store(&mut self, stored: FakeBlob) -> Content {
+        let size = if let FakeBlob::Bytes(bytes) = &stored { bytes.len() as u64 } else { 0 };
         self.store.push(stored);
         Content::Blob(Blob { hash: (self.store.len() - 1).to_le_bytes().into(), size })
     }
 
-    pub fn stored(&self, content: &Content) -> Option<&Stored> {
+    pub fn stored(&self, content: &Content) -> Option<&FakeBlob> {
         let Content::Blob(blob) = content else { return None };
         self.store.get(usize::from_le_bytes(blob.hash[..].try_into().ok()?))
     }
@@ -95,7 +97,7 @@ impl World {
             self.events
                 .retain(|it| !matches!(it, Event::Outcomes(it) if it.container == container));
         }
-        if self.leases.remove(&container).is_some() {
+        if self.containers.remove(&container).is_some() {
             self.events.push(Event::Ended(Ended { container, end }));
         }
     }
@@ -103,59 +105,61 @@ impl World {
     /// Lets time pass until there are events, or until `deadline`.
     pub fn wait(&mut self, deadline: Option<Duration>) -> crate::Result<Vec<Event>> {
         loop {
-            self.leases
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|it| self.work(it));
+            for container in Vec::from_iter(self.containers.keys().copied()) {
+                self.advance(container);
+            }
             self.grant();
             if !self.events.is_empty() || deadline.is_some_and(|at| at <= self.record.elapsed) {
                 return Ok(std::mem::take(&mut self.events));
             }
-            let endings = self.leases.values().filter_map(|lease| Some(lease.running.as_ref()?.0));
+            let endings =
+                self.containers.values().filter_map(|held| Some(held.running.as_ref()?.0));
             let next = endings.chain(self.incidents.front().map(|(at, _)| *at)).chain(deadline);
             let stuck = || Error::new(ErrorKind::Failed, "the master would wait for ever");
             self.record.elapsed = next.min().ok_or_else(stuck)?.max(self.record.elapsed);
             let now = self.record.elapsed;
             while let Some((_, incident)) = self.incidents.pop_front_if(|(at, _)| *at <= now) {
-                self.befall(incident)?;
+                self.handle_incident(incident)?;
             }
         }
     }
 
     fn grant(&mut self) {
-        while let Some(node) = self.free_node()
-            && let Some((request, demand)) =
-                (0..).zip(&mut self.requests).find(|it| it.1.unmet() > 0)
+        while let Some(request) = self.requests.iter().position(|request| request.unmet() > 0)
+            && let Some(node) = self.free_node(&self.requests[request].nodes)
         {
-            demand.granted += 1;
+            self.requests[request].granted += 1;
             self.record.grants += 1;
-            let (container, rack) = (self.record.grants, "default".into());
-            self.leases.insert(container, Lease { node: node.clone(), ..Lease::default() });
+            let (request, container) = (request as Request, self.record.grants);
+            let held = FakeContainer { node: node.clone(), ..FakeContainer::default() };
+            self.containers.insert(container, held);
+            let rack = "default".into();
             self.events.push(Event::Granted(Grant { request, container, node, rack }));
         }
-        self.record.most_held = self.record.most_held.max(self.leases.len());
+        self.record.most_held = self.record.most_held.max(self.containers.len());
     }
 
-    fn free_node(&self) -> Option<String> {
-        let used = |node: &String| self.leases.values().filter(|it| it.node == *node).count();
-        let mut allowed = self.nodes.iter().filter(|(node, _)| !self.blacklist.contains(node));
-        allowed.find(|(node, slots)| used(node) < **slots).map(|(node, _)| node.clone())
+    /// Picks the first of the `preferred` nodes that has room, or else the first of any that has.
+    fn free_node(&self, preferred: &[String]) -> Option<String> {
+        let has_room = |node: &&String| {
+            let used = self.containers.values().filter(|held| held.node == **node).count();
+            !self.blacklist.contains(node) && self.nodes.get(*node).is_some_and(|room| used < *room)
+        };
+        preferred.iter().chain(self.nodes.keys()).find(has_room).cloned()
     }
 
     /// Reports the container's task if that has ended, and starts its next.
-    pub fn work(&mut self, container: Container) {
-        let Some(lease) = self.leases.get_mut(&container) else { return };
+    pub fn advance(&mut self, container: Container) {
+        let Some(held) = self.containers.get_mut(&container) else { return };
         let now = self.record.elapsed;
-        if let Some((_, id, outcome)) = lease.running.take_if(|(ends, ..)| *ends <= now) {
+        if let Some((_, id, outcome)) = held.running.take_if(|(ends, ..)| *ends <= now) {
             self.events.push(Event::Outcomes(Outcomes { container, tasks: vec![(id, outcome)] }));
         }
-        if lease.running.is_some() {
+        if held.running.is_some() {
             return;
         }
-        let Some((template, Task { name, invocation })) = lease.queue.pop_front() else {
-            if lease.closed {
+        let Some((template, Task { name, invocation })) = held.queue.pop_front() else {
+            if held.closed {
                 self.end(container, End::Finished);
             }
             return;
@@ -163,20 +167,20 @@ impl World {
         self.record.runs += 1;
         let args = [template.invocation.args, invocation.args].concat();
         let inputs = [template.invocation.inputs, invocation.inputs].concat();
-        let (program, node) = (&template.program.name, &lease.node);
+        let (program, node) = (&template.program.name, &held.node);
         let feed = invocation.feed.as_ref().or(template.invocation.feed.as_ref());
         let shuffle = template.shuffle.as_ref();
         match (self.program)(&Run { program, node, name: &name, args, inputs, feed, shuffle }) {
             Ok(outcome) => {
                 let ends = now + Duration::from_micros(outcome.micros);
-                lease.running = Some((ends, name.id, outcome));
+                held.running = Some((ends, name.id, outcome));
             }
             Err(end) => self.end(container, end),
         }
     }
 
-    fn befall(&mut self, incident: Incident) -> crate::Result<()> {
-        match (incident, self.leases.keys().next().copied()) {
+    fn handle_incident(&mut self, incident: Incident) -> crate::Result<()> {
+        match (incident, self.containers.keys().next().copied()) {
             (Incident::End(end), Some(container)) => self.end(container, end),
             (Incident::Notice, Some(container)) => {
                 self.events.push(Event::Notice(Notice { container, grace: None }));
@@ -194,7 +198,7 @@ impl World {
 fn default_job() -> Job {
     let (code, visibility) = (Content::Inline(Vec::new()), Visibility::Private);
     let template = Template {
-        program: crate::api::Program { name: "master.wasm".into(), code, visibility },
+        program: Program { name: "master.wasm".into(), code, visibility },
         invocation: Invocation::default(),
         fuel: None,
         timeout: None,
