@@ -1,15 +1,18 @@
-"""A master that prints the commonest words of its input files, with a container for each file.
+"""A master that prints the commonest words of its input files, with a task for each file.
 
 creel run --input mapper.wasm --input a.txt --input b.txt master.wasm
+
+The `pool` interface asks for the containers, reuses them, and reruns what is lost or fails.
 """
 
 import heapq
 import sys
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 from wit_world import exports
-from wit_world.imports import containers, contents, journal, master, types
+from wit_world.imports import containers, contents, journal, master, pool, types
 
 MAPPER = "mapper.wasm"
 TOP = 10
@@ -21,89 +24,45 @@ class JobError(Exception):
     """Ends the application, with this message."""
 
 
-@dataclass
-class Running:
-    task: types.Task
-    node: str
-
-
-class WordCount:
-    def __init__(self, registration: master.Registration) -> None:
-        step = registration.job.steps[0]
-        files = {
-            file.path: file.source.value
-            for file in step.template.invocation.inputs
-            if isinstance(file.source, types.Source_File)
-        }
-        if MAPPER not in files:
-            raise JobError(f"{MAPPER} is not among the inputs\nhelp: add `--input {MAPPER}`")
-        program = types.Program(MAPPER, files.pop(MAPPER), step.template.program.visibility)
-        self.template = replace(step.template, program=program, invocation=NOTHING)
-        self.words = Counter[bytes]()
-        done = self.replay(registration.journal_batches)
-        self.waiting = [
-            types.Task(types.TaskName(number, number + 1, path), replace(NOTHING, stdin=text))
-            for number, (path, text) in enumerate(files.items())
-            if number not in done
-        ]
-        self.running: dict[int, Running] = {}
-        self.starts = Counter[int]()
-        self.wanted = len(self.waiting)
-        self.request = containers.ask(containers.Need(step.resources, 0, None), self.wanted)
-
-    def replay(self, batches: int) -> set[int]:
-        """Counts what earlier attempts finished, and returns those tasks' ids."""
-        done = set()
-        for entry in (entry for batch in range(batches) for entry in journal.read(batch)):
+def map_inputs(registration: master.Registration) -> Iterator[journal.TaskResult]:
+    """Yields the mapper's result for each input, starting with those of earlier attempts."""
+    step = registration.job.steps[0]
+    inputs = step.template.invocation.inputs
+    files = {it.path: it.source.value for it in inputs if isinstance(it.source, types.Source_File)}
+    if MAPPER not in files:
+        raise JobError(f"{MAPPER} is not an input\nhelp: add {MAPPER} to the `input` option")
+    program = types.Program(MAPPER, files.pop(MAPPER), step.template.program.visibility)
+    tasks = {
+        number: types.Task(types.TaskName(number, number + 1, path), replace(NOTHING, stdin=text))
+        for number, (path, text) in enumerate(files.items())
+    }
+    for batch in range(registration.journal_batches):
+        for entry in journal.read(batch):
             if isinstance(entry, journal.Entry_Task):
-                self.count(entry.value)
-                done.add(entry.value.name.id)
-        return done
+                del tasks[entry.value.name.id]
+                yield entry.value
 
-    def run(self) -> Counter[bytes]:
-        while self.waiting or self.running:
-            for event in master.events(None):
-                match event:
-                    case master.Event_Granted(grant):
-                        self.start(grant)
-                    case master.Event_Outcomes(ran):
-                        self.record(self.running.pop(ran.container), ran.tasks[0][1])
-                    case master.Event_Ended(ended) if ended.container in self.running:
-                        self.ask_again(self.running.pop(ended.container).task)
-                    case master.Event_Refused(refusal):
-                        raise JobError(refusal.error.message)
-                    case master.Event_Call(call):
-                        master.answer(call.id, b"%d words so far" % self.words.total())
-        return self.words
-
-    def start(self, grant: master.Grant) -> None:
-        task = self.waiting.pop()
-        commands: list[containers.Command] = [
-            containers.Command_Start(self.template),
-            containers.Command_Run([task]),
-            containers.Command_Close(),
-        ]
-        containers.send([containers.Order(grant.container, command) for command in commands])
-        self.running[grant.container] = Running(task, grant.node)
-        self.starts[task.name.id] += 1
-
-    def ask_again(self, lost: types.Task) -> None:
-        self.waiting.append(lost)
-        self.wanted += 1
-        containers.want(self.request, self.wanted)
-
-    def record(self, ran: Running, outcome: types.Outcome) -> None:
-        name = ran.task.name
-        result = journal.TaskResult(name, self.starts[name.id], ran.node, outcome)
-        journal.append([journal.Entry_Task(result)])
-        self.count(result)
-
-    def count(self, result: journal.TaskResult) -> None:
-        if failure := result.outcome.failure:
-            raise JobError(f"{result.name.item}: {failure.message}")
-        for line in read_all(result.outcome.stdout).splitlines():
-            word, count = line.split(b"\t")
-            self.words[word] += int(count)
+    plan = pool.Plan(
+        template=replace(step.template, program=program, invocation=NOTHING),
+        need=containers.Need(step.resources, priority=0, locality=None),
+        retries=step.retries,
+        max_fails=None,
+        max_running=None,
+        reuse=True,
+        speculate=False,
+        merge_outputs=[],
+    )
+    mappers = pool.open(plan)
+    pool.push(mappers, list(tasks.values()), near=[])
+    while unfinished := pool.status(mappers).unfinished:
+        update = pool.poll(timeout=None)
+        if update.faults:
+            raise JobError(update.faults[0].error.message)
+        for event in update.events:
+            if isinstance(event, master.Event_Call):
+                master.answer(event.value.id, b"%d files to go" % unfinished)
+        journal.append([journal.Entry_Task(result) for result in update.results])
+        yield from update.results
 
 
 def read_all(content: types.Content) -> bytes:
@@ -115,13 +74,17 @@ def read_all(content: types.Content) -> bytes:
 
 class Run(exports.Run):
     def run(self) -> None:
+        words = Counter[bytes]()
         try:
-            words = WordCount(master.register()).run()
+            for result in map_inputs(master.register()):
+                if failure := result.outcome.failure:
+                    raise JobError(f"{result.name.item}: {failure.message}")
+                for word, count in map(bytes.split, read_all(result.outcome.stdout).splitlines()):
+                    words[word] += int(count)
         except JobError as error:
-            master.finish(1, str(error))
-        else:
-            # Not `most_common`: it imports heapq as it runs, and only what the build saw is there.
-            top = heapq.nlargest(TOP, words.items(), key=lambda pair: pair[1])
-            sys.stdout.buffer.writelines(b"%b\t%d\n" % pair for pair in top)
-            sys.stdout.flush()
-            master.finish(0, f"counted {words.total()} words")
+            return master.finish(1, str(error))
+        # `most_common` would import heapq as it runs, but only modules that the build saw exist.
+        top = heapq.nlargest(TOP, words.items(), key=lambda pair: pair[1])
+        sys.stdout.buffer.writelines(b"%b\t%d\n" % pair for pair in top)
+        sys.stdout.flush()
+        master.finish(0, f"counted {words.total()} words")

@@ -25,6 +25,7 @@ mod masters_misbehaving;
 mod outages;
 mod outputs;
 mod partition;
+mod pool_interface;
 mod programs;
 mod recovery;
 mod reruns;

@@ -122,5 +122,5 @@ fn a_python_master_merges_what_its_tasks_print() {
     assert!(ran.says("counted 20007 words").out().starts_with("be\t10002\nto\t3\n"));
     assert_eq!(cluster.json(&["status", &cluster.newest_app()])["tasks"]["succeeded"], 2);
 
-    creel(&cluster, &format!("run {inputs}")).exits(1).says("add `--input mapper.wasm`");
+    creel(&cluster, &format!("run {inputs}")).exits(1).says("add mapper.wasm to `--input`");
 }

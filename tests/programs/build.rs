@@ -21,7 +21,9 @@ fn main() -> io::Result<()> {
     export("FAULTY", &build("tests/service", PREVIEW_2), "faulty");
     export("GUEST_P1", &build("tests/guests", PREVIEW_1), "guest");
     export("GUEST_P2", &build("tests/guests", PREVIEW_2), "guest");
-    export("TEST_MASTER", &build("tests/masters", PREVIEW_2), "test-master");
+    let masters = build("tests/masters", PREVIEW_2);
+    export("TEST_MASTER", &masters, "test-master");
+    export("POOL_MASTER", &masters, "pool-master");
     export("FROZEN_MASTER", &build("tests/frozen-master", PREVIEW_2), "frozen-master");
 
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());

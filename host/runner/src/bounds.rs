@@ -32,3 +32,6 @@ pub const KEPT_TEMPLATES: usize = 16;
 pub const KEPT_WORKDIRS: usize = 256;
 /// The runner keeps this many programs loaded.
 pub const KEPT_PROGRAMS: usize = 16;
+
+/// The plans and unfinished tasks that one master has given to the `pool` interface.
+pub const POOL_BYTES: usize = 64 * MIB as usize;

@@ -26,6 +26,7 @@ impl Host for Option<&mut MasterContext> {
 
     async fn events(&mut self, timeout: Option<u64>) -> Result<Vec<Event>> {
         let guest = HostCall::begin(self)?;
+        guest.check_has_no_pools()?;
         let next = async {
             loop {
                 guest.shared.until(|state| !state.inbox.is_empty()).await?;

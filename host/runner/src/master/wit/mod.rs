@@ -5,6 +5,7 @@ mod containers;
 mod contents;
 mod journal;
 mod master;
+mod pool;
 mod shuffle;
 mod types;
 
@@ -40,6 +41,7 @@ pub struct MasterContext {
     cursor: Option<journal::JournalCursor>,
     /// Inline programs that have been stored as blobs.
     stored_programs: FxHashSet<Hash>,
+    pools: creel_sdk::runner::PoolSet,
 }
 
 impl MasterContext {
@@ -50,6 +52,7 @@ impl MasterContext {
             inherited_batches: None,
             cursor: None,
             stored_programs: FxHashSet::default(),
+            pools: Default::default(),
         }
     }
 }
