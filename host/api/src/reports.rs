@@ -1,7 +1,7 @@
 //! The reports of `creel admin usage` and `creel simulate`.
 
 use creel_model::{Interface, QueueName, Usage, UserName};
-use creel_scheduler::simulate::{Report, Row};
+use creel_scheduler::simulate::{ReportRow, SimulationReport};
 use serde::Serialize;
 
 use crate::cluster::UsageJson;
@@ -37,7 +37,7 @@ pub struct SimulationJson {
 }
 
 impl SimulationJson {
-    pub fn new(report: Report, interface: &dyn Interface) -> Self {
+    pub fn new(report: SimulationReport, interface: &dyn Interface) -> Self {
         Self {
             seconds: report.seconds,
             queues: report.queues.into_iter().map(Into::into).collect(),
@@ -62,8 +62,8 @@ struct SimulationRowJson {
     pauses: u64,
 }
 
-impl From<Row> for SimulationRowJson {
-    fn from(row: Row) -> Self {
+impl From<ReportRow> for SimulationRowJson {
+    fn from(row: ReportRow) -> Self {
         Self {
             name: row.name,
             applications: row.applications,

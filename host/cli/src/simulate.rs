@@ -4,7 +4,7 @@ use std::{path::Path, path::PathBuf};
 
 use creel_api::SimulationJson;
 use creel_model::{Result, config::Config, refusal};
-use creel_scheduler::simulate::{Row, simulate};
+use creel_scheduler::simulate::{ReportRow, simulate};
 
 use crate::advice::CommandLine;
 use crate::terminal::{self, row};
@@ -45,7 +45,7 @@ impl Simulate {
         }
         let seconds = |seconds: f64| format!("{seconds:.1}s");
         let percent = |share: f64| format!("{:.0}%", share * 100.0);
-        let row = |queue: &Row| {
+        let row = |queue: &ReportRow| {
             row![
                 queue.name,
                 queue.applications,

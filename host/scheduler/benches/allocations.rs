@@ -28,7 +28,7 @@ struct Setting {
     apps: u64,
     /// Completions for each call of `schedule`.
     batch: usize,
-    /// Applications of one more user, each of which tries to wait for 10,000 different sizes.
+    /// Applications of one more user, each of which waits for 10,000 different sizes.
     hoarders: u64,
 }
 
@@ -79,11 +79,12 @@ impl Bench {
             };
             scheduler.set_node(&format!("n{number}").parse()?, &offer);
         }
-        let (running, noticed, rng) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(1));
-        let mut bench = Self { scheduler, running, noticed, allocations: 0, rng };
+        let rng = fastrand::Rng::with_seed(1);
+        let mut bench =
+            Self { scheduler, running: Vec::new(), noticed: Vec::new(), allocations: 0, rng };
         for number in 0..setting.apps {
-            let (app, user) =
-                (AppId { cluster: ClusterId(1), number }, format!("u{}", number % 200));
+            let app = AppId { cluster: ClusterId(1), number };
+            let user = format!("u{}", number % 200);
             let queue = queue_name(number % setting.queues).parse()?;
             let spec =
                 AppSpec { user: user.parse()?, queue, priority: 0.into(), require: Vec::new() };
@@ -95,17 +96,19 @@ impl Bench {
         Ok(bench)
     }
 
-    /// The requests name a node that never comes. Most of them are refused.
+    /// Adds an application with 10,000 requests, each of its own size, for a node that never comes.
     fn hoard(&mut self, number: u64) -> Result<()> {
-        let (app, queue) = (AppId { cluster: ClusterId(1), number }, queue_name(0).parse()?);
+        let app = AppId { cluster: ClusterId(1), number };
+        let queue = queue_name(0).parse()?;
         let spec =
             AppSpec { user: "hoarder".parse()?, queue, priority: 0.into(), require: Vec::new() };
         self.scheduler.add_app(app, spec);
         let mut need = Need { resource: size(SIZES[0]), ..Need::default() };
-        (need.locality.nodes, need.locality.strict) = (vec!["absent".parse()?], true);
+        need.locality.nodes = vec!["absent".parse()?];
+        need.locality.strict = true;
         for request in 0..10_000 {
             need.resource.memory += 1;
-            self.scheduler.ask(app, request, &need, 1, Kind::Task).ok();
+            self.scheduler.ask(app, request, &need, 1, Kind::Task)?;
         }
         Ok(())
     }
@@ -154,7 +157,8 @@ fn measure(policy: &str, setting: &Setting) -> Result<()> {
     let Setting { nodes, queues, apps, batch, hoarders } = *setting;
     let mut bench = Bench::new(policy, setting)?;
     bench.run(ALLOCATIONS / 4, batch)?;
-    let (before, start) = (bench.allocations, cpu_seconds());
+    let before = bench.allocations;
+    let start = cpu_seconds();
     bench.run(ALLOCATIONS, batch)?;
     let rate = (bench.allocations - before) as f64 / (cpu_seconds() - start);
     let tops = bench.scheduler.queues().into_iter().filter(|queue| queue.name.parent().is_none());

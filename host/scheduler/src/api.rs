@@ -9,7 +9,7 @@ use creel_model::{
 /// What a container is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// A master's tasks. It is given back at a task boundary after a notice.
+    /// The container runs a master's tasks, and is given back at a task boundary after a notice.
     Task,
     /// A plain program, as an attempt's first container. It cannot answer a notice.
     Program,
@@ -22,7 +22,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admission {
     pub queue: QueueName,
-    /// For a task that names none. Never above the maximum, which it falls back to.
+    /// The fuel of a task that names none. It falls back to the maximum, and is never above it.
     pub default_fuel: Option<u64>,
     pub default_timeout: Option<Duration>,
     /// The most that the queue allows a task.
@@ -32,9 +32,9 @@ pub struct Admission {
 /// Which of several applications goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Priority {
-    /// Higher goes first. Where users share a queue, it orders only each user's own applications.
+    /// A higher level goes first. Where users share a queue, it orders only each user's own.
     pub level: i32,
-    /// An administrator of the queue chose it, so above 0 it also goes before other users'.
+    /// If an administrator of the queue chose the level, one above 0 goes before other users' too.
     pub by_administrator: bool,
 }
 
@@ -75,18 +75,18 @@ pub enum Decision {
     Kill { app: AppId, container: ContainerId },
     /// From now the container holds no vcores, or, with `paused` false, holds them again.
     Pause { app: AppId, container: ContainerId, paused: bool },
-    /// A waiting request turns out never to fit, or to be one kind too many, and is dropped.
+    /// A waiting request turns out never to fit, and is dropped.
     Refuse { app: AppId, request: RequestId, refusal: Refusal },
 }
 
 /// What an application holds, or a node has given out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Held {
-    /// Of nodes' capacity.
+pub struct Holdings {
+    /// What is held of the nodes' capacity.
     pub ordinary: Resource,
-    /// Of their allowance for masters.
+    /// What is held of the nodes' allowance for masters.
     pub masters: Resource,
     pub containers: u64,
-    /// How many of them are paused.
+    /// How many of the containers are paused.
     pub paused: u64,
 }

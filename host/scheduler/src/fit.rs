@@ -1,78 +1,81 @@
 //! Whether a container could ever fit, on an idle cluster.
 
 use creel_model::{
-    AppId, Dimension, JobOption, Label, QueueName, Refusal, Resource, Result, refusal, refuse,
+    Dimension, JobOption, Label, QueueName, Refusal, Resource, Result, refusal, refuse,
 };
 
-use crate::measure::{Pool, dominant};
-use crate::users::master_share;
-use crate::{Kind, Scheduler};
+use crate::api::{AppSpec, Kind};
+use crate::measure::{Partition, dominant};
+use crate::nodes::NodeTable;
+use crate::queues::{QueueCatalog, master_share};
 
-impl Scheduler {
-    /// Refuses a container that can never fit. With no node yet it passes.
-    pub fn check_fit(
-        &self,
-        queue: &QueueName,
-        resource: Resource,
-        kind: Kind,
-        require: &[Label],
-    ) -> Result<()> {
-        if resource.millicores == 0 {
-            refuse!(
-                Invalid,
-                "a container needs some CPU\nhelp: raise {} to 0.001 or more",
-                JobOption("cpu")
-            );
-        }
-        if self.cluster.is_empty() {
-            return Ok(());
-        }
-        let pool = Pool::of(kind);
-        let sizes = self.node_sizes(pool, if pool == Pool::Masters { &[] } else { require });
-        if pool == Pool::Masters {
-            let share = master_share(sizes.clone().sum());
-            return match closest(resource, sizes.map(|size| size.zip(share, u64::min))) {
-                Some(most) if !resource.fits_in(most) => Err(master_too_large(resource, most)),
-                _ => Ok(()),
-            };
-        }
-        if !sizes.clone().any(|size| resource.fits_in(size)) {
-            return Err(match closest(resource, sizes) {
-                Some(size) => too_large(resource, size, "the largest suitable node has", ""),
-                None => no_such_labels(require),
-            });
-        }
-        match self.queue_cap(queue) {
-            cap if resource.fits_in(cap) => Ok(()),
-            cap => {
-                let holder = format!("queue {queue} allows you at most");
-                Err(too_large(
-                    resource,
-                    cap,
-                    &holder,
-                    &format!(", or choose another queue with {}", JobOption("queue")),
-                ))
-            }
-        }
+/// Refuses a container that can never fit. While there is no node, every container passes.
+pub(crate) fn check(
+    nodes: &NodeTable,
+    catalog: &QueueCatalog,
+    queue: &QueueName,
+    resource: Resource,
+    kind: Kind,
+    require: &[Label],
+) -> Result<()> {
+    if resource.millicores == 0 {
+        refuse!(
+            Invalid,
+            "a container needs some CPU\nhelp: raise {} to 0.001 or more",
+            JobOption("cpu")
+        );
     }
+    if nodes.is_empty() {
+        return Ok(());
+    }
+    if kind == Kind::Master {
+        let sizes = node_sizes(nodes, Partition::Masters, &[]);
+        let share = master_share(sizes.clone().sum());
+        return match closest(resource, sizes.map(|size| size.zip(share, u64::min))) {
+            Some(most) if !resource.fits_in(most) => Err(master_too_large(resource, most)),
+            _ => Ok(()),
+        };
+    }
+    let sizes = node_sizes(nodes, Partition::Ordinary, require);
+    if !sizes.clone().any(|size| resource.fits_in(size)) {
+        return Err(match closest(resource, sizes) {
+            Some(size) => too_large(resource, size, "the largest suitable node has", ""),
+            None => no_such_labels(require),
+        });
+    }
+    let most = most_for_one_user(nodes, catalog, queue);
+    if !resource.fits_in(most) {
+        let holder = format!("queue {queue} allows you at most");
+        let otherwise = format!(", or choose another queue with {}", JobOption("queue"));
+        return Err(too_large(resource, most, &holder, &otherwise));
+    }
+    Ok(())
+}
 
-    /// The most of each resource that one of the application's containers can have.
-    pub fn largest(&self, app: AppId) -> Option<Resource> {
-        let spec = &self.apps[self.live_app(app)?].spec;
-        let most = self.node_sizes(Pool::Ordinary, &spec.require).reduce(|a, b| a.zip(b, u64::max));
-        Some(most?.zip(self.queue_cap(&spec.queue), u64::min))
-    }
+/// The most of each resource that one of an application's containers can have.
+pub(crate) fn largest(
+    nodes: &NodeTable,
+    catalog: &QueueCatalog,
+    app: &AppSpec,
+) -> Option<Resource> {
+    let sizes = node_sizes(nodes, Partition::Ordinary, &app.require);
+    let most = sizes.reduce(|a, b| a.zip(b, u64::max))?;
+    Some(most.zip(most_for_one_user(nodes, catalog, &app.queue), u64::min))
+}
 
-    fn node_sizes(&self, pool: Pool, labels: &[Label]) -> impl Iterator<Item = Resource> + Clone {
-        self.cluster.nodes().filter(|node| node.has(labels)).map(move |node| node.bins[pool].size)
-    }
+fn node_sizes(
+    nodes: &NodeTable,
+    partition: Partition,
+    labels: &[Label],
+) -> impl Iterator<Item = Resource> + Clone {
+    nodes.iter().filter(|node| node.has_labels(labels)).map(move |node| node.bins[partition].size)
+}
 
-    /// The most that one user can hold in a queue.
-    fn queue_cap(&self, queue: &QueueName) -> Resource {
-        let limit = self.catalog.limit(queue, self.cluster.potential);
-        let user_limit = self.catalog.upwards(queue).next().and_then(|(_, up)| up.user_limit);
-        user_limit.map_or(limit, |most| most.of(limit).zip(limit, u64::min))
-    }
+/// The most that one user could hold in a queue, with every node open.
+fn most_for_one_user(nodes: &NodeTable, catalog: &QueueCatalog, queue: &QueueName) -> Resource {
+    let limit = catalog.limit(queue, nodes.full_capacity());
+    let user_limit = catalog.upwards(queue).next().and_then(|(_, up)| up.user_limit);
+    user_limit.map_or(limit, |most| most.of(limit).zip(limit, u64::min))
 }
 
 /// The one of `sizes` that comes nearest to holding `asked`.

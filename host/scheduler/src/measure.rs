@@ -1,17 +1,18 @@
-//! Compares amounts that have several dimensions.
+//! The two partitions of a node, and comparisons of amounts that have several dimensions.
 
 use creel_model::Resource;
 
-use crate::Kind;
+use crate::api::Kind;
 
-/// One of the two parts of every node. They are shared out separately, by the same engine.
+/// One of the two parts of every node: its capacity, and its allowance for masters. They are shared
+/// out separately, by the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Pool {
+pub(crate) enum Partition {
     Ordinary,
     Masters,
 }
 
-impl Pool {
+impl Partition {
     pub const BOTH: [Self; 2] = [Self::Ordinary, Self::Masters];
 
     pub fn of(kind: Kind) -> Self {
@@ -19,27 +20,27 @@ impl Pool {
     }
 }
 
-/// A value for each [`Pool`].
+/// A value for each [`Partition`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pools<T>([T; 2]);
+pub(crate) struct PerPartition<T>([T; 2]);
 
-impl<T> Pools<T> {
-    pub fn from_fn(value: impl FnMut(Pool) -> T) -> Self {
-        Self(Pool::BOTH.map(value))
+impl<T> PerPartition<T> {
+    pub fn from_fn(value: impl FnMut(Partition) -> T) -> Self {
+        Self(Partition::BOTH.map(value))
     }
 }
 
-impl<T> std::ops::Index<Pool> for Pools<T> {
+impl<T> std::ops::Index<Partition> for PerPartition<T> {
     type Output = T;
 
-    fn index(&self, pool: Pool) -> &T {
-        &self.0[pool as usize]
+    fn index(&self, partition: Partition) -> &T {
+        &self.0[partition as usize]
     }
 }
 
-impl<T> std::ops::IndexMut<Pool> for Pools<T> {
-    fn index_mut(&mut self, pool: Pool) -> &mut T {
-        &mut self.0[pool as usize]
+impl<T> std::ops::IndexMut<Partition> for PerPartition<T> {
+    fn index_mut(&mut self, partition: Partition) -> &mut T {
+        &mut self.0[partition as usize]
     }
 }
 
@@ -54,7 +55,8 @@ pub(crate) fn dominant(part: Resource, whole: Resource) -> f64 {
     cpu.max(memory).max(disk)
 }
 
-/// The same where it takes least, which is where a guarantee or a limit binds.
+/// The part of `whole` that `part` takes in the dimension where it takes least, which is where a
+/// guarantee or a limit binds.
 pub(crate) fn narrowest(part: Resource, whole: Resource) -> f64 {
     let present = ratios(whole, whole).map(|ratio| ratio > 0.0);
     let ratios = ratios(part, whole).into_iter().zip(present).filter(|(_, present)| *present);

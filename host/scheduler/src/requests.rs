@@ -1,262 +1,402 @@
-//! What applications ask for, and how a request's locality relaxes as it waits.
+//! The waiting requests, and how a request's locality relaxes as it waits.
+//!
+//! A request that is pinned to named nodes is parked when a search finds no room on them. It keeps
+//! its place in line, but searches skip it until one of those nodes changes.
 
-use creel_model::{AppId, ContainerId, Locality, Need, Refusal, RequestId, Result, Time};
+use std::collections::BTreeSet;
+use std::{ops::Index, sync::Arc, time::Duration};
 
-use crate::apps::AppKey;
-use crate::cluster::{Places, Shape, ShapeKey};
-use crate::measure::Pool;
-use crate::reclaim::Claims;
-use crate::tree::{Entry, MemberKey, Rank};
-use crate::{Decision, Kind, Scheduler};
+use creel_model::{
+    AppId, ContainerId, Locality, Need, NodeName, RequestId, Resource, Result, Time, UserName,
+    refuse,
+};
+use rustc_hash::FxHashMap;
+use slab::Slab;
 
-pub(crate) type RequestKey = usize;
+use crate::api::Kind;
+use crate::apps::AppEntry;
+use crate::containers::ContainerEntry;
+use crate::measure::Partition;
+use crate::nodes::{NodeKey, NodeTable, Revision};
+use crate::placement::{ContainerShape, Places, ShapeKey, ShapeTable, racks_of, sorted};
+use crate::tree::{MemberKey, Rank, RequestKey, ShareTree};
 
-/// How far from its places a request may go for now.
+/// The most requests that one user may have waiting, over all of their applications.
+const REQUESTS_PER_USER: usize = 50_000;
+/// The tree is told that a parked request has this size, which fits nowhere.
+const PARKED_SIZE: Resource = Resource { millicores: u64::MAX, memory: u64::MAX, disk: u64::MAX };
+/// This stands for the end of a delay that starts at the next call that knows the time.
+const DELAY_NOT_STARTED: Time = Time(0);
+
+/// How far from the places that it names a request may go for now.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
-    /// The nodes and racks that it names, for ever.
-    Named,
+pub(crate) enum LocalityLevel {
+    /// The request keeps to the nodes and racks that it names, for ever.
+    Strict,
     Nodes,
     Racks,
     Anywhere,
 }
 
-impl Reach {
+impl LocalityLevel {
     fn at_first(locality: &Locality) -> Self {
         match (locality.nodes.is_empty(), locality.racks.is_empty()) {
             (true, true) => Self::Anywhere,
-            _ if locality.strict => Self::Named,
+            _ if locality.strict => Self::Strict,
             (true, false) => Self::Racks,
             (false, _) => Self::Nodes,
         }
     }
 
-    /// What it relaxes to.
+    /// The level that this one relaxes to.
     pub fn next(self) -> Option<Self> {
         match self {
             Self::Nodes => Some(Self::Racks),
             Self::Racks => Some(Self::Anywhere),
-            Self::Named | Self::Anywhere => None,
+            Self::Strict | Self::Anywhere => None,
         }
+    }
+
+    fn places(self, locality: &Locality, nodes: &NodeTable) -> Option<Places> {
+        let (nodes, racks) = match self {
+            Self::Anywhere => return None,
+            Self::Nodes => (sorted(&locality.nodes), Vec::new()),
+            Self::Strict => (sorted(&locality.nodes), sorted(&locality.racks)),
+            // The racks cover the nodes that exist, so requests near one another share a shape.
+            Self::Racks => (
+                sorted(locality.nodes.iter().filter(|name| nodes.key(name).is_none())),
+                sorted(racks_of(nodes, locality)),
+            ),
+        };
+        Some(Places { nodes, racks })
     }
 }
 
-pub(crate) struct Request {
-    pub app: AppKey,
+/// Where a request has waited for containers to end by themselves.
+#[derive(Default)]
+pub(crate) struct ReservationHistory {
+    /// The node that is reserved, and when the reservation lapses.
+    pub current: Option<(NodeKey, Time)>,
+    /// The nodes on which a reservation has lapsed.
+    pub tried: Vec<NodeKey>,
+    /// How often the request has run out of nodes to try. It waits twice as long each time.
+    pub rounds: u32,
+}
+
+pub(crate) struct RequestEntry {
+    pub app: AppId,
+    /// The application's member in the request's partition.
+    pub member: MemberKey,
     pub id: RequestId,
     pub need: Need,
     pub kind: Kind,
-    /// Never zero.
+    /// How many containers are still wanted, which is never zero.
     pub outstanding: u64,
     pub shape: ShapeKey,
-    /// Its application's member in the right pool.
-    pub member: MemberKey,
-    pub reach: Reach,
-    pub claims: Claims,
-    /// It is no application's, but is for the vcores of this paused container.
+    pub level: LocalityLevel,
+    pub reservations: ReservationHistory,
+    /// If this is set, the scheduler made the request, for the vcores of this paused container.
     pub resumes: Option<ContainerId>,
-    /// Its slot in the member's line.
-    slot: usize,
-    /// Its entry in [`Scheduler::relaxing`].
+    rank: Rank,
+    parked: bool,
+    /// When the request's locality next relaxes.
     relax_at: Option<Time>,
 }
 
-/// Stands in [`Scheduler::relaxing`] for a delay that starts at the next call that knows the time.
-const UNSTARTED: Time = Time(0);
+#[derive(Default)]
+pub(crate) struct RequestTable {
+    requests: Slab<RequestEntry>,
+    /// The requests that applications made. Requests to resume are not here, nor in `per_user`.
+    keys: FxHashMap<(AppId, RequestId), RequestKey>,
+    per_user: FxHashMap<UserName, usize>,
+    shapes: ShapeTable,
+    relaxing: BTreeSet<(Time, RequestKey)>,
+    /// For each name of a node, the requests that are pinned to it.
+    pinned: FxHashMap<NodeName, BTreeSet<RequestKey>>,
+    /// Parked requests have been woken for every change to a node before this revision.
+    woken_before: Revision,
+}
 
-impl Scheduler {
-    /// Replaces a request; zero drops it. One that can never fit is refused and dropped, and so
-    /// is one too many for its user.
-    pub fn ask(
-        &mut self,
-        app: AppId,
-        id: RequestId,
-        need: &Need,
-        outstanding: u64,
-        kind: Kind,
-    ) -> Result<()> {
-        self.pending.claims = true;
-        if let Some(&key) = self.request_keys.get(&(app, id)) {
-            let request = &mut self.requests[key];
-            if outstanding > 0 && request.need == *need && request.kind == kind {
-                request.outstanding = outstanding;
-                return Ok(());
-            }
-            self.drop_request(key);
-        }
-        if let Some(app) = self.live_app(app).filter(|_| outstanding > 0) {
-            let spec = &self.apps[app].spec;
-            self.check_open_requests(&spec.user)?;
-            self.check_fit(&spec.queue, need.resource, kind, &spec.require)?;
-            self.add_request(app, id, need, outstanding, kind)?;
+impl Index<RequestKey> for RequestTable {
+    type Output = RequestEntry;
+
+    fn index(&self, key: RequestKey) -> &RequestEntry {
+        &self.requests[key]
+    }
+}
+
+impl RequestTable {
+    pub fn key(&self, app: AppId, id: RequestId) -> Option<RequestKey> {
+        self.keys.get(&(app, id)).copied()
+    }
+
+    pub fn get(&self, key: RequestKey) -> Option<&RequestEntry> {
+        self.requests.get(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (RequestKey, &RequestEntry)> {
+        self.requests.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn shapes(&self) -> &ShapeTable {
+        &self.shapes
+    }
+
+    pub fn set_outstanding(&mut self, key: RequestKey, outstanding: u64) {
+        assert_ne!(outstanding, 0, "a request for nothing is removed");
+        self.requests[key].outstanding = outstanding;
+    }
+
+    pub fn reservations_mut(&mut self, key: RequestKey) -> &mut ReservationHistory {
+        &mut self.requests[key].reservations
+    }
+
+    /// Refuses a user who may not have one more request waiting.
+    pub fn check_user_bound(&self, user: &UserName) -> Result<()> {
+        if self.per_user.get(user).is_some_and(|&waiting| waiting >= REQUESTS_PER_USER) {
+            refuse!(
+                Limit,
+                "{user} has {REQUESTS_PER_USER} requests waiting, which is the most allowed\n\
+                 help: ask for containers that are alike in one request"
+            );
         }
         Ok(())
     }
 
-    pub fn drop_requests(&mut self, app: AppId) {
-        let requests = self.live_app(app).map(|app| self.asked_by(app)).unwrap_or_default();
-        requests.into_iter().for_each(|key| self.drop_request(key));
-    }
-
-    /// Its requests for new containers.
-    pub(crate) fn asked_by(&self, app: AppKey) -> Vec<RequestKey> {
-        let mut requests = self.requests_of(app);
-        requests.retain(|&key| self.requests[key].resumes.is_none());
-        requests
-    }
-
-    /// In the order in which they are served.
-    pub(crate) fn requests_of(&self, app: AppKey) -> Vec<RequestKey> {
-        let members = Pool::BOTH.map(|pool| &self.tree[self.apps[app].members[pool]]);
-        let entries = members.into_iter().flat_map(|member| member.line.entries());
-        let mut waiting: Vec<_> = entries.filter(|entry| entry.wants()).collect();
-        waiting.sort_by_key(|entry| entry.first);
-        waiting.into_iter().map(|entry| entry.child).collect()
-    }
-
-    fn add_request(
+    /// Adds an application's request for one container.
+    pub fn add(
         &mut self,
-        app: AppKey,
+        tree: &mut ShareTree,
+        nodes: &NodeTable,
+        app: &AppEntry,
         id: RequestId,
         need: &Need,
-        outstanding: u64,
         kind: Kind,
-    ) -> Result<()> {
-        let member = self.apps[app].members[Pool::of(kind)];
-        let (shape, reach) = self.take_shape(app, need, kind, Reach::at_first(&need.locality))?;
-        let key = self.requests.insert(Request {
-            app,
+    ) -> RequestKey {
+        let level = LocalityLevel::at_first(&need.locality);
+        let key = self.requests.insert(RequestEntry {
+            app: app.id,
+            member: app.members[Partition::of(kind)],
             id,
             need: need.clone(),
             kind,
-            outstanding,
-            shape,
-            member,
-            reach,
-            claims: Claims::default(),
+            outstanding: 1,
+            shape: self.shapes.acquire(shape_of(app, need, kind, level, nodes)),
+            level,
+            reservations: ReservationHistory::default(),
             resumes: None,
-            slot: self.tree[member].line.insert(),
+            rank: Rank { tier: Rank::tier_of(need.priority), position: 1, tie: id.into() },
+            parked: false,
             relax_at: None,
         });
-        self.request_keys.insert((self.apps[app].id, id), key);
-        self.set_relax_at(key, Some(UNSTARTED));
-        self.publish(key);
-        self.pending.fits |= self.cluster.is_empty();
-        Ok(())
+        self.keys.insert((app.id, id), key);
+        *self.per_user.entry(app.spec.user.clone()).or_default() += 1;
+        self.set_relax_at(key, Some(DELAY_NOT_STARTED));
+        self.join_line(tree, key);
+        key
     }
 
-    /// No bound on its user's requests applies, since the container has been granted already.
-    pub(crate) fn ask_to_resume(&mut self, app: AppKey, id: ContainerId) -> RequestKey {
-        let (container, member) = (self.containers[id], self.apps[app].members[Pool::Ordinary]);
-        let node = &self.cluster[container.node];
-        // Its node may have started again with fewer vcores.
-        let resource =
-            container.resource.only_vcores().zip(node.bins[Pool::Ordinary].size, u64::min);
-        let within = Some(Places { nodes: vec![node.name.clone()], racks: Vec::new() });
-        let (labels, blacklist) = Default::default();
-        let shape = Shape { rare: true, pool: Pool::Ordinary, resource, labels, within, blacklist };
-        let key = self.requests.insert(Request {
-            app,
+    /// Adds a request for a paused container's vcores, on its own node and first in its
+    /// application's line. So it resumes in the same order, and by the same rights, as anything
+    /// else is granted.
+    pub fn add_resume(
+        &mut self,
+        tree: &mut ShareTree,
+        nodes: &NodeTable,
+        id: ContainerId,
+        container: &ContainerEntry,
+    ) -> RequestKey {
+        let node = &nodes[container.node];
+        // The node may have started again with fewer vcores.
+        let capacity = node.bins[Partition::Ordinary].size;
+        let resource = container.resource.only_vcores().zip(capacity, u64::min);
+        let shape = self.shapes.acquire(ContainerShape {
+            partition: Partition::Ordinary,
+            resource,
+            labels: Arc::default(),
+            within: Some(Places { nodes: vec![node.name.clone()], racks: Vec::new() }),
+            blacklist: Arc::default(),
+        });
+        let key = self.requests.insert(RequestEntry {
+            app: container.app,
+            member: container.member.expect("only an application's container resumes"),
             id: 0,
             need: Need { resource, ..Need::default() },
             kind: container.kind,
             outstanding: 1,
-            shape: self.cluster.track(shape),
-            member,
-            reach: Reach::Named,
-            claims: Claims::default(),
+            shape,
+            level: LocalityLevel::Strict,
+            reservations: ReservationHistory::default(),
             resumes: Some(id),
-            slot: self.tree[member].line.insert(),
+            rank: Rank { tie: container.switched_at.0, ..Rank::FIRST },
+            parked: false,
             relax_at: None,
         });
-        self.publish(key);
+        self.join_line(tree, key);
         key
     }
 
-    pub(crate) fn drop_request(&mut self, key: RequestKey) {
-        self.drop_claims_of(key);
+    /// Removes a request of `user`'s. Its claims must have been dropped.
+    pub fn remove(&mut self, tree: &mut ShareTree, key: RequestKey, user: &UserName) {
         self.set_relax_at(key, None);
+        self.leave_line(tree, key);
         let request = self.requests.remove(key);
-        if let Some(container) = request.resumes {
-            self.paused.entry(container).and_modify(|request| *request = None);
-            self.cluster.shapes.release(request.shape);
-        } else {
-            self.request_keys.remove(&(self.apps[request.app].id, request.id));
-            self.release_shape(request.app, request.shape);
-        }
-        self.tree[request.member].line.remove(request.slot);
-        self.tree.refresh(request.member);
-    }
-
-    /// Drops a request that was accepted, and says so at the next [`Scheduler::schedule`].
-    fn refuse(&mut self, key: RequestKey, refusal: Refusal) {
-        let Request { app, id: request, .. } = self.requests[key];
-        self.drop_request(key);
-        self.pending.refusals.push(Decision::Refuse { app: self.apps[app].id, request, refusal });
-    }
-
-    /// Follows a change in where a request may go.
-    pub(crate) fn reshape(&mut self, key: RequestKey) {
-        self.drop_claims_of(key);
-        let Request { app, ref need, kind, reach, shape: old, .. } = self.requests[key];
-        match self.take_shape(app, &need.clone(), kind, reach) {
-            Ok((shape, reach)) => {
-                (self.requests[key].shape, self.requests[key].reach) = (shape, reach);
-                self.release_shape(app, old);
-                self.publish(key);
+        self.shapes.release(request.shape);
+        if request.resumes.is_none() {
+            self.keys.remove(&(request.app, request.id));
+            let waiting = self.per_user.get_mut(user).expect("each request is counted");
+            *waiting -= 1;
+            if *waiting == 0 {
+                self.per_user.remove(user);
             }
-            Err(refusal) => self.refuse(key, refusal),
         }
     }
 
-    fn publish(&mut self, key: RequestKey) {
+    /// Follows a change in a request's locality level or in its application's blacklist.
+    pub fn reshape(
+        &mut self,
+        tree: &mut ShareTree,
+        nodes: &NodeTable,
+        app: &AppEntry,
+        key: RequestKey,
+    ) {
+        self.leave_line(tree, key);
+        let request = &mut self.requests[key];
+        let shape = shape_of(app, &request.need, request.kind, request.level, nodes);
+        let old = std::mem::replace(&mut request.shape, self.shapes.acquire(shape));
+        self.shapes.release(old);
+        self.join_line(tree, key);
+    }
+
+    fn join_line(&mut self, tree: &mut ShareTree, key: RequestKey) {
+        let request = &mut self.requests[key];
+        request.parked = false;
+        tree.add_request(request.member, request.rank, key, request.need.resource);
+        for name in self.shapes[request.shape].pinned_to().unwrap_or_default() {
+            self.pinned.entry(name.clone()).or_default().insert(key);
+        }
+    }
+
+    fn leave_line(&mut self, tree: &mut ShareTree, key: RequestKey) {
         let request = &self.requests[key];
-        let bit = self.cluster.shapes[request.shape].bit;
-        let first = match request.resumes {
-            Some(container) => Rank::new(0, 0, self.containers[container].switched.0),
-            None => Rank::new(Rank::tier_of(request.need.priority), 1, request.id.into()),
-        };
-        self.tree.least[bit] = self.cluster.shapes.least(bit);
-        self.tree[request.member]
-            .line
-            .set(request.slot, Entry { first, shapes: 1 << bit, child: key, ..Entry::EMPTY });
-        self.tree.refresh(request.member);
-        self.pending.claims = true;
+        tree.remove_request(request.member, request.rank, key);
+        for name in self.shapes[request.shape].pinned_to().unwrap_or_default() {
+            let requests = self.pinned.get_mut(name).expect("a pinned request is listed");
+            requests.remove(&key);
+            if requests.is_empty() {
+                self.pinned.remove(name);
+            }
+        }
+    }
+
+    /// Chooses the node for one of a request's containers, if any has room.
+    pub fn place(
+        &mut self,
+        key: RequestKey,
+        nodes: &NodeTable,
+        avoided: &[NodeName],
+    ) -> Option<NodeKey> {
+        let request = &self.requests[key];
+        self.shapes.place(request.shape, nodes, &request.need.locality, avoided)
+    }
+
+    /// Parks a request for which no node has room, if it is pinned.
+    pub fn park(&mut self, tree: &mut ShareTree, key: RequestKey) {
+        let request = &mut self.requests[key];
+        if self.shapes[request.shape].pinned_to().is_some() {
+            request.parked = true;
+            tree.resize_request(request.member, request.rank, key, PARKED_SIZE);
+        }
+    }
+
+    /// Wakes the parked requests that a change to a node may have made room for.
+    pub fn wake_parked(&mut self, tree: &mut ShareTree, nodes: &NodeTable) {
+        let since = std::mem::replace(&mut self.woken_before, nodes.next_revision());
+        if self.pinned.is_empty() {
+            return;
+        }
+        let changed = Partition::BOTH.into_iter().flat_map(|part| nodes.vacant_since(part, since));
+        for &key in changed.filter_map(|(_, node)| self.pinned.get(&nodes[node].name)).flatten() {
+            let request = &mut self.requests[key];
+            if std::mem::take(&mut request.parked) {
+                tree.resize_request(request.member, request.rank, key, request.need.resource);
+            }
+        }
+    }
+
+    /// When some request's locality next relaxes.
+    pub fn next_relaxation(&self) -> Option<Time> {
+        self.relaxing.first().map(|&(time, _)| time)
+    }
+
+    /// Starts the delays of new requests, and relaxes those whose delay is over. Returns the
+    /// latter, which must be reshaped.
+    pub fn relax(&mut self, now: Time, delay: Duration) -> Vec<RequestKey> {
+        let mut relaxed = Vec::new();
+        while let Some(&(time, key)) = self.relaxing.first().filter(|(time, _)| *time <= now) {
+            if time != DELAY_NOT_STARTED {
+                let level = &mut self.requests[key].level;
+                *level = level.next().expect("only a request that can relax has a delay");
+                relaxed.push(key);
+            }
+            // However short the delay, a request is offered its own places once.
+            self.set_relax_at(key, Some((now + delay).max(Time(now.0 + 1))));
+        }
+        relaxed
     }
 
     fn set_relax_at(&mut self, key: RequestKey, time: Option<Time>) {
         let request = &mut self.requests[key];
-        let time = time.filter(|_| request.reach.next().is_some());
+        let time = time.filter(|_| request.level.next().is_some());
         if let Some(old) = std::mem::replace(&mut request.relax_at, time) {
             self.relaxing.remove(&(old, key));
         }
         self.relaxing.extend(time.map(|time| (time, key)));
     }
+}
 
-    /// Starts the delays of new requests, and widens those whose delay is over.
-    pub(crate) fn relax(&mut self, now: Time) {
-        while let Some(&(time, key)) = self.relaxing.first().filter(|(time, _)| *time <= now) {
-            let wider = self.requests[key].reach.next().filter(|_| time != UNSTARTED);
-            self.requests[key].reach = wider.unwrap_or(self.requests[key].reach);
-            // However short the delay, a request is offered its own places once.
-            let next = (now + self.settings.locality_delay.0).max(Time(now.0 + 1));
-            self.set_relax_at(key, Some(next));
-            if wider.is_some() {
-                self.reshape(key);
-            }
-        }
+fn shape_of(
+    app: &AppEntry,
+    need: &Need,
+    kind: Kind,
+    level: LocalityLevel,
+    nodes: &NodeTable,
+) -> ContainerShape {
+    ContainerShape {
+        partition: Partition::of(kind),
+        resource: need.resource,
+        labels: if kind == Kind::Master { Arc::default() } else { app.labels.clone() },
+        within: level.places(&need.locality, nodes),
+        blacklist: if kind == Kind::Task { app.blacklist.clone() } else { Arc::default() },
     }
+}
 
-    /// Refuses the requests that were made before there was a node, and that no node can meet.
-    pub(crate) fn refuse_unfit(&mut self) {
-        let asked = self.requests.iter().filter(|(_, request)| request.resumes.is_none());
-        for key in Vec::from_iter(asked.map(|(key, _)| key)) {
-            let Request { app, ref need, kind, .. } = self.requests[key];
-            let spec = &self.apps[app].spec;
-            if let Err(refusal) = self.check_fit(&spec.queue, need.resource, kind, &spec.require) {
-                self.refuse(key, refusal);
-            }
-        }
-        self.pending.fits = false;
+#[cfg(test)]
+mod tests {
+    use creel_model::NodeOffer;
+
+    use super::*;
+
+    #[test]
+    fn requests_that_have_relaxed_to_the_same_rack_share_their_places() {
+        let offer = NodeOffer {
+            rack: "r1".parse().unwrap(),
+            labels: Vec::new(),
+            address: ([127, 0, 0, 1], 1).into(),
+            capacity: Resource::ZERO,
+            allowance: Resource::ZERO,
+        };
+        let mut nodes = NodeTable::default();
+        let [first, second] = ["n1", "n2"].map(|name| {
+            let name = name.parse().unwrap();
+            nodes.set_offer(&name, &offer);
+            LocalityLevel::Racks
+                .places(&Locality { nodes: vec![name], ..Locality::default() }, &nodes)
+        });
+        assert_eq!(first, second);
     }
 }

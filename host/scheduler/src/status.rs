@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use creel_model::{QueueName, QueueStatus, Resource};
 
-use crate::Scheduler;
-use crate::apps::Stage;
-use crate::catalog::lineage;
-use crate::measure::{Pool, dominant, narrowest};
+use crate::apps::AppStage;
+use crate::measure::{Partition, dominant, narrowest};
+use crate::queues::lineage;
+use crate::tables::Tables;
 use crate::tree::Ranking;
 
-/// A queue's bid for its parent's share. All are parts of the cluster but the weight.
+/// A queue's bid for its parent's share. `least` and `most` are parts of the cluster.
 struct Bid {
     weight: f64,
     least: f64,
@@ -31,87 +31,82 @@ fn divide(total: f64, bids: &[Bid]) -> Vec<f64> {
     shares(high).collect()
 }
 
-impl Scheduler {
-    pub fn has_waiting_requests(&self) -> bool {
-        !self.requests.is_empty()
-    }
-
-    /// Every queue, each parent just before the queues below it.
-    pub fn queues(&self) -> Vec<QueueStatus> {
-        let mut rows: BTreeMap<_, _> =
-            self.queues.keys().map(|name| (name.clone(), self.bare_status(name))).collect();
-        for (key, app) in &self.apps {
-            let requests = self.requests_of(key);
-            let requests = requests.iter().map(|&key| &self.requests[key]);
-            let asked = requests.clone().filter(|r| r.resumes.is_none());
-            let containers = asked.map(|r| r.outstanding).fold(0, u64::saturating_add);
-            let demand: Resource = (requests.filter(|r| Pool::of(r.kind) == Pool::Ordinary))
-                .map(|r| {
-                    r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding))
-                })
-                .sum();
-            for name in lineage(&app.spec.queue) {
-                rows.entry(name).and_modify(|row| {
-                    row.demand += demand;
-                    row.waiting_containers = row.waiting_containers.saturating_add(containers);
-                    row.masters += self.tree[app.members[Pool::Masters]].used;
-                });
-            }
-        }
-        let mut rows: Vec<_> = rows.into_values().collect();
-        rows.sort_by(|a, b| a.name.as_str().split('/').cmp(b.name.as_str().split('/')));
-        self.fill_in_shares(&mut rows);
-        rows
-    }
-
-    fn bare_status(&self, name: &QueueName) -> QueueStatus {
-        let (queue, total) = (&self.queues[name], self.cluster.totals[Pool::Ordinary]);
-        QueueStatus {
-            name: name.clone(),
-            stopped: lineage(name).any(|name| self.stopped.contains(&name)),
-            weight: queue.settings.weight.unwrap_or(1.0),
-            guarantee: self.catalog.guarantee(name, total).unwrap_or_default(),
-            limit: self.catalog.limit(name, total),
-            share: 0.0,
-            used: self.tree[queue.member].held(),
-            masters: Resource::ZERO,
-            demand: Resource::ZERO,
-            waiting_containers: 0,
-            paused_containers: self.tree[queue.member].paused_containers,
-            running_apps: queue.count(&[Stage::Started]),
-            waiting_apps: queue.count(Stage::WAITING),
+/// Every queue, each parent just before the queues below it.
+pub(crate) fn queues(tables: &Tables) -> Vec<QueueStatus> {
+    let mut rows: BTreeMap<_, _> = tables
+        .queues
+        .iter()
+        .map(|(name, _)| (name.clone(), status_without_demand(tables, name)))
+        .collect();
+    for app in tables.apps.iter() {
+        let requests = app.requests(&tables.tree);
+        let requests = requests.iter().map(|&key| &tables.requests[key]);
+        let asked = requests.clone().filter(|r| r.resumes.is_none());
+        let containers = asked.map(|r| r.outstanding).fold(0, u64::saturating_add);
+        let demand: Resource = (requests.filter(|r| Partition::of(r.kind) == Partition::Ordinary))
+            .map(|r| r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding)))
+            .sum();
+        for name in lineage(&app.spec.queue) {
+            let row = rows.get_mut(&name).expect("a queue exists while it has applications");
+            row.demand += demand;
+            row.waiting_containers = row.waiting_containers.saturating_add(containers);
+            row.masters += tables.tree[app.members[Partition::Masters]].used;
         }
     }
+    let mut rows: Vec<_> = rows.into_values().collect();
+    rows.sort_by(|a, b| a.name.as_str().split('/').cmp(b.name.as_str().split('/')));
+    fill_in_shares(tables, &mut rows);
+    rows
+}
 
-    fn fill_in_shares(&self, rows: &mut [QueueStatus]) {
-        let mut families = BTreeMap::<_, Vec<usize>>::new();
-        for (index, row) in rows.iter().enumerate() {
-            families.entry(row.name.parent()).or_default().push(index);
-        }
-        // A parent's name sorts before its children's, so its share is known when they divide it.
-        let mut shares = BTreeMap::from([(None, 1.0)]);
-        for (parent, children) in families {
-            let bids: Vec<_> = children.iter().map(|&index| self.bid(&rows[index])).collect();
-            for (index, share) in children.into_iter().zip(divide(shares[&parent], &bids)) {
-                rows[index].share = share;
-                shares.insert(Some(rows[index].name.clone()), share);
-            }
+fn status_without_demand(tables: &Tables, name: &QueueName) -> QueueStatus {
+    let queue = &tables.queues[name];
+    let total = tables.nodes.open_totals()[Partition::Ordinary];
+    QueueStatus {
+        name: name.clone(),
+        stopped: tables.queues.is_stopped(name),
+        weight: queue.settings.weight.unwrap_or(1.0),
+        guarantee: tables.queues.catalog().guarantee(name, total).unwrap_or_default(),
+        limit: tables.queues.catalog().limit(name, total),
+        share: 0.0,
+        used: tables.tree[queue.member].held(),
+        masters: Resource::ZERO,
+        demand: Resource::ZERO,
+        waiting_containers: 0,
+        paused_containers: tables.tree[queue.member].paused_containers,
+        running_apps: queue.count(&[AppStage::Started]),
+        waiting_apps: queue.count(AppStage::WAITING),
+    }
+}
+
+fn fill_in_shares(tables: &Tables, rows: &mut [QueueStatus]) {
+    let mut families = BTreeMap::<_, Vec<usize>>::new();
+    for (index, row) in rows.iter().enumerate() {
+        families.entry(row.name.parent()).or_default().push(index);
+    }
+    // A parent's name sorts before its children's, so its share is known when they divide it.
+    let mut shares = BTreeMap::from([(None, 1.0)]);
+    for (parent, children) in families {
+        let bids: Vec<_> = children.iter().map(|&index| bid(tables, &rows[index])).collect();
+        for (index, share) in children.into_iter().zip(divide(shares[&parent], &bids)) {
+            rows[index].share = share;
+            shares.insert(Some(rows[index].name.clone()), share);
         }
     }
+}
 
-    fn bid(&self, row: &QueueStatus) -> Bid {
-        let total = self.cluster.totals[Pool::Ordinary];
-        let wanted = row.used + row.demand;
-        let reachable = dominant(wanted, total) / dominant(wanted, row.limit).max(1.0);
-        match self.tree[self.queues[&row.name].member].ranking {
-            Ranking::Share { weight, .. } => {
-                Bid { weight, least: narrowest(row.guarantee, total), most: reachable.min(1.0) }
-            }
-            // Where queues do not contend, each is owed just what its applications have won.
-            Ranking::Through | Ranking::Arrival { .. } => {
-                let held = dominant(row.used, total);
-                Bid { weight: 1.0, least: held, most: held }
-            }
+fn bid(tables: &Tables, row: &QueueStatus) -> Bid {
+    let total = tables.nodes.open_totals()[Partition::Ordinary];
+    let wanted = row.used + row.demand;
+    let reachable = dominant(wanted, total) / dominant(wanted, row.limit).max(1.0);
+    match tables.tree[tables.queues[&row.name].member].ranking {
+        Ranking::Share { weight, .. } => {
+            Bid { weight, least: narrowest(row.guarantee, total), most: reachable.min(1.0) }
+        }
+        // Where queues do not contend, each is owed just what its applications have won.
+        Ranking::Transparent | Ranking::Arrival { .. } => {
+            let held = dominant(row.used, total);
+            Bid { weight: 1.0, least: held, most: held }
         }
     }
 }

@@ -1,125 +1,132 @@
 //! Explains why an application waits. It changes nothing.
 
-use creel_model::{AppId, Reason, Resource};
+use creel_model::{Reason, Resource};
 
-use crate::Scheduler;
-use crate::apps::{App, Stage};
-use crate::catalog::lineage;
-use crate::cluster::Node;
+use crate::apps::{AppEntry, AppKey, AppStage};
 use crate::fit::closest;
-use crate::measure::Pool;
-use crate::requests::{Request, RequestKey};
+use crate::measure::Partition;
+use crate::nodes::{Bin, NodeEntry};
+use crate::queues::lineage;
+use crate::tables::Tables;
+use crate::tree::RequestKey;
 
 /// How many of an application's requests are explained, and how many closed nodes are named.
 const EXAMPLES: usize = 5;
 
-impl Scheduler {
-    /// Empty if the application waits for nothing.
-    pub fn why(&self, app: AppId) -> Vec<Reason> {
-        let Some(key) = self.live_app(app) else { return Vec::new() };
-        if let Some(reason) = self.gate_reason(&self.apps[key]) {
-            return vec![reason];
+pub(crate) fn reasons(tables: &Tables, key: AppKey) -> Vec<Reason> {
+    let app = &tables.apps[key];
+    if let Some(reason) = queued_reason(tables, app) {
+        return vec![reason];
+    }
+    let mut requests = tables.asked_by(key);
+    requests.dedup_by_key(|request| tables.requests[*request].shape);
+    let paused = tables.tree[app.members[Partition::Ordinary]].paused_containers;
+    let mut reasons = Vec::from_iter((paused > 0).then_some(Reason::Paused { containers: paused }));
+    for reason in requests.into_iter().take(EXAMPLES).flat_map(|key| explain(tables, key)) {
+        if !reasons.contains(&reason) {
+            reasons.push(reason);
         }
-        let mut requests = self.asked_by(key);
-        requests.dedup_by_key(|request| self.requests[*request].shape);
-        let paused = self.held(app).paused;
-        let mut reasons =
-            Vec::from_iter((paused > 0).then_some(Reason::Paused { containers: paused }));
-        for reason in requests.into_iter().take(EXAMPLES).flat_map(|key| self.explain(key)) {
-            if !reasons.contains(&reason) {
-                reasons.push(reason);
+    }
+    reasons
+}
+
+fn queued_reason(tables: &Tables, app: &AppEntry) -> Option<Reason> {
+    let at_limit = tables.queues.at_running_limit(&app.spec.queue);
+    let (queue, limit) = at_limit.filter(|_| app.stage == AppStage::Queued)?;
+    let running = tables.queues[&queue].count(AppStage::RUNNING);
+    Some(Reason::RunningApps { queue, running, limit })
+}
+
+fn explain(tables: &Tables, key: RequestKey) -> Vec<Reason> {
+    if tables.nodes.is_empty() {
+        return vec![Reason::NoNodes];
+    }
+    let request = &tables.requests[key];
+    let shape = &tables.requests.shapes()[request.shape];
+    let asked = request.need.resource;
+    let size = |node: &NodeEntry| node.bins[shape.partition].size;
+    let allowed = tables.nodes.iter().filter(|node| shape.allows(node));
+    let suitable = allowed.clone().filter(|node| asked.fits_in(size(node)));
+    let open = suitable.clone().filter(|node| node.closed.is_none());
+    let open = Vec::from_iter(open.map(|node| node.bins[shape.partition]));
+
+    let mut reasons = if open.is_empty() { Vec::new() } else { limit_reasons(tables, key) };
+    if !tables.has_room(key) {
+        match closest(asked, allowed.map(size)) {
+            _ if request.level.next().is_some() => reasons.push(Reason::Locality),
+            None => reasons.push(Reason::NoSuchNode {
+                labels: shape.labels.to_vec(),
+                locality: request.need.locality.clone(),
+                blacklisted: shape.blacklist.len() as u64,
+            }),
+            Some(largest) if !asked.fits_in(largest) => {
+                reasons.push(Reason::TooLarge { asked, largest });
             }
+            Some(_) => reasons.extend(full_reasons(asked, shape.partition, &open)),
         }
-        reasons
     }
+    let closed = suitable.filter_map(|node| {
+        Some(Reason::NodeClosed { cause: node.closed.clone()?, node: node.name.clone() })
+    });
+    reasons.extend(closed.take(EXAMPLES));
+    reasons.extend(tables.claims.first_of(key).map(|claim| Reason::Reserved {
+        node: tables.nodes[claim.node].name.clone(),
+        containers: claim.leaving.len() as u64,
+        fate: claim.tactic.fate(),
+    }));
+    reasons
+}
 
-    fn gate_reason(&self, app: &App) -> Option<Reason> {
-        let (name, queue) =
-            self.shut_gate(&app.spec.queue).filter(|_| app.stage == Stage::Gated)?;
-        let (running, limit) = (queue.count(Stage::PAST_GATE), queue.settings.max_running_apps?);
-        Some(Reason::RunningApps { queue: name.clone(), running, limit })
-    }
+/// A reason names one resource that is short, and vcores if they are. But pausing frees vcores, so
+/// what keeps a request waiting is any memory or disk that is short too. If both are short of
+/// `room`, this yields the request without its vcores, for a reason that names the rest, and then
+/// the whole request.
+fn parts_to_explain(
+    asked: Resource,
+    room: Resource,
+    partition: Partition,
+) -> impl Iterator<Item = Resource> {
+    let rest = asked.without_vcores();
+    let both_are_short = asked.millicores > room.millicores && !rest.fits_in(room);
+    (both_are_short && partition == Partition::Ordinary).then_some(rest).into_iter().chain([asked])
+}
 
-    fn explain(&self, key: RequestKey) -> Vec<Reason> {
-        let request = &self.requests[key];
-        if self.cluster.is_empty() {
-            return vec![Reason::NoNodes];
-        }
-        let tracked = &self.cluster.shapes[request.shape];
-        let (shape, asked) = (&tracked.shape, request.need.resource);
-        let allowed = self.cluster.nodes().filter(|node| shape.allows(node));
-        let size = |node: &Node| node.bins[shape.pool].size;
-        let suitable = allowed.clone().filter(|node| asked.fits_in(size(node)));
-
-        let any_open = suitable.clone().any(|node| node.closed.is_none());
-        let mut reasons = Vec::from_iter(self.limit_reason(request).filter(|_| any_open));
-        if tracked.nodes.is_empty() {
-            reasons.extend(match closest(asked, allowed.map(size)) {
-                _ if request.reach.next().is_some() => Some(Reason::Locality),
-                None => Some(Reason::NoSuchNode {
-                    labels: shape.labels.to_vec(),
-                    locality: request.need.locality.clone(),
-                    blacklisted: shape.blacklist.len() as u64,
-                }),
-                Some(largest) if !asked.fits_in(largest) => {
-                    Some(Reason::TooLarge { asked, largest })
-                }
-                Some(_) => self.full_reason(request, suitable.clone()),
-            });
-        }
-        let closed = suitable.filter_map(|node| {
-            Some(Reason::NodeClosed { cause: node.closed.clone()?, node: node.name.clone() })
-        });
-        reasons.extend(closed.take(EXAMPLES));
-        reasons.extend(self.claim_reason(key));
-        reasons
-    }
-
-    fn limit_reason(&self, request: &Request) -> Option<Reason> {
-        let (spec, asked) = (&self.apps[request.app].spec, request.need.resource);
-        let key = self.tree.binding(request.member, |up| up.used + up.claimed + asked)?;
-        let member = &self.tree[key];
-        let (used, limit) = (member.held(), member.limit?);
-        if member.pool == Pool::Masters {
-            return Some(Reason::MasterShare { user: spec.user.clone(), used, limit, asked });
-        }
-        Some(match lineage(&spec.queue).find(|name| self.queues[name].member == key) {
+fn limit_reasons(tables: &Tables, key: RequestKey) -> Vec<Reason> {
+    let Some(limited) = tables.limit_in_the_way(key) else { return Vec::new() };
+    let request = &tables.requests[key];
+    let spec = &tables.app_of(request.member).spec;
+    let member = &tables.tree[limited];
+    let used = member.held();
+    let limit = member.limit.expect("only a limit is in the way");
+    let queue = lineage(&spec.queue).find(|name| tables.queues[name].member == limited);
+    let reason = |asked| {
+        let user = spec.user.clone();
+        match queue.clone() {
+            _ if member.partition == Partition::Masters => {
+                Reason::MasterShare { user, used, limit, asked }
+            }
             Some(queue) => Reason::QueueLimit { queue, used, limit, asked },
-            None => {
-                let (queue, user) = (spec.queue.clone(), spec.user.clone());
-                Reason::UserLimit { queue, user, used, limit, asked }
-            }
-        })
-    }
-
-    fn full_reason<'a>(
-        &self,
-        request: &Request,
-        suitable: impl Iterator<Item = &'a Node> + Clone,
-    ) -> Option<Reason> {
-        let (pool, asked) = (Pool::of(request.kind), request.need.resource);
-        let open = suitable.filter(|node| node.closed.is_none());
-        let bins = open.map(|node| node.bins[pool]);
-        let free = closest(asked, bins.clone().map(|bin| bin.size - bin.used))?;
-        if asked.fits_in(free) {
-            return Some(Reason::KeptForOthers { asked });
+            None => Reason::UserLimit { queue: spec.queue.clone(), user, used, limit, asked },
         }
-        Some(Reason::Full {
-            masters: pool == Pool::Masters,
-            asked,
-            free,
-            used: bins.clone().map(|bin| bin.used).sum::<Resource>(),
-            total: bins.map(|bin| bin.size).sum(),
-        })
-    }
+    };
+    parts_to_explain(request.need.resource, limit - used, member.partition).map(reason).collect()
+}
 
-    fn claim_reason(&self, key: RequestKey) -> Option<Reason> {
-        let node = *self.requests[key].claims.nodes.first()?;
-        let claim = self.reclaim.claims[&node].iter().find(|claim| claim.request == key)?;
-        Some(Reason::Reserved {
-            node: self.cluster[node].name.clone(),
-            containers: claim.leaving.len() as u64,
-            fate: claim.terms.fate(),
+/// `bins` are those of the open nodes that could hold the container if they were empty.
+fn full_reasons(asked: Resource, partition: Partition, bins: &[Bin]) -> Vec<Reason> {
+    let reason = |asked| {
+        let free = closest(asked, bins.iter().map(Bin::unused))?;
+        Some(match asked.fits_in(free) {
+            true => Reason::KeptForOthers { asked },
+            false => Reason::Full {
+                masters: partition == Partition::Masters,
+                asked,
+                free,
+                used: bins.iter().map(|bin| bin.used).sum(),
+                total: bins.iter().map(|bin| bin.size).sum(),
+            },
         })
-    }
+    };
+    let roomiest = closest(asked.without_vcores(), bins.iter().map(Bin::unused));
+    parts_to_explain(asked, roomiest.unwrap_or_default(), partition).filter_map(reason).collect()
 }

@@ -5,7 +5,7 @@ use std::{fmt::Debug, str::FromStr};
 use creel_client::{TaskRow, TaskState};
 use creel_manager::ClusterSnapshot;
 use creel_model::{config::PolicyName, units::MIB, *};
-use creel_scheduler::simulate::{Report, Row};
+use creel_scheduler::simulate::{ReportRow, SimulationReport};
 
 pub const APP: AppId = AppId { number: 12, cluster: ClusterId(0x5f3a_9c01) };
 pub const SUBMITTED: Time = Time(1_900_000_000_000);
@@ -196,8 +196,8 @@ pub fn cluster(policy: PolicyName) -> ClusterSnapshot {
     cluster
 }
 
-pub fn simulation() -> Report {
-    let row = |name: &str| Row {
+pub fn simulation() -> SimulationReport {
+    let row = |name: &str| ReportRow {
         name: name.into(),
         applications: 2,
         tasks: 100,
@@ -209,7 +209,7 @@ pub fn simulation() -> Report {
         preempted: 6,
         pauses: 7,
     };
-    Report {
+    SimulationReport {
         seconds: 90.5,
         queues: vec![row("etl")],
         users: vec![row("alice")],

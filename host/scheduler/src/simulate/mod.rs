@@ -12,13 +12,13 @@ use creel_model::config::Config;
 use creel_model::{AppId, ClusterId, ContainerId, Need, QueueName, Refusal, Result, Time, User};
 use rustc_hash::FxHashMap;
 
-use self::report::Tallies;
-pub use self::report::{Report, Row};
-use self::workload::{Apps, Workload};
+use self::report::ReportCounters;
+pub use self::report::{ReportRow, SimulationReport};
+use self::workload::{AppGroup, Workload};
 use crate::{AppSpec, Decision, Kind, Priority, Scheduler};
 
 /// `workload` is the text of a workload file.
-pub fn simulate(config: &Config, workload: &str) -> Result<Report> {
+pub fn simulate(config: &Config, workload: &str) -> Result<SimulationReport> {
     let workload = Workload::parse(workload)?;
     let mut simulation = Simulation::new(config, &workload)?;
     simulation.run();
@@ -26,29 +26,29 @@ pub fn simulate(config: &Config, workload: &str) -> Result<Report> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+enum SimulatedEvent {
     TaskEnds(ContainerId),
     Submit(usize),
 }
 
-struct Job<'a> {
-    /// Its table's position in the file, from 1.
+struct SimulatedApp<'a> {
+    /// The position of the application's `[[apps]]` table in the file, from 1.
     table: usize,
-    apps: &'a Apps,
+    apps: &'a AppGroup,
     submitted: Time,
-    /// Set while it is in the scheduler.
+    /// The application's queue, for as long as it is in the scheduler.
     queue: Option<QueueName>,
     started: bool,
     unstarted: u64,
     running: u64,
 }
 
-struct Running {
+struct SimulatedTask {
     job: usize,
     noticed: bool,
-    /// When its task ends if it is not paused.
+    /// When the task ends if it is not paused.
     ends: Time,
-    /// While it is paused, how long its task has still to run.
+    /// While the task is paused, how long it has still to run.
     left: Option<Duration>,
 }
 
@@ -56,10 +56,10 @@ struct Simulation<'a> {
     scheduler: Scheduler,
     now: Time,
     last_end: Time,
-    events: BTreeSet<(Time, Event)>,
-    jobs: Vec<Job<'a>>,
-    running: FxHashMap<ContainerId, Running>,
-    tallies: Tallies,
+    events: BTreeSet<(Time, SimulatedEvent)>,
+    jobs: Vec<SimulatedApp<'a>>,
+    running: FxHashMap<ContainerId, SimulatedTask>,
+    counters: ReportCounters,
     problems: Vec<String>,
 }
 
@@ -69,16 +69,17 @@ fn app_id(job: usize) -> AppId {
 
 impl<'a> Simulation<'a> {
     fn new(config: &Config, workload: &'a Workload) -> Result<Self> {
-        let (mut scheduler, mut tallies) = (Scheduler::new(config, 1), Tallies::default());
+        let mut scheduler = Scheduler::new(config, 1);
+        let mut counters = ReportCounters::default();
         let nodes = workload.nodes.iter().flat_map(|nodes| (0..nodes.count).map(move |_| nodes));
         for (number, nodes) in (1_u64..).zip(nodes) {
             let offer = nodes.offer()?;
-            tallies.total += offer.capacity;
+            counters.total += offer.capacity;
             scheduler.set_node(&format!("n{number}").parse()?, &offer);
         }
         let mut jobs = Vec::new();
         for (table, apps) in (1..).zip(&workload.apps) {
-            jobs.extend((0..apps.count).map(|turn| Job {
+            jobs.extend((0..apps.count).map(|turn| SimulatedApp {
                 table,
                 apps,
                 submitted: Time(0) + apps.at.0 + apps.every.0.saturating_mul(turn as u32),
@@ -89,7 +90,8 @@ impl<'a> Simulation<'a> {
             }));
         }
         jobs.sort_by_key(|job| job.submitted);
-        let events = jobs.iter().enumerate().map(|(key, job)| (job.submitted, Event::Submit(key)));
+        let events =
+            jobs.iter().enumerate().map(|(key, job)| (job.submitted, SimulatedEvent::Submit(key)));
         Ok(Self {
             scheduler,
             now: Time(0),
@@ -97,28 +99,29 @@ impl<'a> Simulation<'a> {
             events: events.collect(),
             jobs,
             running: FxHashMap::default(),
-            tallies,
+            counters,
             problems: Vec::new(),
         })
     }
 
     fn run(&mut self) {
-        let next_event = |events: &BTreeSet<(Time, Event)>| events.first().map(|&(time, _)| time);
+        let next_event =
+            |events: &BTreeSet<(Time, SimulatedEvent)>| events.first().map(|&(time, _)| time);
         while let Some(now) =
             next_event(&self.events).into_iter().chain(self.scheduler.next_wake()).min()
         {
             self.now = self.now.max(now);
             while next_event(&self.events).is_some_and(|time| time <= self.now) {
                 match self.events.pop_first() {
-                    Some((_, Event::Submit(job))) => self.submit(job),
-                    Some((_, Event::TaskEnds(container))) => self.end_task(container),
+                    Some((_, SimulatedEvent::Submit(job))) => self.submit(job),
+                    Some((_, SimulatedEvent::TaskEnds(container))) => self.end_task(container),
                     None => {}
                 }
             }
             if self.now == Time::NEVER {
                 return;
             }
-            self.scheduler.schedule(self.now).into_iter().for_each(|decision| self.obey(decision));
+            self.scheduler.schedule(self.now).into_iter().for_each(|decision| self.apply(decision));
         }
     }
 
@@ -127,15 +130,15 @@ impl<'a> Simulation<'a> {
             Ok(spec) => {
                 self.jobs[key].queue = Some(spec.queue.clone());
                 self.scheduler.add_app(app_id(key), spec);
-                self.record(key, |tally| tally.applications += 1);
-                self.record(key, |tally| tally.active += 1);
-                self.restate(key);
+                self.record(key, |row| row.applications += 1);
+                self.record(key, |row| row.active += 1);
+                self.update_request(key);
             }
-            Err(refusal) => self.complain(key, "was refused", &refusal),
+            Err(refusal) => self.report_problem(key, "was refused", &refusal),
         }
     }
 
-    fn admit(&self, apps: &Apps) -> Result<AppSpec> {
+    fn admit(&self, apps: &AppGroup) -> Result<AppSpec> {
         let name = apps.user.clone().map_or_else(|| "user".parse(), Ok)?;
         // Where the file names no user, it is not asking about access.
         let user = User { name, groups: apps.groups.clone(), administrator: apps.user.is_none() };
@@ -151,7 +154,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Asks for a container for each task that has not started, or ends the job.
-    fn restate(&mut self, key: usize) {
+    fn update_request(&mut self, key: usize) {
         let job = &self.jobs[key];
         let need = Need { resource: job.apps.resource(), ..Need::default() };
         let kind = if job.apps.tasks == 1 { Kind::Program } else { Kind::Task };
@@ -164,29 +167,30 @@ impl<'a> Simulation<'a> {
     }
 
     fn refuse(&mut self, key: usize, refusal: &Refusal) {
-        self.complain(key, "was refused", refusal);
+        self.report_problem(key, "was refused", refusal);
         self.finish(key);
     }
 
     fn finish(&mut self, key: usize) {
-        self.record(key, |tally| tally.active -= 1);
+        self.record(key, |row| row.active -= 1);
         self.scheduler.remove_app(app_id(key));
         self.jobs[key].queue = None;
     }
 
-    fn obey(&mut self, decision: Decision) {
+    fn apply(&mut self, decision: Decision) {
         match decision {
             Decision::Grant { lease, .. } => {
-                let (key, now) = (lease.app.number as usize, self.now);
+                let key = lease.app.number as usize;
+                let now = self.now;
                 self.running.insert(
                     lease.container,
-                    Running { job: key, noticed: false, ends: now, left: None },
+                    SimulatedTask { job: key, noticed: false, ends: now, left: None },
                 );
                 self.jobs[key].running += 1;
-                self.record(key, |tally| tally.used += lease.resource);
+                self.record(key, |row| row.used += lease.resource);
                 if !std::mem::replace(&mut self.jobs[key].started, true) {
                     let wait = (now - self.jobs[key].submitted).as_secs_f64();
-                    self.record(key, |tally| tally.waits.push(wait));
+                    self.record(key, |row| row.waits.push(wait));
                 }
                 self.start_task(key, lease.container);
             }
@@ -196,10 +200,10 @@ impl<'a> Simulation<'a> {
             Decision::Kill { app, container } => {
                 let key = app.number as usize;
                 self.jobs[key].unstarted += 1;
-                self.record(key, |tally| tally.preempted += 1);
+                self.record(key, |row| row.preempted += 1);
                 self.release(key, container);
                 // The container's task is gone, so this only brings on the next round.
-                self.events.insert((self.now, Event::TaskEnds(container)));
+                self.events.insert((self.now, SimulatedEvent::TaskEnds(container)));
             }
             Decision::Pause { container, paused, .. } => self.set_paused(container, paused),
             Decision::Refuse { app, refusal, .. } => self.refuse(app.number as usize, &refusal),
@@ -213,33 +217,36 @@ impl<'a> Simulation<'a> {
 
     fn run_for(&mut self, container: ContainerId, span: Duration) {
         self.running.entry(container).and_modify(|running| running.ends = self.now + span);
-        self.events.insert((self.now + span, Event::TaskEnds(container)));
+        self.events.insert((self.now + span, SimulatedEvent::TaskEnds(container)));
     }
 
     fn set_paused(&mut self, container: ContainerId, paused: bool) {
-        let Some(running) = self.running.get_mut(&container) else { return };
-        let (key, ends) = (running.job, running.ends);
+        let running = self.running.get_mut(&container).expect("only a granted container pauses");
+        let SimulatedTask { job: key, ends, .. } = *running;
         let resource = self.jobs[key].apps.resource();
         if let Some(left) = std::mem::replace(&mut running.left, paused.then(|| ends - self.now)) {
             self.run_for(container, left);
-            self.record(key, |tally| tally.used += resource);
+            self.record(key, |row| row.used += resource);
         } else {
-            self.events.remove(&(ends, Event::TaskEnds(container)));
-            self.record(key, |tally| {
-                (tally.used, tally.pauses) = (tally.used - resource, tally.pauses + 1)
+            self.events.remove(&(ends, SimulatedEvent::TaskEnds(container)));
+            self.record(key, |row| {
+                row.used -= resource;
+                row.pauses += 1;
             });
         }
     }
 
     fn end_task(&mut self, container: ContainerId) {
-        let Some(&Running { job: key, noticed, .. }) = self.running.get(&container) else { return };
+        let Some(&SimulatedTask { job: key, noticed, .. }) = self.running.get(&container) else {
+            return;
+        };
         self.last_end = self.now;
-        self.record(key, |tally| tally.tasks += 1);
+        self.record(key, |row| row.tasks += 1);
         if noticed || self.jobs[key].unstarted == 0 {
             return self.release(key, container);
         }
         self.start_task(key, container);
-        self.restate(key);
+        self.update_request(key);
     }
 
     fn release(&mut self, key: usize, container: ContainerId) {
@@ -248,19 +255,19 @@ impl<'a> Simulation<'a> {
         self.jobs[key].running -= 1;
         let resource = self.jobs[key].apps.resource();
         if !was_paused {
-            self.record(key, |tally| tally.used -= resource);
+            self.record(key, |row| row.used -= resource);
         }
-        self.restate(key);
+        self.update_request(key);
     }
 
-    fn record(&mut self, key: usize, change: impl Fn(&mut report::Tally)) {
+    fn record(&mut self, key: usize, change: impl Fn(&mut report::RowCounters)) {
         if let Some(queue) = &self.jobs[key].queue {
-            self.tallies.record(queue, self.jobs[key].apps.user.as_ref(), self.now, change);
+            self.counters.record(queue, self.jobs[key].apps.user.as_ref(), self.now, change);
         }
     }
 
     /// Applications from one table that follow one another with one problem report it once.
-    fn complain(&mut self, key: usize, fate: &str, cause: &impl std::fmt::Display) {
+    fn report_problem(&mut self, key: usize, fate: &str, cause: &impl std::fmt::Display) {
         let problem =
             format!("an application of [[apps]] {} {fate}: {cause}", self.jobs[key].table);
         if self.problems.last() != Some(&problem) {
@@ -268,14 +275,14 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn report(mut self) -> Report {
+    fn report(mut self) -> SimulationReport {
         for key in 0..self.jobs.len() {
             if let Some(reason) = self.scheduler.why(app_id(key)).first() {
-                self.complain(key, "never finished", reason);
+                self.report_problem(key, "never finished", reason);
             }
         }
         let seconds = (self.last_end - Time(0)).as_secs_f64();
-        let (queues, users) = self.tallies.into_reports();
-        Report { seconds, queues, users, problems: self.problems }
+        let (queues, users) = self.counters.into_reports();
+        SimulationReport { seconds, queues, users, problems: self.problems }
     }
 }

@@ -5,32 +5,32 @@ use std::collections::BTreeMap;
 use creel_model::{QueueName, Resource, Time, UserName};
 use serde::Serialize;
 
-use crate::catalog::lineage;
 use crate::measure::dominant;
+use crate::queues::lineage;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Report {
-    /// From the start until the last task ended.
+pub struct SimulationReport {
+    /// The time from the start until the last task ended.
     pub seconds: f64,
-    /// Those that were given an application, each with the queues below it counted in.
-    pub queues: Vec<Row>,
-    /// Those whom the workload names, over all queues.
-    pub users: Vec<Row>,
+    /// The queues that were given an application, each with the queues below it counted in.
+    pub queues: Vec<ReportRow>,
+    /// The users whom the workload names, each over all queues.
+    pub users: Vec<ReportRow>,
     /// The applications that were refused or could not finish, and why.
     pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Row {
+pub struct ReportRow {
     pub name: String,
     pub applications: u64,
-    /// Those that ran to their end.
+    /// The tasks that ran to their end.
     pub tasks: u64,
     /// Seconds from an application's submission to its first task.
     pub mean_wait: f64,
     pub p95_wait: f64,
     pub max_wait: f64,
-    /// Its dominant share of the cluster, from 0 to 1, over the time when it had applications.
+    /// The dominant share of the cluster, from 0 to 1, over the time when there were applications.
     pub mean_share: f64,
     pub peak_share: f64,
     /// Containers that were killed.
@@ -40,7 +40,7 @@ pub struct Row {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct RowCounters {
     pub applications: u64,
     pub active: u64,
     pub tasks: u64,
@@ -55,20 +55,20 @@ pub(super) struct Tally {
 }
 
 #[derive(Default)]
-pub(super) struct Tallies {
+pub(super) struct ReportCounters {
     pub total: Resource,
-    queues: BTreeMap<QueueName, Tally>,
-    users: BTreeMap<UserName, Tally>,
+    queues: BTreeMap<QueueName, RowCounters>,
+    users: BTreeMap<UserName, RowCounters>,
 }
 
-impl Tallies {
+impl ReportCounters {
     /// Brings a user, a queue and its ancestors up to `now`, and changes them.
     pub fn record(
         &mut self,
         queue: &QueueName,
         user: Option<&UserName>,
         now: Time,
-        change: impl Fn(&mut Tally),
+        change: impl Fn(&mut RowCounters),
     ) {
         for name in lineage(queue) {
             change(self.queues.entry(name).or_default().at(now, self.total));
@@ -78,18 +78,21 @@ impl Tallies {
         }
     }
 
-    /// The queues' rows, and the users'.
-    pub fn into_reports(self) -> (Vec<Row>, Vec<Row>) {
-        let queues = self.queues.into_iter().map(|(name, tally)| tally.into_row(name.to_string()));
-        let users = self.users.into_iter().map(|(name, tally)| tally.into_row(name.to_string()));
+    /// Returns the queues' rows, and the users'.
+    pub fn into_reports(self) -> (Vec<ReportRow>, Vec<ReportRow>) {
+        let queues =
+            self.queues.into_iter().map(|(name, counters)| counters.into_row(name.to_string()));
+        let users =
+            self.users.into_iter().map(|(name, counters)| counters.into_row(name.to_string()));
         (queues.collect(), users.collect())
     }
 }
 
-impl Tally {
+impl RowCounters {
     fn at(&mut self, now: Time, total: Resource) -> &mut Self {
         if now > self.since && self.active > 0 {
-            let (seconds, share) = ((now - self.since).as_secs_f64(), dominant(self.used, total));
+            let seconds = (now - self.since).as_secs_f64();
+            let share = dominant(self.used, total);
             self.busy_seconds += seconds;
             self.share_seconds += seconds * share;
             self.peak_share = self.peak_share.max(share);
@@ -98,12 +101,12 @@ impl Tally {
         self
     }
 
-    fn into_row(mut self, name: String) -> Row {
+    fn into_row(mut self, name: String) -> ReportRow {
         let mean = |sum: f64, count: f64| if count > 0.0 { sum / count } else { 0.0 };
         self.waits.sort_by(f64::total_cmp);
         let waits = &self.waits;
         let percentile = |p: usize| waits[..(waits.len() * p).div_ceil(100)].last().copied();
-        Row {
+        ReportRow {
             name,
             applications: self.applications,
             tasks: self.tasks,

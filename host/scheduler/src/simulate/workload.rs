@@ -8,19 +8,19 @@ use creel_model::{GroupName, Label, NodeOffer, QueueName, Resource, Result, User
 use serde::Deserialize;
 
 /// The most nodes, and the most applications, in one simulation.
-const ENTITIES: u64 = 100_000;
-const TASKS: u64 = 100_000_000;
+const MAX_ENTITIES: u64 = 100_000;
+const MAX_TASKS: u64 = 100_000_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Workload {
-    pub nodes: Vec<Nodes>,
-    pub apps: Vec<Apps>,
+    pub nodes: Vec<NodeGroup>,
+    pub apps: Vec<AppGroup>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Nodes {
+pub(super) struct NodeGroup {
     #[serde(default = "one")]
     pub count: u64,
     cpu: Vcores,
@@ -32,7 +32,7 @@ pub(super) struct Nodes {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Apps {
+pub(super) struct AppGroup {
     /// So many are submitted, the first `at` and then one `every` so often.
     #[serde(default = "one")]
     pub count: u64,
@@ -48,10 +48,10 @@ pub(super) struct Apps {
     pub priority: i32,
     #[serde(default)]
     pub require: Vec<Label>,
-    /// One makes a plain program, and more an array.
+    /// One task makes a plain program, and more an array.
     #[serde(default = "one")]
     pub tasks: u64,
-    /// Of each task.
+    /// How long each task runs.
     pub duration: Span,
     cpu: Option<Vcores>,
     memory: Option<Size>,
@@ -70,9 +70,9 @@ impl Workload {
             return Err(refuse_key(text, &path, "`tasks` must be more than zero"));
         }
         let Self { nodes, apps } = &workload;
-        at_most(ENTITIES, "nodes", nodes.iter().map(|nodes| nodes.count))?;
-        at_most(ENTITIES, "applications", apps.iter().map(|apps| apps.count))?;
-        at_most(TASKS, "tasks", apps.iter().map(|apps| apps.count.saturating_mul(apps.tasks)))?;
+        at_most(MAX_ENTITIES, "nodes", nodes.iter().map(|nodes| nodes.count))?;
+        at_most(MAX_ENTITIES, "applications", apps.iter().map(|apps| apps.count))?;
+        at_most(MAX_TASKS, "tasks", apps.iter().map(|apps| apps.count.saturating_mul(apps.tasks)))?;
         Ok(workload)
     }
 }
@@ -85,7 +85,7 @@ fn at_most(most: u64, what: &str, counts: impl Iterator<Item = u64>) -> Result<(
     Ok(())
 }
 
-impl Nodes {
+impl NodeGroup {
     /// Memory and disk that are left out are ample.
     pub fn offer(&self) -> Result<NodeOffer> {
         let for_each_core = |bytes: u64| self.cpu.0.div_ceil(1000).saturating_mul(bytes);
@@ -104,7 +104,7 @@ impl Nodes {
     }
 }
 
-impl Apps {
+impl AppGroup {
     /// What is left out is as for `creel run`.
     pub fn resource(&self) -> Resource {
         Resource {

@@ -1,63 +1,53 @@
-//! Walks the applications that could give way to another, the best served first.
+//! Walks the members that could give way to another, the best served first.
 
-use super::line::Position;
-use super::{MemberKey, Rank, Ranking, Tree};
+use super::member::{MemberKey, Ranked};
+use super::rank::{Rank, Ranking};
+use super::share_tree::ShareTree;
 
-/// A part of one line that is still to be walked.
-struct Branch {
+/// The children of one parent that are still to be walked.
+struct Level {
     parent: MemberKey,
-    position: Position,
-    /// The highest rank in it that holds something.
-    last: Rank,
-    /// Whoever does not rank behind this is passed over.
+    /// The walk goes on with the children that rank before this.
+    before: Ranked,
+    /// Children that do not rank behind this are left out.
     floor: Option<Rank>,
 }
 
-/// The applications under one member's siblings. It borrows nothing, so loads may change between
-/// steps.
-pub(crate) struct Donors {
-    side: MemberKey,
-    branches: Vec<Branch>,
+impl Level {
+    fn whole(parent: MemberKey, floor: Option<Rank>) -> Self {
+        Self { parent, before: (Rank::LAST, MemberKey::MAX), floor }
+    }
 }
 
-impl Branch {
-    fn whole(tree: &Tree, parent: MemberKey, floor: Option<Rank>) -> Self {
-        Self { parent, position: tree[parent].line.top(), last: Rank::HIGHEST, floor }
-    }
+/// A walk of one member's siblings and all that is below them. It follows the order of the last
+/// [`ShareTree::sort_donors`], so loads may change between its steps.
+pub(crate) struct Donors {
+    claimant: MemberKey,
+    levels: Vec<Level>,
 }
 
 impl Donors {
-    pub fn beside(tree: &Tree, side: MemberKey, floor: Option<Rank>) -> Self {
-        let top = tree[side].parent().map(|parent| Branch::whole(tree, parent, floor));
-        Self { side, branches: top.into_iter().collect() }
+    /// With a `floor`, the walk has only those siblings that rank behind it.
+    pub fn beside(tree: &ShareTree, claimant: MemberKey, floor: Option<Rank>) -> Self {
+        let top = tree[claimant].parent().map(|parent| Level::whole(parent, floor));
+        Self { claimant, levels: top.into_iter().collect() }
     }
 
     /// Yields each sibling and then, unless [`Donors::skip`] is called, the members below it.
-    pub fn next(&mut self, tree: &Tree) -> Option<MemberKey> {
-        while let Some(Branch { parent, position, floor, .. }) = self.branches.pop() {
-            let line = &tree[parent].line;
-            match line.child(position) {
-                Some(child) if child == self.side => {}
-                Some(child) => {
-                    // An application's line is of requests, which hold nothing and end the walk.
-                    let floor = floor.filter(|_| tree[child].ranking == Ranking::Through);
-                    self.branches.push(Branch::whole(tree, child, floor));
-                    return Some(child);
-                }
-                None => {
-                    let start = self.branches.len();
-                    for (position, entry) in line.below(position) {
-                        if entry.holds() && floor.is_none_or(|floor| floor.beats(entry.last)) {
-                            self.branches.push(Branch {
-                                parent,
-                                position,
-                                last: entry.last,
-                                floor,
-                            });
-                        }
+    pub fn next(&mut self, tree: &ShareTree) -> Option<MemberKey> {
+        while let Some(level) = self.levels.last_mut() {
+            let next = tree[level.parent].holding.range(..level.before).next_back();
+            match next.filter(|&&(rank, _)| level.floor.is_none_or(|floor| floor.beats(rank))) {
+                Some(&(rank, child)) => {
+                    level.before = (rank, child);
+                    if child != self.claimant {
+                        let is_transparent = tree[child].ranking == Ranking::Transparent;
+                        let floor = level.floor.filter(|_| is_transparent);
+                        self.levels.push(Level::whole(child, floor));
+                        return Some(child);
                     }
-                    self.branches[start..].sort_unstable_by_key(|branch| branch.last);
                 }
+                None => _ = self.levels.pop(),
             }
         }
         None
@@ -65,6 +55,6 @@ impl Donors {
 
     /// Leaves out what is below the member that was just yielded.
     pub fn skip(&mut self) {
-        self.branches.pop();
+        self.levels.pop();
     }
 }

@@ -1,12 +1,9 @@
 //! What one tenant can ask for, and the most extreme numbers that it can name.
 
-use creel_model::{AppId, Locality, Need, RefusalKind, Resource, Result};
-use creel_scheduler::{AppSpec, Decision, Kind};
+use creel_model::{AppId, ContainerId, Locality, Need, RefusalKind, Resource, Result};
+use creel_scheduler::{AppSpec, Decision, Kind, Lease};
 
 use crate::scenario::*;
-
-/// The common shapes and the rare requests that one user may have.
-const KINDS: u32 = 16 + 256;
 
 /// Each number is a size of its own.
 fn ask_sized(cluster: &mut Scenario, app: AppId, request: u32, number: u32) -> Result<()> {
@@ -15,36 +12,34 @@ fn ask_sized(cluster: &mut Scenario, app: AppId, request: u32, number: u32) -> R
 }
 
 #[test]
-fn a_user_waits_for_a_bounded_number_of_sizes_across_applications() {
+fn every_waiting_request_may_have_a_size_of_its_own() {
     let mut cluster = Scenario::with_nodes("", 1, size(1, 1));
-    let [first, second, other] = ["eve", "eve", "bob"].map(|u| cluster.add_app(spec(u, "default")));
-    (0..KINDS).for_each(|number| ask_sized(&mut cluster, first, number, number).unwrap());
-    let refusal = ask_sized(&mut cluster, second, 0, KINDS).unwrap_err();
+    let app = cluster.add_app(spec("eve", "default"));
+    (0..50_000).for_each(|number| ask_sized(&mut cluster, app, number, number).unwrap());
+    let refusal = ask_sized(&mut cluster, app, 50_000, 0).unwrap_err();
     assert_eq!(refusal.kind, RefusalKind::Limit);
-    assert_says(refusal, &["eve", "256 requests", "help: use fewer different sizes"]);
 
-    (1..10_000).for_each(|request| ask_sized(&mut cluster, second, request, 0).unwrap());
-    ask_sized(&mut cluster, other, 0, KINDS).unwrap();
-    cluster.finish(first);
-    (1..KINDS).for_each(|number| ask_sized(&mut cluster, second, number, KINDS + number).unwrap());
+    // The node holds one container at a time, and requests are served in the order of their ids.
+    cluster.step();
+    cluster.release(cluster.containers(app));
+    assert!(matches!(cluster.log.last(), Some(Decision::Grant { request: 1, .. })));
+    ask_sized(&mut cluster, app, 50_000, 0).unwrap();
 }
 
 #[test]
-fn blacklists_count_against_the_same_bound() {
-    let mut cluster = Scenario::new("");
-    for number in 0..=KINDS {
+fn every_application_may_have_a_blacklist_of_its_own() {
+    let mut cluster = Scenario::with_nodes("", 1, cores(1000));
+    for number in 1..=1000 {
         let app = cluster.enter(spec("eve", "default"), 1, &need(cores(1)), Kind::Task);
         cluster.scheduler.set_blacklist(app, &[name(&format!("n{number}"))]);
-        if number == 0 {
-            cluster.enter(spec("eve", "default"), 1, &need(cores(1)), Kind::Task);
-        }
     }
     cluster.step();
-    assert!(matches!(cluster.log[..], [Decision::Refuse { .. }, Decision::Refuse { .. }]));
+    // Only the first application has blacklisted n1, the one node.
+    assert_eq!((cluster.leases.len(), cluster.log.len()), (999, 999));
 }
 
 #[test]
-fn preferences_for_places_are_never_refused_and_past_the_bound_are_not_waited_for() {
+fn any_number_of_requests_wait_for_the_places_that_they_prefer() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1000));
     let app = cluster.add_app(spec("ann", "default"));
     for request in 0..1000 {
@@ -54,7 +49,8 @@ fn preferences_for_places_are_never_refused_and_past_the_bound_are_not_waited_fo
         cluster.scheduler.ask(app, request, &near, 1, Kind::Task).unwrap();
     }
     cluster.step();
-    assert_eq!(cluster.running([app]), [1000 - 128]);
+    assert_eq!(cluster.running([app]), [0]);
+    // Each waits half a second for its node, and as long again for that node's rack.
     cluster.advance(SECOND);
     assert_eq!(cluster.running([app]), [1000]);
 }
@@ -102,4 +98,19 @@ fn a_crowd_of_requests_is_bounded_and_does_not_keep_notices_from_those_behind_it
     let short = cluster.program("default", cores(1));
     cluster.task_boundary();
     assert_eq!(cluster.running([short]), [1]);
+}
+
+#[test]
+fn a_node_that_reports_a_future_id_or_a_paused_master_corrupts_nothing() {
+    let mut cluster = Scenario::with_nodes("", 1, cores(2));
+    let app = cluster.add_app(spec("ann", "default"));
+    let container = ContainerId::new(1, 2);
+    let master = Lease { container, app, node: name("n1"), resource: cores(1), kind: Kind::Master };
+    cluster.scheduler.restore(master.clone());
+    cluster.scheduler.restore_pause(container);
+    assert!(!cluster.scheduler.is_paused(container));
+
+    cluster.leases.insert(container, master);
+    let later = cluster.array("default", 2, cores(1));
+    assert_eq!(cluster.containers(later), [1, 3].map(|number| ContainerId::new(1, number)));
 }

@@ -35,6 +35,7 @@ fn a_second_user_has_half_after_a_second_and_the_first_has_all_back() {
     assert_eq!(cluster.running([long, late]), [4, 4]);
     assert_says(cluster.why(long), &["4 of its tasks are paused"]);
     let queue = cluster.queue("default").unwrap();
+    // Eight running tasks hold 8 vcores and 8 GiB, and the four paused ones 4 GiB more.
     assert_eq!((queue.paused_containers, queue.used), (4, size(8, 12)));
 
     cluster.finish(late);
@@ -114,6 +115,118 @@ fn more_users_than_vcores_take_turns() {
     }
 }
 
+/// Each user's mean part of the vcores over two minutes, in percent. If `short` names an
+/// application, its tasks end within a tenth of a second, so it answers notices.
+fn mean_parts<const N: usize>(
+    cluster: &mut Scenario,
+    users: [&[AppId]; N],
+    short: Option<AppId>,
+) -> [u64; N] {
+    const SAMPLES: u64 = 1200;
+    let total: u64 = cluster.nodes.values().map(|offer| offer.capacity.millicores).sum();
+    let mut sums = [0; N];
+    for _ in 0..SAMPLES {
+        cluster.advance(SECOND / 10);
+        let running = cluster.noticed.difference(&cluster.paused).copied();
+        cluster.release(running.filter(|id| Some(cluster.leases[id].app) == short).collect());
+        for (sum, apps) in sums.iter_mut().zip(users) {
+            let held = apps.iter().map(|&app| cluster.scheduler.held(app).ordinary.millicores);
+            *sum += held.sum::<u64>();
+        }
+    }
+    sums.map(|sum| 100 * sum / (SAMPLES * total))
+}
+
+/// Two users are each promised nine tenths of a half.
+#[track_caller]
+fn assert_even(parts: [u64; 2]) {
+    assert!(parts.iter().all(|&percent| percent >= 45), "{parts:?}");
+}
+
+#[test]
+fn a_task_too_large_to_share_evenly_takes_turns_with_another_users_array() {
+    for (vcores, kind, tasks) in
+        [(3, Kind::Program, 1), (3, Kind::Task, 1), (3, Kind::Task, ENDLESS), (4, Kind::Program, 1)]
+    {
+        for has_short_tasks in [false, true] {
+            println!("{tasks} of {kind:?} with {vcores} vcores; short tasks: {has_short_tasks}");
+            let mut cluster = Scenario::with_nodes("", 1, size(4, 16));
+            let large = need(size(vcores, 1));
+            let alice = cluster.submit(spec("alice", "default"), tasks, &large, kind);
+            let bob = array(&mut cluster, "bob", size(1, 1));
+            let short = has_short_tasks.then_some(bob);
+            assert_even(mean_parts(&mut cluster, [&[alice], &[bob]], short));
+            // Turns reuse the paused containers: alice's one, and the four that fill the node.
+            assert!(cluster.leases.len() <= 1 + 4 && cluster.kills() == 0);
+        }
+    }
+}
+
+#[test]
+fn a_large_task_takes_turns_with_another_users_many_programs() {
+    let mut cluster = Scenario::with_nodes("", 1, size(4, 16));
+    let alice = cluster.submit(spec("alice", "default"), 1, &need(size(3, 1)), Kind::Task);
+    let bob = [(); 8]
+        .map(|()| cluster.submit(spec("bob", "default"), 1, &need(size(1, 1)), Kind::Program));
+    assert_even(mean_parts(&mut cluster, [&[alice], &bob], None));
+}
+
+#[test]
+fn an_odd_vcore_changes_hands_only_if_a_user_is_under_nine_tenths_of_a_half() {
+    // Two of five vcores are 40%, and five of eleven are 45.5%.
+    for (vcores, changes_hands) in [(5, true), (11, false)] {
+        let mut cluster = Scenario::with_nodes("", 1, cores(vcores));
+        let [ann, bob] = ["ann", "bob"]
+            .map(|user| cluster.enter(spec(user, "default"), ENDLESS, &need(cores(1)), Kind::Task));
+        cluster.step();
+        assert_even(mean_parts(&mut cluster, [&[ann], &[bob]], None));
+        assert_eq!(!cluster.paused.is_empty(), changes_hands);
+    }
+}
+
+#[test]
+fn why_names_memory_when_pausing_would_free_only_vcores() {
+    let limited = "queues.default.limit = '50%'";
+    for (config, node) in [("", size(4, 4)), (limited, size(8, 8))] {
+        let mut cluster = Scenario::with_nodes(config, 1, node);
+        array(&mut cluster, "alice", size(1, 1));
+        let bob = array(&mut cluster, "bob", size(1, 1));
+        cluster.advance(10 * SECOND);
+        assert!(cluster.paused.is_empty());
+        assert_says(&cluster.scheduler.why(bob)[0], &["4GiB of 4GiB of memory"]);
+        assert_says(cluster.why(bob), &["4 of 4 vcores"]);
+    }
+}
+
+/// The whole seconds until the first of the containers that are paused runs again.
+fn seconds_until_a_resume(cluster: &mut Scenario) -> u32 {
+    let paused = cluster.paused.clone();
+    let has_resumed = |_: &u32| {
+        cluster.advance(SECOND);
+        !paused.is_subset(&cluster.paused)
+    };
+    (1..100).find(has_resumed).unwrap()
+}
+
+#[test]
+fn a_paused_task_waits_one_turn_unless_its_user_has_their_share_on_other_nodes() {
+    // Ann runs nothing else. She waits a turn of 2 seconds, and bob's tasks get 1 second to end.
+    let mut cluster = Scenario::with_nodes("", 1, cores(4));
+    cluster.submit(spec("ann", "default"), 1, &need(cores(4)), Kind::Program);
+    array(&mut cluster, "bob", cores(1));
+    cluster.advance(3 * SECOND);
+    assert_eq!(seconds_until_a_resume(&mut cluster), 2 + 1);
+
+    // Ann keeps all of n1, and bob takes all of n2, so her tasks there wait 15 turns.
+    let mut cluster = Scenario::with_nodes("", 1, cores(4));
+    array(&mut cluster, "ann", cores(1));
+    cluster.add_node("n2", offer(cores(4)));
+    cluster.step();
+    array(&mut cluster, "bob", cores(1));
+    cluster.advance(SECOND);
+    assert_eq!(seconds_until_a_resume(&mut cluster), 15 * 2 + 1);
+}
+
 #[test]
 fn a_paused_task_resumes_on_a_node_that_drains() {
     let mut cluster = Scenario::with_nodes("", 1, cores(2));
@@ -165,6 +278,7 @@ fn nothing_is_killed_for_a_user_who_has_half_their_share_or_with_that_turned_off
 #[test]
 fn a_guarantee_pauses_for_vcores_and_kills_only_for_memory() {
     let halves = "queues = { a.guarantee = '50%', b.guarantee = '50%' }";
+    // Queue a's eight tasks hold 8 GiB and b needs 4, so one is killed for each GiB under 12.
     for (memory, kills) in [(12, 0), (10, 2), (8, 4)] {
         let mut cluster = Scenario::with_nodes(halves, 1, size(8, memory));
         let apps = [("a", ENDLESS), ("b", 4)]
@@ -180,6 +294,7 @@ fn one_user_leaves_room_for_masters_and_idle_ones_are_taken_back() {
     let mut master =
         |owner| cluster.submit(spec(owner, "default"), 1, &need(cores(1)), Kind::Master);
     let apps = ["ann", "ann", "ann", "ann", "bob"].map(&mut master);
+    // Ann may hold three quarters of an allowance of four masters.
     assert_eq!(cluster.running(apps), [1, 1, 1, 0, 1]);
     assert_says(cluster.why(apps[3]), &["ann's masters hold one user's part"]);
     assert_eq!(cluster.queue("default").unwrap().waiting_apps, 5);
@@ -187,6 +302,7 @@ fn one_user_leaves_room_for_masters_and_idle_ones_are_taken_back() {
     cluster.scheduler.ask(apps[2], 1, &need(cores(1)), 1, Kind::Task).unwrap();
     let third = cluster.submit(spec("cy", "default"), 1, &need(cores(1)), Kind::Master);
     cluster.advance(5 * SECOND);
+    // Ann's third application has a task, so her youngest idle master, the second, makes way.
     assert_eq!((cluster.running(apps), cluster.running([third])), ([1, 0, 2, 0, 1], [1]));
 
     let whole = cluster.scheduler.check_fit(&name("default"), cores(4), Kind::Master, &[]);

@@ -131,6 +131,7 @@ fn a_closed_node_gets_no_work_counts_in_no_percentage_and_is_named() {
 #[test]
 fn a_full_cluster_is_explained_with_the_resource_that_ran_out() {
     let mut cluster = Scenario::with_nodes("", 2, size(4, 8));
+    // Each node holds two containers of 3 GiB, and has 2 GiB left.
     let app = cluster.array("default", 9, size(1, 3));
     assert_says(
         cluster.why(app),
@@ -174,6 +175,7 @@ fn hundreds_of_different_sizes_are_each_placed_exactly() {
         cluster.enter(spec("ann", "default"), 1, &need(size(1, memory)), Kind::Program)
     }));
     cluster.step();
+    // The first takes 200 of the 300 GiB, and the next that fits is the one of 100 GiB.
     assert_eq!(cluster.running([apps[0], apps[100]]), [1, 1]);
     assert_eq!(cluster.leases.len(), 2);
 }
@@ -192,4 +194,23 @@ fn a_container_is_found_by_id_node_and_application_until_it_is_released() {
     assert_eq!(cluster.scheduler.container(first), None);
     assert_eq!(cluster.scheduler.containers_on(&name("n1")), [third]);
     assert_eq!(cluster.scheduler.containers_of(app), [second, third]);
+}
+
+#[test]
+fn a_request_for_one_node_is_granted_when_that_node_has_room_again() {
+    let mut cluster = three_nodes();
+    let [first, second] = [(); 2]
+        .map(|()| cluster.submit(spec("ann", "default"), 1, &near("n2", true), Kind::Program));
+    assert_eq!(cluster.running([first, second]), [1, 0]);
+    cluster.finish(first);
+    assert_eq!(cluster.nodes_of(second), ["n2"]);
+}
+
+#[test]
+fn the_one_node_with_room_is_found_among_hundreds_that_have_only_vcores() {
+    let mut cluster = Scenario::with_nodes("", 200, size(2, 1));
+    let app = cluster.array("default", 201, size(1, 1));
+    cluster.release(vec![cluster.containers(app)[99]]);
+    // The hundredth container was on n100, which is far from n1, whose turn it is.
+    assert_eq!(cluster.nodes_of(app).last(), Some(&"n100"));
 }

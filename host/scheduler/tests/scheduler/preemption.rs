@@ -26,12 +26,15 @@ fn after_preemption([a, b, c]: [u32; 3], used: [u64; 3]) -> [usize; 3] {
 
 #[test]
 fn force_takes_from_the_queues_furthest_over_their_guarantees() {
+    // B holds 1.5 times its guarantee and C twice its own. After all ten, C is down to 1.5 times.
     assert_eq!(after_preemption([40, 40, 20], [0, 60, 40]), [10, 60, 30]);
+    // B and C both end at twice their guarantees: 50 of 25, and 40 of 20.
     assert_eq!(after_preemption([55, 25, 20], [0, 54, 46]), [10, 50, 40]);
 }
 
 #[test]
 fn force_takes_nothing_inside_the_dead_zone() {
+    // B is 7.5% over its guarantee and C 5%, and the dead zone is 10%.
     assert_eq!(after_preemption([40, 40, 20], [39, 43, 21]), [39, 43, 21]);
 }
 
@@ -46,6 +49,7 @@ fn a_guarantee_is_restored_under_every_policy_youngest_first_and_sparing_masters
         assert_says(cluster.why(owed), &["preempted for its guarantee"]);
         let before = cluster.containers(hog);
         cluster.advance(100 * GRACE);
+        // Of eight tasks the oldest four stay, and so does the master, which was granted ninth.
         assert_eq!(cluster.containers(hog), [&before[..4], &before[8..]].concat());
         assert_eq!((cluster.running([owed]), cluster.kills()), ([4], 4));
     }
@@ -94,6 +98,7 @@ fn the_room_that_kills_free_is_on_one_node_and_goes_to_the_starved_request() {
     cluster.release(vec![*cluster.noticed.first().unwrap()]);
     assert_eq!(cluster.running([hog]), [7]);
     cluster.advance(GRACE);
+    // One of the node's four containers left by itself, so three are killed.
     assert_eq!((cluster.kills(), cluster.running([hog, large])), (3, [4, 1]));
 }
 
@@ -131,6 +136,7 @@ fn more_arrays_than_slots_take_even_turns() {
             cluster.task_boundary();
             seconds.iter_mut().zip(cluster.running(apps)).for_each(|(sum, held)| *sum += held);
         }
+        // Each of three arrays is owed a third of 300 seconds on each slot.
         assert!(seconds.iter().all(|sum| sum.abs_diff(100 * slots as usize) < 10), "{seconds:?}");
         assert!(cluster.log.len() <= 310 * slots as usize, "a turn lasts two seconds");
     }
@@ -195,6 +201,7 @@ fn a_master_that_ignores_notices_does_not_shield_the_others() {
     let mut cluster = Scenario::with_nodes("", 1, cores(4));
     let [deaf, polite] = [3, 1].map(|count| cluster.array("default", count, cores(1)));
     let short = cluster.program("default", cores(1));
+    // Each of the first array's three containers is given a minute to answer.
     cluster.advance(181 * SECOND);
     assert!(cluster.noticed.contains(&cluster.containers(polite)[0]));
     cluster.release(cluster.containers(polite));
@@ -229,6 +236,7 @@ fn a_large_request_gets_a_node_that_its_application_shares_with_an_equal() {
     cluster.scheduler.ask(apps[0], 1, &need(cores(4)), 1, Kind::Task).unwrap();
     cluster.step();
     (0..3).for_each(|_| cluster.task_boundary());
+    // Each array has 6 of the 12 vcores. The first holds them as 4 + 1 + 1.
     assert_eq!((cluster.running(apps), cluster.noticed.len()), ([3, 6], 0));
 }
 

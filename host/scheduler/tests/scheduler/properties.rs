@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use creel_model::{AppId, Need, NodeOffer, Resource, config::Config};
-use creel_scheduler::{AppSpec, Decision, Held, Kind, Priority};
+use creel_scheduler::{AppSpec, Decision, Holdings, Kind, Priority};
 use fastrand::Rng;
 
 use crate::scenario::*;
@@ -118,7 +118,7 @@ impl Workload {
     fn check_empty(&mut self) {
         self.cluster.release(self.cluster.leases.keys().copied().collect());
         let Scenario { scheduler, nodes, .. } = &self.cluster;
-        assert!(nodes.keys().all(|node| scheduler.used(node) == Held::default()));
+        assert!(nodes.keys().all(|node| scheduler.used(node) == Holdings::default()));
         for queue in scheduler.queues() {
             assert_eq!(queue.used + queue.demand + queue.masters, Resource::ZERO);
             assert_eq!(queue.running_apps + queue.waiting_apps, 0);

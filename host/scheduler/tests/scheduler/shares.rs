@@ -30,6 +30,7 @@ fn check_shares(total: u64, weights: [f64; 4], min: [u64; 4], max: [u64; 4], sha
 #[test]
 fn a_share_is_the_weight_clamped_to_the_guarantee_and_the_limit() {
     let (equal, uneven, none) = ([1.0; 4], [2.0, 1.0, 1.0, 0.5], [0; 4]);
+    // Each share is weight × R, clamped. The values of R are 10, 13, 0, 10, 16 and 5.
     check_shares(40, equal, none, none, [10, 10, 10, 10]);
     check_shares(40, equal, none, [100, 50, 11, 3], [13, 13, 11, 3]);
     check_shares(40, equal, [20, 18, 0, 2], none, [20, 18, 0, 2]);
@@ -44,6 +45,7 @@ fn only_active_queues_divide_their_parent() {
     let mut cluster = Scenario::with_nodes(config, 10, cores(10));
     let apps = ["A/1", "A/2", "B/1", "default"].map(|q| hungry(&mut cluster, "ann", q, cores(1)));
     cluster.step();
+    // A, B and default divide 100 vcores 8:1:1, and the two active queues of A halve its 80.
     assert_eq!(cluster.running(apps), [40, 40, 10, 10]);
     assert!((cluster.queue("A/2").unwrap().share - 0.4).abs() < 1e-6);
 }
@@ -56,6 +58,7 @@ fn dominant_shares_are_equalized_under_fair_and_capacity() {
         let apps = [("a", size(1, 4)), ("b", size(3, 1))];
         let apps = apps.map(|(queue, each)| hungry(&mut cluster, "ann", queue, each));
         cluster.step();
+        // Both hold two thirds: a has 12 of 18 GiB, and b has 6 of 9 vcores.
         assert_eq!((cluster.running(apps), cluster.noticed.len()), ([3, 2], 0));
     }
 }
@@ -67,6 +70,7 @@ fn disk_counts_as_a_dominant_resource() {
     let apps =
         [with_disk(40, cores(1)), cores(1)].map(|r| hungry(&mut cluster, "ann", "default", r));
     cluster.step();
+    // Both hold four fifths: 80 of the 100 bytes of disk, and 8 of the 10 vcores.
     assert_eq!(cluster.running(apps), [2, 8]);
 }
 
@@ -77,6 +81,7 @@ fn the_lowest_dominant_share_is_served_first() {
         cluster.enter(spec("ann", "default"), 2, &need(each), Kind::Task);
     }
     cluster.step();
+    // After one each, the first has 2/8 of the memory and the second 2/5 of the vcores.
     assert_eq!(Vec::from_iter(cluster.leases.values().map(|lease| lease.app.number)), [1, 2, 1]);
 }
 
@@ -88,6 +93,7 @@ fn fifo_serves_by_priority_and_then_by_age_across_queues() {
         ["a", "b", "a", "b"].map(|q| cluster.enter(spec("ann", q), 2, &need(cores(1)), Kind::Task));
     cluster.scheduler.set_priority(apps[3], 1.into());
     cluster.step();
+    // The raised application gets its two, then the oldest its two, and the next the fifth vcore.
     assert_eq!(cluster.running(apps), [2, 1, 0, 2]);
 }
 
@@ -103,6 +109,7 @@ fn capacity_lends_what_is_idle_in_proportion_to_guarantees_and_up_to_the_limit()
     assert_eq!(cluster.running([a]), [90]);
     let b = cluster.array("b", ENDLESS, cores(1));
     cluster.task_boundary();
+    // The guarantees of a and b are as 3 to 1.
     assert_eq!(cluster.running([a, b]), [75, 25]);
 }
 
@@ -149,6 +156,7 @@ fn the_allowance_is_shared_among_users_and_counts_against_no_queue() {
     let masters = ["ann", "ann", "ann", "ann", "bob", "bob"]
         .map(|owner| cluster.enter(spec(owner, "q"), 1, &need(cores(1)), Kind::Master));
     cluster.step();
+    // Of 4 vcores, ann may hold 3/4 × (4 − bob's 1) = 2.25, and bob 3/4 × (4 − ann's 2) = 1.5.
     assert_eq!(cluster.running(masters), [1, 1, 0, 0, 1, 0]);
     assert_says(cluster.why(masters[2]), &["one user's part of the allowance, 2 of 2.25 vcores"]);
     let queue = cluster.queue("q").unwrap();

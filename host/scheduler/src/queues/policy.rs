@@ -4,7 +4,7 @@
 use creel_model::config::{Order, PolicyName};
 
 /// What a policy may know of a queue. Parts are of the whole cluster, from 0 to 1.
-pub(crate) struct Standing {
+pub(crate) struct Entitlement {
     pub weight: f64,
     pub guarantee: Option<f64>,
     /// For a queue with no guarantee, its weighted part of what no sibling is guaranteed.
@@ -14,7 +14,7 @@ pub(crate) struct Standing {
 pub(crate) trait Policy {
     /// Above their guarantees, siblings hold the cluster in proportion to this number. With `None`
     /// the queue is no contender, and its applications compete directly with those outside it.
-    fn weight(&self, queue: &Standing) -> Option<f64>;
+    fn weight(&self, queue: &Entitlement) -> Option<f64>;
 
     /// The order inside a queue that sets none.
     fn order(&self) -> Order;
@@ -28,11 +28,11 @@ pub(crate) fn named(name: PolicyName) -> &'static dyn Policy {
     }
 }
 
-/// One line for the whole cluster.
+/// Applications form one line for the whole cluster.
 struct Fifo;
 
 impl Policy for Fifo {
-    fn weight(&self, _: &Standing) -> Option<f64> {
+    fn weight(&self, _: &Entitlement) -> Option<f64> {
         None
     }
 
@@ -45,7 +45,7 @@ impl Policy for Fifo {
 struct Capacity;
 
 impl Policy for Capacity {
-    fn weight(&self, queue: &Standing) -> Option<f64> {
+    fn weight(&self, queue: &Entitlement) -> Option<f64> {
         // Where everything is promised, the other queues still share leftovers by weight.
         let least = queue.weight * 1e-12;
         Some(queue.guarantee.unwrap_or(queue.unpromised).max(least))
@@ -60,7 +60,7 @@ impl Policy for Capacity {
 struct Fair;
 
 impl Policy for Fair {
-    fn weight(&self, queue: &Standing) -> Option<f64> {
+    fn weight(&self, queue: &Entitlement) -> Option<f64> {
         Some(queue.weight)
     }
 

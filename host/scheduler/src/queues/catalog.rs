@@ -7,7 +7,7 @@ use creel_model::{
     Acl, Action, JobOption, Permit, QueueName, Refusal, Resource, Result, User, refusal, refuse,
 };
 
-use crate::Admission;
+use crate::api::Admission;
 
 /// The queue of a cluster that configures none.
 const DEFAULT_QUEUE: &str = "default";
@@ -19,10 +19,10 @@ pub(crate) fn lineage(name: &QueueName) -> impl Iterator<Item = QueueName> + use
     std::iter::successors(Some(name.clone()), QueueName::parent)
 }
 
-pub(crate) struct Catalog {
-    /// With the parents that the file leaves out, and with inherited settings filled in.
+pub(crate) struct QueueCatalog {
+    /// The configured queues and the parents that the file leaves out, with inherited settings.
     queues: BTreeMap<QueueName, QueueConfig>,
-    /// Those that hold queues rather than applications.
+    /// The queues that hold other queues rather than applications.
     parents: BTreeSet<QueueName>,
     /// The queue that exists only because no other is configured.
     implied: Option<QueueName>,
@@ -30,7 +30,7 @@ pub(crate) struct Catalog {
     administrators: Acl,
 }
 
-impl Catalog {
+impl QueueCatalog {
     pub fn new(config: &Config) -> Self {
         let implied: Option<QueueName> =
             DEFAULT_QUEUE.parse().ok().filter(|_| config.queues.is_empty());
@@ -136,24 +136,28 @@ impl Catalog {
         self.upwards(name).all(|(_, queue)| agrees(queue)) || self.administers(user, name)
     }
 
-    /// The queue for an application of `user`'s, who may submit to it.
+    /// Chooses the queue for an application, and refuses a user who may not submit to it.
     pub fn choose(&self, user: &User, wanted: Option<&QueueName>) -> Result<QueueName> {
         let name = match wanted {
             Some(name) if self.is_parent(name) => refuse!(
                 Invalid,
                 "queue {name} holds other queues, and takes no applications\nhelp: {}",
-                self.offer(user)
+                self.suggest_queues(user)
             ),
             Some(name) if self.contains(name) || self.placed(user).any(|own| own == *name) => {
                 name.clone()
             }
             Some(name) => return Err(self.unknown(name, user)),
             None => self.placed(user).next().or_else(|| self.fallback(user)).ok_or_else(|| {
-                refusal!(Invalid, "this cluster has no default queue\nhelp: {}", self.offer(user))
+                refusal!(
+                    Invalid,
+                    "this cluster has no default queue\nhelp: {}",
+                    self.suggest_queues(user)
+                )
             })?,
         };
         if !self.may_submit(user, &name) {
-            let offer = self.offer(user);
+            let offer = self.suggest_queues(user);
             refuse!(Denied, "{} may not submit to queue {name}\nhelp: {offer}", user.name);
         }
         Ok(name)
@@ -182,7 +186,7 @@ impl Catalog {
         self.names().filter(move |name| !self.is_parent(name) && self.may_submit(user, name))
     }
 
-    /// `default`, or else the only queue that is open to `user`.
+    /// The queue `default`, or else the only queue that is open to `user`.
     fn fallback(&self, user: &User) -> Option<QueueName> {
         let default = DEFAULT_QUEUE.parse().ok();
         default.filter(|name| self.contains(name) && !self.is_parent(name)).or_else(|| {
@@ -191,7 +195,7 @@ impl Catalog {
         })
     }
 
-    fn offer(&self, user: &User) -> String {
+    fn suggest_queues(&self, user: &User) -> String {
         let open: Vec<_> = self.open_to(user).take(QUEUES_OFFERED).map(QueueName::as_str).collect();
         if open.is_empty() {
             return "ask an administrator to add you to a queue's `submit` list".into();
@@ -202,7 +206,7 @@ impl Catalog {
     fn unknown(&self, name: &QueueName, user: &User) -> Refusal {
         let help = match nearest(name.as_str(), self.open_to(user).map(QueueName::as_str)) {
             Some(best) => format!("did you mean {best}? {} lists them", Action::ListQueues),
-            None => self.offer(user),
+            None => self.suggest_queues(user),
         };
         refusal!(NotFound, "there is no queue {name}\nhelp: {help}")
     }

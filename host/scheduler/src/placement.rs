@@ -1,0 +1,172 @@
+//! Chooses the node for a container.
+//!
+//! Requests that could use the same nodes share a [`ContainerShape`]. Each shape remembers how far
+//! through the changes to nodes it has found no room, so it looks at a node again only after that
+//! node has changed. A shape takes no memory for each node, and a change to a node takes no time
+//! for each shape.
+
+use std::{cell::Cell, collections::BTreeSet, ops::Index, sync::Arc};
+
+use creel_model::{Label, Locality, NodeName, RackName, Resource};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::measure::{Partition, PerPartition};
+use crate::nodes::{NodeEntry, NodeKey, NodeTable, Revision};
+
+/// Containers are spread over the nodes in turn. When none of the next so many has room, the
+/// container goes to the node with room that has been unchanged for longest.
+const NODES_TRIED_IN_TURN: usize = 32;
+
+pub(crate) type ShapeKey = usize;
+
+/// Sorts a list and drops its repeats, so that equal lists make equal shapes.
+pub(crate) fn sorted<'a, T: Ord + Clone + 'a, C: FromIterator<T>>(
+    items: impl IntoIterator<Item = &'a T>,
+) -> C {
+    BTreeSet::from_iter(items).into_iter().cloned().collect()
+}
+
+/// The racks that a locality names, and those of the nodes that it names.
+pub(crate) fn racks_of<'a>(
+    nodes: &'a NodeTable,
+    locality: &'a Locality,
+) -> impl Iterator<Item = &'a RackName> {
+    nodes.named(&locality.nodes).map(|key| &nodes[key].rack).chain(&locality.racks)
+}
+
+/// Some nodes, named directly or by rack. Both lists are sorted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Places {
+    pub nodes: Vec<NodeName>,
+    pub racks: Vec<RackName>,
+}
+
+/// Everything that decides which nodes a container can go on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ContainerShape {
+    pub partition: Partition,
+    pub resource: Resource,
+    pub labels: Arc<[Label]>,
+    /// With `None`, the container may go anywhere.
+    pub within: Option<Places>,
+    /// This list is sorted.
+    pub blacklist: Arc<[NodeName]>,
+}
+
+impl ContainerShape {
+    /// Whether the container may go on the node, room aside.
+    pub fn allows(&self, node: &NodeEntry) -> bool {
+        let named = |Places { nodes, racks }: &Places| {
+            nodes.binary_search(&node.name).is_ok() || racks.binary_search(&node.rack).is_ok()
+        };
+        node.has_labels(&self.labels)
+            && self.within.as_ref().is_none_or(named)
+            && self.blacklist.binary_search(&node.name).is_err()
+    }
+
+    /// The only nodes that the container may go on, if it names them one by one.
+    pub fn pinned_to(&self) -> Option<&[NodeName]> {
+        self.within.as_ref().filter(|places| places.racks.is_empty()).map(|it| &it.nodes[..])
+    }
+
+    fn fits_on(&self, node: &NodeEntry) -> bool {
+        node.room(self.partition).is_some_and(|room| self.resource.fits_in(room))
+            && self.allows(node)
+    }
+}
+
+struct SharedShape {
+    shape: ContainerShape,
+    requests: usize,
+    /// No node that last changed before this revision has room for the shape.
+    no_room_before: Cell<Revision>,
+}
+
+/// The shapes of the waiting requests.
+#[derive(Default)]
+pub(crate) struct ShapeTable {
+    shapes: Slab<SharedShape>,
+    keys: FxHashMap<ContainerShape, ShapeKey>,
+    /// The node whose turn it is to get a container.
+    next_node: PerPartition<NodeKey>,
+}
+
+impl Index<ShapeKey> for ShapeTable {
+    type Output = ContainerShape;
+
+    fn index(&self, key: ShapeKey) -> &ContainerShape {
+        &self.shapes[key].shape
+    }
+}
+
+impl ShapeTable {
+    /// Counts one more request for a shape, until [`ShapeTable::release`].
+    pub fn acquire(&mut self, shape: ContainerShape) -> ShapeKey {
+        let key = *self.keys.entry(shape).or_insert_with_key(|shape| {
+            let shape = shape.clone();
+            self.shapes.insert(SharedShape { shape, requests: 0, no_room_before: Cell::new(0) })
+        });
+        self.shapes[key].requests += 1;
+        key
+    }
+
+    pub fn release(&mut self, key: ShapeKey) {
+        self.shapes[key].requests -= 1;
+        if self.shapes[key].requests == 0 {
+            self.keys.remove(&self.shapes.remove(key).shape);
+        }
+    }
+
+    /// Whether some node has room for the shape.
+    pub fn has_room(&self, key: ShapeKey, nodes: &NodeTable) -> bool {
+        let SharedShape { shape, no_room_before, .. } = &self.shapes[key];
+        if let Some(names) = shape.pinned_to() {
+            return nodes.named(names).any(|node| shape.fits_on(&nodes[node]));
+        }
+        let found = (nodes.vacant_since(shape.partition, no_room_before.get()))
+            .find(|&(_, node)| shape.fits_on(&nodes[node]));
+        no_room_before.set(found.map_or(nodes.next_revision(), |(revision, _)| revision));
+        found.is_some()
+    }
+
+    /// Yields every node that has room for the shape, some twice, in turn from `start`.
+    pub fn nodes_with_room(
+        &self,
+        key: ShapeKey,
+        nodes: &NodeTable,
+        start: NodeKey,
+    ) -> impl Iterator<Item = NodeKey> {
+        let SharedShape { shape, no_room_before, .. } = &self.shapes[key];
+        let unpinned = shape.pinned_to().is_none().then(|| {
+            let others = nodes.vacant_since(shape.partition, no_room_before.get());
+            (nodes.vacant_from(shape.partition, start, NODES_TRIED_IN_TURN))
+                .chain(others.map(|(_, node)| node))
+        });
+        (nodes.named(shape.pinned_to().unwrap_or_default()))
+            .chain(unpinned.into_iter().flatten())
+            .filter(|&node| shape.fits_on(&nodes[node]))
+    }
+
+    /// Chooses a node with room for the shape: the nearest to `locality`, and one that is not
+    /// `avoided` where there is one.
+    pub fn place(
+        &mut self,
+        key: ShapeKey,
+        nodes: &NodeTable,
+        locality: &Locality,
+        avoided: &[NodeName],
+    ) -> Option<NodeKey> {
+        let partition = self[key].partition;
+        let same_racks = racks_of(nodes, locality).flat_map(|rack| nodes.in_rack(rack));
+        let is_welcome = |&node: &NodeKey| !avoided.contains(&nodes[node].name);
+        let node = (nodes.named(&locality.nodes).chain(same_racks))
+            .find(|&node| self[key].fits_on(&nodes[node]))
+            .or_else(|| {
+                self.nodes_with_room(key, nodes, self.next_node[partition]).find(is_welcome)
+            })
+            .or_else(|| self.nodes_with_room(key, nodes, 0).next())?;
+        self.next_node[partition] = node + 1;
+        Some(node)
+    }
+}
