@@ -8,7 +8,7 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from creel import DEADLINE, Cluster
 
-# Chromium is to make no request but those of the page.
+# These flags keep Chromium from making any request but the page's own.
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",

@@ -55,7 +55,7 @@ class Cluster:
         self.urls: list[str] = []
 
     def add_manager(self, *args: str, config: str = "") -> str:
-        """Returns its URL."""
+        """Starts a manager, and returns its URL."""
         if self.urls:
             args += ("--join", self.run("admin", "invite", "manager"))
         else:
@@ -65,7 +65,7 @@ class Cluster:
         return self.urls[-1]
 
     def add_node(self, name: str, *args: str, cpu: int = 2) -> str:
-        """Returns its `ready` line."""
+        """Starts a node, and returns its `ready` line."""
         offer = f"--cpu {cpu} --memory {cpu}GiB --disk 64GiB --min-free-disk 1MiB --orphan-limit 5s"
         cache = ["--code-cache", str(REPOSITORY / "target/web-code")]
         ticket = self.run("admin", "invite", "node")
@@ -76,7 +76,7 @@ class Cluster:
         self.run("login", self.run("admin", "invite", "user", name), user=name)
 
     def environment(self, user: str = "") -> dict[str, str]:
-        """With no user, the administrator's."""
+        """Returns the variables for running `creel` as `user`, or else as the administrator."""
         profile = self.root / (f"{user}.toml" if user else "m0/admin.toml")
         return {**os.environ, "CREEL_PROFILE": str(profile)}
 
