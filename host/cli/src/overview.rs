@@ -6,7 +6,7 @@ use creel_model::wire::user::{ListNodes, ListQueues};
 use creel_model::{NodeStatus, QueueStatus, Resource, Result};
 
 use crate::terminal::{self, or_blank, row};
-use crate::{advice::CommandLine, cluster::Profile, table::Table};
+use crate::{advice::CommandLine, cluster::Profile, table::TextTable};
 
 #[derive(clap::Subcommand)]
 pub enum OverviewCommand {
@@ -89,5 +89,5 @@ pub fn queue_table(queues: &[QueueStatus]) -> String {
     };
     let headings =
         ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS", "PAUSED"];
-    Table::new(headings, queues.iter().map(row)).to_string()
+    TextTable::new(headings, queues.iter().map(row)).to_string()
 }

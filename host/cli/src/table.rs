@@ -9,14 +9,14 @@ use crate::escape::push_escaped;
 const COLUMN_GAP: usize = 2;
 
 /// The cells are kept as one text, since a table may have millions of rows.
-pub struct Table<const N: usize> {
+pub struct TextTable<const N: usize> {
     /// Each cell is followed by a tab, which no cell holds.
     cells: String,
     /// A column that is left out has a width of zero.
     widths: [usize; N],
 }
 
-impl<const N: usize> Table<N> {
+impl<const N: usize> TextTable<N> {
     pub fn new(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
         let mut cells = headings.join("\t") + "\t";
         let mut widths = [0; N];
@@ -38,7 +38,7 @@ impl<const N: usize> Table<N> {
     }
 }
 
-impl<const N: usize> fmt::Display for Table<N> {
+impl<const N: usize> fmt::Display for TextTable<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut cells = self.cells.split_terminator('\t').peekable();
         let mut line = String::new();

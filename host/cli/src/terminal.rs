@@ -9,7 +9,7 @@ use creel_model::{Doing, Interface, Refusal, Result};
 use serde::Serialize;
 
 pub use crate::escape::escaped;
-use crate::{advice::CommandLine, table::Table};
+use crate::{advice::CommandLine, table::TextTable};
 
 static READER_GONE: AtomicBool = AtomicBool::new(false);
 
@@ -69,7 +69,7 @@ pub fn print_table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
-    stream_out(|out| write!(out, "{}", Table::new(headings, rows)))
+    stream_out(|out| write!(out, "{}", TextTable::new(headings, rows)))
 }
 
 /// Makes one row of a table, as an array of the values' texts.

@@ -13,7 +13,7 @@ use crossterm::{cursor, queue};
 use tokio::sync::oneshot;
 
 use crate::terminal::{self, escaped, row};
-use crate::{overview, signals::StopSignals, table::Table};
+use crate::{overview, signals::StopSignals, table::TextTable};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const METER_WIDTH: usize = 20;
@@ -147,5 +147,5 @@ fn app_table(apps: &[AppStatus]) -> String {
         row![app.id, name, app.user, app.queue, app.state, tasks, failed, vcores, age]
     };
     let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "FAILED", "VCORES", "AGE"];
-    Table::new(headings, apps.iter().map(row)).to_string()
+    TextTable::new(headings, apps.iter().map(row)).to_string()
 }

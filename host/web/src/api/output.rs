@@ -69,11 +69,11 @@ async fn stream_response(
     let work = move || {
         // The thread owns the whole caller, so that the request counts until the work ends.
         let caller = caller;
-        let mut pipe = BodyWriter { sender, gathered: Vec::new() };
+        let mut writer = BodyWriter { sender, gathered: Vec::new() };
         let done =
-            runtime.block_on(hung_up.run_until_cancelled(produce(&caller.client, &mut pipe)));
-        if let Err(refusal) = done.unwrap_or(Ok(())).and_then(|()| pipe.flush()) {
-            pipe.send(Err(refusal)).ok();
+            runtime.block_on(hung_up.run_until_cancelled(produce(&caller.client, &mut writer)));
+        if let Err(refusal) = done.unwrap_or(Ok(())).and_then(|()| writer.flush()) {
+            writer.send(Err(refusal)).ok();
         }
     };
     thread::Builder::new().name("creel-output".into()).spawn(work).doing(|| "start a thread")?;
@@ -119,10 +119,10 @@ pub async fn stdout(
     app: Path<AppId>,
     query: Query<PartialQuery>,
 ) -> HttpResult<Response> {
-    stream_response(caller, OCTET_STREAM, async move |client, pipe| {
+    stream_response(caller, OCTET_STREAM, async move |client, writer| {
         let follow = query.should_follow(client, *app).await?;
         let options = CollectOptions { follow, stdout: Show::Once, ..CollectOptions::default() };
-        client.collect(*app, &client.call(GetJob(*app)).await?, options, pipe).await.map(drop)
+        client.collect(*app, &client.call(GetJob(*app)).await?, options, writer).await.map(drop)
     })
     .await
 }
@@ -151,13 +151,13 @@ pub async fn log(
     app: Path<AppId>,
     query: Query<LogQuery>,
 ) -> HttpResult<Response> {
-    stream_response(caller, "text/plain; charset=utf-8", async move |client, pipe| {
+    stream_response(caller, "text/plain; charset=utf-8", async move |client, writer| {
         if query.follow {
             // An empty chunk sends the response's head at once, since the first line may be late.
             client.call(GetStatus(*app)).await?;
-            pipe.send(Ok(Bytes::new()))?;
+            writer.send(Ok(Bytes::new()))?;
         }
-        Ok(client.log(*app, (query.step.as_deref(), query.task), query.follow, pipe).await?)
+        Ok(client.log(*app, (query.step.as_deref(), query.task), query.follow, writer).await?)
     })
     .await
 }
@@ -173,20 +173,20 @@ pub async fn archive(
     app: Path<AppId>,
     query: Query<PartialQuery>,
 ) -> HttpResult<Response> {
-    stream_response(caller, "application/x-tar", async move |client, pipe| {
+    stream_response(caller, "application/x-tar", async move |client, writer| {
         let follow = query.should_follow(client, *app).await?;
         let add = async |path: &TaskPath, content: Option<&Content>| {
             if path.is_root() {
                 return Ok(());
             }
-            pipe.put(&tar_header(path, content).doing(|| format!("archive {path}"))?)?;
+            writer.put(&tar_header(path, content).doing(|| format!("archive {path}"))?)?;
             let Some(content) = content else { return Ok(()) };
-            client.download(*app, content, 0, |bytes| pipe.put(bytes)).await?;
+            client.download(*app, content, 0, |bytes| writer.put(bytes)).await?;
             let padding = content.size().next_multiple_of(TAR_BLOCK) - content.size();
-            pipe.put(&vec![0; padding as usize])
+            writer.put(&vec![0; padding as usize])
         };
         client.outputs(*app, follow, add).await?;
-        pipe.put(&[0; 2 * TAR_BLOCK as usize])
+        writer.put(&[0; 2 * TAR_BLOCK as usize])
     })
     .await
 }
@@ -224,7 +224,7 @@ pub async fn file(
     Path((app, wanted)): Path<(AppId, TaskPath)>,
     query: Query<PartialQuery>,
 ) -> HttpResult<Response> {
-    stream_response(caller, OCTET_STREAM, async move |client, pipe| {
+    stream_response(caller, OCTET_STREAM, async move |client, writer| {
         let follow = query.should_follow(client, app).await?;
         let mut found = None;
         let note = async |path: &TaskPath, content: Option<&Content>| {
@@ -240,7 +240,7 @@ pub async fn file(
                 "{app} has no output file {wanted}\nhelp: /api/v1/apps/{app}/outputs has them all"
             )
         })?;
-        client.download(app, &content, 0, |bytes| pipe.put(bytes)).await
+        client.download(app, &content, 0, |bytes| writer.put(bytes)).await
     })
     .await
 }

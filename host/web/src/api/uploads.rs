@@ -94,13 +94,14 @@ pub async fn submit(
 
     // The blocking task owns the lock and the permit, since it runs on if the caller hangs up.
     let permit = web.uploads.expansion_permit().await?;
-    let planned = spawn_blocking(move || (plan(&text, &folder.path), folder, drop(permit)));
-    let (plan, _folder, ()) = planned.await.doing(|| "read the job")?;
-    let plan = plan?;
-    caller.client.upload(&plan, &|_| {}).await?;
+    let preparing =
+        spawn_blocking(move || (prepare_job(&text, &folder.path), folder, drop(permit)));
+    let (job, _folder, ()) = preparing.await.doing(|| "read the job")?;
+    let job = job?;
+    caller.client.upload(&job, &|_| {}).await?;
     let id = match key {
-        Some(key) => caller.client.submit_as(key, &plan).await?,
-        None => caller.client.submit(&plan).await?,
+        Some(key) => caller.client.submit_as(key, &job).await?,
+        None => caller.client.submit(&job).await?,
     };
     Ok(created(id))
 }
@@ -128,7 +129,7 @@ fn json_as_toml(json: &str) -> Result<String> {
 }
 
 /// Reads a job file. A refusal names files as their user does, without the manager's own folders.
-fn plan(text: &str, base: &Path) -> Result<PreparedJob> {
+fn prepare_job(text: &str, base: &Path) -> Result<PreparedJob> {
     JobSpec::from_toml(text, base).and_then(|spec| PreparedJob::confined(&spec)).map_err(|why| {
         refusal!(Invalid, "{}", why.message.replace(&format!("{}/", base.display()), ""))
     })
