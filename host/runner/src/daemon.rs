@@ -56,7 +56,8 @@ pub struct AppClient {
 }
 
 impl AppClient {
-    /// Calls `with` on the node's cached copy of a blob, and again if the copy is evicted meanwhile.
+    /// Calls `with` on the node's cached copy of a blob, and again if the copy is evicted
+    /// meanwhile.
     pub async fn with_cached_blob<T>(
         &self,
         blob: Blob,

@@ -29,7 +29,7 @@ pub struct ProgramCache {
 }
 
 impl ProgramCache {
-    /// Fails if a shim does not attach, since guests would then run without the limit that it keeps.
+    /// Fails if a shim does not attach, since guests would then escape the limit that it keeps.
     pub fn new(daemon: DaemonClient, add_host_functions: AddHostFunctions) -> Result<Self> {
         let pooled = WasmEngine::pooled(add_host_functions)
             .inspect_err(|error| tracing::info!("running without a pool of sandboxes: {error:#}"));
