@@ -300,6 +300,8 @@ fn use_counts_fuel_after_an_exit_a_trap_and_a_kill_and_outlives_rm() {
         }
         run.finish().exits(code);
         desk.creel(&["rm", &id]).ok();
+        // Until then the program's bytes are in every report, in a row with no queue.
+        wait_until("the collector", || blobs_of(&cluster, name) == 0);
     }
     let rows = cluster.json(&["admin", "usage", "--by", "user"]);
     assert_eq!(rows.as_array().unwrap().len(), 3, "{rows}");
