@@ -201,7 +201,9 @@ fn a_request_for_one_node_is_granted_when_that_node_has_room_again() {
     let mut cluster = three_nodes();
     let [first, second] = [(); 2]
         .map(|()| cluster.submit(spec("ann", "default"), 1, &near("n2", true), Kind::Program));
-    assert_eq!(cluster.running([first, second]), [1, 0]);
+    // The array is behind in line, and would take n2 if the request for it were overlooked.
+    let array = cluster.array("default", ENDLESS, cores(1));
+    assert_eq!(cluster.running([first, second, array]), [1, 0, 2]);
     cluster.finish(first);
     assert_eq!(cluster.nodes_of(second), ["n2"]);
 }
