@@ -14,7 +14,8 @@ impl Interface for CommandLine {
             Action::ListApps => "`creel ls`",
             Action::ListQueues => "`creel queues`",
             Action::ListNodes => "`creel nodes`",
-            Action::Kill => "`creel kill`",
+            Action::ShowLogs => "`creel logs`",
+Action::Kill => "`creel kill`",
             Action::Remove => "`creel rm`",
         }
     }

@@ -32,13 +32,14 @@ pub enum Action {
     ListApps,
     ListQueues,
     ListNodes,
+    ShowLogs,
     Kill,
     Remove,
 }
 
 impl Action {
-    const ALL: [Self; 5] =
-        [Self::ListApps, Self::ListQueues, Self::ListNodes, Self::Kill, Self::Remove];
+    const ALL: [Self; 6] =
+        [Self::ListApps, Self::ListQueues, Self::ListNodes, Self::ShowLogs, Self::Kill, Self::Remove];
 }
 
 impl fmt::Display for Action {
@@ -47,7 +48,8 @@ impl fmt::Display for Action {
             Self::ListApps => "the `ls` command",
             Self::ListQueues => "the `queues` command",
             Self::ListNodes => "the `nodes` command",
-            Self::Kill => "the `kill` command",
+            Self::ShowLogs => "the `logs` command",
+Self::Kill => "the `kill` command",
             Self::Remove => "the `rm` command",
         })
     }

@@ -60,21 +60,7 @@ impl RefusalKind {
         }
     }
 
-    /// The stable code that REST errors carry. It never changes between releases.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Invalid => "invalid",
-            Self::Denied => "denied",
-            Self::NotFound => "not-found",
-            Self::Limit => "limit",
-            Self::Unavailable => "unavailable",
-            Self::Failed => "failed",
-            Self::MachineFault => "machine-fault",
-            Self::StoreAway => "store-away",
-            Self::StoreFull => "store-full",
-        }
     }
-}
 
 impl Refusal {
     /// Wraps a local error. `what` completes "could not ...".

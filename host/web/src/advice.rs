@@ -14,7 +14,8 @@ impl Interface for Rest {
             Action::ListApps => "`GET /api/v1/apps`",
             Action::ListQueues => "`GET /ws/v1/cluster/scheduler`",
             Action::ListNodes => "`GET /ws/v1/cluster/nodes`",
-            Action::Kill => "`POST /api/v1/apps/ID/kill`",
+            Action::ShowLogs => "`GET /api/v1/apps/ID/log`",
+Action::Kill => "`POST /api/v1/apps/ID/kill`",
             Action::Remove => "`DELETE /api/v1/apps/ID`",
         }
     }

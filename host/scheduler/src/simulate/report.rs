@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use creel_model::{QueueName, Resource, Time, UserName};
-use serde::Serialize;
 
 use crate::measure::dominant;
 use crate::queues::lineage;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SimulationReport {
     /// The time from the start until the last task ended.
     pub seconds: f64,
@@ -20,7 +19,7 @@ pub struct SimulationReport {
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReportRow {
     pub name: String,
     pub applications: u64,
