@@ -13,127 +13,134 @@ fn output_comes_in_item_order_whatever_order_tasks_finish_in() {
 
 #[test]
 fn many_pages_of_tasks_each_run_once() {
-    let (desk, padding) = (Desk::new(), "p".repeat(1000));
+    let (machine, padding) = (Workstation::new(), "p".repeat(1000));
     let script = format!("echo {{}} then write {{}}.o {{}} then true {padding}");
-    let ran = desk.guest("run --array 1-3000 --output {}.o", &script).ok();
+    let ran = machine.guest("run --array 1-3000 --output {}.o", &script).ok();
     assert!(ran.out().lines().eq((1..=3000).map(|number| number.to_string())));
-    assert_eq!((desk.list("").len(), desk.read("2999.o")), (3000, "2999".into()));
+    assert_eq!((machine.list("").len(), machine.read("2999.o")), (3000, "2999".into()));
 }
 
 #[test]
 fn an_item_is_one_argument_and_is_appended_if_nothing_names_it() {
-    let desk = Desk::new();
-    desk.write("items.txt", "\u{feff}a b\r\n\r\n--help\r\n$(x) '{#}' *\r\né");
-    let ran = desk.guest("run --each-line items.txt", "echo {{}}").ok();
+    let machine = Workstation::new();
+    machine.write("items.txt", "\u{feff}a b\r\n\r\n--help\r\n$(x) '{#}' *\r\né");
+    let ran = machine.guest("run --each-line items.txt", "echo {{}}").ok();
     assert_eq!(ran.out(), "{} a b\n{} --help\n{} $(x) '{#}' *\n{} é\n");
-    let run = desk.guest("run --each-line - --colsep , --env K={1}", "env then echo {2/.}");
+    let run = machine.guest("run --each-line - --colsep , --env K={1}", "env then echo {2/.}");
     assert_eq!(run.stdin("x,in/y.txt").ok().out(), "K=x\ny\n");
 }
 
 #[test]
 fn each_file_is_its_tasks_input_wherever_it_is() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for name in ["b b.txt", "a.txt", "-é'.txt", ".hidden.txt"] {
-        desk.write(&format!("in/{name}"), name);
+        machine.write(&format!("in/{name}"), name);
     }
     let options = "run --each-file in/*.txt --output out/{/.}.o --stdout logs/{#}";
-    desk.guest(options, "cp {} out/{/.}.o then echo {}").ok();
-    assert_eq!(desk.list("out"), ["-é'.o", "a.o", "b b.o"]);
+    machine.guest(options, "cp {} out/{/.}.o then echo {}").ok();
+    assert_eq!(machine.list("out"), ["-é'.o", "a.o", "b b.o"]);
     assert_eq!(
-        (desk.read("out/b b.o"), desk.read("logs/2")),
+        (machine.read("out/b b.o"), machine.read("logs/2")),
         ("b b.txt".into(), "in/a.txt\n".into())
     );
-    let absolute = format!("run --each-file {}", desk.path("in/a*").display());
-    assert_eq!(desk.guest(&absolute, "cat").ok().out(), "a.txt");
-    assert_eq!(desk.guest("run --each-file ../work/in/a*", "cat").ok().out(), "a.txt");
+    let absolute = format!("run --each-file {}", machine.path("in/a*").display());
+    assert_eq!(machine.guest(&absolute, "cat").ok().out(), "a.txt");
+    assert_eq!(machine.guest("run --each-file ../work/in/a*", "cat").ok().out(), "a.txt");
 }
 
 #[test]
 fn tasks_share_an_output_folder_but_never_a_file() {
-    let desk = Desk::new();
-    desk.guest("run --array 1-3 --output same.txt", "true").run().exits(125).says("same.txt");
-    desk.guest("run --array 1-3 --stdout same", "true").run().exits(125).says("would both write");
-    assert!(desk.embedded_runs().is_empty());
-    desk.guest("run --array 1-3 --output out/", "mkdir out then write out/{} x").ok();
-    assert_eq!(desk.list("out"), ["1", "2", "3"]);
-    let clash = desk.guest("run --array 1-2 --output out", "mkdir out then write out/same {}");
+    let machine = Workstation::new();
+    machine.guest("run --array 1-3 --output same.txt", "true").run().exits(125).says("same.txt");
+    machine
+        .guest("run --array 1-3 --stdout same", "true")
+        .run()
+        .exits(125)
+        .says("would both write");
+    assert!(machine.embedded_runs().is_empty());
+    machine.guest("run --array 1-3 --output out/", "mkdir out then write out/{} x").ok();
+    assert_eq!(machine.list("out"), ["1", "2", "3"]);
+    let clash = machine.guest("run --array 1-2 --output out", "mkdir out then write out/same {}");
     clash.run().exits(125).says("both wrote out/same");
 }
 
 #[test]
 fn a_failed_embedded_array_is_inspected_and_retried_by_its_id() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let script = "echo {} then write {}.o {} then allocate {} then echo done";
-    let ran = desk.guest("run --array 1,40,2 --memory 16MiB --output {}.o", script).run();
+    let ran = machine.guest("run --array 1,40,2 --memory 16MiB --output {}.o", script).run();
     let ran = ran.exits(1).says("task 40: ").says("--memory");
-    assert_eq!((ran.out(), desk.list("").len()), ("1\ndone\n40\n2\ndone\n", 2));
+    assert_eq!((ran.out(), machine.list("").len()), ("1\ndone\n40\n2\ndone\n", 2));
 
-    let id = desk.newest_app();
+    let id = machine.newest_app();
     ran.says(&format!("creel retry {id}"));
-    let failed = desk.json(&["tasks", &id, "--failed"]);
+    let failed = machine.json(&["tasks", &id, "--failed"]);
     assert_eq!((&failed[0]["index"], &failed[0]["cause"]), (&40.into(), &"memory".into()));
-    assert!(desk.creel(&["why", &id]).ok().out().contains("task 40: "));
-    desk.creel(&["fetch", &id, "--failed", "--into", "left"]).ok();
+    assert!(machine.creel(&["why", &id]).ok().out().contains("task 40: "));
+    machine.creel(&["fetch", &id, "--failed", "--into", "left"]).ok();
     assert_eq!(
-        (desk.read("left/40/stdout"), desk.read("left/40/40.o")),
+        (machine.read("left/40/stdout"), machine.read("left/40/40.o")),
         ("40\n".into(), "40".into())
     );
 
-    let before = desk.json(&["tasks", &id]);
-    desk.creel(&["retry", &id, "--memory", "128MiB"]).ok();
-    assert_eq!(desk.json(&["tasks", &id])[0], before[0]);
-    assert_eq!(desk.creel(&["fetch", &id]).ok().out(), "1\ndone\n40\ndone\n2\ndone\n");
-    assert_eq!(desk.read("40.o"), "40");
-    desk.creel(&["rm", &id]).ok();
-    assert!(desk.embedded_runs().is_empty());
+    let before = machine.json(&["tasks", &id]);
+    machine.creel(&["retry", &id, "--memory", "128MiB"]).ok();
+    assert_eq!(machine.json(&["tasks", &id])[0], before[0]);
+    assert_eq!(machine.creel(&["fetch", &id]).ok().out(), "1\ndone\n40\ndone\n2\ndone\n");
+    assert_eq!(machine.read("40.o"), "40");
+    machine.creel(&["rm", &id]).ok();
+    assert!(machine.embedded_runs().is_empty());
 }
 
 #[test]
 fn max_fails_stops_the_array() {
-    let desk = Desk::new();
-    let ran = desk.guest("run --array 1-5000 --max-fails 3 --max-running 1", "echo {} then exit 1");
+    let machine = Workstation::new();
+    let ran =
+        machine.guest("run --array 1-5000 --max-fails 3 --max-running 1", "echo {} then exit 1");
     let ran = ran.run().exits(1);
     assert!(ran.out().starts_with("1\n2\n3\n") && ran.out().lines().count() < 100, "{}", ran.out());
 }
 
 #[test]
 fn ctrl_c_keeps_what_an_embedded_array_has_finished() {
-    let desk = Desk::new();
-    let run = desk.guest("run --array 0,9999 --max-running 1", "sleep {} then echo {}").start();
-    let id = desk.newest_app();
-    desk.status_when(&id, |status| status["tasks"]["succeeded"] == 1);
+    let machine = Workstation::new();
+    let run = machine.guest("run --array 0,9999 --max-running 1", "sleep {} then echo {}").start();
+    let id = machine.newest_app();
+    machine.status_when(&id, |status| status["tasks"]["succeeded"] == 1);
     run.signal(Signal::INT);
     assert_eq!(run.finish().exits(130).says("creel retry").out(), "0\n");
-    assert_eq!(desk.json(&["status", &id])["state"], "killed");
-    assert_eq!(desk.creel(&["fetch", &id]).run().exits(137).says("incomplete").out(), "0\n");
+    assert_eq!(machine.json(&["status", &id])["state"], "killed");
+    assert_eq!(machine.creel(&["fetch", &id]).run().exits(137).says("incomplete").out(), "0\n");
 }
 
 #[test]
 fn a_crashed_embedded_run_is_swept_and_a_live_one_is_not() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let [_live, crashed] = [(); 2].map(|()| {
-        let mut run = desk.guest("run", "warn started then sleep").start();
+        let mut run = machine.guest("run", "warn started then sleep").start();
         run.wait_for("started");
         run
     });
     drop(crashed);
-    desk.guest("run", "true").ok();
-    assert_eq!(desk.json(&["ls"]).as_array().unwrap().len(), 1);
-    assert_eq!(desk.embedded_runs().len(), 1);
+    machine.guest("run", "true").ok();
+    assert_eq!(machine.json(&["ls"]).as_array().unwrap().len(), 1);
+    assert_eq!(machine.embedded_runs().len(), 1);
 }
 
 #[test]
 fn a_dry_run_prints_each_command_line_and_needs_no_cluster() {
-    let desk = Desk::new();
-    let ran = desk.guest("submit --dry-run --each-line -", "echo {#} {}").stdin("a b\nc").ok();
+    let machine = Workstation::new();
+    let ran = machine.guest("submit --dry-run --each-line -", "echo {#} {}").stdin("a b\nc").ok();
     assert_eq!(ran.says("2 tasks").out(), "guest.wasm echo 1 'a b'\nguest.wasm echo 2 c\n");
 }
 
 #[test]
 fn an_embedded_array_that_cannot_print_keeps_its_results() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let full = std::fs::File::create("/dev/full").unwrap();
-    let run = desk.guest("run --array 1-3 --max-running 1", "echo {}");
+    let run = machine.guest("run --array 1-3 --max-running 1", "echo {}");
     run.start_with(|command| _ = command.stdout(full)).finish().exits(125).says("creel fetch");
-    assert!(desk.creel(&["fetch", &desk.newest_app(), "--partial"]).ok().out().starts_with("1\n"));
+    assert!(
+        machine.creel(&["fetch", &machine.newest_app(), "--partial"]).ok().out().starts_with("1\n")
+    );
 }

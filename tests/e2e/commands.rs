@@ -82,11 +82,11 @@ fn names_and_items_cannot_drive_the_terminal() {
 
 #[test]
 fn up_serves_resumes_and_ends_its_tasks_only_on_ctrl_c() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let mut up =
-        Daemon::new("up", desk.path("state"), &["--listen", "127.0.0.1:0", "--rack", "r1"]);
+        Daemon::new("up", machine.path("state"), &["--listen", "127.0.0.1:0", "--rack", "r1"]);
     up.start(&[]);
-    let creel = |args: &[&str]| desk.creel(args).env("CREEL_PROFILE", "state/admin.toml");
+    let creel = |args: &[&str]| machine.creel(args).env("CREEL_PROFILE", "state/admin.toml");
     assert_eq!(
         fields(&creel(&["nodes", "--json"]).ok().json()[0], "rack state"),
         json!(["r1", "running"])
@@ -105,10 +105,11 @@ fn up_serves_resumes_and_ends_its_tasks_only_on_ctrl_c() {
 
 #[test]
 fn the_node_of_an_up_that_listens_everywhere_is_found_where_its_manager_is() {
-    let (desk, args) = (Desk::new(), ["--listen", "0.0.0.0:0", "--advertise", "127.0.0.2:7450"]);
-    let mut up = Daemon::new("up", desk.path("state"), &args);
+    let (machine, args) =
+        (Workstation::new(), ["--listen", "0.0.0.0:0", "--advertise", "127.0.0.2:7450"]);
+    let mut up = Daemon::new("up", machine.path("state"), &args);
     up.start(&[]);
-    let nodes = desk.creel(&["nodes", "--json"]).env("CREEL_PROFILE", "state/admin.toml").ok();
+    let nodes = machine.creel(&["nodes", "--json"]).env("CREEL_PROFILE", "state/admin.toml").ok();
     let address: SocketAddr = nodes.json()[0]["address"].as_str().unwrap().parse().unwrap();
     assert_eq!(address.ip().to_string(), "127.0.0.2");
     assert_eq!(UdpSocket::bind(address).unwrap_err().kind(), std::io::ErrorKind::AddrInUse);
@@ -142,42 +143,42 @@ fn an_administrator_steers_nodes_and_queues() {
 
 #[test]
 fn a_ticket_and_a_token_each_work_until_they_are_spent() {
-    let (cluster, desk) = (Cluster::start(0), Desk::new());
+    let (cluster, machine) = (Cluster::start(0), Workstation::new());
     let ticket = cluster.invite(&["user", "alice", "--group", "etl"]);
-    desk.creel(&["login", "-"]).stdin(format!("{ticket}\r\n")).ok().says("alice");
-    desk.creel(&["login", &ticket]).run().exits(125);
-    let token = desk.creel(&["token", "create"]).ok().word();
-    desk.creel(&["token", "renew", &token]).ok().says("expires");
-    desk.creel(&["token", "cancel", &token]).ok();
-    desk.creel(&["token", "renew", &token]).run().exits(125);
+    machine.creel(&["login", "-"]).stdin(format!("{ticket}\r\n")).ok().says("alice");
+    machine.creel(&["login", &ticket]).run().exits(125);
+    let token = machine.creel(&["token", "create"]).ok().word();
+    machine.creel(&["token", "renew", &token]).ok().says("expires");
+    machine.creel(&["token", "cancel", &token]).ok();
+    machine.creel(&["token", "renew", &token]).run().exits(125);
     cluster.creel(&["admin", "revoke", "user", "alice"]).ok();
-    desk.creel(&["ls"]).run().exits(125);
+    machine.creel(&["ls"]).run().exits(125);
 }
 
 #[test]
 fn completions_name_the_options() {
-    assert!(Desk::new().creel(&["completions", "bash"]).ok().out().contains("--each-file"));
+    assert!(Workstation::new().creel(&["completions", "bash"]).ok().out().contains("--each-file"));
 }
 
 #[test]
 fn simulate_shows_the_effect_of_a_configuration() {
-    let desk = Desk::new();
-    desk.write("cluster.toml", "[queues.etl]\nlimit = \"50%\"");
+    let machine = Workstation::new();
+    machine.write("cluster.toml", "[queues.etl]\nlimit = \"50%\"");
     let apps = "[[apps]]\nqueue = 'etl'\ntasks = 64\nduration = '30s'";
-    desk.write("load.toml", format!("[[nodes]]\ncount = 4\ncpu = 8\n{apps}"));
-    let report = desk.json(&["simulate", "--config", "cluster.toml", "load.toml"]);
+    machine.write("load.toml", format!("[[nodes]]\ncount = 4\ncpu = 8\n{apps}"));
+    let report = machine.json(&["simulate", "--config", "cluster.toml", "load.toml"]);
     assert_eq!(fields(&report["queues"][0], "name tasks peak_share"), json!(["etl", 64, 0.5]));
-    desk.write("load.toml", "[[nodes]]\ncuont = 4");
-    desk.creel(&["simulate", "load.toml"]).run().exits(125).says("load.toml: line 2");
+    machine.write("load.toml", "[[nodes]]\ncuont = 4");
+    machine.creel(&["simulate", "load.toml"]).run().exits(125).says("load.toml: line 2");
 }
 
 #[test]
 fn a_nodes_code_cache_may_be_a_relative_path() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let mut up =
-        desk.creel(&["up", "--dir", "state", "--code-cache", "../.cache/creel/code"]).start();
+        machine.creel(&["up", "--dir", "state", "--code-cache", "../.cache/creel/code"]).start();
     up.wait_for(" ready");
-    desk.guest("run --profile state/admin.toml --disk 1MiB --memory 16MiB", "true").ok();
+    machine.guest("run --profile state/admin.toml --disk 1MiB --memory 16MiB", "true").ok();
     up.signal(Signal::INT);
     up.finish().exits(0);
 }

@@ -14,15 +14,15 @@ fn refused(command: Creel, words: &str) {
 
 #[test]
 fn what_cannot_run_is_refused_before_any_cluster_starts() {
-    let desk = Desk::new();
-    desk.write("script.sh", "#!/bin/sh\necho hi\n");
-    desk.write("cut.wasm", &std::fs::read(GUEST_P2).unwrap()[..2000]);
-    desk.write("a/same", "a");
-    desk.write("b/same", "b");
-    refused(desk.creel(&["run", "script.sh"]), "script.sh is not a WASI program");
-    refused(desk.creel(&["run", "cut.wasm"]), "cut short");
-    refused(desk.creel(&["run", "absent.wasm"]), "absent.wasm does not exist");
-    refused(desk.creel(&["run", "--array", "1-2", FAN_OUT]), "is a master");
+    let machine = Workstation::new();
+    machine.write("script.sh", "#!/bin/sh\necho hi\n");
+    machine.write("cut.wasm", &std::fs::read(GUEST_P2).unwrap()[..2000]);
+    machine.write("a/same", "a");
+    machine.write("b/same", "b");
+    refused(machine.creel(&["run", "script.sh"]), "script.sh is not a WASI program");
+    refused(machine.creel(&["run", "cut.wasm"]), "cut short");
+    refused(machine.creel(&["run", "absent.wasm"]), "absent.wasm does not exist");
+    refused(machine.creel(&["run", "--array", "1-2", FAN_OUT]), "is a master");
     for (command, words) in [
         ("run --input absent.v", "absent.v does not exist"),
         ("run --input script.sh:../up", "`--input` a place without `..`, as in `script.sh:up`"),
@@ -33,15 +33,15 @@ fn what_cannot_run_is_refused_before_any_cluster_starts() {
         ("run --profile absent.toml", "no profile at absent.toml"),
         ("submit", "creel up"),
     ] {
-        refused(desk.guest(command, "true"), words);
+        refused(machine.guest(command, "true"), words);
     }
-    refused(desk.creel(&["status", "app-00000001-1"]), "no application");
-    assert!(desk.embedded_runs().is_empty());
+    refused(machine.creel(&["status", "app-00000001-1"]), "no application");
+    assert!(machine.embedded_runs().is_empty());
 }
 
 #[test]
 fn usage_errors_exit_2_with_an_example() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for (command, words) in [
         ("run --memory 64", "64MiB"),
         ("run --timeout 10", "10m"),
@@ -51,19 +51,19 @@ fn usage_errors_exit_2_with_an_example() {
         ("run --array 1 --each-line x", "cannot be used with"),
         ("run --memroy 1G", "--memory"),
     ] {
-        desk.guest(command, "true").run().exits(2).says(words);
+        machine.guest(command, "true").run().exits(2).says(words);
     }
 }
 
 #[test]
 fn a_missing_import_is_named_once_for_a_task_and_for_an_array() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let module = r#"(module (import "env" "frobnicate" (func)) (memory (export "memory") 1)
                             (func (export "_start")))"#;
-    desk.write("odd.wasm", wat::parse_str(module).unwrap());
-    refused(desk.creel(&["run", "odd.wasm"]), "frobnicate");
-    refused(desk.creel(&["run", "--array", "1-100", "odd.wasm"]), "frobnicate");
-    assert!(desk.embedded_runs().is_empty());
+    machine.write("odd.wasm", wat::parse_str(module).unwrap());
+    refused(machine.creel(&["run", "odd.wasm"]), "frobnicate");
+    refused(machine.creel(&["run", "--array", "1-100", "odd.wasm"]), "frobnicate");
+    assert!(machine.embedded_runs().is_empty());
 }
 
 #[test]
@@ -77,24 +77,25 @@ fn an_unreachable_manager_is_an_error_and_never_a_local_run() {
 
 #[test]
 fn a_port_in_use_leaves_no_state_behind() {
-    let (desk, taken) = (Desk::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (machine, taken) = (Workstation::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let address = taken.local_addr().unwrap().to_string();
-    refused(desk.creel(&["up", "--dir", "state", "--listen", &address]), &address);
-    assert_eq!(desk.list("state"), [""; 0]);
+    refused(machine.creel(&["up", "--dir", "state", "--listen", &address]), &address);
+    assert_eq!(machine.list("state"), [""; 0]);
 }
 
 #[test]
 fn an_output_that_cannot_be_written_is_kept_for_fetch() {
-    let desk = Desk::new();
-    desk.write("../elsewhere/mark", "");
-    std::os::unix::fs::symlink("../elsewhere", desk.path("out")).unwrap();
-    desk.guest("run --output .", "mkdir out then write out/x result")
+    let machine = Workstation::new();
+    machine.write("../elsewhere/mark", "");
+    std::os::unix::fs::symlink("../elsewhere", machine.path("out")).unwrap();
+    machine
+        .guest("run --output .", "mkdir out then write out/x result")
         .run()
         .exits(125)
         .says("out/x");
-    assert_eq!(desk.list("../elsewhere"), ["mark"]);
-    desk.creel(&["fetch", &desk.newest_app(), "--into", "here"]).ok();
-    assert_eq!(desk.read("here/out/x"), "result");
+    assert_eq!(machine.list("../elsewhere"), ["mark"]);
+    machine.creel(&["fetch", &machine.newest_app(), "--into", "here"]).ok();
+    assert_eq!(machine.read("here/out/x"), "result");
 }
 
 #[test]

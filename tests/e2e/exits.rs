@@ -5,7 +5,7 @@ use crate::harness::*;
 /// Runs `creel run OPTIONS GUEST COMMAND` on each preview. Both are split at spaces.
 fn on_both(options: &str, command: &str, check: impl Fn(Ran)) {
     for guest in GUESTS {
-        check(crate::sandbox::run(&Desk::new(), options, guest, command).run());
+        check(crate::sandbox::run(&Workstation::new(), options, guest, command).run());
     }
 }
 
@@ -115,7 +115,7 @@ fn standard_input_and_output_are_bytes_at_any_size() {
     for guest in GUESTS {
         for size in [0, 255, 32 * 1024, 32 * 1024 + 1, 5_000_000] {
             let bytes = Vec::from_iter((0..size).map(|at: u32| (at ^ at >> 9) as u8));
-            let ran = Desk::new().creel(&["run", guest, "cat"]).stdin(bytes.clone()).ok();
+            let ran = Workstation::new().creel(&["run", guest, "cat"]).stdin(bytes.clone()).ok();
             assert!(ran.stdout == bytes, "{size} bytes came back as {}", ran.stdout.len());
         }
     }

@@ -5,8 +5,8 @@ use crate::harness::*;
 /// So that what is paused stays paused while a test looks.
 const LONG_TURNS: &str = "[scheduler]\nturn = '1h'\n";
 
-fn states(desk: &Desk, id: &str) -> Vec<String> {
-    let tasks = desk.json(&["tasks", id]);
+fn states(machine: &Workstation, id: &str) -> Vec<String> {
+    let tasks = machine.json(&["tasks", id]);
     let states =
         tasks.as_array().unwrap().iter().map(|task| task["state"].as_str().unwrap().into());
     let mut states = Vec::from_iter(states);
@@ -76,8 +76,9 @@ fn an_idle_master_makes_room_for_another_users_at_no_cost_in_attempts() {
     let [ann, bob, cy] = ["ann", "bob", "cy"].map(|name| cluster.user(name, &[]));
     ann.guest("submit --array 1-2 --master-memory 500MiB", "true").run().exits(125).says("384MiB");
 
-    let submit =
-        |desk| gate.guest(desk, "submit --array 1-1 --cpu 2", "wait then echo {}").ok().word();
+    let submit = |machine| {
+        gate.guest(machine, "submit --array 1-1 --cpu 2", "wait then echo {}").ok().word()
+    };
     let anns = [(); 6].map(|()| submit(&ann));
     gate.wait_for(1);
     let bobs = submit(&bob);

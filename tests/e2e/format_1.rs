@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
 
-use creel_auth::{Authority, Key, Member};
+use creel_auth::{Authority, Member, PrivateKey};
 use creel_manager::schema;
 use creel_net::Credentials;
 use creel_rpc::Stream;
@@ -186,7 +186,7 @@ fn generate() {
 
 fn found_with_test_key() -> Cluster {
     let pem = format!("-----BEGIN {0}-----\n{TEST_KEY}\n-----END {0}-----\n", "PRIVATE KEY");
-    let authority = Authority::with_key(Key::from_pem(&pem).unwrap());
+    let authority = Authority::with_key(PrivateKey::from_pem(&pem).unwrap());
     let own =
         Credentials::issue(&authority, &Member::Manager, Vec::new(), Duration::from_hours(24));
     let mut cluster = Cluster::unfounded(CONFIG);
@@ -196,25 +196,26 @@ fn found_with_test_key() -> Cluster {
     cluster
 }
 
-fn run_each_kind(desk: &Desk) {
+fn run_each_kind(machine: &Workstation) {
     let program =
         "run --name program --queue etl --view @etl --env K=v --timeout 1h --output folder/";
-    desk.guest(
-        program,
-        "print 40000 then warn aside then mkdir folder then write folder/file kept",
-    )
-    .ok();
-    desk.guest("run --name array --array 0-2 --retries 1", "echo {} then exit {}").run().exits(1);
-    fs::copy(GUEST_P1, desk.path("guest.wasm")).unwrap();
-    desk.write("workflow.toml", WORKFLOW);
-    desk.creel(&["run", "workflow.toml"]).ok();
+    machine
+        .guest(program, "print 40000 then warn aside then mkdir folder then write folder/file kept")
+        .ok();
+    machine
+        .guest("run --name array --array 0-2 --retries 1", "echo {} then exit {}")
+        .run()
+        .exits(1);
+    fs::copy(GUEST_P1, machine.path("guest.wasm")).unwrap();
+    machine.write("workflow.toml", WORKFLOW);
+    machine.creel(&["run", "workflow.toml"]).ok();
     let task = format!("{TEST_MASTER}:task.wasm");
-    desk.creel(&["run", "--name", "master", "--input", &task, TEST_MASTER, "sum", "10"]).ok();
-    desk.write("lines", "b\t1\na\t2\n");
+    machine.creel(&["run", "--name", "master", "--input", &task, TEST_MASTER, "sum", "10"]).ok();
+    machine.write("lines", "b\t1\na\t2\n");
     let sort = ["--name", "mapreduce", "--input", "lines", "--output", "sorted", "--reducers", "1"];
-    desk.creel(&["mapreduce"]).args(&sort).ok();
-    let killed = desk.guest("submit --name killed", "sleep").ok().word();
-    desk.status_when(&killed, |status| status["state"] == "running");
-    desk.creel(&["kill", &killed]).ok();
-    desk.creel(&["wait", &killed]).run().exits(137);
+    machine.creel(&["mapreduce"]).args(&sort).ok();
+    let killed = machine.guest("submit --name killed", "sleep").ok().word();
+    machine.status_when(&killed, |status| status["state"] == "running");
+    machine.creel(&["kill", &killed]).ok();
+    machine.creel(&["wait", &killed]).run().exits(137);
 }

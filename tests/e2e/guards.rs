@@ -6,7 +6,7 @@ use creel_auth::Member;
 use creel_model::journal::{Batch, Entry, Tally, TaskResult};
 use creel_model::wire::lease::{Channel, Command, FromLease, OpenSession, Report, ToLease};
 use creel_model::wire::master::{FromMaster, ToMaster};
-use creel_model::wire::{Follow, ManagerCall, Standing, user::Submit};
+use creel_model::wire::{Follow, ManagerCall, ManagerRole, user::Submit};
 use creel_model::{Cause, Content, End, File, Job, Outcome, Result, Source, Task, TaskName, codec};
 use creel_net::{Connection, Credentials, Endpoint, Managers};
 use creel_rpc::{Calls, Dial, Stream};
@@ -87,8 +87,8 @@ struct Relay {
 }
 
 impl Relay {
-    /// Returns the relay, and a desk whose profile leads to it.
-    fn start(cluster: &Cluster) -> (Arc<Self>, Desk) {
+    /// Returns the relay, and a machine whose profile leads to it.
+    fn start(cluster: &Cluster) -> (Arc<Self>, Workstation) {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let relay = Arc::new(Self {
             address: socket.local_addr().unwrap().to_string(),
@@ -96,17 +96,17 @@ impl Relay {
             has_submission: Notify::new(),
             release: Semaphore::new(0),
         });
-        let desk = Desk::new();
+        let machine = Workstation::new();
         let mut profile = Credentials::load(&cluster.profile()).unwrap();
         profile.managers = vec![relay.address.clone()];
-        fs::create_dir_all(desk.profile().parent().unwrap()).unwrap();
-        profile.save(&desk.profile()).unwrap();
+        fs::create_dir_all(machine.profile().parent().unwrap()).unwrap();
+        profile.save(&machine.profile()).unwrap();
 
         let key = Credentials::load(&cluster.managers[0].dir.join("manager-key.toml")).unwrap();
         let endpoint = Endpoint::server(&key, socket).unwrap();
         let serving = relay.clone();
         tokio::spawn(async move { endpoint.accept(move |to| serving.clone().serve(to)).await });
-        (relay, desk)
+        (relay, machine)
     }
 
     async fn serve(self: Arc<Self>, client: Connection) {
@@ -121,7 +121,7 @@ impl Relay {
             // A client that learnt the manager's own address would go round the relay.
             ManagerCall::Follow(_) => {
                 let managers = vec![self.address.clone()];
-                let standing = Standing { managers, ..self.manager.call(Follow).await? };
+                let standing = ManagerRole { managers, ..self.manager.call(Follow).await? };
                 client.writer.reply(standing).await?;
                 return client.reader.next::<()>().await.map(drop);
             }
@@ -137,8 +137,8 @@ impl Relay {
     }
 
     /// Starts `creel run`, and presses Ctrl-C while its submission is on the way.
-    async fn interrupt_run(&self, desk: &Desk) -> Process {
-        let run = desk.guest("run", "sleep").start();
+    async fn interrupt_run(&self, machine: &Workstation) -> Process {
+        let run = machine.guest("run", "sleep").start();
         self.has_submission.notified().await;
         run.signal(Signal::INT);
         run
@@ -149,8 +149,8 @@ impl Relay {
 fn ctrl_c_during_a_submission_kills_the_application_once_it_has_an_id() {
     in_time(async {
         let cluster = Cluster::start(0);
-        let (relay, desk) = Relay::start(&cluster);
-        let run = relay.interrupt_run(&desk).await;
+        let (relay, machine) = Relay::start(&cluster);
+        let run = relay.interrupt_run(&machine).await;
         relay.release.add_permits(1);
         let id = cluster.newest_app();
         run.finish().exits(130).says(&format!("killing {id}"));
@@ -162,8 +162,8 @@ fn ctrl_c_during_a_submission_kills_the_application_once_it_has_an_id() {
 fn ctrl_c_during_a_submission_that_is_never_answered_says_that_the_job_may_exist() {
     in_time(async {
         let cluster = Cluster::start(0);
-        let (relay, desk) = Relay::start(&cluster);
-        let run = relay.interrupt_run(&desk).await;
+        let (relay, machine) = Relay::start(&cluster);
+        let run = relay.interrupt_run(&machine).await;
         run.finish().exits(130).says("the job may have been submitted");
     });
 }
@@ -220,11 +220,11 @@ async fn with_journal(job: Job, page: Vec<u8>) -> (Cluster, String) {
 
 /// Runs `creel fetch`, checks that it wrote nothing outside [`INTO`], and lists what is inside.
 #[track_caller]
-fn fetch(desk: &Desk, id: &str, option: &str) -> (Ran, Vec<String>) {
-    let ran = desk.creel(&["fetch", id, option, "--into", INTO]).run();
+fn fetch(machine: &Workstation, id: &str, option: &str) -> (Ran, Vec<String>) {
+    let ran = machine.creel(&["fetch", id, option, "--into", INTO]).run();
     let mut inside = Vec::new();
-    for file in files_under(&desk.path("")) {
-        let Ok(below) = file.strip_prefix(desk.path(INTO)) else {
+    for file in files_under(&machine.path("")) {
+        let Ok(below) = file.strip_prefix(machine.path(INTO)) else {
             panic!("{} was written", file.display());
         };
         inside.push(below.display().to_string());

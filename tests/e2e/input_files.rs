@@ -10,14 +10,14 @@ fn utf16(text: &str) -> Vec<u8> {
 
 /// The arguments that each task of a dry run would get, a line for each.
 #[track_caller]
-fn listed(desk: &Desk, options: &str, script: &str) -> String {
-    let ran = desk.guest(&format!("run --dry-run {options}"), script).ok();
+fn listed(machine: &Workstation, options: &str, script: &str) -> String {
+    let ran = machine.guest(&format!("run --dry-run {options}"), script).ok();
     ran.out().replace("guest.wasm ", "")
 }
 
 #[test]
 fn a_table_gives_the_same_cells_however_it_was_saved() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let clean = "s1,\"9,600\",x\nsé,\"a \"\"b\"\"\",y\n";
     for (colsep, table) in [
         (",", clean.into()),
@@ -27,74 +27,75 @@ fn a_table_gives_the_same_cells_however_it_was_saved() {
         (";", b"sep=;\ns1;9,600;x\n;;\n\"s\xc3\xa9\";\"a \"\"b\"\"\";\"y\"".into()),
         (r"\t", utf16("s1\t\"9,600\"\tx\r\n\t\t\r\nsé\t\"a \"\"b\"\"\"\ty\r\n")),
     ] {
-        desk.write("t.csv", &table);
-        desk.guest(
-            &format!("run --each-line t.csv --colsep {colsep} --stdout out/{{3}}"),
-            "echo {1} {2}",
-        )
-        .ok();
-        assert_eq!(desk.list("out"), ["x", "y"], "{:?}", table.escape_ascii().to_string());
-        assert_eq!([desk.read("out/x"), desk.read("out/y")], ["s1 9,600\n", "sé a \"b\"\n"]);
-        fs::remove_dir_all(desk.path("out")).unwrap();
+        machine.write("t.csv", &table);
+        machine
+            .guest(
+                &format!("run --each-line t.csv --colsep {colsep} --stdout out/{{3}}"),
+                "echo {1} {2}",
+            )
+            .ok();
+        assert_eq!(machine.list("out"), ["x", "y"], "{:?}", table.escape_ascii().to_string());
+        assert_eq!([machine.read("out/x"), machine.read("out/y")], ["s1 9,600\n", "sé a \"b\"\n"]);
+        fs::remove_dir_all(machine.path("out")).unwrap();
     }
 }
 
 #[test]
 fn a_table_that_is_ambiguous_is_refused_with_its_line() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for (table, why) in [
         (&b"a,b\nc,\"d\ne,f\n"[..], "line 2 of t.csv has a quote that is not closed"),
         (b"a,b\ncaf\xe9,d\n", "line 2 of t.csv is not UTF-8"),
         (b"sep=;\na;b\n", "its separator is ';'"),
     ] {
-        desk.write("t.csv", table);
-        desk.guest("run --each-line t.csv --colsep ,", "echo {1}").run().exits(125).says(why);
+        machine.write("t.csv", table);
+        machine.guest("run --each-line t.csv --colsep ,", "echo {1}").run().exits(125).says(why);
     }
 }
 
 #[test]
 fn a_job_file_keeps_numbers_as_they_are_spelled_in_any_encoding() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let job = format!(
         "program = {GUEST_P2:?}\nargs = ['env', 'then', 'echo', 1.10, 1e3, 0x1f]\nenv.V = 3.10\n"
     );
     for bytes in [utf16(&job), job.into()] {
-        desk.write("job.toml", bytes);
-        assert_eq!(desk.creel(&["run", "job.toml"]).ok().out(), "V=3.10\n1.10 1e3 0x1f\n");
+        machine.write("job.toml", bytes);
+        assert_eq!(machine.creel(&["run", "job.toml"]).ok().out(), "V=3.10\n1.10 1e3 0x1f\n");
     }
 }
 
 #[test]
 fn mistakes_in_toml_are_put_in_a_users_words() {
-    let desk = Desk::new();
-    desk.write("job.toml", "program = 'p.wasm'\nretries = -1");
+    let machine = Workstation::new();
+    machine.write("job.toml", "program = 'p.wasm'\nretries = -1");
     let ran =
-        desk.creel(&["run", "job.toml"]).run().exits(125).says("line 2").says("a whole number");
+        machine.creel(&["run", "job.toml"]).run().exits(125).says("line 2").says("a whole number");
     assert!(!ran.stderr.contains("u32"), "{}", ran.stderr);
-    desk.write("creel.toml", "scheduler.policy = 'fare'");
-    let ran = desk.creel(&["manager", "--dir", "m", "--config", "creel.toml"]).run();
+    machine.write("creel.toml", "scheduler.policy = 'fare'");
+    let ran = machine.creel(&["manager", "--dir", "m", "--config", "creel.toml"]).run();
     ran.exits(125).says("did you mean `fair`? The values are fifo, capacity, fair\n");
 }
 
 #[test]
 fn numbers_keep_their_zeros_and_each_is_one_task() {
-    let desk = Desk::new();
-    assert_eq!(listed(&desk, "--array 008-010", "{}"), "008\n009\n010\n");
-    assert_eq!(listed(&desk, "--array 1-3,2,3-4", "{}"), numbered(4));
+    let machine = Workstation::new();
+    assert_eq!(listed(&machine, "--array 008-010", "{}"), "008\n009\n010\n");
+    assert_eq!(listed(&machine, "--array 1-3,2,3-4", "{}"), numbered(4));
 }
 
 #[test]
 fn each_file_that_was_meant_counts_once() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for name in ["d/a", "d/sub/a", "other/a", "run[2]/a.txt", "run2/a.txt", "run3/a.txt"] {
-        desk.write(name, "");
+        machine.write(name, "");
     }
     for (link, target) in
         [("d/self", "."), ("d/up", ".."), ("d/alias", "sub"), ("d/more", "../other")]
     {
-        desk.link(link, target);
+        machine.link(link, target);
     }
-    let files = |pattern| listed(&desk, &format!("--each-file {pattern}"), "{}");
+    let files = |pattern| listed(&machine, &format!("--each-file {pattern}"), "{}");
     assert_eq!(files("d/**/a"), "d/a\nd/more/a\nd/sub/a\n");
     assert_eq!(files("run[2]/a.txt"), "'run[2]/a.txt'\n");
     assert_eq!(files("run[2]/[ab].txt"), "'run[2]/a.txt'\n");
@@ -103,58 +104,64 @@ fn each_file_that_was_meant_counts_once() {
 
 #[test]
 fn a_file_that_cannot_be_given_is_refused_by_its_name() {
-    let desk = Desk::new();
-    desk.write("latin/a.txt", "a\n");
-    fs::write(desk.path("latin").join(OsStr::from_bytes(b"caf\xe9.txt")), "b\n").unwrap();
-    desk.write("broken/a.txt", "a\n");
-    desk.link("broken/b.txt", "gone");
+    let machine = Workstation::new();
+    machine.write("latin/a.txt", "a\n");
+    fs::write(machine.path("latin").join(OsStr::from_bytes(b"caf\xe9.txt")), "b\n").unwrap();
+    machine.write("broken/a.txt", "a\n");
+    machine.link("broken/b.txt", "gone");
     for (folder, why) in [
         ("latin", r"caf\xE9.txt"),
         ("broken", "broken/b.txt is a link to gone, which does not exist"),
     ] {
         for options in [format!("--each-file {folder}/*.txt"), format!("--input {folder}")] {
-            desk.guest(&format!("run {options}"), "true").run().exits(125).says(why);
+            machine.guest(&format!("run {options}"), "true").run().exits(125).says(why);
         }
-        desk.creel(&["mapreduce", "--input", folder, "--output", "out"]).run().exits(125).says(why);
+        machine
+            .creel(&["mapreduce", "--input", folder, "--output", "out"])
+            .run()
+            .exits(125)
+            .says(why);
     }
-    assert_eq!(listed(&desk, "--each-file latin/a*", "{}"), "latin/a.txt\n");
+    assert_eq!(listed(&machine, "--each-file latin/a*", "{}"), "latin/a.txt\n");
 }
 
 #[test]
 fn a_pattern_that_the_shell_expanded_is_named_as_that() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for name in ["a.txt", "b.txt"] {
-        desk.write(name, "");
+        machine.write(name, "");
     }
     for name in ["a.wasm", "b.wasm"] {
-        desk.write(name, fs::read(GUEST_P2).unwrap());
+        machine.write(name, fs::read(GUEST_P2).unwrap());
     }
     for words in ["a.txt b.txt", "a.wasm b.wasm"] {
-        desk.guest(&format!("run --each-file {words}"), "true")
+        machine
+            .guest(&format!("run --each-file {words}"), "true")
             .run()
             .exits(125)
             .says("quote the pattern");
     }
-    desk.guest("run --input a.txt b.txt", "true").run().exits(125).says("its own `--input`");
+    machine.guest("run --input a.txt b.txt", "true").run().exits(125).says("its own `--input`");
 }
 
 #[test]
 fn an_embedded_run_needs_no_home_folder() {
-    let desk = Desk::new();
-    desk.write("file", "");
-    fs::create_dir(desk.path("tmp")).unwrap();
+    let machine = Workstation::new();
+    machine.write("file", "");
+    fs::create_dir(machine.path("tmp")).unwrap();
     // Not even root can make a folder below a file.
-    let homeless =
-        |creel: Creel| creel.env("HOME", desk.path("file/home")).env("TMPDIR", desk.path("tmp"));
+    let homeless = |creel: Creel| {
+        creel.env("HOME", machine.path("file/home")).env("TMPDIR", machine.path("tmp"))
+    };
     assert_eq!(
-        homeless(desk.guest("run --array 0-1", "echo {} then exit {}")).run().exits(1).out(),
+        homeless(machine.guest("run --array 0-1", "echo {} then exit {}")).run().exits(1).out(),
         "0\n1\n"
     );
-    let id = homeless(desk.creel(&["ls", "--json"])).ok().json()[0]["id"].clone();
-    homeless(desk.creel(&["rm", id.as_str().unwrap()])).ok();
+    let id = homeless(machine.creel(&["ls", "--json"])).ok().json()[0]["id"].clone();
+    homeless(machine.creel(&["rm", id.as_str().unwrap()])).ok();
 
     // Another user could have put code of their own in a folder that is open to them.
-    let folder = desk.path("tmp").join(&desk.list("tmp")[0]);
+    let folder = machine.path("tmp").join(&machine.list("tmp")[0]);
     fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
-    homeless(desk.guest("run", "true")).run().exits(125).says("nowhere to run");
+    homeless(machine.guest("run", "true")).run().exits(125).says("nowhere to run");
 }

@@ -25,11 +25,11 @@ impl Site {
     }
 
     /// A user with a small program, and a large file whose first byte it exits with.
-    fn user(&self, name: &str) -> Desk {
-        let desk = self.cluster.user(name, &[]);
-        desk.write("read.wasm", program());
-        desk.write("data", data(7));
-        desk
+    fn user(&self, name: &str) -> Workstation {
+        let machine = self.cluster.user(name, &[]);
+        machine.write("read.wasm", program());
+        machine.write("data", data(7));
+        machine
     }
 
     fn count(&mut self, verb: &str, bytes: &[u8]) -> usize {
@@ -66,9 +66,9 @@ fn program() -> Vec<u8> {
     wat::parse_str(text).unwrap()
 }
 
-fn run(desk: &Desk, visibility: &str) -> Process {
+fn run(machine: &Workstation, visibility: &str) -> Process {
     let options = ["--memory", "1MiB", "--visibility", visibility, "--input", "data", "read.wasm"];
-    desk.creel(&["run"]).args(&options).start()
+    machine.creel(&["run"]).args(&options).start()
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn each_visibility_is_fetched_and_compiled_once_for_those_who_share_it() {
         let mut site = Site::new(&[]);
         let (alice, bob) = (site.user("alice"), site.user("bob"));
         // Two runs each at the same moment, and then one each with the cache warm.
-        for desks in [&[&alice, &alice, &bob, &bob][..], &[&alice, &bob]] {
-            let runs = Vec::from_iter(desks.iter().map(|desk| run(desk, visibility)));
+        for machines in [&[&alice, &alice, &bob, &bob][..], &[&alice, &bob]] {
+            let runs = Vec::from_iter(machines.iter().map(|machine| run(machine, visibility)));
             runs.into_iter().for_each(|run| drop(run.finish().exits(7)));
         }
         assert_eq!(site.count("fetching", &data(7)), expected, "{visibility}");

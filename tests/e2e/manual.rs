@@ -16,7 +16,7 @@ use creel_model::config::Config;
 use creel_scheduler::simulate::simulate;
 
 use self::{page::Page, shell::Shell};
-use crate::harness::Desk;
+use crate::harness::Workstation;
 
 /// Stands for `ID`, a variable or a command's output. It is good as a name or a ticket too.
 const AN_ID: &str = "app-4f1c09ab-17";
@@ -42,7 +42,9 @@ fn walk_through(page: &Page) -> Result<(), String> {
         let first_line = block.text.lines().next().unwrap_or_default();
         match (block.language.as_str(), first_line.strip_prefix("# ")) {
             ("console", _) => shell.replay(&block.text)?,
-            ("toml", Some(name)) if name.ends_with(".toml") => shell.desk.write(name, &block.text),
+            ("toml", Some(name)) if name.ends_with(".toml") => {
+                shell.machine.write(name, &block.text)
+            }
             _ => {}
         }
     }
@@ -51,10 +53,10 @@ fn walk_through(page: &Page) -> Result<(), String> {
 
 #[test]
 fn command_lines_are_accepted() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let refusal = |words: Vec<String>| {
         let words = Vec::from_iter(words.iter().map(String::as_str));
-        let ran = desk.creel(&["internal", "parse", "--"]).args(&words).run();
+        let ran = machine.creel(&["internal", "parse", "--"]).args(&words).run();
         (ran.code != 0).then(|| format!("{}\n{}", words.join(" "), ran.stderr))
     };
     let refusals = |script: &str| Vec::from_iter(creel_commands(script).filter_map(refusal));
@@ -90,11 +92,12 @@ fn creel_commands(script: &str) -> impl Iterator<Item = Vec<String>> + use<> {
 
 #[test]
 fn toml_files_are_accepted() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let refusal = |text: &str| {
-        desk.write("block.toml", text);
+        machine.write("block.toml", text);
         let cluster = Config::parse(text).err()?;
-        let job = JobSpec::from_file(&desk.path("block.toml"), &OptionValues::default()).err()?;
+        let job =
+            JobSpec::from_file(&machine.path("block.toml"), &OptionValues::default()).err()?;
         let workload = simulate(&Config::default(), text).err()?;
         Some(format!("{text}as a cluster's: {cluster}\nas a job: {job}\nas a workload: {workload}"))
     };
@@ -139,7 +142,7 @@ fn every_key_is_listed_with_its_default() {
 
 #[test]
 fn every_option_of_the_daemons_is_listed() {
-    let (page, help) = (configuration_page(), Desk::new().creel(&["up", "--help"]).ok());
+    let (page, help) = (configuration_page(), Workstation::new().creel(&["up", "--help"]).ok());
     let first_words = help.out().lines().filter_map(|line| line.split_whitespace().next());
     let options = Vec::from_iter(first_words.filter(|word| word.starts_with("--")));
     assert!(options.contains(&"--dir"));

@@ -9,7 +9,7 @@ use crate::harness::*;
 pub const COUNT: &str = "--mapper split-words.wasm --reducer sum.wasm";
 
 /// `creel mapreduce OPTIONS`, split at white space. These names stand for the test programs.
-pub fn mapreduce(desk: &Desk, options: &str) -> Creel {
+pub fn mapreduce(machine: &Workstation, options: &str) -> Creel {
     let word = |word| match word {
         "split-words.wasm" => SPLIT_WORDS,
         "sum.wasm" => SUM,
@@ -17,7 +17,7 @@ pub fn mapreduce(desk: &Desk, options: &str) -> Creel {
         "p2.wasm" => GUEST_P2,
         word => word,
     };
-    desk.creel(&["mapreduce"]).args(&Vec::from_iter(options.split_whitespace().map(word)))
+    machine.creel(&["mapreduce"]).args(&Vec::from_iter(options.split_whitespace().map(word)))
 }
 
 /// Options that make the test guest run `script` as the mapper, combiner or reducer.
@@ -66,10 +66,10 @@ pub fn counted(text: &[u8]) -> Vec<u8> {
     ))
 }
 
-pub fn parts(desk: &Desk, folder: &str) -> Vec<Vec<u8>> {
-    let names = desk.list(folder);
+pub fn parts(machine: &Workstation, folder: &str) -> Vec<Vec<u8>> {
+    let names = machine.list(folder);
     assert_eq!(names, Vec::from_iter((0..names.len()).map(|nth| format!("part-{nth:05}"))));
-    names.iter().map(|name| fs::read(desk.path(folder).join(name)).unwrap()).collect()
+    names.iter().map(|name| fs::read(machine.path(folder).join(name)).unwrap()).collect()
 }
 
 #[test]
@@ -128,35 +128,36 @@ fn any_bytes_are_data() {
 
 #[test]
 fn a_long_line_is_sorted_or_names_the_memory_that_it_needs() {
-    let (desk, text) = (Desk::new(), [&b"z\n"[..], &vec![b'm'; 3 << 20], b"\na\n"].concat());
-    desk.write("in", &text);
-    let refused = mapreduce(&desk, "--input in --output out --memory 8MiB").run().exits(1);
+    let (machine, text) =
+        (Workstation::new(), [&b"z\n"[..], &vec![b'm'; 3 << 20], b"\na\n"].concat());
+    machine.write("in", &text);
+    let refused = mapreduce(&machine, "--input in --output out --memory 8MiB").run().exits(1);
     refused.says("a line is longer than the 2MiB").says("`--memory`");
-    assert!(!desk.path("out").exists());
-    mapreduce(&desk, "--input in --output out --memory 16MiB").ok();
-    assert!(parts(&desk, "out") == [sorted(&text)]);
+    assert!(!machine.path("out").exists());
+    mapreduce(&machine, "--input in --output out --memory 16MiB").ok();
+    assert!(parts(&machine, "out") == [sorted(&text)]);
 }
 
 #[test]
 fn folders_patterns_and_gzip_files_are_read_by_programs_of_either_preview() {
-    let desk = Desk::new();
-    desk.write("books/a.txt", "unended");
-    desk.write("books/deep/b.GZ", [gzip(b"two\nmem"), gzip(b"bers\n")].concat());
-    desk.write("books/.hidden", "no\n");
-    desk.write("c.log", prose(20_000));
-    desk.write("side.txt", "from the side\n");
+    let machine = Workstation::new();
+    machine.write("books/a.txt", "unended");
+    machine.write("books/deep/b.GZ", [gzip(b"two\nmem"), gzip(b"bers\n")].concat());
+    machine.write("books/.hidden", "no\n");
+    machine.write("c.log", prose(20_000));
+    machine.write("side.txt", "from the side\n");
     let (programs, inputs) =
         (guest_as("reducer", "cat side then cat"), "--input books *.log --file side.txt:side");
     mapreduce(
-        &desk,
+        &machine,
         &format!("--mapper p1.wasm --mapper-arg cat {programs} {inputs} --output out"),
     )
     .ok();
     let lines = sorted(&[&b"unended\ntwo\nmembers\n"[..], &prose(20_000)].concat());
-    assert!(parts(&desk, "out") == [[&b"from the side\n"[..], &lines].concat()]);
+    assert!(parts(&machine, "out") == [[&b"from the side\n"[..], &lines].concat()]);
 
-    mapreduce(&desk, "--input books --reducers 0 --split-size 9B --output unsorted").ok();
-    assert_eq!(parts(&desk, "unsorted"), [&b"unended\ntwo\n"[..], b"members\n"]);
+    mapreduce(&machine, "--input books --reducers 0 --split-size 9B --output unsorted").ok();
+    assert_eq!(parts(&machine, "unsorted"), [&b"unended\ntwo\n"[..], b"members\n"]);
 }
 
 #[test]

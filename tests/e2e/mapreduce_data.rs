@@ -39,13 +39,17 @@ fn the_dictionary_is_counted_and_sorted_whatever_dies() {
 #[test]
 #[ignore = "is slow without optimization: run tests/suites/data"]
 fn a_line_of_a_hundred_megabytes_is_sorted_and_counted() {
-    let (desk, text) = (Desk::new(), [&b"z\n"[..], &vec![b'm'; 100_000_000], b"\na z\n"].concat());
-    desk.write("in", &text);
-    mapreduce(&desk, "--input in --output sorted --total-order --reducers 2").ok();
-    assert!(parts(&desk, "sorted").concat() == sorted(&text));
-    mapreduce(&desk, &format!("{COUNT} --input in --output counts --memory 2GiB")).ok();
-    assert!(parts(&desk, "counts") == [counted(&text)]);
-    mapreduce(&desk, "--input in --output none --memory 256MiB").run().exits(1).says("`--memory`");
+    let (machine, text) =
+        (Workstation::new(), [&b"z\n"[..], &vec![b'm'; 100_000_000], b"\na z\n"].concat());
+    machine.write("in", &text);
+    mapreduce(&machine, "--input in --output sorted --total-order --reducers 2").ok();
+    assert!(parts(&machine, "sorted").concat() == sorted(&text));
+    mapreduce(&machine, &format!("{COUNT} --input in --output counts --memory 2GiB")).ok();
+    assert!(parts(&machine, "counts") == [counted(&text)]);
+    mapreduce(&machine, "--input in --output none --memory 256MiB")
+        .run()
+        .exits(1)
+        .says("`--memory`");
 }
 
 /// The most memory that a process has had, in mebibytes.
@@ -56,13 +60,13 @@ fn peak_memory(pid: Pid) -> u64 {
     kibibytes.map_or(0, |text| text.trim().parse::<u64>().unwrap() / 1024)
 }
 
-/// Runs a pipeline in the desk's folder, and returns what it printed.
-fn shell(desk: &Desk, script: &str) -> Vec<u8> {
+/// Runs a pipeline in the machine's folder, and returns what it printed.
+fn shell(machine: &Workstation, script: &str) -> Vec<u8> {
     let mut bash = Command::new("bash");
     let ran = bash
         .args(["-o", "pipefail", "-c", script])
         .env("LC_ALL", "C")
-        .current_dir(desk.path(""))
+        .current_dir(machine.path(""))
         .output()
         .unwrap();
     assert!(ran.status.success(), "{script}: {}", String::from_utf8_lossy(&ran.stderr));

@@ -28,16 +28,16 @@ fn compressed(text: &[u8]) -> [(&'static str, Vec<u8>); 6] {
 
 /// Sorts `input`, and returns the one part.
 #[track_caller]
-fn sort(desk: &Desk, input: &str) -> Vec<u8> {
-    mapreduce(desk, &format!("--input {input} --output out --split-size 100KiB")).ok();
-    let part = parts(desk, "out").remove(0);
-    std::fs::remove_dir_all(desk.path("out")).unwrap();
+fn sort(machine: &Workstation, input: &str) -> Vec<u8> {
+    mapreduce(machine, &format!("--input {input} --output out --split-size 100KiB")).ok();
+    let part = parts(machine, "out").remove(0);
+    std::fs::remove_dir_all(machine.path("out")).unwrap();
     part
 }
 
 #[track_caller]
-fn refused(desk: &Desk, input: &str, why: &str) {
-    mapreduce(desk, &format!("--input {input} --output out")).run().exits(125).says(why);
+fn refused(machine: &Workstation, input: &str, why: &str) {
+    mapreduce(machine, &format!("--input {input} --output out")).run().exits(125).says(why);
 }
 
 fn with_s3(s3: &FakeS3) -> Cluster {
@@ -136,9 +136,9 @@ fn a_wildcard_matches_among_any_number_of_other_keys() {
 
 #[test]
 fn a_folder_that_matches_is_read_and_a_link_beside_its_target_is_not() {
-    let desk = Desk::new();
-    desk.write("logs/day/part", "a\n");
-    desk.write("logs/top", "b\n");
-    std::os::unix::fs::symlink("top", desk.path("logs/latest")).unwrap();
-    assert_eq!(sort(&desk, "logs/*"), b"a\nb\n");
+    let machine = Workstation::new();
+    machine.write("logs/day/part", "a\n");
+    machine.write("logs/top", "b\n");
+    std::os::unix::fs::symlink("top", machine.path("logs/latest")).unwrap();
+    assert_eq!(sort(&machine, "logs/*"), b"a\nb\n");
 }

@@ -5,29 +5,32 @@ use std::collections::BTreeSet;
 use crate::harness::*;
 
 /// The arguments of `run` or `submit` for one of the test masters.
-pub fn test_master<'a>(desk: &Desk, args: &[&'a str]) -> Vec<&'a str> {
-    desk.write("task.wasm", std::fs::read(TEST_MASTER).unwrap());
+pub fn test_master<'a>(machine: &Workstation, args: &[&'a str]) -> Vec<&'a str> {
+    machine.write("task.wasm", std::fs::read(TEST_MASTER).unwrap());
     [&["--input", "task.wasm", TEST_MASTER], args].concat()
 }
 
-pub fn run(desk: &Desk, args: &[&str]) -> Ran {
-    desk.creel(&["run"]).args(&test_master(desk, args)).run()
+pub fn run(machine: &Workstation, args: &[&str]) -> Ran {
+    machine.creel(&["run"]).args(&test_master(machine, args)).run()
 }
 
 #[test]
 fn the_first_program_and_the_array_example_run() {
-    let desk = Desk::new();
-    assert_eq!(desk.creel(&["run", HELLO, "Zoë"]).ok().out(), "Hello, Zoë!\n");
-    assert_eq!(desk.creel(&["run", "--array", "0-2", PRIMES]).ok().out(), "1229\n1033\n983\n");
+    let machine = Workstation::new();
+    assert_eq!(machine.creel(&["run", HELLO, "Zoë"]).ok().out(), "Hello, Zoë!\n");
+    assert_eq!(machine.creel(&["run", "--array", "0-2", PRIMES]).ok().out(), "1229\n1033\n983\n");
 }
 
 #[test]
 fn the_fan_out_example_counts_words_and_names_a_missing_input() {
-    let desk = Desk::new();
-    desk.write("books/short.txt", "one two\r\nthree");
-    desk.write("books/long.txt", "word ".repeat(100_000));
+    let machine = Workstation::new();
+    machine.write("books/short.txt", "one two\r\nthree");
+    machine.write("books/long.txt", "word ".repeat(100_000));
     let run = |files| {
-        desk.creel(&["run", "--input", COUNT_WORDS, "--input", "books", FAN_OUT]).args(files).run()
+        machine
+            .creel(&["run", "--input", COUNT_WORDS, "--input", "books", FAN_OUT])
+            .args(files)
+            .run()
     };
     let counted = run(&["books/short.txt", "./books/long.txt"]).exits(0).says("100003 words");
     assert_eq!(counted.out(), "100003\n");
@@ -116,8 +119,8 @@ fn a_container_for_each_task_survives_restarts_of_every_daemon() {
 
 #[test]
 fn contents_of_any_size_pass_from_the_master_through_tasks_and_back() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for size in ["0", "32768", "32769", "20000000"] {
-        run(&desk, &["pipe", size]).exits(0);
+        run(&machine, &["pipe", size]).exits(0);
     }
 }

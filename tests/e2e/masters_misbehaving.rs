@@ -3,8 +3,8 @@
 use crate::harness::*;
 use crate::masters::{run, test_master};
 
-/// A cluster of one node, and the desk of a user who is about to misbehave.
-fn cluster(config: &str) -> (Cluster, Desk) {
+/// A cluster of one node, and the machine of a user who is about to misbehave.
+fn cluster(config: &str) -> (Cluster, Workstation) {
     let cluster = Cluster::with_config(config, 1);
     let rogue = cluster.user("rogue", &[]);
     (cluster, rogue)
@@ -73,8 +73,8 @@ fn another_applications_containers_and_blobs_are_out_of_reach() {
     // Not even the same user's other applications may read it.
     let kept = run(&cluster, &["keep"]).exits(0);
     let (hash, size) = kept.out().trim().split_once(' ').unwrap();
-    for desk in [&rogue, &*cluster] {
-        let ran = run(desk, &["steal", hash, size]).exits(0);
+    for machine in [&rogue, &*cluster] {
+        let ran = run(machine, &["steal", hash, size]).exits(0);
         let refusals = ["release: NotFound", "stop: NotFound", "read: Denied", "page: Denied"];
         assert_refusals(&ran, &[&refusals[..], &["task: Failed"]].concat());
     }
@@ -82,7 +82,7 @@ fn another_applications_containers_and_blobs_are_out_of_reach() {
 
 #[test]
 fn a_task_cannot_act_as_a_master() {
-    run(&Desk::new(), &["delegate"]).exits(0).says("running as a task");
+    run(&Workstation::new(), &["delegate"]).exits(0).says("running as a task");
 }
 
 #[test]

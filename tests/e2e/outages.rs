@@ -98,9 +98,9 @@ fn one_unreadable_blob_is_no_outage() {
 
 #[test]
 fn an_embedded_run_outlasts_ctrl_z() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let script = "warn started then sleep 0.2 then echo {}";
-    let mut run = desk.guest("run --array 1-20 --max-running 2", script).start();
+    let mut run = machine.guest("run --array 1-20 --max-running 2", script).start();
     run.wait_for("started");
     let group = run.pid();
     rustix::process::kill_process_group(group, Signal::STOP).unwrap();

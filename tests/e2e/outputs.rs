@@ -69,23 +69,27 @@ fn a_masters_tasks_return_whole_folders_but_only_their_changes_are_delivered() {
 
 #[test]
 fn a_failed_tasks_standard_output_replaces_nothing_and_can_still_be_read() {
-    let desk = Desk::new();
-    desk.write("p.txt", "precious");
-    desk.write("log", "stale");
-    let ran = desk
+    let machine = Workstation::new();
+    machine.write("p.txt", "precious");
+    machine.write("log", "stale");
+    let ran = machine
         .guest("run --each-file p.txt --stdout {} --stderr log", "warn why then exit 1 then true");
     ran.run().exits(1).says("p.txt stays as it was");
-    assert_eq!([desk.read("p.txt"), desk.read("log")], ["precious", "why\n"]);
+    assert_eq!([machine.read("p.txt"), machine.read("log")], ["precious", "why\n"]);
 
-    desk.link("link", "p.txt");
-    let ran = desk.guest("run --stdout link", "echo partial then exit 2").run().exits(2);
-    let id = desk.newest_app();
+    machine.link("link", "p.txt");
+    let ran = machine.guest("run --stdout link", "echo partial then exit 2").run().exits(2);
+    let id = machine.newest_app();
     ran.says(&format!("creel logs {id}"));
-    assert_eq!(desk.creel(&["logs", &id]).ok().out(), "partial\n");
-    desk.guest("run --each-file p.txt --stderr {}", "true").run().exits(125).says("would replace");
-    assert_eq!(desk.read("p.txt"), "precious");
-    desk.guest("run --stdout fresh", "echo partial then exit 2").run().exits(2);
-    assert_eq!(desk.read("fresh"), "partial\n");
+    assert_eq!(machine.creel(&["logs", &id]).ok().out(), "partial\n");
+    machine
+        .guest("run --each-file p.txt --stderr {}", "true")
+        .run()
+        .exits(125)
+        .says("would replace");
+    assert_eq!(machine.read("p.txt"), "precious");
+    machine.guest("run --stdout fresh", "echo partial then exit 2").run().exits(2);
+    assert_eq!(machine.read("fresh"), "partial\n");
 }
 
 #[test]
@@ -108,27 +112,29 @@ fn a_killed_fetch_leaves_the_old_file_and_nothing_else() {
 
 #[test]
 fn a_folder_that_ends_in_a_slash_is_made_in_the_task() {
-    let desk = Desk::new();
-    desk.guest("run --output counts/", "write counts/a 1").ok();
-    desk.guest("run --array 1-2 --output each/{}/", "write each/{}/b {}").ok();
-    assert_eq!([desk.read("counts/a"), desk.read("each/2/b")], ["1", "2"]);
+    let machine = Workstation::new();
+    machine.guest("run --output counts/", "write counts/a 1").ok();
+    machine.guest("run --array 1-2 --output each/{}/", "write each/{}/b {}").ok();
+    assert_eq!([machine.read("counts/a"), machine.read("each/2/b")], ["1", "2"]);
 }
 
 #[test]
 fn a_link_that_the_user_named_is_followed_and_no_other() {
-    let desk = Desk::new();
-    desk.write("../scratch/file", "old");
-    desk.link("results", "../scratch");
-    desk.link("file", "../scratch/file");
-    desk.guest("run --output results/x --output file", "write results/x 1 then write file 2").ok();
-    desk.guest("run --output results/", "mkdir results/sub then write results/sub/y 3").ok();
-    let contents = ["x", "file", "sub/y"].map(|name| desk.read(&format!("../scratch/{name}")));
+    let machine = Workstation::new();
+    machine.write("../scratch/file", "old");
+    machine.link("results", "../scratch");
+    machine.link("file", "../scratch/file");
+    machine
+        .guest("run --output results/x --output file", "write results/x 1 then write file 2")
+        .ok();
+    machine.guest("run --output results/", "mkdir results/sub then write results/sub/y 3").ok();
+    let contents = ["x", "file", "sub/y"].map(|name| machine.read(&format!("../scratch/{name}")));
     assert_eq!(contents, ["1", "2", "3"]);
-    assert!(desk.path("file").is_symlink());
+    assert!(machine.path("file").is_symlink());
 
-    let ran = desk.guest("run --output .", "mkdir results then write results/z 4").run();
+    let ran = machine.guest("run --output .", "mkdir results then write results/z 4").run();
     ran.exits(125).says("leads out of the folder");
-    assert!(!desk.path("../scratch/z").exists());
+    assert!(!machine.path("../scratch/z").exists());
 }
 
 #[test]
@@ -145,21 +151,21 @@ fn a_place_that_cannot_be_delivered_to_is_refused_before_the_work() {
 
 #[test]
 fn a_stream_never_replaces_its_tasks_file_and_devices_are_shared() {
-    let desk = Desk::new();
-    let ran = desk.guest("run --output d/ --stdout d/log", "write d/log file then echo stream");
+    let machine = Workstation::new();
+    let ran = machine.guest("run --output d/ --stdout d/log", "write d/log file then echo stream");
     ran.run().exits(125).says("two results are both to be written to d/log");
-    assert_eq!(desk.read("d/log"), "file");
-    let ran = desk.guest("run --array 1-3 --max-running 1 --stdout /dev/stdout", "echo").ok();
+    assert_eq!(machine.read("d/log"), "file");
+    let ran = machine.guest("run --array 1-3 --max-running 1 --stdout /dev/stdout", "echo").ok();
     assert_eq!(ran.out(), numbered(3));
 }
 
 #[test]
 fn the_item_is_appended_unless_the_task_can_see_a_placeholder() {
-    let desk = Desk::new();
-    desk.guest("run --array 1-2 --stdout {}.log", "echo").ok();
-    assert_eq!([desk.read("1.log"), desk.read("2.log")], ["1\n", "2\n"]);
+    let machine = Workstation::new();
+    machine.guest("run --array 1-2 --stdout {}.log", "echo").ok();
+    assert_eq!([machine.read("1.log"), machine.read("2.log")], ["1\n", "2\n"]);
     let lines =
-        |options| desk.guest(&format!("run --dry-run --array 1 {options}"), "x").ok().stdout;
+        |options| machine.guest(&format!("run --dry-run --array 1 {options}"), "x").ok().stdout;
     assert_eq!(lines("--output {}.o"), b"guest.wasm x 1\n");
     for options in ["--env N={}", "--stdin {}.log", "--input {}.log:in"] {
         assert_eq!(lines(options), b"guest.wasm x\n", "{options}");

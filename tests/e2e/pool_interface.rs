@@ -28,14 +28,14 @@ fn a_task_that_is_added_by_a_call_runs_on_the_node_that_it_prefers() {
 
 #[test]
 fn a_mistake_is_refused_and_halts_only_its_own_pool() {
-    let ran = Desk::new().creel(&["run"]).args(&pool_master("mistakes")).ok();
+    let ran = Workstation::new().creel(&["run"]).args(&pool_master("mistakes")).ok();
     let refusals = "handle: NotFound\ntask: Invalid\nprogram: Invalid\nevents: Invalid\n";
     assert_eq!(ran.out(), format!("{refusals}sound\n"));
 }
 
 #[test]
 fn the_runner_holds_only_so_much_for_a_masters_pools() {
-    let ran = Desk::new().creel(&["run"]).args(&pool_master("flood")).ok();
+    let ran = Workstation::new().creel(&["run"]).args(&pool_master("flood")).ok();
     // Each task takes a little more than 1 MiB of the 64 MiB.
     assert_eq!(ran.out(), "tasks: Limit\n63 were taken\nafter closing: allowed\npools: Limit\n");
 }

@@ -112,7 +112,8 @@ fn the_search_example_carries_on_from_its_journal() {
 fn a_submission_that_is_repeated_with_its_key_runs_once() {
     let mut cluster = Cluster::start(0);
     let (site, bob) = (Http::to(&mut cluster.managers[0]), cluster.user("bob", &[]));
-    let [admin, bob] = [&*cluster, &bob].map(|desk| site.by(desk).with("Idempotency-Key", "k"));
+    let [admin, bob] =
+        [&*cluster, &bob].map(|machine| site.by(machine).with("Idempotency-Key", "k"));
     let submit = |http: &Http, word: &str| {
         http.send_json("POST", "/api/v1/apps?folder=f", json!({"program": "p.wasm", "args": word}))
     };
@@ -128,11 +129,11 @@ fn a_submission_that_is_repeated_with_its_key_runs_once() {
 
 #[test]
 fn up_restores_a_backup_of_its_own_machine() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for options in [&["--dir", "old"][..], &["--dir", "new", "--restore", "saved"]] {
-        let mut up = desk.creel(&[&["up"], options].concat()).start();
+        let mut up = machine.creel(&[&["up"], options].concat()).start();
         up.wait_for("ready");
         let profile = format!("{}/admin.toml", options[1]);
-        desk.creel(&["admin", "backup", "--profile", &profile, "saved"]).ok();
+        machine.creel(&["admin", "backup", "--profile", &profile, "saved"]).ok();
     }
 }

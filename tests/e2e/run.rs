@@ -12,21 +12,21 @@ fn binary(length: usize) -> Vec<u8> {
 
 #[test]
 fn embedded_runs_go_at_once_and_leave_nothing_behind() {
-    let desk = Desk::new();
-    let runs = ["a", "b", "c"].map(|name| (name, desk.creel(&["run", HELLO, name]).start()));
+    let machine = Workstation::new();
+    let runs = ["a", "b", "c"].map(|name| (name, machine.creel(&["run", HELLO, name]).start()));
     for (name, run) in runs {
         let ran = run.finish().exits(0);
         assert_eq!(ran.out(), format!("Hello, {name}!\n"));
     }
-    assert!(desk.embedded_runs().is_empty() && desk.list("").is_empty());
-    wait_until("the runners' end", || runners_under(&desk.cache()).is_empty());
+    assert!(machine.embedded_runs().is_empty() && machine.list("").is_empty());
+    wait_until("the runners' end", || runners_under(&machine.cache()).is_empty());
 }
 
 #[test]
 fn everything_after_the_program_is_its_own_and_no_variable_is_inherited() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let args = ["args", "--", "--help", "--profile", "", "a b", "{}", "é\n", "then", "env"];
-    let ran = desk.creel(&["run", "--env", "A=x=1", GUEST_P1]).args(&args).env("B", "2").ok();
+    let ran = machine.creel(&["run", "--env", "A=x=1", GUEST_P1]).args(&args).env("B", "2").ok();
     assert_eq!(ran.out(), format!("guest.wasm\n{}\nA=x=1\n", args.join("\n")));
 }
 
@@ -69,8 +69,8 @@ fn binary_streams_of_any_size_pass_through_unchanged() {
 
 #[test]
 fn silent_standard_input_is_announced_and_still_read_to_its_end() {
-    let (desk, (source, mut sink)) = (Desk::new(), std::io::pipe().unwrap());
-    let mut run = desk.guest("run", "cat").start_with(|command| _ = command.stdin(source));
+    let (machine, (source, mut sink)) = (Workstation::new(), std::io::pipe().unwrap());
+    let mut run = machine.guest("run", "cat").start_with(|command| _ = command.stdin(source));
     run.wait_for("waiting for the end of standard input");
     sink.write_all(b"late").unwrap();
     drop(sink);
@@ -79,31 +79,31 @@ fn silent_standard_input_is_announced_and_still_read_to_its_end() {
 
 #[test]
 fn inputs_keep_their_relative_paths_and_output_folders_merge() {
-    let desk = Desk::new();
-    desk.write("src/a b:é.txt", "odd");
-    desk.write("share/deep/big", "x".repeat(100_000));
-    desk.write("out/old", "kept");
-    desk.write("../up.txt", "up");
-    std::fs::create_dir(desk.path("share/empty")).unwrap();
+    let machine = Workstation::new();
+    machine.write("src/a b:é.txt", "odd");
+    machine.write("share/deep/big", "x".repeat(100_000));
+    machine.write("out/old", "kept");
+    machine.write("../up.txt", "up");
+    std::fs::create_dir(machine.path("share/empty")).unwrap();
     let inputs =
         ["run", "--input", "src/a b:é.txt", "--input", "share:lib", "--input", "../up.txt"];
     let script = ["tree", "then", "mkdir", "out/sub", "then", "cp", "lib/deep/big", "out/sub/new"];
-    let ran = desk.creel(&inputs).args(&["--output", "out", GUEST_P2]).args(&script).ok();
+    let ran = machine.creel(&inputs).args(&["--output", "out", GUEST_P2]).args(&script).ok();
     let seen =
         "/lib/\n/lib/deep/\n/lib/deep/big\n/lib/empty/\n/src/\n/src/a b:é.txt\n/tmp/\n/up.txt\n";
     assert_eq!(ran.out(), seen);
-    assert_eq!(desk.list("out"), ["old", "sub"]);
-    assert_eq!(desk.read("out/sub/new").len(), 100_000);
+    assert_eq!(machine.list("out"), ["old", "sub"]);
+    assert_eq!(machine.read("out/sub/new").len(), 100_000);
 }
 
 #[test]
 fn a_rerun_prints_standard_output_once_and_a_failure_delivers_nothing() {
-    let desk = Desk::new();
-    desk.write("result", "old");
+    let machine = Workstation::new();
+    machine.write("result", "old");
     let script = "cat then warn noise then write result new then exit 4";
-    let ran = desk.guest("run --retries 2 --output result", script).stdin("once").run().exits(4);
+    let ran = machine.guest("run --retries 2 --output result", script).stdin("once").run().exits(4);
     assert_eq!((ran.out(), ran.stderr.matches("noise").count()), ("once", 3));
-    assert_eq!(desk.read("result"), "old");
+    assert_eq!(machine.read("result"), "old");
 }
 
 #[test]
@@ -120,8 +120,8 @@ fn standard_error_is_live_and_ctrl_c_kills() {
 
 #[test]
 fn a_hang_up_detaches_from_a_cluster_and_ends_an_embedded_run() {
-    let hang_up = |desk: &Desk| {
-        let mut run = desk.guest("run", "warn started then sleep").start();
+    let hang_up = |machine: &Workstation| {
+        let mut run = machine.guest("run", "warn started then sleep").start();
         run.wait_for("started");
         run.signal(Signal::HUP);
         run.finish().exits(129)
@@ -129,9 +129,9 @@ fn a_hang_up_detaches_from_a_cluster_and_ends_an_embedded_run() {
     let cluster = Cluster::start(1);
     hang_up(&cluster).says("creel wait");
     assert_eq!(cluster.json(&["ls"])[0]["state"], "running");
-    let desk = Desk::new();
-    hang_up(&desk);
-    assert!(desk.embedded_runs().is_empty());
+    let machine = Workstation::new();
+    hang_up(&machine);
+    assert!(machine.embedded_runs().is_empty());
 }
 
 #[test]

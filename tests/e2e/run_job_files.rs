@@ -4,9 +4,9 @@ use crate::harness::*;
 
 #[test]
 fn a_job_files_paths_start_from_its_folder_and_options_override_it() {
-    let desk = Desk::new();
-    desk.write("jobs/in.txt", "data");
-    desk.write("jobs/guest.wasm", std::fs::read(GUEST_P2).unwrap());
+    let machine = Workstation::new();
+    machine.write("jobs/in.txt", "data");
+    machine.write("jobs/guest.wasm", std::fs::read(GUEST_P2).unwrap());
     let job = r#"
         program = "guest.wasm"
         args = ["cp", "in.txt", "out.txt", "then", "env", "then", "allocate", 40]
@@ -15,10 +15,15 @@ fn a_job_files_paths_start_from_its_folder_and_options_override_it() {
         memory = "16MiB"
         env = { MODE = "file" }
     "#;
-    desk.write("jobs/job.toml", job);
-    let ran = desk.creel(&["run", "--memory", "128M", "--env", "MODE=flag", "jobs/job.toml"]).ok();
-    assert_eq!((ran.out(), desk.read("jobs/out.txt")), ("MODE=flag\n", "data".into()));
-    desk.creel(&["run", "--input", "x", "jobs/job.toml"]).run().exits(125).says("put `input` in");
+    machine.write("jobs/job.toml", job);
+    let ran =
+        machine.creel(&["run", "--memory", "128M", "--env", "MODE=flag", "jobs/job.toml"]).ok();
+    assert_eq!((ran.out(), machine.read("jobs/out.txt")), ("MODE=flag\n", "data".into()));
+    machine
+        .creel(&["run", "--input", "x", "jobs/job.toml"])
+        .run()
+        .exits(125)
+        .says("put `input` in");
 }
 
 #[test]
@@ -53,19 +58,19 @@ fn a_workflow_hands_outputs_on_and_resumes_from_the_step_that_failed() {
 
 #[test]
 fn a_job_file_named_with_a_leading_dot_finds_its_files() {
-    let desk = Desk::new();
-    desk.write("jobs/a.txt", "data");
-    desk.write(
+    let machine = Workstation::new();
+    machine.write("jobs/a.txt", "data");
+    machine.write(
         "jobs/job.toml",
         format!("program = {GUEST_P2:?}\neach-file = '*.txt'\nargs = ['cat']"),
     );
-    assert_eq!(desk.creel(&["run", "./jobs/job.toml"]).ok().out(), "data");
+    assert_eq!(machine.creel(&["run", "./jobs/job.toml"]).ok().out(), "data");
 }
 
 #[test]
 fn a_step_may_follow_hundreds_that_each_left_a_small_file() {
-    let desk = Desk::new();
-    desk.write("noise", creel_os::random::<30_000>());
+    let machine = Workstation::new();
+    machine.write("noise", creel_os::random::<30_000>());
     let mut job = format!("program = {GUEST_P2:?}\n");
     job += "[steps.seed]\ninput = 'noise'\nargs = ['cp', 'noise', 'seed']\noutput = 'seed'\n";
     let names = Vec::from_iter((0..300).map(|number| format!("s{number}")));
@@ -76,8 +81,8 @@ fn a_step_may_follow_hundreds_that_each_left_a_small_file() {
     }
     job +=
         &format!("[steps.last]\nafter = {names:?}\nargs = ['cp', 's299', 'last']\noutput = 'last'");
-    desk.write("job.toml", job);
-    desk.creel(&["run", "job.toml"]).ok();
-    let [noise, last] = ["noise", "last"].map(|name| std::fs::read(desk.path(name)).unwrap());
+    machine.write("job.toml", job);
+    machine.creel(&["run", "job.toml"]).ok();
+    let [noise, last] = ["noise", "last"].map(|name| std::fs::read(machine.path(name)).unwrap());
     assert!(noise == last);
 }

@@ -6,10 +6,10 @@ use crate::harness::*;
 
 #[test]
 fn input_that_the_program_never_reads_is_left_for_the_next_command() {
-    let (desk, (mut source, mut sink)) = (Desk::new(), pipe().unwrap());
+    let (machine, (mut source, mut sink)) = (Workstation::new(), pipe().unwrap());
     sink.write_all(b"a\nb\n").unwrap();
     for guest in GUESTS {
-        let run = desk.creel(&["run", guest, "echo", "hi"]);
+        let run = machine.creel(&["run", guest, "echo", "hi"]);
         let run = run.start_with(|command| _ = command.stdin(source.try_clone().unwrap()));
         assert_eq!(run.finish().exits(0).out(), "hi\n");
     }

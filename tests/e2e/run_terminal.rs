@@ -43,8 +43,8 @@ impl OnTerminal {
 
 #[test]
 fn standard_output_is_live_and_is_not_repeated_at_the_end() {
-    let desk = Desk::new();
-    let mut run = OnTerminal::start(desk.guest("run", "cat then echo early then sleep"));
+    let machine = Workstation::new();
+    let mut run = OnTerminal::start(machine.guest("run", "cat then echo early then sleep"));
     run.wait_for("early");
     run.process.signal(Signal::INT);
     run.wait_for("killed");

@@ -6,25 +6,25 @@ use rustix::process::Pid;
 
 use crate::harness::*;
 
-fn command(desk: &Desk, verb: &str, options: &str, guest: &str, script: &str) -> Creel {
+fn command(machine: &Workstation, verb: &str, options: &str, guest: &str, script: &str) -> Creel {
     let words = options.split_whitespace().chain([guest]).chain(script.split_whitespace());
-    desk.creel(&[verb]).args(&Vec::from_iter(words))
+    machine.creel(&[verb]).args(&Vec::from_iter(words))
 }
 
 /// `creel run OPTIONS GUEST SCRIPT`, where the options and the script are split at spaces.
-pub fn run(desk: &Desk, options: &str, guest: &str, script: &str) -> Creel {
-    command(desk, "run", options, guest, script)
+pub fn run(machine: &Workstation, options: &str, guest: &str, script: &str) -> Creel {
+    command(machine, "run", options, guest, script)
 }
 
 /// The same with `creel submit`. Returns the application's id.
-pub fn start(desk: &Desk, options: &str, guest: &str, script: &str) -> String {
-    command(desk, "submit", options, guest, script).ok().word()
+pub fn start(machine: &Workstation, options: &str, guest: &str, script: &str) -> String {
+    command(machine, "submit", options, guest, script).ok().word()
 }
 
 /// Writes a preview-1 module with these fields and an exported memory.
-fn module(desk: &Desk, fields: &str) -> &'static str {
+fn module(machine: &Workstation, fields: &str) -> &'static str {
     let text = format!(r#"(module {fields} (memory (export "memory") 1))"#);
-    desk.write("odd.wasm", wat::parse_str(text).unwrap());
+    machine.write("odd.wasm", wat::parse_str(text).unwrap());
     "odd.wasm"
 }
 
@@ -60,44 +60,45 @@ fn misbehaving_tasks_fail_alone_while_a_neighbour_gets_right_answers() {
 #[test]
 fn open_files_are_bounded() {
     for guest in GUESTS {
-        let ran = run(&Desk::new(), "", guest, "write a 1 then hoard-files a").run().exits(1);
+        let ran =
+            run(&Workstation::new(), "", guest, "write a 1 then hoard-files a").run().exits(1);
         assert!((1000..=1024).contains(&ran.word().parse::<u32>().unwrap()), "{}", ran.out());
     }
 }
 
 #[test]
 fn every_memory_and_table_counts_against_one_limit() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let start = r#"(func (export "_start"))"#;
     for hoard in ["(memory 200) (memory 200)", "(memory 200) (table 900000 funcref)"] {
-        let program = module(&desk, &format!("{hoard} {start}"));
-        run(&desk, "--memory 32MiB", program, "").ok();
-        run(&desk, "--memory 16MiB", program, "").run().exits(137).says("--memory");
+        let program = module(&machine, &format!("{hoard} {start}"));
+        run(&machine, "--memory 32MiB", program, "").ok();
+        run(&machine, "--memory 16MiB", program, "").run().exits(137).says("--memory");
     }
     let heap = r#"(type $bytes (array (mut i8)))
         (func (export "_start") (drop (array.new_default $bytes (i32.const 20000000))))"#;
-    run(&desk, "--memory 256MiB", module(&desk, heap), "").ok();
-    run(&desk, "--memory 16MiB", module(&desk, heap), "").run().exits(137).says("--memory");
+    run(&machine, "--memory 256MiB", module(&machine, heap), "").ok();
+    run(&machine, "--memory 16MiB", module(&machine, heap), "").run().exits(137).says("--memory");
 }
 
 #[test]
 fn a_loop_of_bare_host_calls_cannot_outlast_its_timeout() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let program = module(
-        &desk,
+        &machine,
         r#"(import "wasi_snapshot_preview1" "random_get" (func $random (param i32 i32) (result i32)))
         (func (export "_start")
             (drop (memory.grow (i32.const 512)))
             (loop (drop (call $random (i32.const 0) (i32.const 33554432))) (br 0)))"#,
     );
-    run(&desk, "--timeout 100ms", program, "").run().exits(124);
+    run(&machine, "--timeout 100ms", program, "").run().exits(124);
 }
 
 #[test]
 fn a_write_larger_than_one_host_call_is_a_short_one() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let program = module(
-        &desk,
+        &machine,
         r#"(import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
         (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
         (func (export "_start")
@@ -105,40 +106,40 @@ fn a_write_larger_than_one_host_call_is_a_short_one() {
             (i32.store (i32.const 4) (i32.const 100000000))
             (call $exit (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8))))"#,
     );
-    assert_eq!(run(&desk, "", program, "").ok().stdout.len(), 32 << 20);
+    assert_eq!(run(&machine, "", program, "").ok().stdout.len(), 32 << 20);
 }
 
 #[test]
 fn what_cannot_be_run_is_refused_with_its_reason() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for (fields, reason) in [
         (r#"(import "env" "launch" (func)) (func (export "_start"))"#, "env::launch"),
         (r#"(func (export "add"))"#, "_start"),
         (r#"(memory 1 1 shared) (func (export "_start"))"#, "has a shared memory"),
     ] {
-        run(&desk, "", module(&desk, fields), "").run().exits(125).says(reason);
+        run(&machine, "", module(&machine, fields), "").run().exits(125).says(reason);
     }
     let component = r#"(component (import "acme:gpu/kernels" (instance (export "f" (func)))))"#;
-    desk.write("odd.wasm", wat::parse_str(component).unwrap());
-    run(&desk, "", "odd.wasm", "").run().exits(125).says("acme:gpu/kernels");
+    machine.write("odd.wasm", wat::parse_str(component).unwrap());
+    run(&machine, "", "odd.wasm", "").run().exits(125).says("acme:gpu/kernels");
 }
 
 #[test]
 fn atomic_instructions_work_on_a_memory_that_is_not_shared() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let fields = r#"(memory 1) (func (export "_start")
         (drop (i32.atomic.rmw.add (i32.const 0) (i32.const 7)))
         (drop (memory.atomic.notify (i32.const 0) (i32.const 1)))
         (if (i32.ne (i32.atomic.load (i32.const 0)) (i32.const 7)) (then unreachable)))"#;
-    run(&desk, "", module(&desk, fields), "").ok();
+    run(&machine, "", module(&machine, fields), "").ok();
 }
 
 #[test]
 fn the_compiler_takes_no_native_code_not_even_its_own() {
-    let desk = Desk::new();
-    let wasm = fs::read(desk.path(module(&desk, r#"(func (export "_start"))"#))).unwrap();
-    let native = desk.creel(&["internal", "compile"]).stdin(wasm).ok().stdout;
-    let again = desk.creel(&["internal", "compile"]).stdin(native).run();
+    let machine = Workstation::new();
+    let wasm = fs::read(machine.path(module(&machine, r#"(func (export "_start"))"#))).unwrap();
+    let native = machine.creel(&["internal", "compile"]).stdin(wasm).ok().stdout;
+    let again = machine.creel(&["internal", "compile"]).stdin(native).run();
     assert_eq!(again.exits(3).says("not a WebAssembly file").stdout, b"");
 }
 
@@ -170,8 +171,8 @@ fn is_confined(process: Pid) -> bool {
 
 #[test]
 fn the_compiler_is_limited_and_confined_before_it_reads_a_program() {
-    let desk = Desk::new();
-    let compiler = desk.creel(&["internal", "compile"]).start_with(|command| {
+    let machine = Workstation::new();
+    let compiler = machine.creel(&["internal", "compile"]).start_with(|command| {
         command.stdin(Stdio::piped());
     });
     wait_until("the compiler to confine itself", || is_confined(compiler.pid()));

@@ -15,40 +15,40 @@ const IN_TURN: &str = "--array 1-3 --max-running 1";
 
 #[test]
 fn a_task_finds_its_inputs_its_outputs_folders_and_nothing_else() {
-    let desk = Desk::new();
-    desk.write("data/deep/b é.txt", large("b"));
-    desk.write("data/a", "a");
-    fs::create_dir(desk.path("data/empty")).unwrap();
+    let machine = Workstation::new();
+    machine.write("data/deep/b é.txt", large("b"));
+    machine.write("data/a", "a");
+    fs::create_dir(machine.path("data/empty")).unwrap();
     for guest in GUESTS {
         let options = "--input data --input data/a:etc/conf --output out/sub/x --env K=v";
-        let ran = run(&desk, options, guest, "tree then env then cp /etc/conf out/sub/x").ok();
+        let ran = run(&machine, options, guest, "tree then env then cp /etc/conf out/sub/x").ok();
         let expected = "/data/\n/data/a\n/data/deep/\n/data/deep/b é.txt\n/data/empty/\n\
                         /etc/\n/etc/conf\n/out/\n/out/sub/\n/tmp/\nK=v\n";
         assert_eq!(ran.out(), expected);
-        assert_eq!(desk.read("out/sub/x"), "a");
+        assert_eq!(machine.read("out/sub/x"), "a");
     }
 }
 
 #[test]
 fn a_folder_of_thousands_goes_in_and_comes_out_whole() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let text = |number: usize| {
         format!("{number} ").repeat(if number.is_multiple_of(40) { 20_000 } else { 150 })
     };
-    (0..3000).for_each(|number| desk.write(&format!("in/{number}"), text(number)));
+    (0..3000).for_each(|number| machine.write(&format!("in/{number}"), text(number)));
     for guest in GUESTS {
-        let ran = run(&desk, "--input in --output out", guest, "tree then mv in out").ok();
+        let ran = run(&machine, "--input in --output out", guest, "tree then mv in out").ok();
         assert_eq!(ran.out().lines().count(), 3002);
-        assert!((0..3000).all(|number| desk.read(&format!("out/{number}")) == text(number)));
-        fs::remove_dir_all(desk.path("out")).unwrap();
+        assert!((0..3000).all(|number| machine.read(&format!("out/{number}")) == text(number)));
+        fs::remove_dir_all(machine.path("out")).unwrap();
     }
 }
 
 #[test]
 fn an_input_cannot_be_changed_by_any_route() {
-    let desk = Desk::new();
-    desk.write("big", large("b"));
-    desk.write("small", "s");
+    let machine = Workstation::new();
+    machine.write("big", large("b"));
+    machine.write("small", "s");
     let routes = [
         "write @ x",
         "append @ x",
@@ -67,8 +67,8 @@ fn an_input_cannot_be_changed_by_any_route() {
                 "symlink @ link {tries} then mv @ moved then try write moved x then cat moved"
             );
             let ran =
-                run(&desk, &format!("--input {input}"), guest, &script.replace('@', input)).ok();
-            let expected = "PermissionDenied\n".repeat(routes.len() + 1) + &desk.read(input);
+                run(&machine, &format!("--input {input}"), guest, &script.replace('@', input)).ok();
+            let expected = "PermissionDenied\n".repeat(routes.len() + 1) + &machine.read(input);
             assert!(ran.out() == expected, "{input}: {:.300}", ran.out());
         }
     }
@@ -88,10 +88,10 @@ fn a_path_that_is_input_and_output_is_the_tasks_own_copy() {
 
 #[test]
 fn inputs_with_equal_bytes_are_different_files() {
-    let desk = Desk::new();
-    desk.write("a", large("="));
+    let machine = Workstation::new();
+    machine.write("a", large("="));
     for guest in GUESTS {
-        let ran = run(&desk, "--input a --input a:b", guest, "inode a then inode b").ok();
+        let ran = run(&machine, "--input a --input a:b", guest, "inode a then inode b").ok();
         let (a, b) = ran.out().trim().split_once('\n').unwrap();
         assert_ne!(a, b);
     }
@@ -99,9 +99,9 @@ fn inputs_with_equal_bytes_are_different_files() {
 
 #[test]
 fn nothing_is_left_for_the_next_task() {
-    let desk = Desk::new();
-    desk.write("in/deep/a", "a");
-    desk.write("in/b", large("b"));
+    let machine = Workstation::new();
+    machine.write("in/deep/a", "a");
+    machine.write("in/b", large("b"));
     for guest in GUESTS {
         for deed in [
             "write x 1 then write tmp/y 1 then write in/deep/z 1",
@@ -115,7 +115,7 @@ fn nothing_is_left_for_the_next_task() {
             "nest 900",
         ] {
             let script = format!("tree then cat in/deep/a then {deed} then true {{}}");
-            let ran = run(&desk, &format!("{IN_TURN} --input in"), guest, &script).run();
+            let ran = run(&machine, &format!("{IN_TURN} --input in"), guest, &script).run();
             let fresh = "/in/\n/in/b\n/in/deep/\n/in/deep/a\n/tmp/\na";
             assert_eq!(ran.out(), fresh.repeat(3), "after {deed}: {}", ran.stderr);
         }
@@ -124,18 +124,18 @@ fn nothing_is_left_for_the_next_task() {
 
 #[test]
 fn each_task_has_only_its_own_inputs_and_outputs() {
-    let desk = Desk::new();
-    desk.write("in/1/a", "a");
-    desk.write("in/2/b", large("b"));
-    desk.write("in/2/c", large("b"));
+    let machine = Workstation::new();
+    machine.write("in/1/a", "a");
+    machine.write("in/2/b", large("b"));
+    machine.write("in/2/c", large("b"));
     for guest in GUESTS {
         let options = "--each-file in/*/* --max-running 1 --output out/{/}/x";
-        let ran = run(&desk, options, guest, "tree then cp {} out/{/}/x").ok();
+        let ran = run(&machine, options, guest, "tree then cp {} out/{/}/x").ok();
         let sees = |folder, name| {
             format!("/in/\n/in/{folder}/\n/in/{folder}/{name}\n/out/\n/out/{name}/\n/tmp/\n")
         };
         assert_eq!(ran.out(), sees(1, "a") + &sees(2, "b") + &sees(2, "c"));
-        assert!(desk.read("out/a/x") == "a" && desk.read("out/c/x") == large("b"));
+        assert!(machine.read("out/a/x") == "a" && machine.read("out/c/x") == large("b"));
     }
 }
 
@@ -192,10 +192,10 @@ fn nothing_is_left_for_the_next_application() {
 
 #[test]
 fn files_that_are_stored_while_later_tasks_run_arrive_whole_and_in_order() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let script = "fill out 40000 then append out {} then cat out then mv out out{}";
-    let ran = run(&desk, "--array 1-200 --output out{}", GUEST_P2, script).ok();
+    let ran = run(&machine, "--array 1-200 --output out{}", GUEST_P2, script).ok();
     let expected = Vec::from_iter((1..=200).map(|item| format!("{}{item}", "x".repeat(40_000))));
     assert!(ran.out() == expected.concat());
-    assert!((1..=200).map(|item| desk.read(&format!("out{item}"))).eq(expected));
+    assert!((1..=200).map(|item| machine.read(&format!("out{item}"))).eq(expected));
 }

@@ -4,26 +4,26 @@ use crate::harness::*;
 
 /// Submits the test guest, and returns the application's id.
 #[track_caller]
-fn submit(desk: &Desk, options: &str, script: &str) -> String {
-    desk.guest(&format!("submit {options}"), script).ok().word()
+fn submit(machine: &Workstation, options: &str, script: &str) -> String {
+    machine.guest(&format!("submit {options}"), script).ok().word()
 }
 
 #[track_caller]
-fn wait_running(desk: &Desk, id: &str, tasks: u64) {
-    desk.status_when(id, |status| status["tasks"]["running"] == tasks);
+fn wait_running(machine: &Workstation, id: &str, tasks: u64) {
+    machine.status_when(id, |status| status["tasks"]["running"] == tasks);
 }
 
 /// Starts a program that never ends.
 #[track_caller]
-fn occupy(desk: &Desk, options: &str) -> String {
-    let id = submit(desk, options, "sleep");
-    desk.status_when(&id, |status| status["state"] == "running");
+fn occupy(machine: &Workstation, options: &str) -> String {
+    let id = submit(machine, options, "sleep");
+    machine.status_when(&id, |status| status["state"] == "running");
     id
 }
 
 #[track_caller]
-fn wait_for_reason(desk: &Desk, id: &str, reason: &str) {
-    wait_until(reason, || desk.creel(&["why", id]).ok().out().contains(reason));
+fn wait_for_reason(machine: &Workstation, id: &str, reason: &str) {
+    wait_until(reason, || machine.creel(&["why", id]).ok().out().contains(reason));
 }
 
 fn reload(cluster: &Cluster, config: &str) -> Ran {
@@ -74,7 +74,7 @@ fn lists_and_placement_rules_decide_who_uses_a_queue() {
     alice.guest("run --fuel 2G", "true").run().exits(125).says("1G");
     alice.guest("run", "spin").run().exits(152);
 
-    let [hers, his] = [&alice, &bob].map(|desk| occupy(desk, ""));
+    let [hers, his] = [&alice, &bob].map(|machine| occupy(machine, ""));
     assert_eq!(alice.json(&["status", &hers])["queue"], "etl");
     assert_eq!(bob.json(&["status", &his])["queue"], "users/bob");
     olga.creel(&["kill", &his]).run().exits(125);

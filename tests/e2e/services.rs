@@ -121,7 +121,7 @@ fn a_service_keeps_its_folder_when_it_dies_and_when_its_node_restarts() {
 
 #[test]
 fn a_service_that_cannot_work_stops_the_node_from_starting() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let (command, visits) = (format!("a={HELLO}"), visits());
     for (services, code, cause) in [
         (&["a=absent.wasm"][..], 125, "service a: could not read"),
@@ -132,6 +132,6 @@ fn a_service_that_cannot_work_stops_the_node_from_starting() {
         (&["a=a.wasm,cpu=2"], 2, "not a limit of a service"),
     ] {
         let args = Vec::from_iter(services.iter().flat_map(|service| ["--service", service]));
-        desk.creel(&["up", "--dir", "state"]).args(&args).run().exits(code).says(cause);
+        machine.creel(&["up", "--dir", "state"]).args(&args).run().exits(code).says(cause);
     }
 }

@@ -70,12 +70,12 @@ fn only_administrators_administer_and_each_try_is_audited() {
 #[test]
 fn a_ticket_is_not_spent_on_the_wrong_command_and_expires() {
     let cluster = Cluster::start(0);
-    let (desk, ticket) = (Desk::new(), cluster.invite(&["user", "alice"]));
+    let (machine, ticket) = (Workstation::new(), cluster.invite(&["user", "alice"]));
     let as_node = ["node", "--dir", "n", "--name", "n", "--join", &ticket];
-    desk.creel(&as_node).run().exits(125).says("creel login");
-    desk.creel(&["login", &ticket]).ok();
+    machine.creel(&as_node).run().exits(125).says("creel login");
+    machine.creel(&["login", &ticket]).ok();
     let brief = cluster.invite(&["user", "bob", "--expires", "1ms"]);
-    desk.creel(&["login", &brief]).run().exits(125).says("expired");
+    machine.creel(&["login", &brief]).run().exits(125).says("expired");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn revoking_a_user_closes_their_connections_and_withdraws_all_that_they_hold() {
         cluster.creel(&["admin", "revoke", "user", "alice"]).ok();
         connection.closed().await;
         run.finish().exits(125).says("revoked");
-        Desk::new().creel(&["login", &ticket]).run().exits(125).says("withdrawn");
+        Workstation::new().creel(&["login", &ticket]).run().exits(125).says("withdrawn");
         let again = cluster.user("alice", &[]);
         again.creel(&["token", "renew", &token]).run().exits(125).says("cancelled");
         again.creel(&["ls"]).ok();
@@ -144,19 +144,19 @@ fn keys_are_private_and_no_secret_reaches_a_log() {
     let mut up = Daemon::new("up", cluster.root().join("up"), &["--listen", "127.0.0.1:0"]);
     up.env = debug;
     up.start(&[]);
-    let (desk, admin) = (Desk::new(), up.dir.join("admin.toml"));
+    let (machine, admin) = (Workstation::new(), up.dir.join("admin.toml"));
     let ticket =
-        desk.creel(&["admin", "invite", "user", "al"]).env("CREEL_PROFILE", &admin).ok().word();
-    desk.creel(&["login", &ticket]).ok();
-    let token = desk.creel(&["token", "create"]).ok().word();
-    desk.guest("run --array 1-2 --env PASSWORD=hunter2", "true").ok();
+        machine.creel(&["admin", "invite", "user", "al"]).env("CREEL_PROFILE", &admin).ok().word();
+    machine.creel(&["login", &ticket]).ok();
+    let token = machine.creel(&["token", "create"]).ok().word();
+    machine.guest("run --array 1-2 --env PASSWORD=hunter2", "true").ok();
 
     let mut secrets = vec![ticket, token, "hunter2".into()];
     let holds_key = |file: &std::path::PathBuf| {
         fs::read_to_string(file).is_ok_and(|t| t.contains("PRIVATE KEY"))
     };
     let keys: Vec<_> =
-        files_under(&up.dir).into_iter().chain([desk.profile()]).filter(holds_key).collect();
+        files_under(&up.dir).into_iter().chain([machine.profile()]).filter(holds_key).collect();
     assert_eq!(keys.len(), 4, "{keys:?}");
     for file in keys {
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
@@ -201,9 +201,9 @@ fn a_file_is_uploaded_once_for_each_user_and_its_hash_grants_nothing() {
 fn stored_bytes_are_limited_for_each_user_and_rm_frees_them() {
     let cluster = Cluster::with_config("limits.stored-bytes = '4MiB'", 1);
     let (alice, bob) = (cluster.user("alice", &[]), cluster.user("bob", &[]));
-    for desk in [&alice, &bob] {
-        desk.write("a", vec![b'a'; 2 << 20]);
-        desk.write("b", vec![b'b'; 2 << 20]);
+    for machine in [&alice, &bob] {
+        machine.write("a", vec![b'a'; 2 << 20]);
+        machine.write("b", vec![b'b'; 2 << 20]);
     }
     alice.guest("run --input a", "true").ok();
     alice.guest("run --input b", "true").run().exits(125).says("limits.stored-bytes");
@@ -290,16 +290,16 @@ fn use_counts_fuel_after_an_exit_a_trap_and_a_kill_and_outlives_rm() {
     let cluster = Cluster::start(1);
     for (name, ending, code) in [("exit", "true", 0), ("trap", "trap", 134), ("kill", "spin", 137)]
     {
-        let desk = cluster.user(name, &[]);
+        let machine = cluster.user(name, &[]);
         let mut run =
-            desk.guest("run", &format!("spin 10000000 then warn spun then {ending}")).start();
+            machine.guest("run", &format!("spin 10000000 then warn spun then {ending}")).start();
         run.wait_for("spun");
-        let id = desk.newest_app();
+        let id = machine.newest_app();
         if name == "kill" {
-            desk.creel(&["kill", &id]).ok();
+            machine.creel(&["kill", &id]).ok();
         }
         run.finish().exits(code);
-        desk.creel(&["rm", &id]).ok();
+        machine.creel(&["rm", &id]).ok();
         // Until then the program's bytes are in every report, in a row with no queue.
         wait_until("the collector", || blobs_of(&cluster, name) == 0);
     }

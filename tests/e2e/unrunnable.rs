@@ -4,33 +4,37 @@ use std::fs;
 
 use crate::harness::*;
 
-fn write_wasm(desk: &Desk, name: &str, text: &str) {
-    desk.write(name, wat::parse_str(text).unwrap());
+fn write_wasm(machine: &Workstation, name: &str, text: &str) {
+    machine.write(name, wat::parse_str(text).unwrap());
 }
 
 #[test]
 fn imports_are_checked_before_any_function_is_compiled() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     // Compiling would refuse this function, so an answer about the import shows that none was.
     let invalid = r#"(func (export "_start") i32.add)"#;
-    write_wasm(&desk, "module.wasm", &format!(r#"(module (import "env" "odd" (func)) {invalid})"#));
+    write_wasm(
+        &machine,
+        "module.wasm",
+        &format!(r#"(module (import "env" "odd" (func)) {invalid})"#),
+    );
     let component = format!(
         r#"(component (import "no:such/odd" (instance (export "f" (func)))) (core module {invalid}))"#
     );
-    write_wasm(&desk, "component.wasm", &component);
-    write_wasm(&desk, "library.wasm", "(module (func i32.add))");
+    write_wasm(&machine, "component.wasm", &component);
+    write_wasm(&machine, "library.wasm", "(module (func i32.add))");
     for (program, why) in
         [("module.wasm", "odd"), ("component.wasm", "odd"), ("library.wasm", "a library")]
     {
-        desk.creel(&["run", program]).run().exits(125).says("not a WASI program").says(why);
+        machine.creel(&["run", program]).run().exits(125).says("not a WASI program").says(why);
     }
 }
 
 #[test]
 fn embedded_runs_at_once_compile_a_program_once() {
-    let desk = Desk::new();
-    fs::remove_file(desk.cache().join("code")).unwrap();
-    let start = |_| desk.guest("run", "true").env("CREEL_LOG", "creel_node=debug").start();
+    let machine = Workstation::new();
+    fs::remove_file(machine.cache().join("code")).unwrap();
+    let start = |_| machine.guest("run", "true").env("CREEL_LOG", "creel_node=debug").start();
     let runs = [(); 6].map(start).map(|run| run.finish().exits(0));
     let compilations = runs.iter().map(|ran| ran.stderr.matches("compiling app=").count());
     assert_eq!(compilations.sum::<usize>(), 1);
@@ -38,9 +42,9 @@ fn embedded_runs_at_once_compile_a_program_once() {
 
 #[test]
 fn a_step_that_cannot_run_fails_alone() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     write_wasm(
-        &desk,
+        &machine,
         "odd.wasm",
         r#"(module (import "env" "odd" (func)) (func (export "_start")))"#,
     );
@@ -54,16 +58,16 @@ fn a_step_that_cannot_run_fails_alone() {
         [steps.good]
         after = 'slow'
         args = ['echo', 'ran']";
-    desk.write("flow.toml", format!("program = {GUEST_P2:?}\n{steps}"));
-    let ran = desk.creel(&["run", "flow.toml"]).run().exits(125);
+    machine.write("flow.toml", format!("program = {GUEST_P2:?}\n{steps}"));
+    let ran = machine.creel(&["run", "flow.toml"]).run().exits(125);
     assert_eq!(ran.says("step bad cannot run").says("step held did not run").out(), "ran\n");
-    let failed = desk.json(&["tasks", &desk.newest_app(), "--failed"]);
+    let failed = machine.json(&["tasks", &machine.newest_app(), "--failed"]);
     assert_eq!((&failed[0]["step"], &failed[0]["cause"]), (&"bad".into(), &"unrunnable".into()));
 }
 
 #[test]
 fn a_gc_program_is_out_of_memory_only_if_its_heap_is_full() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     // It keeps `$kept` arrays of 256 KiB alive, makes many more that it drops, and then ends.
     let program = |kept: u32, ending: &str| {
         format!(
@@ -86,16 +90,17 @@ fn a_gc_program_is_out_of_memory_only_if_its_heap_is_full() {
     for (kept, ending, code) in
         [(20, "(call $exit (i32.const 3))", 3), (20, "unreachable", 134), (400, "", 137)]
     {
-        write_wasm(&desk, "gc.wasm", &program(kept, ending));
-        desk.creel(&["run", "--memory", "24MiB", "gc.wasm"]).run().exits(code);
+        write_wasm(&machine, "gc.wasm", &program(kept, ending));
+        machine.creel(&["run", "--memory", "24MiB", "gc.wasm"]).run().exits(code);
     }
 }
 
 #[test]
 fn legacy_exceptions_are_named_with_the_flags_that_avoid_them() {
-    let desk = Desk::new();
-    write_wasm(&desk, "old.wasm", r#"(module (func (export "_start") try catch_all end))"#);
-    desk.creel(&["run", "old.wasm"])
+    let machine = Workstation::new();
+    write_wasm(&machine, "old.wasm", r#"(module (func (export "_start") try catch_all end))"#);
+    machine
+        .creel(&["run", "old.wasm"])
         .run()
         .exits(125)
         .says("legacy exceptions")

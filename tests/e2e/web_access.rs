@@ -27,7 +27,7 @@ fn rest_needs_a_live_token_and_applies_the_acls() {
         }
     }
 
-    let [alice, bob, eve] = [alice, bob, eve].map(|desk| http.by(&desk));
+    let [alice, bob, eve] = [alice, bob, eve].map(|machine| http.by(&machine));
     for part in ["", "/log", "/log?follow=true", "/stdout", "/outputs", "/tasks", "/results"] {
         eve.get(&format!("{own}{part}")).is(404);
     }
@@ -93,13 +93,14 @@ fn the_port_outlasts_a_restart_and_beyond_loopback_it_is_not_plain() {
 
 #[test]
 fn bad_http_options_are_refused_before_anything_starts() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let refused = |args: &[&str]| desk.creel(&["manager", "--dir", "m", "--http"]).args(args).run();
+    let refused =
+        |args: &[&str]| machine.creel(&["manager", "--dir", "m", "--http"]).args(args).run();
     refused(&[&taken.local_addr().unwrap().to_string()]).exits(125).says("`--http`");
     refused(&["127.0.0.1:0", "--http-url", "http://creel.example"]).exits(125).says("https");
     refused(&["127.0.0.1:0", "--http-cert", "c", "--http-key", "k"]).exits(125).says("PEM");
-    assert!(!desk.path("m").exists());
+    assert!(!machine.path("m").exists());
 }
 
 #[test]

@@ -2,23 +2,23 @@
 
 use crate::harness::*;
 
-fn flow(desk: &Desk, command: &str, steps: &str) -> Ran {
-    desk.write("flow.toml", format!("program = {GUEST_P2:?}\n{steps}"));
-    desk.creel(&[command, "flow.toml"]).run()
+fn flow(machine: &Workstation, command: &str, steps: &str) -> Ran {
+    machine.write("flow.toml", format!("program = {GUEST_P2:?}\n{steps}"));
+    machine.creel(&[command, "flow.toml"]).run()
 }
 
 #[test]
 fn independent_steps_that_declare_one_path_are_refused() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for (a, b) in [
         ("output = 'x.txt'", "output = './x.txt'"),
         ("stdout = 'log'", "stdout = 'log'"),
         ("output = 'x.txt'", "stderr = '../work/x.txt'"),
     ] {
-        let ran = flow(&desk, "run", &format!("[steps.a]\n{a}\n[steps.b]\n{b}"));
+        let ran = flow(&machine, "run", &format!("[steps.a]\n{a}\n[steps.b]\n{b}"));
         ran.exits(125).says("step `b`: it and step `a` would both write");
     }
-    assert!(desk.embedded_runs().is_empty());
+    assert!(machine.embedded_runs().is_empty());
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_clash_fails_the_second_task_for_every_reader() {
 
 #[test]
 fn a_step_may_replace_an_earlier_file_and_returns_none_that_it_left_alone() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let steps = "output = 'out/'
         [steps.a]
         args = ['write', 'out/x', 'a', 'then', 'write', 'out/y', 'a']
@@ -66,16 +66,16 @@ fn a_step_may_replace_an_earlier_file_and_returns_none_that_it_left_alone() {
         after = ['edit', 'each']
         args = ['cat', 'out/x', 'out/3']";
     for _ in 0..2 {
-        assert_eq!(flow(&desk, "run", steps).exits(0).out(), "a+edita");
-        assert_eq!(desk.read("out/x"), "a+edit");
+        assert_eq!(flow(&machine, "run", steps).exits(0).out(), "a+edita");
+        assert_eq!(machine.read("out/x"), "a+edit");
     }
 }
 
 #[test]
 fn a_later_step_finds_the_files_that_an_edit_in_place_left_alone() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for name in ["d/changed", "d/kept", "e/1.txt"] {
-        desk.write(name, "old");
+        machine.write(name, "old");
     }
     let steps = "
         [steps.a]
@@ -89,7 +89,7 @@ fn a_later_step_finds_the_files_that_an_edit_in_place_left_alone() {
         [steps.b]
         after = ['a', 'each']
         args = ['cat', 'd/changed', 'd/kept', 'e/1.txt']";
-    assert_eq!(flow(&desk, "run", steps).exits(0).out(), "newoldold");
+    assert_eq!(flow(&machine, "run", steps).exits(0).out(), "newoldold");
 }
 
 #[test]
@@ -101,14 +101,18 @@ fn an_earlier_steps_output_wins_over_the_copy_that_the_last_run_left() {
             "array = 1\ninput = 'c/{}.txt'",
             "array = 1\ninput = 'in{}:.'",
         ] {
-            let desk = Desk::new();
-            desk.write("in1/other", "");
+            let machine = Workstation::new();
+            machine.write("in1/other", "");
             for word in ["first", "second"] {
                 let steps = format!(
                     "[steps.a]\noutput = '{output}'\nargs = ['write', 'c/1.txt', '{word}']\n\
                      [steps.b]\nafter = 'a'\n{reader}\nargs = ['cat', 'c/1.txt']"
                 );
-                assert_eq!(flow(&desk, "run", &steps).exits(0).out(), word, "{output}, {reader}");
+                assert_eq!(
+                    flow(&machine, "run", &steps).exits(0).out(),
+                    word,
+                    "{output}, {reader}"
+                );
             }
         }
     }
@@ -116,14 +120,14 @@ fn an_earlier_steps_output_wins_over_the_copy_that_the_last_run_left() {
 
 #[test]
 fn what_could_only_read_the_last_runs_copy_is_refused() {
-    let desk = Desk::new();
-    desk.write("c/1.txt", "stale");
-    desk.write("c/data.csv", "local");
-    desk.link("latest", "c/1.txt");
+    let machine = Workstation::new();
+    machine.write("c/1.txt", "stale");
+    machine.write("c/data.csv", "local");
+    machine.link("latest", "c/1.txt");
     let run = |writer: &str, reader: &str| {
         let first = format!("[steps.a]\n{writer}\nargs = ['write', 'c/1.txt', 'new']");
         flow(
-            &desk,
+            &machine,
             "run",
             &format!(
                 "{first}\n[steps.mid]\nafter = 'a'\n[steps.b]\nafter = 'mid'\nargs = 'true'\n{reader}"
@@ -153,42 +157,42 @@ fn what_could_only_read_the_last_runs_copy_is_refused() {
 
 #[test]
 fn standard_input_reaches_every_step_that_asks_or_is_refused() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     let job = |steps| {
         format!("program = {GUEST_P2:?}\nargs = 'cat'\n[steps.a]\nstdin = '-'\n[steps.b]\n{steps}")
     };
-    desk.write("both.toml", job("stdin = '-'"));
-    assert_eq!(desk.creel(&["run", "both.toml"]).stdin("x").ok().out(), "xx");
-    desk.write("list.toml", job("each-line = '-'"));
-    desk.creel(&["run", "list.toml"]).stdin("x").run().exits(125).says("only once");
+    machine.write("both.toml", job("stdin = '-'"));
+    assert_eq!(machine.creel(&["run", "both.toml"]).stdin("x").ok().out(), "xx");
+    machine.write("list.toml", job("each-line = '-'"));
+    machine.creel(&["run", "list.toml"]).stdin("x").run().exits(125).says("only once");
 }
 
 #[test]
 fn an_earlier_steps_folder_brings_nothing_that_the_last_run_left() {
-    let desk = Desk::new();
+    let machine = Workstation::new();
     for run in ["1", "2"] {
         let steps = format!(
             "[steps.a]\nargs = ['write', 'k/{run}', 'x']\noutput = 'k/'\n\
              [steps.b]\nafter = 'a'\ninput = 'k'\nargs = ['tree']"
         );
-        assert_eq!(flow(&desk, "run", &steps).exits(0).out(), format!("/k/\n/k/{run}\n/tmp/\n"));
+        assert_eq!(flow(&machine, "run", &steps).exits(0).out(), format!("/k/\n/k/{run}\n/tmp/\n"));
     }
 }
 
 #[test]
 fn a_forgotten_after_is_refused() {
-    let desk = Desk::new();
-    desk.write("n.txt", "the last run's");
+    let machine = Workstation::new();
+    machine.write("n.txt", "the last run's");
     for (a, b) in [("output", "input"), ("input", "output")] {
         let steps = format!("[steps.a]\n{a} = 'n.txt'\n[steps.b]\n{b} = 'n.txt'");
-        flow(&desk, "run", &steps).exits(125).says("add `after =");
+        flow(&machine, "run", &steps).exits(125).says("add `after =");
     }
 }
 
 #[test]
 fn results_clash_however_their_place_is_spelled() {
-    let desk = Desk::new();
-    let options = format!("run --output o/ --stdout {}", desk.path("o/f").display());
-    desk.guest(&options, "write o/f data then echo log").run().exits(125).says("two results");
-    assert_eq!(desk.read("o/f"), "data");
+    let machine = Workstation::new();
+    let options = format!("run --output o/ --stdout {}", machine.path("o/f").display());
+    machine.guest(&options, "write o/f data then echo log").run().exits(125).says("two results");
+    assert_eq!(machine.read("o/f"), "data");
 }

@@ -1,7 +1,8 @@
 //! Applications and their attempts.
 
 use creel_model::{
-    AppId, AppState, AppStatus, AttemptStatus, Ending, Explanation, Interface, JobKind, TaskCounts,
+    AppEnding, AppId, AppState, AppStatus, AttemptStatus, Explanation, Interface, JobKind,
+    TaskCounts,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -120,7 +121,7 @@ impl AppJson {
 }
 
 #[derive(Serialize, ToSchema)]
-#[schema(as = Ending)]
+#[schema(as = AppEnding)]
 struct EndingJson {
     /// What `creel run` would exit with.
     exit_code: u8,
@@ -132,7 +133,7 @@ struct EndingJson {
 }
 
 impl EndingJson {
-    fn new(ending: &Ending, interface: &dyn Interface) -> Self {
+    fn new(ending: &AppEnding, interface: &dyn Interface) -> Self {
         Self {
             exit_code: ending.exit_code,
             message: interface.reword(&ending.message),

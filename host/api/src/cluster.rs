@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use creel_manager::ClusterSnapshot;
 use creel_model::{
-    Container, Interface, ManagerStatus, NodeDetail, NodeOffer, NodeState, NodeStatus, QueueStatus,
-    Resource, Time, Usage, Vitals,
+    Container, Interface, ManagerStatus, NodeDetail, NodeOffer, NodeState, NodeStatus, NodeVitals,
+    QueueStatus, Resource, Time, Usage,
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -157,7 +157,7 @@ struct VitalsJson {
 }
 
 impl VitalsJson {
-    fn new(vitals: &Vitals, interface: &dyn Interface) -> Self {
+    fn new(vitals: &NodeVitals, interface: &dyn Interface) -> Self {
         Self {
             unhealthy: vitals.unhealthy.as_deref().map(|why| interface.reword(why)),
             cache_bytes: vitals.cache_bytes,

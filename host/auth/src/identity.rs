@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use bytes::Bytes;
-use creel_model::{Doing, Hash, NodeName, Refusal, Result, Time, UserName, refusal};
+use creel_model::{Context, Hash, NodeName, Refusal, Result, Time, UserName, refusal};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PublicKeyData};
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,7 @@ pub struct Subject {
 impl Subject {
     pub fn of(certificate: &[u8]) -> Result<Self> {
         let (_, parsed) =
-            x509_parser::parse_x509_certificate(certificate).doing(|| "read a certificate")?;
+            x509_parser::parse_x509_certificate(certificate).context(|| "read a certificate")?;
         let name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
         let time = |at: x509_parser::time::ASN1Time| {
             Time(0) + Duration::from_secs(at.timestamp().try_into().unwrap_or(0))
@@ -78,15 +78,15 @@ impl Subject {
 }
 
 /// A private Ed25519 key.
-pub struct Key(KeyPair);
+pub struct PrivateKey(KeyPair);
 
-impl Key {
+impl PrivateKey {
     pub fn generate() -> Self {
         Self(KeyPair::generate_for(&rcgen::PKCS_ED25519).expect("ring can make Ed25519 keys"))
     }
 
     pub fn from_pem(text: &str) -> Result<Self> {
-        KeyPair::from_pem(text).map(Self).doing(|| "read a private key")
+        KeyPair::from_pem(text).map(Self).context(|| "read a private key")
     }
 
     pub fn pem(&self) -> String {
@@ -103,7 +103,7 @@ impl Key {
 
     /// A certificate that proves nothing but possession of this key.
     pub fn self_signed(&self) -> Result<Bytes> {
-        let signed = CertificateParams::default().self_signed(&self.0).doing(|| "sign")?;
+        let signed = CertificateParams::default().self_signed(&self.0).context(|| "sign")?;
         Ok(signed.der().to_vec().into())
     }
 }
@@ -116,17 +116,20 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Self {
-        Self::with_key(Key::generate())
+        Self::with_key(PrivateKey::generate())
     }
 
-    pub fn with_key(Key(key): Key) -> Self {
+    pub fn with_key(PrivateKey(key): PrivateKey) -> Self {
         let params = Self::params();
         let certificate = params.self_signed(&key).expect("a new key can sign").der().to_vec();
         Self { issuer: Issuer::new(params, key), certificate: certificate.into() }
     }
 
     pub fn from_parts(certificate: Bytes, key_pem: &str) -> Result<Self> {
-        Ok(Self { issuer: Issuer::new(Self::params(), Key::from_pem(key_pem)?.0), certificate })
+        Ok(Self {
+            issuer: Issuer::new(Self::params(), PrivateKey::from_pem(key_pem)?.0),
+            certificate,
+        })
     }
 
     fn params() -> CertificateParams {
@@ -153,12 +156,12 @@ impl Authority {
         life: Duration,
     ) -> Result<Bytes> {
         let issuing = || format!("issue a certificate to {member}");
-        let mut params = CertificateParams::new([member.server_name().into()]).doing(issuing)?;
+        let mut params = CertificateParams::new([member.server_name().into()]).context(issuing)?;
         params.distinguished_name.push(DnType::CommonName, member.to_string());
         params.not_before = time::OffsetDateTime::from(std::time::SystemTime::from(now)) - BACKDATE;
         params.not_after = std::time::SystemTime::from(now + life).into();
-        let key = rcgen::SubjectPublicKeyInfo::from_der(&key.0).doing(issuing)?;
-        Ok(params.signed_by(&key, &self.issuer).doing(issuing)?.der().to_vec().into())
+        let key = rcgen::SubjectPublicKeyInfo::from_der(&key.0).context(issuing)?;
+        Ok(params.signed_by(&key, &self.issuer).context(issuing)?.der().to_vec().into())
     }
 }
 

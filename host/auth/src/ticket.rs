@@ -56,19 +56,19 @@ impl FromStr for Ticket {
 
 /// A delegation token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bearer(pub Secret);
+pub struct DelegationToken(pub Secret);
 
-impl Bearer {
+impl DelegationToken {
     const PREFIX: &str = "creel-token-";
 }
 
-impl fmt::Display for Bearer {
+impl fmt::Display for DelegationToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_word(f, Self::PREFIX, &self.0)
     }
 }
 
-impl FromStr for Bearer {
+impl FromStr for DelegationToken {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self> {

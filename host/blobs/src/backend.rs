@@ -9,7 +9,7 @@ use std::{
 
 use creel_model::config::{CredentialSource, Storage};
 use creel_model::{
-    Action, Doing, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB,
+    Action, Context, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB,
 };
 use object_store::{ClientOptions, ObjectStore, RetryConfig, path::Path as Key};
 use object_store::{
@@ -57,7 +57,7 @@ impl Backend {
             ("s3", Some(bucket)) => {
                 let prefix = Key::from_url_path(url.path()).map_err(|_| invalid())?;
                 let bucket = s3(storage, env)?.with_bucket_name(bucket).build();
-                let bucket = bucket.doing(|| format!("open the blob store at {text}"))?;
+                let bucket = bucket.context(|| format!("open the blob store at {text}"))?;
                 let objects = Box::new(PrefixStore::new(bucket, prefix.join(LAYOUT)));
                 Ok(Self { objects, location: text.clone(), is_shared: true, folder: None })
             }
@@ -69,14 +69,14 @@ impl Backend {
     fn folder(path: &Path, is_shared: bool) -> Result<Self> {
         let location = path.display().to_string();
         let opening = || format!("open the blob store at {location}");
-        let root = std::path::absolute(path.join(LAYOUT)).doing(opening)?;
+        let root = std::path::absolute(path.join(LAYOUT)).context(opening)?;
         let root = if is_shared {
             root
         } else {
-            creel_os::create_private_folder(&root).doing(opening)?;
-            root.canonicalize().doing(opening)?
+            creel_os::create_private_folder(&root).context(opening)?;
+            root.canonicalize().context(opening)?
         };
-        let prefix = Key::from_absolute_path(&root).doing(opening)?;
+        let prefix = Key::from_absolute_path(&root).context(opening)?;
         let objects = Box::new(PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix));
         Ok(Self { objects, location, is_shared, folder: Some(root) })
     }
@@ -85,7 +85,7 @@ impl Backend {
     pub fn create(&self) -> Result<()> {
         let Some(root) = &self.folder else { return Ok(()) };
         creel_os::create_private_folder(root)
-            .doing(|| format!("open the blob store at {}", self.location))?;
+            .context(|| format!("open the blob store at {}", self.location))?;
         sharing::grant(root, self.others());
         Ok(())
     }

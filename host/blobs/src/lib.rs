@@ -15,8 +15,8 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
-use creel_model::{Doing, RefusalKind, refusal, refuse};
-use creel_rpc::{Reader, blob::Incoming};
+use creel_model::{Context, RefusalKind, refusal, refuse};
+use creel_rpc::{Reader, blob::IncomingBlob};
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
 use parking_lot::Mutex;
@@ -157,14 +157,14 @@ impl Blobs {
         let read = async {
             let mut chunks = StreamReader::new(chunks.map_err(std::io::Error::other));
             let copied = tokio::io::copy_buf(&mut chunks, &mut near).await;
-            copied.doing(|| format!("copy blob {}", blob.hash))
+            copied.context(|| format!("copy blob {}", blob.hash))
         };
         let mut far = Reader::new(far);
-        tokio::try_join!(read, self.put(owner, blob, Incoming::new(&mut far, blob))).map(drop)
+        tokio::try_join!(read, self.put(owner, blob, IncomingBlob::new(&mut far, blob))).map(drop)
     }
 
     /// Stores a blob durably. It appears only when all of it has come and its hash is right.
-    async fn put(&self, owner: &UserName, blob: Blob, incoming: Incoming<'_>) -> Result<()> {
+    async fn put(&self, owner: &UserName, blob: Blob, incoming: IncomingBlob<'_>) -> Result<()> {
         self.receive(owner, blob, incoming).await?.store().await
     }
 
@@ -173,7 +173,7 @@ impl Blobs {
         &self,
         owner: &UserName,
         blob: Blob,
-        incoming: Incoming<'_>,
+        incoming: IncomingBlob<'_>,
     ) -> Result<Received<'_>> {
         upload::receive(&self.backend, self.key(owner, blob.hash), blob.size, incoming).await
     }

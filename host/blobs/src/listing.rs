@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use creel_model::{Doing, Result};
+use creel_model::{Context, Result};
 use object_store::signer::{SignedUrlOptions, Signer};
 use object_store::{aws::AmazonS3, path::Path as Key};
 use reqwest::Method;
@@ -42,7 +42,7 @@ pub struct Listing<'a> {
 impl<'a> Listing<'a> {
     pub fn new(bucket: &'a AmazonS3, prefix: String) -> Result<Self> {
         let client = reqwest::Client::builder().timeout(PAGE_TIMEOUT).build();
-        let client = client.doing(|| "make a client for S3")?;
+        let client = client.context(|| "make a client for S3")?;
         Ok(Self { bucket, client, prefix, token: None, has_ended: false })
     }
 

@@ -34,7 +34,7 @@ fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs
 
 async fn put(blobs: &Blobs, owner: &str, blob: Blob, sent: &[u8]) -> Result<()> {
     let mut reader = Reader::new(std::io::Cursor::new(sent.to_vec()));
-    blobs.put(&user(owner), blob, Incoming::new(&mut reader, blob)).await
+    blobs.put(&user(owner), blob, IncomingBlob::new(&mut reader, blob)).await
 }
 
 async fn get(blobs: &Blobs, owner: &str, blob: Blob) -> Result<Vec<u8>> {
@@ -111,7 +111,7 @@ async fn a_cancelled_put_leaves_nothing() {
     let (bytes, owner, (mut near, mut far)) = (noise(LARGE), user("ann"), Stream::pair());
     let blob = Blob::of(&bytes);
     tokio::select! {
-        ended = blobs.put(&owner, blob, Incoming::new(&mut far.reader, blob)) => panic!("{ended:?}"),
+        ended = blobs.put(&owner, blob, IncomingBlob::new(&mut far.reader, blob)) => panic!("{ended:?}"),
         () = async {
             near.writer.raw().write_all(&bytes[..LARGE / 2]).await.unwrap();
             assert_eq!((files(dir.path()).len(), listed(&blobs).await), (1, vec![]));

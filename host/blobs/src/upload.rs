@@ -1,7 +1,7 @@
 //! Writing one blob in parts, with two of them in memory at most.
 
 use creel_model::Result;
-use creel_rpc::blob::Incoming;
+use creel_rpc::blob::IncomingBlob;
 use futures::TryFutureExt;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Key};
 
@@ -34,7 +34,7 @@ pub async fn receive<'a>(
     backend: &'a Backend,
     key: Key,
     size: u64,
-    mut incoming: Incoming<'_>,
+    mut incoming: IncomingBlob<'_>,
 ) -> Result<Received<'a>> {
     if size > backend.part_bytes(size) {
         in_parts(backend, &key, size, incoming).await?;
@@ -53,7 +53,7 @@ async fn in_parts(
     backend: &Backend,
     key: &Key,
     size: u64,
-    mut incoming: Incoming<'_>,
+    mut incoming: IncomingBlob<'_>,
 ) -> Result<()> {
     let failed = |error| backend.failure("write to", error);
     let part_bytes = backend.part_bytes(size);
@@ -72,7 +72,7 @@ async fn in_parts(
 }
 
 /// The next `bytes` or so. A part is short only at the end, once the hash has been found right.
-async fn next_part(incoming: &mut Incoming<'_>, bytes: u64) -> Result<PutPayload> {
+async fn next_part(incoming: &mut IncomingBlob<'_>, bytes: u64) -> Result<PutPayload> {
     let (mut chunks, mut gathered) = (Vec::new(), 0);
     while gathered < bytes
         && let Some(chunk) = incoming.next().await?

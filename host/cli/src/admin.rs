@@ -8,7 +8,7 @@ use creel_auth::Ticket;
 use creel_client::Client;
 use creel_model::units::{Size, Span};
 use creel_model::wire::{admin::*, user::GetNode};
-use creel_model::{Doing, GroupName, ManagerStatus, NodeName, NodeState, QueueName, Result};
+use creel_model::{Context, GroupName, ManagerStatus, NodeName, NodeState, QueueName, Result};
 use creel_model::{UserName, refuse};
 use creel_os::Replacement;
 use creel_rpc::Calls;
@@ -126,11 +126,11 @@ impl Admin {
                 client.call(SetQueueState { queue, stopped: action == QueueAction::Stop }).await
             }
             Self::Drain { node, wait } => {
-                set_service(node.clone(), Service::Draining).await?;
+                set_service(node.clone(), NodeService::Draining).await?;
                 if wait { wait_until_drained(client, node).await } else { Ok(()) }
             }
-            Self::Exclude { node } => set_service(node, Service::Excluded).await,
-            Self::Readmit { node } => set_service(node, Service::Admitted).await,
+            Self::Exclude { node } => set_service(node, NodeService::Excluded).await,
+            Self::Readmit { node } => set_service(node, NodeService::Admitted).await,
             Self::RollKeys => client.call(RollKeys).await,
             Self::Managers { json } => print_managers(client.call(ListManagers).await?, json),
             Self::HandOver { address } => client.manager().call(HandOver(address)).await,
@@ -169,14 +169,15 @@ fn print_managers(managers: Vec<ManagerStatus>, json: bool) -> Result<()> {
 /// Saves a backup. The file holds the authority's key, so only its owner can read it.
 async fn backup(client: &Client, path: &Path) -> Result<()> {
     let writing = || format!("write {}", path.display());
-    let replacement = Replacement::of(path).doing(writing)?;
-    let mut file = tokio::fs::File::from_std(replacement.file().try_clone().doing(writing)?);
+    let replacement = Replacement::of(path).context(writing)?;
+    let mut file = tokio::fs::File::from_std(replacement.file().try_clone().context(writing)?);
     let (BackupSummary { bytes, blobs_at }, stream) = client.manager().open(Backup).await?;
-    let copied = tokio::io::copy(&mut stream.reader.take(bytes), &mut file).await.doing(writing)?;
+    let copied =
+        tokio::io::copy(&mut stream.reader.take(bytes), &mut file).await.context(writing)?;
     if copied < bytes {
         return Err(creel_rpc::broken("the backup was cut short"));
     }
-    replacement.commit().doing(writing)?;
+    replacement.commit().context(writing)?;
     terminal::print(format!(
         "{} holds the cluster's authority and state ({}); keep it secret.\n\
          Blobs are not included: back up {blobs_at} as well.",

@@ -15,7 +15,7 @@ impl Interface for CommandLine {
             Action::ListQueues => "`creel queues`",
             Action::ListNodes => "`creel nodes`",
             Action::ShowLogs => "`creel logs`",
-Action::Kill => "`creel kill`",
+            Action::Kill => "`creel kill`",
             Action::Remove => "`creel rm`",
         }
     }

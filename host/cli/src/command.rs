@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use creel_model::{Doing, Result, units::Span};
+use creel_model::{Context, Result, units::Span};
 
 use crate::{
     admin, apps, cluster::Profile, daemons, overview, results, run, runtime::block_on, simulate,
@@ -134,7 +134,7 @@ impl Other {
             Self::New(new) => new.run(),
             Self::Man { dir } => std::fs::create_dir_all(&dir)
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
-                .doing(|| format!("write to {}", dir.display())),
+                .context(|| format!("write to {}", dir.display())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "creel", &mut script);

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use clap::{Args, Subcommand};
-use creel_auth::Bearer;
+use creel_auth::DelegationToken;
 use creel_client::Client;
 use creel_model::wire::Role;
 use creel_model::wire::user::{CancelToken, CreateToken, RenewToken};
-use creel_model::{Doing, Result, refuse, units::Span};
+use creel_model::{Context, Result, refuse, units::Span};
 use creel_net::Managers;
 
 use crate::{cluster::Profile, daemons, terminal};
@@ -31,13 +31,13 @@ impl Login {
         let folder = Path::new(".").join(path.parent().unwrap_or(&path));
         let writable =
             std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-        writable.doing(|| format!("write {}", path.display()))?;
+        writable.context(|| format!("write {}", path.display()))?;
 
         let credentials = Managers::join(&ticket, Role::User).await?;
         let user = credentials.member()?;
         if path.is_file() {
             let old = path.with_added_extension("old");
-            std::fs::rename(&path, &old).doing(|| format!("replace {}", path.display()))?;
+            std::fs::rename(&path, &old).context(|| format!("replace {}", path.display()))?;
             terminal::say(format!("the earlier profile is now {}", old.display()));
         }
         credentials.save(&path)?;
@@ -66,12 +66,14 @@ impl Token {
         let expires = match self {
             Self::Create { expires } => {
                 let delegation = client.call(CreateToken { life: expires.0 }).await?;
-                terminal::print(Bearer(delegation.secret))?;
+                terminal::print(DelegationToken(delegation.secret))?;
                 delegation.expires
             }
-            Self::Renew { token } => client.call(RenewToken(token.parse::<Bearer>()?.0)).await?,
+            Self::Renew { token } => {
+                client.call(RenewToken(token.parse::<DelegationToken>()?.0)).await?
+            }
             Self::Cancel { token } => {
-                return client.call(CancelToken(token.parse::<Bearer>()?.0)).await;
+                return client.call(CancelToken(token.parse::<DelegationToken>()?.0)).await;
             }
         };
         terminal::say(format!("the token expires at {expires}"));

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use creel_client::Client;
 use creel_manager::Manager;
 use creel_model::wire::user::ListApps;
-use creel_model::{AppStatus, ClusterId, Doing, Result, codec, refusal};
+use creel_model::{AppStatus, ClusterId, Context, Result, codec, refusal};
 use creel_net::{Credentials, Endpoint, Managers};
 use creel_node::Node;
 
@@ -119,7 +119,7 @@ impl EmbeddedCluster {
             };
             embedded.node = Some(daemons::start_local_node(&embedded.manager, options).await?);
             let link = embedded.folder.path.join(PROFILE);
-            symlink("manager/admin.toml", &link).doing(|| format!("make {}", link.display()))?;
+            symlink("manager/admin.toml", &link).context(|| format!("make {}", link.display()))?;
         }
         Ok(embedded)
     }
@@ -135,7 +135,7 @@ impl EmbeddedCluster {
     }
 
     pub fn forget(&self) -> Result<()> {
-        fs::remove_file(self.folder.path.join(KEPT)).doing(|| "remove the run")
+        fs::remove_file(self.folder.path.join(KEPT)).context(|| "remove the run")
     }
 
     pub async fn stop(self) {

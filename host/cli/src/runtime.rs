@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use creel_model::{Doing, Result};
+use creel_model::{Context, Result};
 
 /// Runs a command. It has the main thread to itself, so it may block on files and the terminal
 /// while the runtime's workers keep its connections alive.
@@ -18,7 +18,7 @@ pub fn block_on_workers<T>(workers: usize, command: impl Future<Output = Result<
     const SPARE_THREAD_LIFE: Duration = Duration::from_millis(100);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(workers).thread_keep_alive(SPARE_THREAD_LIFE);
-    let runtime = builder.enable_all().build().doing(|| "start threads")?;
+    let runtime = builder.enable_all().build().context(|| "start threads")?;
     let done = runtime.block_on(command);
     runtime.shutdown_background();
     done

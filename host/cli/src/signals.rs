@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use creel_model::{Doing, Result};
+use creel_model::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// How long [`StopSignals::defer_during`] lets its work go on after a signal.
@@ -25,7 +25,7 @@ pub struct StopSignals {
 
 impl StopSignals {
     pub fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).doing(|| "listen for signals");
+        let listen = |kind| signal(kind).context(|| "listen for signals");
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, path::PathBuf};
 
 use clap::{Args, ValueEnum};
-use creel_model::{Doing, Result, refuse};
+use creel_model::{Context, Result, refuse};
 
 use crate::terminal;
 
@@ -37,13 +37,13 @@ const BUILD_FOLDER: &str = "target/wasm32-wasip2/release";
 
 #[derive(Args)]
 pub struct New {
-    kind: Kind,
+    kind: StarterKind,
     /// The folder to make; its last part names the program
     name: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Kind {
+enum StarterKind {
     /// A plain WASI program, to run once or as an array
     Task,
     /// A program that starts tasks of its own, with one such task and a copy of the SDK
@@ -56,10 +56,10 @@ impl New {
         if fs::read_dir(&self.name).is_ok_and(|mut entries| entries.next().is_some()) {
             refuse!(Invalid, "{folder} is not empty\nhelp: choose another name");
         }
-        self.write(name).doing(|| format!("write the project in {folder}"))?;
+        self.write(name).context(|| format!("write the project in {folder}"))?;
         let run = match self.kind {
-            Kind::Task => format!("--array 1-5 {BUILD_FOLDER}/{name}.wasm"),
-            Kind::Master => {
+            StarterKind::Task => format!("--array 1-5 {BUILD_FOLDER}/{name}.wasm"),
+            StarterKind::Master => {
                 format!("--input {BUILD_FOLDER}/task.wasm:task.wasm {BUILD_FOLDER}/{name}.wasm 100")
             }
         };
@@ -83,7 +83,7 @@ impl New {
                 self.name
             );
         }
-        if RESERVED_NAMES.contains(&name) || (self.kind, name) == (Kind::Master, "task") {
+        if RESERVED_NAMES.contains(&name) || (self.kind, name) == (StarterKind::Master, "task") {
             refuse!(Invalid, "the project needs the name `{name}` itself\nhelp: try `my-{name}`");
         }
         Ok(name)
@@ -91,8 +91,8 @@ impl New {
 
     fn write(&self, name: &str) -> io::Result<()> {
         let (templates, sdk) = match self.kind {
-            Kind::Task => (TASK, &[][..]),
-            Kind::Master => (MASTER, SDK),
+            StarterKind::Task => (TASK, &[][..]),
+            StarterKind::Master => (MASTER, SDK),
         };
         for (path, template) in templates {
             write(&self.name.join(path), &fill_template(template, name))?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel_client::{Client, DefaultStdin, StagedStdin};
 use creel_model::wire::user::AwaitStdinRead;
-use creel_model::{AppId, Doing, Job, Refusal, Result};
+use creel_model::{AppId, Context, Job, Refusal, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -76,7 +76,7 @@ impl StdinSupplier {
             };
             if is_wanted {
                 let read = tokio::task::spawn_blocking(|| StagedStdin::read(&mut io::stdin()));
-                client.supply_stdin(app, read.await.doing(|| "read standard input")??).await?;
+                client.supply_stdin(app, read.await.context(|| "read standard input")??).await?;
             }
             Ok(())
         });

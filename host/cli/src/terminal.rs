@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use creel_model::{Doing, Interface, Refusal, Result};
+use creel_model::{Context, Interface, Refusal, Result};
 use serde::Serialize;
 
 pub use crate::escape::escaped;
@@ -28,7 +28,7 @@ fn stream_out(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) 
     if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         READER_GONE.store(true, Ordering::Relaxed);
     }
-    written.doing(|| "write to standard output")
+    written.context(|| "write to standard output")
 }
 
 /// Writes to standard error. A failure to do so has nowhere to be reported.

@@ -6,7 +6,7 @@ use std::{thread, time::Duration};
 use creel_client::Client;
 use creel_model::units::{Size, Span, Vcores};
 use creel_model::wire::user::{ListApps, ListNodes, ListQueues};
-use creel_model::{AppState, AppStatus, Doing, NodeState, NodeStatus, QueueStatus, Resource};
+use creel_model::{AppState, AppStatus, Context, NodeState, NodeStatus, QueueStatus, Resource};
 use creel_model::{Result, TaskCounts};
 use crossterm::terminal::{self as screen, Clear, ClearType};
 use crossterm::{cursor, queue};
@@ -31,7 +31,7 @@ impl Top {
             return terminal::print(frame(client, ListApps::PAGE).await?);
         }
         let mut stops = StopSignals::listen()?;
-        let screen = Screen::open().doing(|| "take over the terminal")?;
+        let screen = Screen::open().context(|| "take over the terminal")?;
         let refresh = async {
             loop {
                 let rows = screen::size().map_or(0, |(_, rows)| rows.into());
@@ -40,7 +40,7 @@ impl Top {
                     Err(away) if away.is_transient() => escaped(away),
                     text => text?,
                 };
-                screen.draw(&text, rows).doing(|| "draw on the terminal")?;
+                screen.draw(&text, rows).context(|| "draw on the terminal")?;
                 tokio::time::sleep(REFRESH_INTERVAL).await;
             }
         };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use creel_client::Client;
 use creel_model::Result;
 use creel_model::units::Span;
-use creel_model::wire::{CreateLink, Link};
+use creel_model::wire::{CreateLink, SignInLink};
 use creel_rpc::Calls;
 use creel_web::HttpListener;
 
@@ -52,7 +52,7 @@ impl HttpArgs {
 pub async fn print_link(client: &Client) -> Result<()> {
     let link = client.manager().call(CreateLink).await?;
     terminal::print(creel_web::link_url(&link))?;
-    terminal::say(format!("the link signs you in once, within {}", Span(Link::LIFE)));
+    terminal::say(format!("the link signs you in once, within {}", Span(SignInLink::LIFE)));
     if let Some(address) = link.web.strip_prefix("http://")
         && let Some((_, port)) = address.rsplit_once(':')
     {

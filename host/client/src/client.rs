@@ -8,7 +8,7 @@ use bytes::Bytes;
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps};
 use creel_model::wire::{Call, blob::Download};
 use creel_model::{AppId, AppStatus, Blob, Content, Result};
-use creel_rpc::blob::{self, Origin};
+use creel_rpc::blob::{self, BlobSource};
 use creel_rpc::{Calls, Dial};
 
 use crate::outage::{OutageEvent, Retrier, RetryPolicy};
@@ -50,7 +50,7 @@ impl Client {
     /// Stores those of `blobs` that the cluster lacks. `progress` is told how many bytes are done.
     pub(crate) async fn upload_blobs(
         &self,
-        blobs: &[(Blob, Origin)],
+        blobs: &[(Blob, BlobSource)],
         progress: &(dyn Fn(u64) + Send + Sync),
     ) -> Result<()> {
         self.retry(|| async {
@@ -108,7 +108,7 @@ impl Client {
         loop {
             let attempt = async {
                 let ((), mut stream) = self.manager().open(Download { app, blob }).await?;
-                let mut incoming = blob::Incoming::new(&mut stream.reader, blob);
+                let mut incoming = blob::IncomingBlob::new(&mut stream.reader, blob);
                 let mut arrived = 0;
                 while let Some(chunk) = incoming.next().await? {
                     let start = arrived;

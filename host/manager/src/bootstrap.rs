@@ -10,8 +10,8 @@ use std::{
 use async_trait::async_trait;
 use creel_auth::{Authority, Member};
 use creel_model::wire::Role;
-use creel_model::{ClusterId, Doing, Result, refusal, refuse};
-use creel_net::{Credentials, Endpoint, Home, Managers, Pool};
+use creel_model::{ClusterId, Context, Result, refusal, refuse};
+use creel_net::{ConnectionPool, Credentials, DaemonDir, Endpoint, Managers};
 use creel_rpc::Stream;
 use creel_store::{Network, Start, Store};
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
     if let Some(address) = options.listen.filter(|_| !options.dir.exists()) {
         creel_net::bind(address)?;
     }
-    let home = Home::open(&options.dir, "manager")?;
+    let home = DaemonDir::open(&options.dir, "manager")?;
     membership::check_not_removed(&home)?;
     check_not_wiped(&home)?;
     let SavedOptions { advertise, config } = merge_saved_options(&home, &options)?;
@@ -68,8 +68,12 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
     };
     // Only a manager that joined knows of others before it has a store.
     let start = if credentials.managers.is_empty() { Start::Found } else { Start::Join };
-    let store =
-        open_store(&home, &address, start, Arc::new(VoterNetwork(Pool::new(endpoint.clone()))));
+    let store = open_store(
+        &home,
+        &address,
+        start,
+        Arc::new(VoterNetwork(ConnectionPool::new(endpoint.clone()))),
+    );
     Ok(Arc::new(ManagerProcess {
         store: store.await?,
         home,
@@ -82,7 +86,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_os::random()))),
         credentials,
         authority,
-        peers: Pool::new(endpoint.clone()),
+        peers: ConnectionPool::new(endpoint.clone()),
         endpoint,
         rate_limits: RateLimits::new(),
         web_url: Default::default(),
@@ -96,7 +100,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
 
 /// Refuses a folder that has credentials but has lost its store. Starting there would found a
 /// second cluster under the same authority.
-fn check_not_wiped(home: &Home) -> Result<()> {
+fn check_not_wiped(home: &DaemonDir) -> Result<()> {
     let has_served = home.credentials_file().exists() && home.dir().join(ADMIN_PROFILE).exists();
     if has_served && !Store::exists(&home.dir().join(STORE)) {
         refuse!(
@@ -111,14 +115,14 @@ fn check_not_wiped(home: &Home) -> Result<()> {
 }
 
 /// Fills in the options that were left out from those of the last start, and saves the result.
-fn merge_saved_options(home: &Home, options: &Options) -> Result<SavedOptions> {
+fn merge_saved_options(home: &DaemonDir, options: &Options) -> Result<SavedOptions> {
     let file = home.dir().join(SAVED_OPTIONS);
     let last = fs::read(&file).ok().and_then(|bytes| creel_model::codec::decode(&bytes).ok());
     let last: SavedOptions = last.unwrap_or_default();
     let config = options.config.as_deref().map(std::path::absolute).transpose();
     let now = SavedOptions {
         advertise: options.advertise.clone().or(last.advertise.clone()),
-        config: config.doing(|| "find the configuration")?.or(last.config.clone()),
+        config: config.context(|| "find the configuration")?.or(last.config.clone()),
     };
     if now != last {
         creel_os::write_private(&file, &creel_model::codec::encode(&now))?;
@@ -126,7 +130,7 @@ fn merge_saved_options(home: &Home, options: &Options) -> Result<SavedOptions> {
     Ok(now)
 }
 
-async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials> {
+async fn first_credentials(home: &DaemonDir, options: &Options) -> Result<Credentials> {
     let authority = match (&options.join, &options.restore) {
         (Some(ticket), _) => return Managers::join(ticket, Role::Manager).await,
         (None, Some(backup)) => restore(home, backup).await?,
@@ -136,14 +140,14 @@ async fn first_credentials(home: &Home, options: &Options) -> Result<Credentials
     Credentials::issue(&authority, &Member::Manager, Vec::new(), manager_certificate_life())
 }
 
-async fn restore(home: &Home, backup: &Path) -> Result<Authority> {
+async fn restore(home: &DaemonDir, backup: &Path) -> Result<Authority> {
     let source = if backup.is_dir() { backup.join(STORE) } else { backup.into() };
     Store::restore(&home.dir().join(STORE), &source)?;
     stored_authority(home).await
 }
 
 /// Reads the authority from state that has come without its manager's credentials.
-async fn stored_authority(home: &Home) -> Result<Authority> {
+async fn stored_authority(home: &DaemonDir) -> Result<Authority> {
     creel_os::write_private(&home.dir().join(RESTORED_MARK), b"")?;
     let store = open_store(home, "restoring", Start::Found, Arc::new(NoNetwork)).await?;
     let record = schema::CLUSTER.get(&store, &());
@@ -154,7 +158,7 @@ async fn stored_authority(home: &Home) -> Result<Authority> {
 }
 
 async fn open_store(
-    home: &Home,
+    home: &DaemonDir,
     address: &str,
     start: Start,
     network: Arc<dyn Network>,
@@ -178,7 +182,7 @@ async fn reachable_address(bound: SocketAddr, credentials: &Credentials) -> Resu
 }
 
 /// How the store reaches the other managers.
-struct VoterNetwork(Pool);
+struct VoterNetwork(ConnectionPool);
 
 #[async_trait]
 impl Network for VoterNetwork {

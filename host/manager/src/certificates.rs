@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use creel_auth::{Authority, Key, Member};
+use creel_auth::{Authority, Member, PrivateKey};
 use creel_model::config::Timing;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{Result, UserName};
@@ -68,7 +68,7 @@ pub fn renew_if_due(
 ) -> Result<Credentials> {
     let now = creel_os::now();
     if own.renewal_due()? <= now {
-        let key = Key::from_pem(&own.key)?.public();
+        let key = PrivateKey::from_pem(&own.key)?.public();
         own.certificate = authority.issue(&own.member()?, &key, now, life)?;
     }
     Ok(own)

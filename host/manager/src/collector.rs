@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use creel_model::{Doing, Result, Time};
+use creel_model::{Context, Result, Time};
 use futures::TryStreamExt;
 
 use crate::cluster::{BlobKey, unnamed_blobs};
@@ -63,7 +63,7 @@ async fn collect(active: &Arc<ActiveTerm>, started: Time, listing: bool) -> Resu
     let can_wait = active.with(|cluster| !cluster.disks.is_blob_disk_low());
     let spare_before = (can_wait && since < started + INHERITED_UPLOAD_LIFE).then_some(started);
     let unnamed = tokio::task::spawn_blocking(move || unnamed_blobs(&reader.store, spare_before));
-    let mut garbage = unnamed.await.doing(|| "mark blobs")??;
+    let mut garbage = unnamed.await.context(|| "mark blobs")??;
     let marking = active.now() - since;
     if listing {
         active.blobs.sweep().await?;

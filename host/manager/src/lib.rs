@@ -40,7 +40,7 @@ use std::{
 use creel_auth::{Member, Ticket};
 use creel_model::wire::{Role, admin::Invitee, admin::Revoke};
 use creel_model::{ClusterId, NodeName, Refusal, Result, config::Config, refusal};
-use creel_net::{Credentials, Home};
+use creel_net::{Credentials, DaemonDir};
 
 use self::process::{ConfigParser, ManagerProcess};
 pub use self::serve::{ClusterSnapshot, HttpBackend};
@@ -125,7 +125,7 @@ impl Manager {
 
     /// Enrols a node on this machine in `dir`, with no ticket, unless one is enrolled there.
     pub async fn local_node(&self, dir: &Path, name: NodeName) -> Result<()> {
-        let home = Home::open(dir, "node")?;
+        let home = DaemonDir::open(dir, "node")?;
         let process = &self.process;
         let credentials = match home.credentials(None)? {
             Some(known) if known.managers.contains(&process.local_address()) => return Ok(()),

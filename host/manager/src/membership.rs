@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use creel_model::config::Config;
 use creel_model::wire::{AddManager, Follow, ShareStorage};
-use creel_model::{Doing, Refusal, RefusalKind, Result, refusal, refuse};
-use creel_net::{Credentials, Home, Managers};
+use creel_model::{Context, Refusal, RefusalKind, Result, refusal, refuse};
+use creel_net::{Credentials, DaemonDir, Managers};
 use creel_rpc::{Calls, Dial};
-use creel_store::Standing;
+use creel_store::VoterStatus;
 
 use crate::process::{ManagerProcess, read_config};
 use crate::{blob_store, layout::REMOVED_MARK, upgrades};
@@ -22,7 +22,7 @@ pub async fn become_voter(process: &ManagerProcess, is_joining: bool) -> Result<
         return blob_store::prepare(process, &config).await;
     }
     let mut standing = process.store.standing();
-    let is_voter = |now: &Standing| now.votes && now.voters.contains(&process.address);
+    let is_voter = |now: &VoterStatus| now.votes && now.voters.contains(&process.address);
     if !is_joining && !standing.borrow().votes {
         refuse!(
             Invalid,
@@ -36,7 +36,7 @@ pub async fn become_voter(process: &ManagerProcess, is_joining: bool) -> Result<
     // A voter that has moved may be elected while it asks, and then records its address itself.
     tokio::select! {
         Err(refusal) = join(process) => return Err(refusal),
-        joined = standing.wait_for(is_voter) => joined.map(drop).doing(|| "join")?,
+        joined = standing.wait_for(is_voter) => joined.map(drop).context(|| "join")?,
     }
     process.store.sync().await
 }
@@ -120,7 +120,7 @@ async fn until_unlisted(process: &ManagerProcess, managers: &dyn Dial) -> Result
     refuse!(Unavailable, "another manager is taking over")
 }
 
-pub fn check_not_removed(home: &Home) -> Result<()> {
+pub fn check_not_removed(home: &DaemonDir) -> Result<()> {
     if home.dir().join(REMOVED_MARK).exists() { Err(removed()) } else { Ok(()) }
 }
 

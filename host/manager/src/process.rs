@@ -11,7 +11,7 @@ use creel_blobs::Blobs;
 use creel_model::config::Config;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Refusal, Result, refusal};
-use creel_net::{Credentials, Endpoint, Home, Pool};
+use creel_net::{ConnectionPool, Credentials, DaemonDir, Endpoint};
 use creel_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
@@ -27,7 +27,7 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub type ConfigParser = fn(&str) -> Result<Config>;
 
 pub struct ManagerProcess {
-    pub home: Home,
+    pub home: DaemonDir,
     pub bound: SocketAddr,
     /// The address that this manager advertises, which is also its name among the voters.
     pub address: String,
@@ -42,7 +42,7 @@ pub struct ManagerProcess {
     pub endpoint: Endpoint,
     pub store: Store,
     /// Connections for calls to the other managers. The store has its own.
-    pub peers: Pool,
+    pub peers: ConnectionPool,
     pub rate_limits: RateLimits,
     /// Where this manager serves HTTP, once it does.
     pub web_url: OnceLock<String>,

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Instant};
 
-use creel_model::{Hash, token::Secret, wire::Link};
+use creel_model::{Hash, token::Secret, wire::SignInLink};
 use parking_lot::Mutex;
 
 /// Maps the hash of each code to the delegation token that it is traded for, and its expiry. Each
@@ -16,7 +16,7 @@ impl SignInLinks {
         let code = Secret(creel_os::random());
         let mut links = self.0.lock();
         links.retain(|_, (_, expires)| now < *expires);
-        links.insert(Hash::of(&code.0), (token, now + Link::LIFE));
+        links.insert(Hash::of(&code.0), (token, now + SignInLink::LIFE));
         code
     }
 
@@ -36,7 +36,7 @@ mod tests {
         let token = Secret([7; 32]);
         let now = Instant::now();
         let [prompt, late] = [(); 2].map(|()| links.issue(token, now));
-        assert_eq!(links.redeem(prompt, now + Link::LIFE / 2), Some(token));
-        assert_eq!(links.redeem(late, now + Link::LIFE), None);
+        assert_eq!(links.redeem(prompt, now + SignInLink::LIFE / 2), Some(token));
+        assert_eq!(links.redeem(late, now + SignInLink::LIFE), None);
     }
 }

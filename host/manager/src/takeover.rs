@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use creel_model::{ClusterId, Doing, RefusalKind, Result, Term, token::Secret};
+use creel_model::{ClusterId, Context, RefusalKind, Result, Term, token::Secret};
 
 use crate::active::{ActiveTerm, TermResources};
 use crate::process::{ManagerProcess, read_config};
@@ -92,7 +92,7 @@ async fn take_over(process: &Arc<ManagerProcess>, term: Term, file: Option<&Path
     let active = ActiveTerm::start(term, cluster, blobs, resources);
     active.saved().await?;
     if let Some(mark) = restored {
-        std::fs::remove_file(&mark).doing(|| format!("remove {}", mark.display()))?;
+        std::fs::remove_file(&mark).context(|| format!("remove {}", mark.display()))?;
     }
     active.spawn(collector::run(active.clone()));
     active.spawn(blob_store::watch_outages(active.clone()));

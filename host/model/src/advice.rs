@@ -38,8 +38,14 @@ pub enum Action {
 }
 
 impl Action {
-    const ALL: [Self; 6] =
-        [Self::ListApps, Self::ListQueues, Self::ListNodes, Self::ShowLogs, Self::Kill, Self::Remove];
+    const ALL: [Self; 6] = [
+        Self::ListApps,
+        Self::ListQueues,
+        Self::ListNodes,
+        Self::ShowLogs,
+        Self::Kill,
+        Self::Remove,
+    ];
 }
 
 impl fmt::Display for Action {
@@ -49,7 +55,7 @@ impl fmt::Display for Action {
             Self::ListQueues => "the `queues` command",
             Self::ListNodes => "the `nodes` command",
             Self::ShowLogs => "the `logs` command",
-Self::Kill => "the `kill` command",
+            Self::Kill => "the `kill` command",
             Self::Remove => "the `rm` command",
         })
     }

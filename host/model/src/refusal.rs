@@ -59,12 +59,11 @@ impl RefusalKind {
             | Self::StoreFull => Blame::Request,
         }
     }
-
-    }
+}
 
 impl Refusal {
     /// Wraps a local error. `what` completes "could not ...".
-    pub fn doing(what: impl std::fmt::Display, error: &(dyn Error + 'static)) -> Self {
+    pub fn context(what: impl std::fmt::Display, error: &(dyn Error + 'static)) -> Self {
         let kind =
             if is_machine_fault(error) { RefusalKind::MachineFault } else { RefusalKind::Failed };
         Self { kind, message: format!("could not {what}: {error}") }
@@ -105,14 +104,14 @@ macro_rules! refuse {
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 /// Turns a local error into a [`Refusal`] that says what was being done.
-pub trait Doing<T> {
+pub trait Context<T> {
     /// `what` completes "could not ...".
-    fn doing<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T>;
+    fn context<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Error + 'static> Doing<T> for Result<T, E> {
-    fn doing<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| Refusal::doing(what(), &error))
+impl<T, E: Error + 'static> Context<T> for Result<T, E> {
+    fn context<D: std::fmt::Display>(self, what: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| Refusal::context(what(), &error))
     }
 }
 

@@ -114,7 +114,7 @@ pub enum Reason {
     Reserved {
         node: NodeName,
         containers: u64,
-        fate: Fate,
+        fate: Preemption,
     },
     /// Its user holds as much of the allowance for masters as one user may.
     MasterShare {
@@ -136,7 +136,7 @@ pub enum Reason {
 
 /// What will happen to the containers that must make room for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum Preemption {
     Finish,
     Pause,
     KillForGuarantee,
@@ -187,10 +187,10 @@ impl fmt::Display for Reason {
             Self::Reserved { node, containers, fate } => {
                 let plural = if *containers == 1 { "" } else { "s" };
                 let fate = match fate {
-                    Fate::Finish => "finish",
-                    Fate::Pause => "finish or be paused",
-                    Fate::KillForGuarantee => "be preempted for its guarantee",
-                    Fate::KillForShare => "be preempted for its user's share",
+                    Preemption::Finish => "finish",
+                    Preemption::Pause => "finish or be paused",
+                    Preemption::KillForGuarantee => "be preempted for its guarantee",
+                    Preemption::KillForShare => "be preempted for its user's share",
                 };
                 write!(f, "node {node} is reserved for it, waiting for {containers} ")?;
                 write!(f, "container{plural} to {fate}")

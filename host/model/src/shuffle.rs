@@ -67,7 +67,7 @@ pub const KEPT_SERIAL_BITS: u32 = 24;
 
 /// What passed through a task that has a [`Feed`] or a [`Shuffle`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Flow {
+pub struct ShuffleStats {
     pub read: Volume,
     pub printed: Volume,
     /// The id and the size of the output that the task left on its node.

@@ -51,7 +51,7 @@ pub struct AppStatus {
     pub activity: Option<String>,
     pub submitted: Time,
     pub started: Option<Time>,
-    pub ending: Option<Ending>,
+    pub ending: Option<AppEnding>,
     /// How many batches the journal holds.
     pub journal: u64,
 }
@@ -64,7 +64,7 @@ impl AppStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
+pub struct AppEnding {
     /// What `creel run` and `creel wait` exit with.
     pub exit_code: u8,
     /// Why it failed, or the message that its master finished with.
@@ -138,7 +138,7 @@ pub struct NodeOffer {
 
 /// What a node says of itself with every heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct NodeVitals {
     /// Why the node should be given no more work, if it is unhealthy.
     pub unhealthy: Option<String>,
     pub cache_bytes: u64,
@@ -154,7 +154,7 @@ pub struct NodeStatus {
     pub name: NodeName,
     pub state: NodeState,
     pub offer: NodeOffer,
-    pub vitals: Vitals,
+    pub vitals: NodeVitals,
     /// Held by containers other than masters.
     pub used: Resource,
     pub containers: u64,

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Feed, File, Flow, Program, Shuffle, TaskPath, is_default};
+use crate::{Content, Feed, File, Program, Shuffle, ShuffleStats, TaskPath, is_default};
 
 /// What a program is started with. A task's own is added to its template's: arguments are
 /// appended, and a variable, input path or standard input given twice is the task's.
@@ -103,7 +103,7 @@ pub struct Outcome {
     pub fuel: u64,
     pub peak_memory: u64,
     #[serde(skip_serializing_if = "is_default")]
-    pub flow: Option<Box<Flow>>,
+    pub flow: Option<Box<ShuffleStats>>,
 }
 
 impl Outcome {

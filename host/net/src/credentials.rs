@@ -3,10 +3,10 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use bytes::Bytes;
-use creel_model::{Doing, Hash, Result, Time, refusal, refuse};
+use creel_model::{Context, Hash, Result, Time, refusal, refuse};
 use serde::{Deserialize, Serialize};
 
-use creel_auth::{Authority, Key, Member, Subject};
+use creel_auth::{Authority, Member, PrivateKey, Subject};
 use creel_os::write_private;
 
 /// A member's key and certificate, and where its managers are. It has no `Debug`, which would show
@@ -34,7 +34,7 @@ impl Credentials {
         managers: Vec<String>,
         life: Duration,
     ) -> Result<Self> {
-        let key = Key::generate();
+        let key = PrivateKey::generate();
         Ok(Self {
             managers,
             authority: authority.certificate().clone(),
@@ -57,7 +57,7 @@ impl Credentials {
             )
         })?;
         // A copy made by `cp` or `scp` is often readable by all, and nobody means it to be.
-        let mode = fs::metadata(path).doing(reading)?.permissions().mode();
+        let mode = fs::metadata(path).context(reading)?.permissions().mode();
         if mode & 0o077 != 0 && fs::set_permissions(path, PermissionsExt::from_mode(0o600)).is_err()
         {
             refuse!(Denied, "other users can read the key in {shown}\nhelp: chmod 600 {shown}");
@@ -66,7 +66,7 @@ impl Credentials {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        write_private(path, toml::to_string(self).doing(|| "write a profile")?.as_bytes())
+        write_private(path, toml::to_string(self).context(|| "write a profile")?.as_bytes())
     }
 
     pub fn member(&self) -> Result<Member> {

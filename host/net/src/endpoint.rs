@@ -9,7 +9,7 @@ use std::{
 
 use async_trait::async_trait;
 use creel_model::units::MIB;
-use creel_model::{Doing, Hash, Refusal, Result, bounds, refusal, refuse};
+use creel_model::{Context, Hash, Refusal, Result, bounds, refusal, refuse};
 use quinn::congestion::CubicConfig;
 use quinn::{ConnectionError, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use rustls::pki_types::CertificateDer;
@@ -17,7 +17,7 @@ use rustls::pki_types::CertificateDer;
 use crate::Credentials;
 use crate::tls::Tls;
 use creel_auth::Subject;
-use creel_auth::{Key, Member, PublicKey};
+use creel_auth::{Member, PrivateKey, PublicKey};
 use creel_rpc::{Dial, Stream, broken};
 
 /// QUIC does not notice a killed peer by itself; a restarted one answers the next ping with a reset.
@@ -51,12 +51,13 @@ impl Endpoint {
     /// An endpoint that only dials.
     pub fn client(credentials: &Credentials) -> Result<Self> {
         let chain = [credentials.certificate.clone(), credentials.authority.clone()];
-        let (pin, key) = (Hash::of(&credentials.authority), Key::from_pem(&credentials.key)?);
+        let (pin, key) =
+            (Hash::of(&credentials.authority), PrivateKey::from_pem(&credentials.key)?);
         Ok(Self::with(Tls::new(pin, &key, &chain)?))
     }
 
     /// An endpoint for a key that is not certified yet.
-    pub(crate) fn stranger(pin: Hash, key: &Key) -> Result<Self> {
+    pub(crate) fn stranger(pin: Hash, key: &PrivateKey) -> Result<Self> {
         Ok(Self::with(Tls::new(pin, key, &[key.self_signed()?])?))
     }
 
@@ -81,7 +82,7 @@ impl Endpoint {
 
         let mut server = quinn::ServerConfig::with_crypto(Arc::new(endpoint.tls.server()));
         server.transport_config(transport(STRANGER_STREAMS, STRANGER_WINDOW));
-        endpoint.listener = Some(open(config, Some(server), socket).doing(|| "start QUIC")?);
+        endpoint.listener = Some(open(config, Some(server), socket).context(|| "start QUIC")?);
         Ok(endpoint)
     }
 

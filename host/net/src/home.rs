@@ -7,33 +7,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use creel_model::{Doing, Hash, Result, refusal, refuse};
+use creel_model::{Context, Hash, Result, refusal, refuse};
 
 use crate::Credentials;
 use creel_auth::Ticket;
 use creel_os::create_private_folder;
 
 /// Holds the folder's lock, so that one daemon of each kind uses it at a time.
-pub struct Home {
+pub struct DaemonDir {
     dir: PathBuf,
     role: &'static str,
     _lock: File,
 }
 
-impl Home {
+impl DaemonDir {
     /// `role` is `manager` or `node`.
     pub fn open(dir: &Path, role: &'static str) -> Result<Self> {
         let using = || format!("use the folder {}", dir.display());
         create_private_folder(dir)?;
-        let dir = dir.canonicalize().doing(using)?;
-        let lock = File::create(dir.join(format!("{role}.lock"))).doing(using)?;
+        let dir = dir.canonicalize().context(using)?;
+        let lock = File::create(dir.join(format!("{role}.lock"))).context(using)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => refuse!(
                 Invalid,
                 "another {role} is running in {}\nhelp: stop it, or give this one its own `--dir`",
                 dir.display()
             ),
-            locked => locked.doing(using).map(|()| Self { dir, role, _lock: lock }),
+            locked => locked.context(using).map(|()| Self { dir, role, _lock: lock }),
         }
     }
 
@@ -77,10 +77,11 @@ impl Home {
         let last = self.last_address().filter(|_| address.port() == 0);
         let again = last.and_then(|last| UdpSocket::bind((address.ip(), last.port())).ok());
         let socket = again.map_or_else(|| bind(address), Ok)?;
-        let bound = socket.local_addr().doing(|| "read the socket's address")?;
+        let bound = socket.local_addr().context(|| "read the socket's address")?;
         if self.last_address() != Some(bound) {
             let file = self.address_file();
-            fs::write(&file, format!("{bound}\n")).doing(|| format!("write {}", file.display()))?;
+            fs::write(&file, format!("{bound}\n"))
+                .context(|| format!("write {}", file.display()))?;
         }
         Ok((socket, bound))
     }

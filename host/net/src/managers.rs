@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
-use creel_model::wire::{Follow, Join, Renew, Role, Standing};
+use creel_model::wire::{Follow, Join, ManagerRole, Renew, Role};
 use creel_model::{Refusal, Result, Term, refusal};
 use tokio::{
     sync::{mpsc, watch},
@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{Connection, Credentials, Endpoint};
-use creel_auth::{Key, Member, Ticket};
+use creel_auth::{Member, PrivateKey, Ticket};
 use creel_rpc::{Calls, Dial, Stream};
 
 /// How long [`Dial::dial`] waits for there to be an active manager.
@@ -108,7 +108,7 @@ impl Managers {
 
     /// Makes a key and trades `ticket` for its certificate.
     pub async fn join(Ticket(ticket): &Ticket, role: Role) -> Result<Credentials> {
-        let key = Key::generate();
+        let key = PrivateKey::generate();
         let managers = Self::at(Endpoint::stranger(ticket.pin, &key)?, ticket.managers.clone());
         let joined = managers.dial().await?.call(Join { secret: ticket.secret, role }).await;
         managers.close().await;
@@ -202,7 +202,7 @@ impl Dial for Managers {
     }
 }
 
-type ManagerUpdate = (String, Result<(Connection, Standing)>);
+type ManagerUpdate = (String, Result<(Connection, ManagerRole)>);
 
 /// Follows each manager in the view, and folds what they say into it.
 async fn track(endpoint: Endpoint, view: watch::Sender<ManagersView>) {
@@ -224,12 +224,12 @@ async fn track(endpoint: Endpoint, view: watch::Sender<ManagersView>) {
     }
 }
 
-fn apply_update(view: &mut ManagersView, address: String, news: Result<(Connection, Standing)>) {
+fn apply_update(view: &mut ManagersView, address: String, news: Result<(Connection, ManagerRole)>) {
     view.claims.remove(&address);
     view.open.remove(&address);
     view.open.extend(news.iter().map(|(connection, _)| (address.clone(), connection.clone())));
     let trouble = match news {
-        Ok((connection, Standing { active: Some(term), managers, .. }))
+        Ok((connection, ManagerRole { active: Some(term), managers, .. }))
             if term >= view.term || address == view.term_from =>
         {
             view.term_from.clone_from(&address);
@@ -246,7 +246,7 @@ fn apply_update(view: &mut ManagersView, address: String, news: Result<(Connecti
             view.open.retain(|at, _| view.addresses.contains(at));
             return;
         }
-        Ok((_, Standing { managers, .. })) => {
+        Ok((_, ManagerRole { managers, .. })) => {
             let unknown = |manager: &String| !view.addresses.contains(manager);
             let unknown: Vec<_> = managers.into_iter().filter(unknown).collect();
             view.addresses.extend(unknown);
@@ -300,7 +300,7 @@ mod tests {
             async move {
                 let mut stream = connection.accept().await.unwrap();
                 stream.reader.receive::<ManagerCall>().await.unwrap();
-                let standing = Standing { active: Some(1), managers: Vec::new(), web: None };
+                let standing = ManagerRole { active: Some(1), managers: Vec::new(), web: None };
                 stream.writer.reply(standing).await.unwrap();
                 tell.send(connection.closed().await).ok();
             }

@@ -13,12 +13,12 @@ use creel_rpc::{Dial, Stream};
 
 type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
 
-pub struct Pool {
+pub struct ConnectionPool {
     endpoint: Endpoint,
     slots: Mutex<HashMap<(String, Member), Slot>>,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub fn new(endpoint: Endpoint) -> Self {
         Self { endpoint, slots: Mutex::default() }
     }

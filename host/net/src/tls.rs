@@ -7,7 +7,7 @@
 use std::sync::{Arc, RwLock};
 
 use bytes::Bytes;
-use creel_model::{Doing, Hash, Result, refusal};
+use creel_model::{Context, Hash, Result, refusal};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme,
@@ -20,7 +20,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use creel_auth::{Key, Member, Subject};
+use creel_auth::{Member, PrivateKey, Subject};
 
 /// Names the protocol's version, so that two which differ fail at the handshake.
 const ALPN: &[u8] = creel_model::wire::PROTOCOL.as_bytes();
@@ -34,12 +34,12 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub fn new(pin: Hash, key: &Key, chain: &[Bytes]) -> Result<Arc<Self>> {
+    pub fn new(pin: Hash, key: &PrivateKey, chain: &[Bytes]) -> Result<Arc<Self>> {
         #[expect(deprecated, reason = "the post-quantum provider needs a far longer C build")]
         let provider = Arc::new(ring::default_provider());
         let chain = chain.iter().map(|certificate| certificate.to_vec().into()).collect();
         let key = PrivateKeyDer::Pkcs8(key.der().into());
-        let presented = CertifiedKey::from_der(chain, key, &provider).doing(|| "load the key")?;
+        let presented = CertifiedKey::from_der(chain, key, &provider).context(|| "load the key")?;
         Ok(Arc::new(Self { provider, pin, presented: RwLock::new(Arc::new(presented)) }))
     }
 

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use creel_model::{AppId, Doing, Refusal, RefusalKind, Result, Vitals};
+use creel_model::{AppId, Context, NodeVitals, Refusal, RefusalKind, Result};
 use parking_lot::Mutex;
 
 use crate::layout;
@@ -33,15 +33,15 @@ pub struct Cache {
 
 #[derive(Default)]
 struct Index {
-    entries: HashMap<PathBuf, Entry>,
+    entries: HashMap<PathBuf, CacheEntry>,
     by_use: BTreeSet<(SystemTime, PathBuf)>,
     by_app: BTreeMap<AppId, Vec<PathBuf>>,
     /// A lock for each file that someone is asking for.
     file_locks: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
-    vitals: Vitals,
+    vitals: NodeVitals,
 }
 
-struct Entry {
+struct CacheEntry {
     size: u64,
     used: SystemTime,
     /// The file as it was when it was last verified.
@@ -76,7 +76,7 @@ impl Cache {
             };
             let used = file.accessed().unwrap_or(SystemTime::UNIX_EPOCH);
             if !found.file_name().as_encoded_bytes().starts_with(PARTIAL.as_bytes()) {
-                index.insert(found.path(), Entry { size: file.len(), used, verified: None });
+                index.insert(found.path(), CacheEntry { size: file.len(), used, verified: None });
             } else if file.modified().is_ok_and(|at| at + ABANDONED_AFTER < SystemTime::now()) {
                 fs::remove_file(found.path()).ok();
             }
@@ -104,7 +104,7 @@ impl Cache {
         let size = fingerprint.map_or(0, |fingerprint| fingerprint.size);
         let mut index = self.index.lock();
         index.vitals.cache_hits += u64::from(is_hit);
-        index.insert(path, Entry { size, used: SystemTime::now(), verified: fingerprint });
+        index.insert(path, CacheEntry { size, used: SystemTime::now(), verified: fingerprint });
         drop(index);
         if !is_hit {
             self.trim();
@@ -132,7 +132,7 @@ impl Cache {
                 index.by_use.first().filter(|(used, _)| *used < now - GRACE).cloned()
         {
             if fs::symlink_metadata(&path).is_ok_and(|file| file.nlink() > 1) {
-                let entry = Entry { used: now, ..index.entries[&path] };
+                let entry = CacheEntry { used: now, ..index.entries[&path] };
                 index.insert(&path, entry);
                 skipped += 1;
             } else {
@@ -155,17 +155,17 @@ impl Cache {
         self.index.lock().by_app.keys().copied().collect()
     }
 
-    pub fn vitals(&self) -> Vitals {
+    pub fn vitals(&self) -> NodeVitals {
         self.index.lock().vitals.clone()
     }
 
-    pub fn count(&self, counter: impl FnOnce(&mut Vitals) -> &mut u64) {
+    pub fn count(&self, counter: impl FnOnce(&mut NodeVitals) -> &mut u64) {
         *counter(&mut self.index.lock().vitals) += 1;
     }
 }
 
 impl Index {
-    fn insert(&mut self, path: &Path, entry: Entry) {
+    fn insert(&mut self, path: &Path, entry: CacheEntry) {
         if !self.forget(path)
             && let Some(app) = layout::owner_of(path)
         {
@@ -206,9 +206,9 @@ async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Resul
     let machine_fault = |why: Refusal| why.of_kind(RefusalKind::MachineFault);
     creel_os::create_private_folder(folder).map_err(machine_fault)?;
     let partial = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder);
-    let partial = partial.doing(writing).map_err(machine_fault)?;
-    make(partial.as_file().try_clone().doing(writing)?).await?;
-    partial.persist(path).map(drop).doing(writing).map_err(machine_fault)
+    let partial = partial.context(writing).map_err(machine_fault)?;
+    make(partial.as_file().try_clone().context(writing)?).await?;
+    partial.persist(path).map(drop).context(writing).map_err(machine_fault)
 }
 
 #[cfg(test)]
@@ -250,7 +250,7 @@ mod tests {
         fs::hard_link(path("linked"), path("link")).unwrap();
 
         for name in ["reused", "new"] {
-            let make = async |mut file: File| file.write_all(&[0; 100]).doing(|| "write");
+            let make = async |mut file: File| file.write_all(&[0; 100]).context(|| "write");
             cache.ensure(&path(name), |_| true, make).await.unwrap();
         }
         let kept = ["linked", "reused", "old", "young", "new"].map(|name| path(name).exists());

@@ -14,7 +14,7 @@ use std::{
 use creel_model::wire::node::FromNode;
 use creel_model::wire::runner::{Compile, UNRUNNABLE};
 use creel_model::{
-    AppId, Code, Doing, Hash, Result, Visibility, bounds, clip, refuse, units::Span,
+    AppId, Code, Context, Hash, Result, Visibility, bounds, clip, refuse, units::Span,
 };
 use rustix::process::Signal;
 
@@ -48,7 +48,7 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
             return run_compiler(tenant, &name, in_memory(daemon.options.built_in)?, code).await;
         };
         let source = localize::fetch(daemon, scope, blob).await?;
-        let source = File::open(source).doing(|| format!("read {name}"))?;
+        let source = File::open(source).context(|| format!("read {name}"))?;
         let _permits = (tenant.compiling.lock().await, daemon.compilers.acquire().await);
         run_compiler(tenant, &name, source, code).await
     };
@@ -77,8 +77,8 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
     let limit = terms.unwrap_or(Duration::MAX);
 
     let mut command = tokio::process::Command::from(tenant.process.compiler());
-    command.stdin(source).stdout(code.try_clone().doing(compiling)?).stderr(Stdio::piped());
-    let child = command.kill_on_drop(true).spawn().doing(compiling)?;
+    command.stdin(source).stdout(code.try_clone().context(compiling)?).stderr(Stdio::piped());
+    let child = command.kill_on_drop(true).spawn().context(compiling)?;
     let Ok(ended) = tokio::time::timeout(limit, child.wait_with_output()).await else {
         refuse!(
             Invalid,
@@ -87,7 +87,7 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
             Span(limit)
         );
     };
-    let ended = ended.doing(compiling)?;
+    let ended = ended.context(compiling)?;
     let said = clip(String::from_utf8_lossy(&ended.stderr).trim().into(), bounds::MESSAGE_BYTES);
     match ended.status.code() {
         Some(0) => {}
@@ -105,8 +105,8 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
     }
     tokio::task::spawn_blocking(move || append_checksum(code))
         .await
-        .doing(compiling)?
-        .doing(compiling)
+        .context(compiling)?
+        .context(compiling)
 }
 
 fn in_memory(bytes: &[u8]) -> Result<File> {
@@ -115,7 +115,7 @@ fn in_memory(bytes: &[u8]) -> Result<File> {
         let file = File::from(file);
         file.write_all_at(bytes, 0).map(|()| file)
     };
-    make().doing(|| "hand the built-in master to the compiler")
+    make().context(|| "hand the built-in master to the compiler")
 }
 
 fn hash_of_first(mut file: &File, bytes: u64) -> io::Result<blake3::Hash> {

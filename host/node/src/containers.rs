@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use creel_model::token::{Claims, ContainerClaims, NodeClaims, Token};
-use creel_model::wire::node::{FromNode, Launch, Registered, Terms, ToNode};
+use creel_model::wire::node::{FromNode, Launch, NodeSettings, Registered, ToNode};
 use creel_model::wire::runner::{Attach, ToRunner};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
 use creel_model::{Registration, Result, Time, UserName, refusal, refuse};
@@ -22,7 +22,7 @@ pub enum Effect {
     EndApp(AppId),
 }
 
-struct Entry {
+struct HeldContainer {
     container: Container,
     /// Set once it has ended, until the manager acknowledges that.
     completion: Option<Completion>,
@@ -37,7 +37,7 @@ struct App {
 
 pub struct Containers {
     name: NodeName,
-    held: BTreeMap<ContainerId, Entry>,
+    held: BTreeMap<ContainerId, HeldContainer>,
     apps: BTreeMap<AppId, App>,
     /// Containers that must not start, or start again, kept until their tokens have expired.
     spent: BTreeSet<ContainerId>,
@@ -48,7 +48,7 @@ pub struct Containers {
     /// This is `None` while a registration is under way. No container may start then, since the manager
     /// would not find it in the list that it was sent.
     registration: Option<Registration>,
-    terms: Option<Terms>,
+    terms: Option<NodeSettings>,
     /// The manager's clock, and this node's at the same moment.
     clock: (Time, Time),
     pub effects: Vec<Effect>,
@@ -70,7 +70,7 @@ impl Containers {
         }
     }
 
-    pub fn terms(&self) -> Option<&Terms> {
+    pub fn terms(&self) -> Option<&NodeSettings> {
         self.terms.as_ref()
     }
 
@@ -151,7 +151,7 @@ impl Containers {
 
     fn pause(&mut self, id: ContainerId, paused: bool) {
         match self.held.get_mut(&id) {
-            Some(Entry { container, .. }) => {
+            Some(HeldContainer { container, .. }) => {
                 container.paused = paused;
                 self.effects
                     .push(Effect::Runner(container.user.clone(), ToRunner::Pause(id, paused)));
@@ -173,10 +173,10 @@ impl Containers {
 
     fn stop(&mut self, id: ContainerId, end: End, now: Time) {
         let effect = match self.held.get(&id) {
-            Some(Entry { container, completion: None }) => {
+            Some(HeldContainer { container, completion: None }) => {
                 Effect::Runner(container.user.clone(), ToRunner::Stop(id, end))
             }
-            Some(Entry { completion: Some(completion), .. }) => {
+            Some(HeldContainer { completion: Some(completion), .. }) => {
                 Effect::Manager(FromNode::Completed(completion.clone()))
             }
             None => {
@@ -290,7 +290,7 @@ impl Containers {
     fn insert(&mut self, container: Container) {
         let app = self.app_entry(container.attempt.app, &container.user);
         app.ended_attempts = app.ended_attempts.max(container.attempt.number.saturating_sub(1));
-        self.held.entry(container.id).or_insert(Entry { container, completion: None });
+        self.held.entry(container.id).or_insert(HeldContainer { container, completion: None });
     }
 
     fn mark_spent(&mut self, id: ContainerId, now: Time) {

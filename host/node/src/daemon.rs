@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use creel_auth::Member;
 use creel_model::{AppId, AttemptId, Hash, NodeName, NodeOffer, Result, Time, UserName};
 use creel_model::{refuse, units::GIB, wire::lease::FromLease};
-use creel_net::{Credentials, Endpoint, Managers, Pool};
+use creel_net::{ConnectionPool, Credentials, Endpoint, Managers};
 use creel_rpc::Stream;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, mpsc::UnboundedSender, oneshot};
@@ -46,7 +46,7 @@ pub struct Daemon {
     pub compilers: Semaphore,
     pub endpoint: Endpoint,
     pub managers: Managers,
-    pub peers: Pool,
+    pub peers: ConnectionPool,
     pub state: Mutex<DaemonState>,
     /// Woken when the manager has given new keys or a new registration.
     pub new_terms: Notify,
@@ -110,7 +110,7 @@ impl Daemon {
             services: OnceLock::new(),
             layout,
             compilers: Semaphore::new(cores.max(2) as usize),
-            peers: Pool::new(endpoint.clone()),
+            peers: ConnectionPool::new(endpoint.clone()),
             endpoint,
             managers,
             state: Mutex::new(state),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use creel_model::units::{MIB, Size};
-use creel_model::{Doing, NODE_FAULT, NodeName, Result, refuse};
+use creel_model::{Context, NODE_FAULT, NodeName, Result, refuse};
 use parking_lot::Mutex;
 
 const DEFAULT_MIN_FREE: u64 = 256 * MIB;
@@ -77,6 +77,6 @@ impl DiskBudget {
 }
 
 pub fn free_disk(dir: &Path) -> Result<u64> {
-    let disk = rustix::fs::statvfs(dir).doing(|| format!("measure {}", dir.display()))?;
+    let disk = rustix::fs::statvfs(dir).context(|| format!("measure {}", dir.display()))?;
     Ok(disk.f_bavail * disk.f_frsize)
 }

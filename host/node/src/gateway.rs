@@ -9,7 +9,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use creel_auth::Member;
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
-use creel_model::{Doing, Result, refuse};
+use creel_model::{Context, Result, refuse};
 use creel_rpc::{Dial, Stream};
 use tokio::net::UnixListener;
 
@@ -56,7 +56,7 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
 }
 
 async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
-    let found = tokio::net::lookup_host((host, 0)).await.doing(|| format!("resolve {host}"))?;
+    let found = tokio::net::lookup_host((host, 0)).await.context(|| format!("resolve {host}"))?;
     Ok(found.map(|address| address.ip()).collect())
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use creel_model::{Resource, Vitals};
+use creel_model::{NodeVitals, Resource};
 
 use crate::daemon::Daemon;
 
@@ -12,7 +12,7 @@ pub struct Gauge(pub(crate) Arc<Daemon>);
 pub struct Reading {
     /// Whether it has a session with the active manager.
     pub registered: bool,
-    pub vitals: Vitals,
+    pub vitals: NodeVitals,
     pub capacity: Resource,
     /// Held by containers other than masters.
     pub used: Resource,

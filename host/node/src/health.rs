@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Stdio, sync::Arc, time::Duration, time::Instant};
 
-use creel_model::{Refusal, Vitals, bounds, clip, units::Span, wire::node::FromNode};
+use creel_model::{NodeVitals, Refusal, bounds, clip, units::Span, wire::node::FromNode};
 use parking_lot::Mutex;
 
 use crate::{cache::Cache, disk::DiskBudget, uplink::Uplink};
@@ -31,9 +31,9 @@ impl Health {
         Self { cache, uplink, state: Mutex::default() }
     }
 
-    pub fn vitals(&self) -> Vitals {
+    pub fn vitals(&self) -> NodeVitals {
         let unhealthy = self.state.lock().unhealthy.clone();
-        Vitals { unhealthy, ..self.cache.vitals() }
+        NodeVitals { unhealthy, ..self.cache.vitals() }
     }
 
     pub fn send_heartbeat(&self) {

@@ -45,7 +45,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use creel_auth::Member;
 use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
-use creel_net::{Credentials, Endpoint, Home, Managers};
+use creel_net::{Credentials, DaemonDir, Endpoint, Managers};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -61,13 +61,13 @@ const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Node {
     daemon: Arc<Daemon>,
     link: watch::Receiver<LinkState>,
-    _home: Home,
+    _home: DaemonDir,
 }
 
 impl Node {
     /// Returns once the node has registered, which waits for as long as the manager is away.
     pub async fn start(options: Options) -> Result<Self> {
-        let home = Home::open(&options.dir, "node")?;
+        let home = DaemonDir::open(&options.dir, "node")?;
         let credentials = enrol(&home, &options).await?;
         let (socket, address) = listen(&home, &options, &credentials).await?;
         let offer = options.offer(home.dir(), address)?;
@@ -167,7 +167,7 @@ async fn check_health(daemon: Arc<Daemon>, checked: Arc<Notify>) {
 }
 
 /// Loads the node's credentials, or at its first start gets them with its ticket.
-async fn enrol(home: &Home, options: &Options) -> Result<Credentials> {
+async fn enrol(home: &DaemonDir, options: &Options) -> Result<Credentials> {
     if let Some(credentials) = home.credentials(options.join.as_ref())? {
         if let (Member::Node(name), Some(wanted)) = (credentials.member()?, &options.name)
             && name != *wanted
@@ -192,7 +192,7 @@ async fn enrol(home: &Home, options: &Options) -> Result<Credentials> {
 /// Binds the socket that other nodes dial, by default on the interface that faces the manager,
 /// and returns it with the address to tell them.
 async fn listen(
-    home: &Home,
+    home: &DaemonDir,
     options: &Options,
     credentials: &Credentials,
 ) -> Result<(std::net::UdpSocket, SocketAddr)> {

@@ -3,7 +3,7 @@
 use std::{fs::File, path::PathBuf};
 
 use creel_model::wire::{blob::Authorize, runner::Localize};
-use creel_model::{AppId, Blob, Content, Doing, Result, Visibility, refuse};
+use creel_model::{AppId, Blob, Content, Context, Result, Visibility, refuse};
 use creel_rpc::Calls;
 
 use crate::{daemon::Daemon, layout::Scope, tenant::Tenant};
@@ -21,10 +21,10 @@ pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     let own = daemon.layout.blob(Scope { visibility: Visibility::Private, ..scope }, blob.hash);
     let copy = async |mut file: File| {
         let copying = || "copy a public file";
-        let mut shared = File::open(fetch(daemon, scope, blob).await?).doing(copying)?;
+        let mut shared = File::open(fetch(daemon, scope, blob).await?).context(copying)?;
         let _room = daemon.disk.reserve(blob.size)?;
         let copied = tokio::task::spawn_blocking(move || std::io::copy(&mut shared, &mut file));
-        copied.await.doing(copying)?.map(drop).doing(copying)
+        copied.await.context(copying)?.map(drop).context(copying)
     };
     ensure(daemon, own, blob, copy).await
 }

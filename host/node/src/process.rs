@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use creel_model::{Doing, Result, UserName, units::Span};
+use creel_model::{Context, Result, UserName, units::Span};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
@@ -60,7 +60,7 @@ impl RunnerProcess {
             writeln!(lock, "{} {}", child.id(), process.code_version)?;
             io::Result::Ok(process)
         };
-        start().doing(|| format!("start a runner for {user}"))
+        start().context(|| format!("start a runner for {user}"))
     }
 
     /// The runner that an earlier daemon started for `user`, if it still lives.

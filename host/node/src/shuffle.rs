@@ -8,7 +8,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use creel_auth::Member;
 use creel_model::wire::node::FromNode;
 use creel_model::wire::shuffle::{AskToFetch, Fetch, FetchAccess, Gather, Kept, kept_path};
-use creel_model::{AppId, Doing, Hash, KeptId, NODE_FAULT, Result, refusal, refuse, units::Size};
+use creel_model::{AppId, Context, Hash, KeptId, NODE_FAULT, Result, refusal, refuse, units::Size};
 use creel_rpc::{Calls, Stream, Writer, broken};
 use creel_shuffle::Run;
 use tokio::io::AsyncWriteExt;
@@ -100,7 +100,7 @@ async fn send(
     let user = daemon.state.lock().kept.owner_of(app);
     let home =
         user.map(|user| Dir::open_ambient_dir(daemon.layout.user(&user), ambient_authority()));
-    let home = home.transpose().doing(|| "open the kept outputs")?;
+    let home = home.transpose().context(|| "open the kept outputs")?;
     writer.reply(()).await?;
     for id in outputs {
         let file = home.as_ref().and_then(|home| home.open(kept_path(app, id)).ok());

@@ -12,7 +12,7 @@ use std::{
 
 use creel_model::wire::runner::{self, Attach, CpuDemand, FromRunner, ToRunner};
 use creel_model::wire::{PROTOCOL, lease::FromLease};
-use creel_model::{Doing, End, Refusal, RefusalKind, Result, UserName, refusal, refuse};
+use creel_model::{Context, End, Refusal, RefusalKind, Result, UserName, refusal, refuse};
 use creel_rpc::{Reader, Stream, Writer};
 use tokio::{net::UnixListener, sync::mpsc};
 
@@ -35,7 +35,7 @@ pub async fn adopt(daemon: &Arc<Daemon>) -> Result<()> {
     let folder = daemon.layout.runners();
     creel_os::create_private_folder(&folder)?;
     let (pending, mut all_attached) = mpsc::channel::<()>(1);
-    for entry in fs::read_dir(&folder).doing(|| format!("read {}", folder.display()))?.flatten() {
+    for entry in fs::read_dir(&folder).context(|| format!("read {}", folder.display()))?.flatten() {
         let name = entry.file_name();
         let Some(Ok(user)) = name.to_str().and_then(|n| n.strip_suffix(".lock")).map(str::parse)
         else {
@@ -172,7 +172,7 @@ impl Supervisor {
             fs::remove_file(&path).ok();
             UnixListener::bind(path)
         };
-        bind().doing(|| format!("make a socket in {}", dir.display()))
+        bind().context(|| format!("make a socket in {}", dir.display()))
     }
 
     /// Exchanges messages with an attached runner until it has been told to quit.

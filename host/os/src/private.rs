@@ -7,13 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use creel_model::{Doing, Result};
+use creel_model::{Context, Result};
 use tempfile::NamedTempFile;
 
 /// Makes a folder, and those above it.
 pub fn create_private_folder(dir: &Path) -> Result<()> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    made.doing(|| format!("make the folder {}", dir.display()))
+    made.context(|| format!("make the folder {}", dir.display()))
 }
 
 /// Replaces a file, and makes its folder if need be.
@@ -24,7 +24,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
         replacement.file().write_all(bytes)?;
         replacement.commit()
     };
-    write().doing(|| format!("write {}", path.display()))
+    write().context(|| format!("write {}", path.display()))
 }
 
 /// A file that takes another's place at once, and only when all of it is durable.

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::{fs::File, path::Path};
 
-use creel_model::{Doing, Result, refusal};
+use creel_model::{Context, Result, refusal};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Drops a byte-order mark, and turns UTF-16 that has one into UTF-8. Other bytes pass unchanged.
@@ -14,7 +14,7 @@ pub fn as_utf8(source: impl Read) -> impl Read {
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| as_utf8(file).read_to_end(&mut bytes));
-    read.doing(|| format!("read {}", path.display()))?;
+    read.context(|| format!("read {}", path.display()))?;
     String::from_utf8(bytes).map_err(|error| {
         let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = good.split(|byte| *byte == b'\n').count();

@@ -4,7 +4,7 @@ use std::{fs, io, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
-use creel_model::{AppId, Blob, Content, Doing, Result, bounds, refusal, refuse, units::Size};
+use creel_model::{AppId, Blob, Content, Context, Result, bounds, refusal, refuse, units::Size};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Calls, Dial, Reader, broken};
@@ -13,21 +13,21 @@ const CHUNK: usize = 1 << 20;
 
 /// Where the bytes of a blob are on this machine.
 #[derive(Clone, Debug)]
-pub enum Origin {
+pub enum BlobSource {
     Memory(Bytes),
     Path(PathBuf),
     /// The part of an open file that starts at this offset.
     File(Arc<fs::File>, u64),
 }
 
-impl Origin {
+impl BlobSource {
     async fn read(&self, offset: u64, length: usize) -> Result<Bytes> {
         if let Self::Memory(_) = self {
             return self.read_blocking(offset, length);
         }
         let origin = self.clone();
         let read = tokio::task::spawn_blocking(move || origin.read_blocking(offset, length));
-        read.await.doing(|| "read a file")?
+        read.await.context(|| "read a file")?
     }
 
     pub fn read_blocking(&self, offset: u64, length: usize) -> Result<Bytes> {
@@ -37,13 +37,13 @@ impl Origin {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                     refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again")
                 }
-                read => read.map(|()| bytes.into()).doing(|| "read a file"),
+                read => read.map(|()| bytes.into()).context(|| "read a file"),
             }
         };
         match self {
             Self::Memory(bytes) => Ok(bytes.slice(offset as usize..).split_to(length)),
             Self::Path(path) => {
-                read(&fs::File::open(path).doing(|| format!("read {}", path.display()))?, 0)
+                read(&fs::File::open(path).context(|| format!("read {}", path.display()))?, 0)
             }
             Self::File(file, start) => read(file, *start),
         }
@@ -55,7 +55,7 @@ impl Origin {
 pub async fn upload(
     manager: &dyn Dial,
     app: Option<AppId>,
-    blobs: &[(Blob, Origin)],
+    blobs: &[(Blob, BlobSource)],
     progress: &(dyn Fn(u64) + Send + Sync),
 ) -> Result<()> {
     if blobs.is_empty() {
@@ -94,12 +94,12 @@ pub async fn publish(
         return Ok(Content::Inline(bytes));
     }
     let blob = Blob::of(&bytes);
-    upload(manager, app, &[(blob, Origin::Memory(bytes))], &|_| ()).await?;
+    upload(manager, app, &[(blob, BlobSource::Memory(bytes))], &|_| ()).await?;
     Ok(Content::Blob(blob))
 }
 
 /// One blob's bytes as they come off a stream, checked against its hash.
-pub struct Incoming<'a> {
+pub struct IncomingBlob<'a> {
     source: tokio::io::Take<&'a mut Reader>,
     blob: Blob,
     hasher: blake3::Hasher,
@@ -109,7 +109,7 @@ pub struct Incoming<'a> {
 /// Fails if so many more bytes cannot be stored.
 pub type RoomCheck<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
-impl<'a> Incoming<'a> {
+impl<'a> IncomingBlob<'a> {
     pub fn new(reader: &'a mut Reader, blob: Blob) -> Self {
         Self {
             source: reader.take(blob.size),
@@ -154,16 +154,16 @@ pub async fn download(
 ) -> Result<()> {
     let writing = || "write a downloaded file";
     match content {
-        Content::Inline(bytes) => sink.write_all(bytes).await.doing(writing)?,
+        Content::Inline(bytes) => sink.write_all(bytes).await.context(writing)?,
         &Content::Blob(blob) => {
             let ((), mut stream) = manager.open(Download { app, blob }).await?;
-            let mut incoming = Incoming::new(&mut stream.reader, blob);
+            let mut incoming = IncomingBlob::new(&mut stream.reader, blob);
             while let Some(chunk) = incoming.next().await? {
-                sink.write_all(&chunk).await.doing(writing)?;
+                sink.write_all(&chunk).await.context(writing)?;
             }
         }
     }
-    sink.flush().await.doing(writing)
+    sink.flush().await.context(writing)
 }
 
 /// Reads content of at most [`bounds::PAGE_BYTES`] into memory.

@@ -20,17 +20,17 @@ impl Stream {
     pub fn local(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let source = pipe::Receiver::from_owned_fd_unchecked(socket.try_clone()?.into())?;
-        Ok((Sink { socket, watched: None }, source).into())
+        Ok((SocketWriter { socket, watched: None }, source).into())
     }
 }
 
-struct Sink {
+struct SocketWriter {
     socket: UnixStream,
     /// The same socket, from the first time that it is full.
     watched: Option<pipe::Sender>,
 }
 
-impl AsyncWrite for Sink {
+impl AsyncWrite for SocketWriter {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -57,7 +57,7 @@ impl AsyncWrite for Sink {
     }
 }
 
-impl Drop for Sink {
+impl Drop for SocketWriter {
     fn drop(&mut self) {
         self.socket.shutdown(Shutdown::Write).ok();
     }

@@ -5,7 +5,7 @@ use std::{fs::File, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use creel_model::wire::runner::{Localize, Resolve, Tunnel};
 use creel_model::wire::{Call, DaemonCall, NodeAddress};
-use creel_model::{AppId, Blob, Doing, RefusalKind, Result, Visibility, refusal};
+use creel_model::{AppId, Blob, Context, RefusalKind, Result, Visibility, refusal};
 use creel_rpc::{Calls, Dial, Stream};
 use creel_sandbox::Resolver;
 use tokio::net::UnixStream;
@@ -70,7 +70,7 @@ impl AppClient {
                 Err(gone) if gone.kind() == io::ErrorKind::NotFound && tries_left > 0 => {
                     tries_left -= 1;
                 }
-                result => return result.doing(|| "use the node's copy of an input"),
+                result => return result.context(|| "use the node's copy of an input"),
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::{fs::File, io::Read, sync::Arc};
 
 use bytes::Bytes;
-use creel_model::{Blob, Content, Doing, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
-use creel_rpc::blob::{self, Origin};
+use creel_model::{Blob, Content, Context, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
+use creel_rpc::blob::{self, BlobSource};
 
 use creel_sandbox::{stdio::LogContent, yield_if_due};
 
@@ -21,7 +21,7 @@ const HASH_CHUNK: u64 = 256 * KIB;
 /// nothing is deferred.
 #[derive(Default)]
 pub struct DeferredUploads {
-    pub blobs: Vec<(Blob, Origin)>,
+    pub blobs: Vec<(Blob, BlobSource)>,
     room: u64,
 }
 
@@ -41,7 +41,7 @@ impl DeferredUploads {
 /// [`Uploader::finish`] has succeeded.
 pub struct Uploader<'a> {
     app: &'a AppClient,
-    waiting: Vec<(Blob, Origin)>,
+    waiting: Vec<(Blob, BlobSource)>,
     inline: usize,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Uploader<'a> {
     pub async fn printed(&mut self, printed: LogContent) -> Result<Content> {
         match printed {
             LogContent::Small(bytes) => Ok(Content::Inline(bytes)),
-            LogContent::Large(blob, file) => self.add(blob, Origin::File(file, 0)).await,
+            LogContent::Large(blob, file) => self.add(blob, BlobSource::File(file, 0)).await,
         }
     }
 
@@ -64,7 +64,7 @@ impl<'a> Uploader<'a> {
             self.inline += bytes.len();
             return Ok(Content::Inline(bytes));
         }
-        self.add(Blob::of(&bytes), Origin::Memory(bytes)).await
+        self.add(Blob::of(&bytes), BlobSource::Memory(bytes)).await
     }
 
     /// Makes a file's content, which is inline if the file is small.
@@ -72,7 +72,7 @@ impl<'a> Uploader<'a> {
         let mut chunk = Vec::with_capacity(size.min(HASH_CHUNK) as usize);
         let read = |chunk: &mut Vec<u8>, most: u64| {
             chunk.clear();
-            (&file).take(most).read_to_end(chunk).doing(|| "read an output")
+            (&file).take(most).read_to_end(chunk).context(|| "read an output")
         };
         if size <= INLINE_BYTES as u64 {
             read(&mut chunk, size)?;
@@ -83,10 +83,10 @@ impl<'a> Uploader<'a> {
             hasher.update(&chunk);
             yield_if_due().await;
         }
-        self.add(Blob::from(&hasher), Origin::File(Arc::new(file), 0)).await
+        self.add(Blob::from(&hasher), BlobSource::File(Arc::new(file), 0)).await
     }
 
-    async fn add(&mut self, blob: Blob, origin: Origin) -> Result<Content> {
+    async fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Content> {
         if self.waiting.iter().all(|(waiting, _)| *waiting != blob) {
             self.waiting.push((blob, origin));
         }
@@ -109,7 +109,7 @@ impl<'a> Uploader<'a> {
 }
 
 /// Uploads blobs, waiting for the daemon and the manager if they are away.
-pub async fn upload(app: &AppClient, blobs: &[(Blob, Origin)]) -> Result<()> {
+pub async fn upload(app: &AppClient, blobs: &[(Blob, BlobSource)]) -> Result<()> {
     if blobs.is_empty() {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::{fs::File, io, os::fd::AsFd, path::Path, process::ExitCode, sync::Arc};
 
 use creel_model::units::{Fuel, KIB, Size};
 use creel_model::wire::service::{Answer, Event, METADATA_BYTES, Service};
-use creel_model::{self as model, Doing, Result, refusal, refuse};
+use creel_model::{self as model, Context, Result, refusal, refuse};
 use creel_rpc::Stream;
 use wasmtime::{Store, component::Component};
 
@@ -29,7 +29,9 @@ const PRINTED_BYTES: u64 = 8 * KIB;
 /// in the service's folder. Call it while the process has one thread.
 pub fn run_service(add_host_functions: AddHostFunctions) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.doing(|| "start").and_then(|runtime| runtime.block_on(serve(add_host_functions)))
+    match runtime
+        .context(|| "start")
+        .and_then(|runtime| runtime.block_on(serve(add_host_functions)))
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,
@@ -37,7 +39,7 @@ pub fn run_service(add_host_functions: AddHostFunctions) -> ExitCode {
 }
 
 async fn serve(add_host_functions: AddHostFunctions) -> Result<()> {
-    let Stream { mut reader, mut writer } = daemon().doing(|| "reach the daemon")?;
+    let Stream { mut reader, mut writer } = daemon().context(|| "reach the daemon")?;
     let loaded = ServiceSandbox::load(reader.receive().await?, add_host_functions);
     writer.send(&loaded.as_ref().map(drop)).await?;
     let mut sandbox = loaded?;
@@ -69,8 +71,8 @@ struct ServiceSandbox {
 impl ServiceSandbox {
     fn load(service: Service, add_host_functions: AddHostFunctions) -> Result<Self> {
         let (file, folder) = (service.file.display(), Path::new("."));
-        let component = std::fs::read(&service.file).doing(|| format!("read {file}"))?;
-        confine::runner(folder, &[]).doing(|| "confine the service")?;
+        let component = std::fs::read(&service.file).context(|| format!("read {file}"))?;
+        confine::runner(folder, &[]).context(|| "confine the service")?;
         let code = compile(&component, add_host_functions).map_err(|error| {
             refusal!(
                 Invalid,
@@ -82,7 +84,7 @@ impl ServiceSandbox {
 
         let mut fs = TaskFs::new(DiskQuota::new(service.disk));
         adopt_existing_files(folder, &mut fs)
-            .doing(|| "fit what its folder holds within its `disk`")?;
+            .context(|| "fit what its folder holds within its `disk`")?;
         let logs = TaskLogs::new(PRINTED_BYTES);
         let capabilities = Capabilities {
             args: vec![service.name.as_str()],

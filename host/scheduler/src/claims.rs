@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use creel_model::{ContainerId, Fate, Resource};
+use creel_model::{ContainerId, Preemption, Resource};
 use rustc_hash::FxHashMap;
 
 use crate::containers::ContainerTable;
@@ -81,12 +81,12 @@ impl Tactic {
         self.rule.is_forced() && self.means != Means::Pause
     }
 
-    pub fn fate(self) -> Fate {
+    pub fn fate(self) -> Preemption {
         match (self.rule, self.means) {
-            (_, Means::Pause) => Fate::Pause,
-            (Rule::Guarantee, _) => Fate::KillForGuarantee,
-            (Rule::Starved, _) | (_, Means::Evict) => Fate::KillForShare,
-            (Rule::Share | Rule::Turn | Rule::TimeShare | Rule::Swap, _) => Fate::Finish,
+            (_, Means::Pause) => Preemption::Pause,
+            (Rule::Guarantee, _) => Preemption::KillForGuarantee,
+            (Rule::Starved, _) | (_, Means::Evict) => Preemption::KillForShare,
+            (Rule::Share | Rule::Turn | Rule::TimeShare | Rule::Swap, _) => Preemption::Finish,
         }
     }
 }

@@ -6,11 +6,11 @@
 
 use std::mem;
 
-use crate::entry::Entry;
+use crate::entry::LineEntry;
 use crate::order::Partitioner;
 use crate::run::RunWriter;
 use crate::sort::{STRIDE, Sort};
-use crate::{Account, Result};
+use crate::{Accounting, Result};
 
 /// The cache starts small, and grows while it overflows.
 const FIRST_SETS: usize = 1 << 10;
@@ -21,13 +21,13 @@ const BATCH: usize = 64;
 /// The two entries that a line may be in, which share a line of the processor's cache.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Set([Entry; 2]);
+struct Set([LineEntry; 2]);
 
 pub struct Buffer {
     cache: Vec<Set>,
     most_sets: usize,
     /// The entries that have been evicted from the cache.
-    entries: Vec<Entry>,
+    entries: Vec<LineEntry>,
     arena: Vec<u8>,
 }
 
@@ -37,7 +37,7 @@ impl Buffer {
         Self {
             cache: vec![Set::default(); FIRST_SETS],
             most_sets: MAX_SETS.min(bytes / 16 / size_of::<Set>()),
-            entries: Vec::with_capacity(bytes / size_of::<Entry>()),
+            entries: Vec::with_capacity(bytes / size_of::<LineEntry>()),
             arena: Vec::with_capacity(bytes),
         }
     }
@@ -52,7 +52,7 @@ impl Buffer {
         let (mut at, mut batch) = (0, Vec::with_capacity(BATCH));
         while at < end {
             while at < end && batch.len() < BATCH {
-                at += batch.push_mut(Entry::of_line(text, at)).length as usize;
+                at += batch.push_mut(LineEntry::of_line(text, at)).length as usize;
             }
             warm(batch.iter().map(|entry| self.cache[self.set_of(entry)].0[0].count));
             batch.drain(..).for_each(|entry| self.count(entry, text));
@@ -62,14 +62,14 @@ impl Buffer {
         }
     }
 
-    fn set_of(&self, entry: &Entry) -> usize {
+    fn set_of(&self, entry: &LineEntry) -> usize {
         entry.bin as usize & (self.cache.len() - 1)
     }
 
     /// Counts a line of `text`. If the line is not in its cache set, it replaces the less frequent
     /// of the two there.
     #[inline]
-    fn count(&mut self, mut new: Entry, text: &[u8]) {
+    fn count(&mut self, mut new: LineEntry, text: &[u8]) {
         let set = self.set_of(&new);
         let Set(ways) = &mut self.cache[set];
         let way = &mut ways[usize::from(ways[1].bin == new.bin)];
@@ -100,7 +100,7 @@ impl Buffer {
         mut self,
         partitioner: &Partitioner,
         run: &mut RunWriter,
-        account: &dyn Account,
+        account: &dyn Accounting,
     ) -> Result<()> {
         self.replace_cache(0);
         let Self { mut entries, arena, .. } = self;
@@ -120,14 +120,14 @@ impl Buffer {
     }
 }
 
-fn assign(entries: &mut [Entry], arena: &[u8], partitioner: &Partitioner) {
+fn assign(entries: &mut [LineEntry], arena: &[u8], partitioner: &Partitioner) {
     for entry in entries {
         entry.bin = entry.with_line(arena, |line| partitioner.of(line));
     }
 }
 
-fn write_all(entries: &[Entry], arena: &[u8], run: &mut RunWriter) -> Result<()> {
-    let ends = |it: &Entry| [it.at, it.at + it.length - 1].map(|at| arena[at as usize].into());
+fn write_all(entries: &[LineEntry], arena: &[u8], run: &mut RunWriter) -> Result<()> {
+    let ends = |it: &LineEntry| [it.at, it.at + it.length - 1].map(|at| arena[at as usize].into());
     for batch in entries.chunks(BATCH) {
         warm(batch.iter().filter(|entry| entry.is_long()).flat_map(ends));
         for entry in batch.iter().filter(|entry| entry.count > 0) {

@@ -8,7 +8,7 @@ use crate::order::{HEAD, NEWLINE};
 
 /// A line, and how often it came.
 #[derive(Clone, Copy, Default)]
-pub struct Entry {
+pub struct LineEntry {
     /// The whole of a short line. For a long one, the part that it is being sorted by.
     pub head: u128,
     /// Where a long line is in the arena.
@@ -20,7 +20,7 @@ pub struct Entry {
     pub bin: u32,
 }
 
-impl Entry {
+impl LineEntry {
     /// The line that starts at `at`, with `text` as its arena.
     #[inline]
     pub fn of_line(text: &[u8], at: usize) -> Self {

@@ -1,7 +1,7 @@
 //! Partitions, sorts, spills and merges lines, within a memory budget and a disk quota.
 //!
 //! A [`Sorter`] turns lines into a [`Run`]: a file with a sorted segment for each partition. A
-//! [`Pile`] turns any number of runs back into sorted lines. A line's key is what comes before its
+//! [`RunSet`] turns any number of runs back into sorted lines. A line's key is what comes before its
 //! first tab. Lines are in the order of their bytes, except that a tab comes before every other
 //! byte, which is what keeps the lines of one key together.
 //!
@@ -24,14 +24,14 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use futures::future::BoxFuture;
 
-pub use self::{merge::Merge, order::Partitioner, run::Run, run_set::Pile, sample::Sampler};
+pub use self::{merge::Merge, order::Partitioner, run::Run, run_set::RunSet, sample::Sampler};
 pub use self::{scratch::Scratch, sorter::Sorter};
 
 /// How much is read, written or handed over at a time.
 const CHUNK: usize = 64 << 10;
 
 /// The task on whose behalf lines are sorted: it limits the disk and shares out the CPU.
-pub trait Account: Send + Sync {
+pub trait Accounting: Send + Sync {
     /// Charges for bytes that are about to be written to disk, or refuses them.
     fn charge(&self, bytes: u64) -> io::Result<()>;
     fn refund(&self, bytes: u64);
@@ -41,15 +41,15 @@ pub trait Account: Send + Sync {
 
 /// What one sorter or pile may use.
 #[derive(Clone)]
-pub struct Room {
+pub struct SortBudget {
     /// The memory budget in bytes, on top of about a mebibyte of fixed buffers.
     pub memory: usize,
     /// The folder for scratch files.
     pub folder: PathBuf,
-    pub account: Arc<dyn Account>,
+    pub account: Arc<dyn Accounting>,
 }
 
-impl Room {
+impl SortBudget {
     /// The longest line that fits the budget. Sorting holds a line twice, and merging holds at
     /// least two lines.
     fn longest_line(&self) -> usize {

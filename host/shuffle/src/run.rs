@@ -6,7 +6,7 @@
 
 use std::{fs::File, mem, ops::Range, os::unix::fs::FileExt};
 
-use crate::{CHUNK, Error, Result, Room, Scratch};
+use crate::{CHUNK, Error, Result, Scratch, SortBudget};
 
 const COUNT_BYTES: u64 = 8;
 const SEGMENT_BYTES: u64 = 32;
@@ -31,14 +31,14 @@ fn encode_index(segments: &[Segment]) -> Vec<u8> {
     [segments.len() as u64].into_iter().chain(fields).flat_map(u64::to_le_bytes).collect()
 }
 
-enum Storage {
+enum RunFile {
     Scratch(Scratch),
     Other(File),
 }
 
 /// Some consecutive partitions of a file.
 pub struct Run {
-    storage: Storage,
+    storage: RunFile,
     partitions: Range<u32>,
     label: Option<u64>,
     pub(crate) size: u64,
@@ -48,15 +48,15 @@ pub struct Run {
 impl Run {
     /// One partition of a run's file. `label` names it in an [`Error::Damaged`].
     pub fn open(file: File, partition: u32, label: u64) -> Result<Self> {
-        Self::one(Storage::Other(file), partition, label)
+        Self::one(RunFile::Other(file), partition, label)
     }
 
     /// Takes a file that holds what [`Self::export`] gave.
     pub fn import(scratch: Scratch, label: u64) -> Result<Self> {
-        Self::one(Storage::Scratch(scratch), 0, label)
+        Self::one(RunFile::Scratch(scratch), 0, label)
     }
 
-    fn one(storage: Storage, partition: u32, label: u64) -> Result<Self> {
+    fn one(storage: RunFile, partition: u32, label: u64) -> Result<Self> {
         let partitions = partition..partition.saturating_add(1);
         let run = Self { storage, partitions, label: Some(label), size: 0, longest_line: 0 };
         let ([count], Segment { start, size, longest_line, .. }) =
@@ -87,8 +87,8 @@ impl Run {
     /// The scratch file that it is in, unless it was [opened](Self::open).
     pub fn scratch(&self) -> Option<&Scratch> {
         match &self.storage {
-            Storage::Scratch(scratch) => Some(scratch),
-            Storage::Other(_) => None,
+            RunFile::Scratch(scratch) => Some(scratch),
+            RunFile::Other(_) => None,
         }
     }
 
@@ -118,8 +118,8 @@ impl Run {
 
     fn file(&self) -> &File {
         match &self.storage {
-            Storage::Scratch(scratch) => scratch.file(),
-            Storage::Other(file) => file,
+            RunFile::Scratch(scratch) => scratch.file(),
+            RunFile::Other(file) => file,
         }
     }
 }
@@ -136,7 +136,7 @@ pub struct RunWriter {
 }
 
 impl RunWriter {
-    pub fn new(room: &Room, partitions: u32) -> Result<Self> {
+    pub fn new(room: &SortBudget, partitions: u32) -> Result<Self> {
         let (mut scratch, start) = (Scratch::new(room)?, index_bytes(partitions));
         scratch.append(&vec![0; start as usize])?;
         let (closed, longest_line, checksum, unwritten) = Default::default();
@@ -181,7 +181,7 @@ impl RunWriter {
             label: None,
             size: self.scratch.size(),
             longest_line: self.closed.iter().map(|it| it.longest_line).max().unwrap_or(0),
-            storage: Storage::Scratch(self.scratch),
+            storage: RunFile::Scratch(self.scratch),
         })
     }
 

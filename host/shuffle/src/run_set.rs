@@ -4,19 +4,19 @@ use std::{cmp::Reverse, sync::Arc};
 
 use crate::merge::{Merge, memory_for};
 use crate::run::{Run, RunWriter};
-use crate::{Error, Result, Room};
+use crate::{Error, Result, SortBudget};
 
 /// How many runs are read at once. Twice as many may be open.
 const FAN_IN: usize = 128;
 
 /// Sorted runs that are to be merged. They all have the same number of partitions.
-pub struct Pile {
-    room: Room,
+pub struct RunSet {
+    room: SortBudget,
     runs: Vec<Arc<Run>>,
 }
 
-impl Pile {
-    pub fn new(room: Room) -> Self {
+impl RunSet {
+    pub fn new(room: SortBudget) -> Self {
         Self { room, runs: Vec::new() }
     }
 

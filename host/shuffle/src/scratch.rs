@@ -4,17 +4,17 @@ use std::{fs::File, io, io::Write, path::Path, sync::Arc};
 
 use tempfile::NamedTempFile;
 
-use crate::{Account, Room};
+use crate::{Accounting, SortBudget};
 
 /// A temporary file, which is removed and refunded when it is dropped.
 pub struct Scratch {
     file: NamedTempFile,
     size: u64,
-    account: Arc<dyn Account>,
+    account: Arc<dyn Accounting>,
 }
 
 impl Scratch {
-    pub fn new(room: &Room) -> io::Result<Self> {
+    pub fn new(room: &SortBudget) -> io::Result<Self> {
         let file = NamedTempFile::new_in(&room.folder)?;
         Ok(Self { file, size: 0, account: room.account.clone() })
     }

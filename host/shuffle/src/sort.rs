@@ -3,36 +3,36 @@
 
 use std::ops::Range;
 
-use crate::entry::Entry;
+use crate::entry::LineEntry;
 use crate::order::{HEAD, head, is_whole};
 
 /// How many entries are gone through between two pauses.
 pub const STRIDE: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
-enum Key {
+enum SortKey {
     Partition,
     /// The heads hold the lines' bytes from this offset.
     Head(usize),
 }
 
-enum Step {
-    Order(Range<usize>, Key),
+enum SortStep {
+    Order(Range<usize>, SortKey),
     /// Looks for ties in a range that is in order.
-    Refine(Range<usize>, Key),
+    Refine(Range<usize>, SortKey),
 }
 
 pub struct Sort<'a> {
-    entries: &'a mut [Entry],
+    entries: &'a mut [LineEntry],
     arena: &'a [u8],
     /// The steps that are still to do, as a stack.
-    steps: Vec<Step>,
+    steps: Vec<SortStep>,
 }
 
 impl<'a> Sort<'a> {
-    pub fn new(entries: &'a mut [Entry], arena: &'a [u8]) -> Self {
+    pub fn new(entries: &'a mut [LineEntry], arena: &'a [u8]) -> Self {
         let mut sort = Self { entries, arena, steps: Vec::new() };
-        sort.plan(0..sort.entries.len(), Key::Partition);
+        sort.plan(0..sort.entries.len(), SortKey::Partition);
         sort
     }
 
@@ -43,59 +43,67 @@ impl<'a> Sort<'a> {
             && let Some(step) = self.steps.pop()
         {
             work += match step {
-                Step::Order(range, key @ Key::Partition) => self.order(range, key, |it| it.bin),
-                Step::Order(range, key) => self.order(range, key, |it| it.head),
-                Step::Refine(range, key) => self.refine(range, key),
+                SortStep::Order(range, key @ SortKey::Partition) => {
+                    self.order(range, key, |it| it.bin)
+                }
+                SortStep::Order(range, key) => self.order(range, key, |it| it.head),
+                SortStep::Refine(range, key) => self.refine(range, key),
             };
         }
         !self.steps.is_empty()
     }
 
-    fn plan(&mut self, range: Range<usize>, key: Key) {
+    fn plan(&mut self, range: Range<usize>, key: SortKey) {
         if range.len() > 1 {
-            self.steps.extend([Step::Refine(range.clone(), key), Step::Order(range, key)]);
+            self.steps.extend([SortStep::Refine(range.clone(), key), SortStep::Order(range, key)]);
         }
     }
 
     /// A long range is only halved. Like [`Self::refine`], it returns how many entries it saw.
-    fn order<K: Ord>(&mut self, range: Range<usize>, key: Key, of: impl Fn(&Entry) -> K) -> usize {
+    fn order<K: Ord>(
+        &mut self,
+        range: Range<usize>,
+        key: SortKey,
+        of: impl Fn(&LineEntry) -> K,
+    ) -> usize {
         let (entries, middle) = (&mut self.entries[range.clone()], range.start + range.len() / 2);
         if entries.len() <= STRIDE {
             entries.sort_unstable_by_key(of);
         } else if !entries.is_sorted_by_key(&of) {
             entries.select_nth_unstable_by_key(middle - range.start, of);
-            self.steps
-                .extend([middle..range.end, range.start..middle].map(|it| Step::Order(it, key)));
+            self.steps.extend(
+                [middle..range.end, range.start..middle].map(|it| SortStep::Order(it, key)),
+            );
         }
         range.len()
     }
 
     /// Deals with the first group of the range.
-    fn refine(&mut self, range: Range<usize>, key: Key) -> usize {
+    fn refine(&mut self, range: Range<usize>, key: SortKey) -> usize {
         let entries = &mut self.entries[range.clone()];
         let first = entries[0];
         let tied = match key {
-            Key::Partition => entries.partition_point(|entry| entry.bin == first.bin),
-            Key::Head(_) => entries.iter().take_while(|entry| entry.head == first.head).count(),
+            SortKey::Partition => entries.partition_point(|entry| entry.bin == first.bin),
+            SortKey::Head(_) => entries.iter().take_while(|entry| entry.head == first.head).count(),
         };
         let (members, end) = (&mut entries[..tied], range.start + tied);
-        self.steps.extend((end < range.end).then_some(Step::Refine(end..range.end, key)));
+        self.steps.extend((end < range.end).then_some(SortStep::Refine(end..range.end, key)));
         match key {
             _ if tied == 1 => {}
-            Key::Partition => self.plan(range.start..end, Key::Head(0)),
-            Key::Head(_) if is_whole(first.head) => merge_equal(members),
-            Key::Head(offset) => {
+            SortKey::Partition => self.plan(range.start..end, SortKey::Head(0)),
+            SortKey::Head(_) if is_whole(first.head) => merge_equal(members),
+            SortKey::Head(offset) => {
                 for entry in members {
                     entry.head = head(&entry.long(self.arena)[offset + HEAD..]);
                 }
-                self.plan(range.start..end, Key::Head(offset + HEAD));
+                self.plan(range.start..end, SortKey::Head(offset + HEAD));
             }
         }
         tied
     }
 }
 
-fn merge_equal(equal: &mut [Entry]) {
+fn merge_equal(equal: &mut [LineEntry]) {
     let Some((first, others)) = equal.split_first_mut() else { return };
     for other in others {
         if let Some(sum) = first.count.checked_add(other.count) {

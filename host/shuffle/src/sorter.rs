@@ -5,7 +5,7 @@ use std::mem;
 use crate::buffer::Buffer;
 use crate::order::{HEAD, NEWLINE, Partitioner, rank};
 use crate::run::{Run, RunWriter};
-use crate::{Error, Pile, Result, Room};
+use crate::{Error, Result, RunSet, SortBudget};
 
 /// A larger buffer would only lengthen the sort's steps between pauses.
 const MAX_BUFFERED: usize = 128 << 20;
@@ -13,17 +13,17 @@ const MAX_BUFFERED: usize = 128 << 20;
 const PIECE: usize = 16 << 10;
 
 pub struct Sorter {
-    room: Room,
+    room: SortBudget,
     partitioner: Partitioner,
     /// The ranked start of a line.
     pending: Vec<u8>,
     buffer: Option<Buffer>,
-    spills: Pile,
+    spills: RunSet,
 }
 
 impl Sorter {
-    pub fn new(room: Room, partitioner: Partitioner) -> Self {
-        let spills = Pile::new(room.clone());
+    pub fn new(room: SortBudget, partitioner: Partitioner) -> Self {
+        let spills = RunSet::new(room.clone());
         Self { room, partitioner, pending: Vec::new(), buffer: None, spills }
     }
 

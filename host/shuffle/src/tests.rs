@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 /// The bytes that are left.
 struct Quota(AtomicU64);
 
-impl Account for Quota {
+impl Accounting for Quota {
     fn charge(&self, bytes: u64) -> io::Result<()> {
         let charged = self.0.try_update(Relaxed, Relaxed, |left| left.checked_sub(bytes));
         charged.map(drop).map_err(|_| io::ErrorKind::StorageFull.into())
@@ -27,7 +27,7 @@ impl Account for Quota {
 }
 
 struct Bench {
-    room: Room,
+    room: SortBudget,
     quota: Arc<Quota>,
     _folder: TempDir,
 }
@@ -35,7 +35,7 @@ struct Bench {
 impl Bench {
     fn new(memory: usize, disk: u64) -> Self {
         let (folder, quota) = (tempfile::tempdir().unwrap(), Arc::new(Quota(disk.into())));
-        let room = Room { memory, folder: folder.path().into(), account: quota.clone() };
+        let room = SortBudget { memory, folder: folder.path().into(), account: quota.clone() };
         Self { room, quota, _folder: folder }
     }
 
@@ -46,7 +46,7 @@ impl Bench {
     }
 
     fn merge(&self, runs: &[Run], partition: u32) -> Result<Vec<u8>> {
-        let mut pile = Pile::new(self.room.clone());
+        let mut pile = RunSet::new(self.room.clone());
         for (label, run) in (0..).zip(runs) {
             let file = fs::File::open(run.scratch().unwrap().path())?;
             block_on(pile.add(Run::open(file, partition, label)?))?;

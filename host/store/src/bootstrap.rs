@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use creel_model::{Doing, Result, refuse};
+use creel_model::{Context, Result, refuse};
 
 use crate::disk::{Disk, FILE, StoreFolder, explain};
 use crate::{image::Image, machine};
@@ -40,8 +40,8 @@ pub fn salvage(survivor: &Path, room: &Path) -> Result<Image> {
     }
     let _stopped = StoreFolder::lock(survivor)?;
     let copying = || format!("copy the state in {}", survivor.display());
-    let scratch = tempfile::tempdir_in(room).doing(copying)?;
-    fs::copy(survivor.join(FILE), scratch.path().join(FILE)).doing(copying)?;
+    let scratch = tempfile::tempdir_in(room).context(copying)?;
+    fs::copy(survivor.join(FILE), scratch.path().join(FILE)).context(copying)?;
     let disk = open(scratch.path(), None)?;
     disk.write_now(machine::apply_rest)?;
     let backup = scratch.path().join("backup");

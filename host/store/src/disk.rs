@@ -11,7 +11,7 @@ use std::{
     sync::{Arc, OnceLock, mpsc},
 };
 
-use creel_model::{Doing, Refusal, Result, codec, refusal, refuse, units::MIB};
+use creel_model::{Context, Refusal, Result, codec, refusal, refuse, units::MIB};
 use parking_lot::RwLock;
 use redb::{Database, Durability, ReadTransaction, ReadableDatabase, ReadableTable};
 use redb::{TableDefinition, WriteTransaction, backends::FileBackend};
@@ -64,7 +64,7 @@ pub fn set_metadata(edit: &WriteTransaction, name: &str, value: &impl Serialize)
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.doing(|| "use the manager's state")?
+    tokio::task::spawn_blocking(work).await.context(|| "use the manager's state")?
 }
 
 /// A folder that no other process can open while this lives.
@@ -77,20 +77,20 @@ impl StoreFolder {
     pub fn lock(path: &Path) -> Result<Self> {
         let opening = || format!("open {}", path.display());
         creel_os::create_private_folder(path)?;
-        let lock = File::open(path).doing(opening)?;
+        let lock = File::open(path).context(opening)?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => refuse!(
                 Invalid,
                 "another manager is using {}\nhelp: stop it, or give this one its own `--dir`",
                 path.display()
             ),
-            locked => locked.doing(opening)?,
+            locked => locked.context(opening)?,
         }
         Ok(Self { path: path.into(), lock })
     }
 
     pub fn has_state(&self) -> Result<bool> {
-        self.path.join(FILE).try_exists().doing(|| format!("read {}", self.path.display()))
+        self.path.join(FILE).try_exists().context(|| format!("read {}", self.path.display()))
     }
 
     /// Makes the file of a new voter. `initialize` is given the voter's id, and may add a state.
@@ -155,16 +155,16 @@ fn closed() -> Refusal {
     refusal!(Unavailable, "this manager is shutting down")
 }
 
-type WriteJob = Box<dyn FnOnce(&OpenFile) + Send>;
+type WriteJob = Box<dyn FnOnce(&SharedDatabase) + Send>;
 
-struct OpenFile {
+struct SharedDatabase {
     dir: PathBuf,
     open: RwLock<Option<(Database, StoreFolder)>>,
     /// Why the first failed write failed. After it, redb refuses everything and no longer says why.
     failure: OnceLock<Refusal>,
 }
 
-impl OpenFile {
+impl SharedDatabase {
     fn with<T>(&self, work: impl FnOnce(&Database) -> DiskResult<T>) -> DiskResult<T> {
         work(&self.open.read().as_ref().ok_or(redb::Error::DatabaseClosed)?.0)
     }
@@ -192,7 +192,7 @@ impl OpenFile {
 /// The open file. Clones share it.
 #[derive(Clone)]
 pub struct Disk {
-    shared: Arc<OpenFile>,
+    shared: Arc<SharedDatabase>,
     jobs: mpsc::Sender<WriteJob>,
 }
 
@@ -214,7 +214,7 @@ impl Disk {
     pub fn over(database: Database, folder: StoreFolder) -> Result<Self> {
         let dir = folder.path.clone();
         let open = RwLock::new(Some((database, folder)));
-        let shared = Arc::new(OpenFile { dir, open, failure: OnceLock::new() });
+        let shared = Arc::new(SharedDatabase { dir, open, failure: OnceLock::new() });
         let (jobs, queue) = mpsc::channel::<WriteJob>();
         let disk = Self { shared: shared.clone(), jobs };
         let what = format!("the manager's state in {}", disk.dir().display());
@@ -222,7 +222,7 @@ impl Disk {
         std::thread::Builder::new()
             .name("creel-store".into())
             .spawn(move || queue.into_iter().for_each(|job| job(&shared)))
-            .doing(|| "start a thread")?;
+            .context(|| "start a thread")?;
         Ok(disk)
     }
 
@@ -256,7 +256,7 @@ impl Disk {
         work: impl FnOnce(&WriteTransaction) -> DiskResult<T> + Send + 'static,
         done: impl FnOnce(Result<T>) + Send + 'static,
     ) {
-        let job = move |shared: &OpenFile| {
+        let job = move |shared: &SharedDatabase| {
             let edit = shared.with(|database| Ok(database.begin_write()?));
             done(shared.commit(edit, durability, work));
         };
@@ -299,7 +299,7 @@ impl Disk {
     /// Finishes the queued writes and releases the folder.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
-        let job = move |shared: &OpenFile| {
+        let job = move |shared: &SharedDatabase| {
             let open = shared.open.write().take();
             drop(open);
             done.send(()).ok();

@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use creel_model::{Doing, Result, Term, refuse};
+use creel_model::{Context, Result, Term, refuse};
 
 use crate::{FORMAT, check_format};
 
@@ -56,10 +56,10 @@ impl Image {
     /// Checks all of `file`, and then reads its rows as they are asked for.
     pub fn read(mut file: File, name: impl Display) -> Result<Self> {
         let reading = || format!("read {name}");
-        let length = file.metadata().doing(reading)?.len();
-        file.rewind().doing(reading)?;
+        let length = file.metadata().context(reading)?.len();
+        file.rewind().context(reading)?;
         if length < (HEADER_BYTES + blake3::OUT_LEN) as u64
-            || array(&mut file).doing(reading)? != *MAGIC
+            || array(&mut file).context(reading)? != *MAGIC
         {
             refuse!(
                 Invalid,
@@ -67,18 +67,18 @@ impl Image {
                  help: give a file that `creel admin backup` wrote"
             );
         }
-        check_format(&name, u32::from_be_bytes(array(&mut file).doing(reading)?))?;
-        let term = Term::from_be_bytes(array(&mut file).doing(reading)?);
+        check_format(&name, u32::from_be_bytes(array(&mut file).context(reading)?))?;
+        let term = Term::from_be_bytes(array(&mut file).context(reading)?);
 
         let hashed = length - blake3::OUT_LEN as u64;
-        if !is_intact(&file, hashed).doing(reading)? {
+        if !is_intact(&file, hashed).context(reading)? {
             refuse!(
                 Invalid,
                 "{name} is damaged or cut short: its checksum does not match\n\
                  help: copy it again, or use another backup"
             );
         }
-        file.seek(io::SeekFrom::Start(HEADER_BYTES as u64)).doing(reading)?;
+        file.seek(io::SeekFrom::Start(HEADER_BYTES as u64)).context(reading)?;
         let rows = file.take(hashed - HEADER_BYTES as u64);
         let mut rows = BufReader::with_capacity(BUFFER_BYTES, rows);
         Ok(Self { term, rows: Box::new(std::iter::from_fn(move || row(&mut rows).transpose())) })
@@ -91,11 +91,11 @@ impl Image {
             let size = self.write(replacement.file())?;
             replacement.commit().map(|()| size)
         };
-        save().doing(|| format!("write a backup to {}", path.display()))
+        save().context(|| format!("write a backup to {}", path.display()))
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(File::open(path).doing(|| format!("read {}", path.display()))?, path.display())
+        Self::read(File::open(path).context(|| format!("read {}", path.display()))?, path.display())
     }
 }
 

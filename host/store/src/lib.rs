@@ -89,7 +89,7 @@ pub struct Options {
 
 /// One voter's view of its place in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct VoterStatus {
     /// Set while this voter leads and has applied every earlier commit. It is cleared before
     /// another voter can be elected, and each time that it is set it is greater.
     pub leading: Option<Term>,
@@ -138,7 +138,7 @@ impl Store {
         self.voter.id
     }
 
-    pub fn standing(&self) -> watch::Receiver<Standing> {
+    pub fn standing(&self) -> watch::Receiver<VoterStatus> {
         self.voter.standing.subscribe()
     }
 

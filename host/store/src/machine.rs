@@ -14,7 +14,7 @@ use redb::{Durability, ReadTransaction, ReadableTable, Table, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{DATA, Disk, DiskResult, LOG, Metadata, decode, set_metadata};
-use crate::raft::{Command, Entry, LogId, Membership, Snapshot, SnapshotMeta, Types, changes};
+use crate::raft::{Entry, LogId, Membership, RaftCommand, Snapshot, SnapshotMeta, Types, changes};
 use crate::{Change, image::Image, log};
 
 const PROGRESS: &str = "progress";
@@ -42,14 +42,14 @@ fn apply(edit: &WriteTransaction, entries: Vec<Entry>) -> DiskResult<Vec<Term>> 
     for Entry { log_id, payload } in entries {
         progress.applied = Some(log_id);
         match payload {
-            EntryPayload::Normal(Command::Lead) => progress.term += 1,
-            EntryPayload::Normal(Command::Write { term, changes }) if term == progress.term => {
+            EntryPayload::Normal(RaftCommand::Lead) => progress.term += 1,
+            EntryPayload::Normal(RaftCommand::Write { term, changes }) if term == progress.term => {
                 changes.iter().try_for_each(|change| make(&mut data, change))?;
             }
             EntryPayload::Membership(new) => {
                 progress.membership = Membership::new(Some(log_id), new)
             }
-            EntryPayload::Normal(Command::Write { .. }) | EntryPayload::Blank => {}
+            EntryPayload::Normal(RaftCommand::Write { .. }) | EntryPayload::Blank => {}
         }
         terms.push(progress.term);
     }

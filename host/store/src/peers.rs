@@ -5,7 +5,7 @@
 
 use std::{fs::File, sync::Arc, time::Duration};
 
-use creel_model::{Doing, Refusal, Result, codec, refusal};
+use creel_model::{Context, Refusal, Result, codec, refusal};
 use creel_rpc::{Stream, Writer, broken};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::raft::{AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError};
@@ -113,12 +113,12 @@ impl VoterClient {
         let _transfer = self.peers.transfers.read().await;
 
         let sending = || "send a snapshot";
-        let (sink, mut source) = pipe::pipe().doing(sending)?;
-        let sink = File::from(sink.into_blocking_fd().doing(sending)?);
-        let encode = blocking(move || image.write(sink).doing(sending));
+        let (sink, mut source) = pipe::pipe().context(sending)?;
+        let sink = File::from(sink.into_blocking_fd().context(sending)?);
+        let encode = blocking(move || image.write(sink).context(sending));
         let forward = async move {
             let mut chunk = Vec::with_capacity(CHUNK);
-            while source.read_buf(&mut chunk).await.doing(sending)? > 0 {
+            while source.read_buf(&mut chunk).await.context(sending)? > 0 {
                 send_raw(&mut writer, &chunk).await?;
                 chunk.clear();
             }

@@ -22,7 +22,7 @@ const SNAPSHOT_MS: u64 = 24 * 60 * 60 * 1000;
 
 openraft::declare_raft_types!(
     /// A command's response is the term in force once it has been applied.
-    pub Types: D = Command, R = Term
+    pub Types: D = RaftCommand, R = Term
 );
 
 pub type Metrics = openraft::RaftMetrics<Types>;
@@ -34,14 +34,14 @@ pub type Snapshot = alias::SnapshotOf<Types, Image>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Command {
+pub enum RaftCommand {
     /// Begins the next term.
     Lead,
     /// Has no effect once a later term has begun.
     Write { term: Term, changes: Arc<Vec<Change>> },
 }
 
-impl fmt::Display for Command {
+impl fmt::Display for RaftCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Lead => f.write_str("lead"),
@@ -53,7 +53,7 @@ impl fmt::Display for Command {
 /// The changes that an entry carries, if any.
 pub fn changes(entry: &Entry) -> &[Change] {
     match &entry.payload {
-        openraft::EntryPayload::Normal(Command::Write { changes, .. }) => changes.as_slice(),
+        openraft::EntryPayload::Normal(RaftCommand::Write { changes, .. }) => changes.as_slice(),
         _ => &[],
     }
 }

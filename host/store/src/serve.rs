@@ -1,6 +1,6 @@
 //! Answers the Raft calls that other voters make, in the form that `peers` sends them.
 
-use creel_model::{Doing, Result, codec, refuse};
+use creel_model::{Context, Result, codec, refuse};
 use creel_rpc::{Stream, Writer, broken};
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, BufReader};
@@ -53,17 +53,17 @@ async fn reply(
     writer: &mut Writer,
     outcome: Result<impl Serialize, impl std::error::Error + 'static>,
 ) -> Result<()> {
-    writer.reply(outcome.doing(|| "answer another manager")?).await
+    writer.reply(outcome.context(|| "answer another manager")?).await
 }
 
 /// Gathers an image in a file without a name, so that a broken transfer leaves nothing behind.
 async fn receive_image(voter: &Voter, stream: &mut Stream) -> Result<Image> {
     let dir = voter.disk.dir();
     let receiving = || format!("receive a snapshot in {}", dir.display());
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(dir).doing(receiving)?);
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(dir).context(receiving)?);
     stream.writer.reply(()).await?;
     let mut source = BufReader::with_capacity(CHUNK, &mut stream.reader);
-    tokio::io::copy_buf(&mut source, &mut file).await.doing(receiving)?;
+    tokio::io::copy_buf(&mut source, &mut file).await.context(receiving)?;
     let file = file.into_std().await;
     blocking(|| Image::read(file, "the leader's snapshot")).await
 }

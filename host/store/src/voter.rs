@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use creel_model::{Doing, Refusal, Result, Term, refusal};
+use creel_model::{Context, Refusal, Result, Term, refusal};
 use openraft::{BasicNode, ChangeMembers, Instant as _, ServerState, async_runtime::WatchReceiver};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::disk::Disk;
-use crate::raft::{self, Command, LEASE, Metrics, Types, Vote};
-use crate::{Change, Network, Standing, log::Log, machine::StateMachine, peers::Peers};
+use crate::raft::{self, LEASE, Metrics, RaftCommand, Types, Vote};
+use crate::{Change, Network, VoterStatus, log::Log, machine::StateMachine, peers::Peers};
 
 type Raft = openraft::Raft<Types, StateMachine>;
 
@@ -60,7 +60,7 @@ pub struct Voter {
     pub disk: Disk,
     log: Log,
     peers: Peers,
-    pub standing: watch::Sender<Standing>,
+    pub standing: watch::Sender<VoterStatus>,
     /// No term begins while this is locked.
     pub succession: Mutex<()>,
     /// Locked while the voters are being changed.
@@ -73,7 +73,7 @@ impl Voter {
         let peers = Peers { network, transfers: Arc::default() };
         let raft =
             Raft::new(id, raft::config(), peers.clone(), log.clone(), StateMachine(disk.clone()));
-        let raft = raft.await.doing(|| format!("load the state in {}", disk.dir().display()))?;
+        let raft = raft.await.context(|| format!("load the state in {}", disk.dir().display()))?;
         let (standing, succession, changing) = Default::default();
         Ok(Self { id, address, raft, disk, log, peers, standing, succession, changing })
     }
@@ -94,7 +94,7 @@ impl Voter {
         look(&self.raft.metrics().borrow_watched())
     }
 
-    pub async fn until(&self, holds: impl FnMut(&Standing) -> bool) {
+    pub async fn until(&self, holds: impl FnMut(&VoterStatus) -> bool) {
         self.standing.subscribe().wait_for(holds).await.ok();
     }
 
@@ -121,7 +121,7 @@ impl Voter {
     }
 
     pub async fn commit(&self, term: Term, changes: Vec<Change>) -> Result<()> {
-        let write = Command::Write { term, changes: Arc::new(changes) };
+        let write = RaftCommand::Write { term, changes: Arc::new(changes) };
         let made = self.leads(term)
             && tokio::select! {
                 biased;
@@ -171,7 +171,7 @@ impl Voter {
         voters.sort();
         let votes = votes(metrics, self.id);
         self.standing.send_if_modified(|now| {
-            let new = Standing { votes, voters, failure: now.failure.clone(), ..*now };
+            let new = VoterStatus { votes, voters, failure: now.failure.clone(), ..*now };
             std::mem::replace(now, new) != *now
         });
 
@@ -232,7 +232,7 @@ impl Voter {
             let moved = ChangeMembers::SetNodes([(self.id, BasicNode::new(&self.address))].into());
             self.raft.change_membership(moved, true).await.ok()?;
         }
-        Some(self.raft.client_write(Command::Lead).await.ok()?.data)
+        Some(self.raft.client_write(RaftCommand::Lead).await.ok()?.data)
     }
 
     /// Waits until this voter no longer holds a lease from the election of `vote`.

@@ -15,7 +15,7 @@ impl Interface for Rest {
             Action::ListQueues => "`GET /ws/v1/cluster/scheduler`",
             Action::ListNodes => "`GET /ws/v1/cluster/nodes`",
             Action::ShowLogs => "`GET /api/v1/apps/ID/log`",
-Action::Kill => "`POST /api/v1/apps/ID/kill`",
+            Action::Kill => "`POST /api/v1/apps/ID/kill`",
             Action::Remove => "`DELETE /api/v1/apps/ID`",
         }
     }

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, header, request::Parts};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use creel_client::Client;
-use creel_model::{Doing, Refusal, RefusalKind, User, token::Secret};
+use creel_model::{Context, Refusal, RefusalKind, User, token::Secret};
 use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -56,7 +56,7 @@ impl HttpCaller {
                 &self.json
             }
         }
-        let json = serde_json::to_vec(value).doing(|| "write the answer")?;
+        let json = serde_json::to_vec(value).context(|| "write the answer")?;
         let body = Bytes::from_owner(CountedBody { json, _caller: self });
         Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
     }

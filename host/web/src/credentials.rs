@@ -8,8 +8,8 @@
 use std::{array, time::Duration};
 
 use axum::http::{HeaderMap, HeaderName, header};
-use creel_auth::Bearer;
-use creel_model::{Result, token::Secret, wire::Link};
+use creel_auth::DelegationToken;
+use creel_model::{Result, token::Secret, wire::SignInLink};
 use data_encoding::HEXLOWER_PERMISSIVE as HEX;
 
 use crate::error::{HttpError, HttpResult};
@@ -22,7 +22,7 @@ const HALF_HEADER: &str = "creel-session";
 
 /// Returns the URL of a sign-in link. Its code is in the fragment, which a browser never sends,
 /// even in a referrer.
-pub fn link_url(Link { web, code }: &Link) -> String {
+pub fn link_url(SignInLink { web, code }: &SignInLink) -> String {
     format!("{web}/#sign-in={}", HEX.encode(&code.0))
 }
 
@@ -37,7 +37,8 @@ pub fn token(web: &WebState, headers: &HeaderMap) -> HttpResult<Secret> {
     if let Some((scheme, word)) = authorization
         && scheme.eq_ignore_ascii_case("bearer")
     {
-        let bearer = word.parse::<Bearer>().map_err(|why| HttpError::unauthorized(why.message))?;
+        let bearer =
+            word.parse::<DelegationToken>().map_err(|why| HttpError::unauthorized(why.message))?;
         return Ok(bearer.0);
     }
     let name = cookie_name(web)?;

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::fs;
 
 use creel_manager::ClusterSnapshot;
-use creel_model::{NodeState, QueueStatus, Resource, wire::Standing};
+use creel_model::{NodeState, QueueStatus, Resource, wire::ManagerRole};
 use creel_node::Reading;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
@@ -37,7 +37,7 @@ impl MetricsPage {
         page
     }
 
-    pub fn add_manager(&mut self, standing: &Standing) {
+    pub fn add_manager(&mut self, standing: &ManagerRole) {
         let is_active = standing.active.is_some();
         self.gauge("creel_manager_active", "Whether this manager is the active one", is_active);
         self.gauge("creel_manager_voters", "Managers that vote", standing.managers.len() as u64);

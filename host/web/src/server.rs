@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, time::Duration};
 
 use axum::{Router, http::Uri};
-use creel_model::{Doing, Result, refusal, refuse};
+use creel_model::{Context, Result, refusal, refuse};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -72,7 +72,7 @@ impl HttpListener {
                 )
             })?,
         };
-        let bound = socket.local_addr().doing(|| "read the socket's address")?;
+        let bound = socket.local_addr().context(|| "read the socket's address")?;
         Ok(Self { options, socket, bound, given_tls })
     }
 
@@ -98,7 +98,7 @@ impl HttpListener {
     pub(crate) fn serve(self, routes: Router, url: String) -> Result<HttpServer> {
         let file = self.dir().join(ADDRESS_FILE);
         fs::write(&file, format!("{}\n", self.bound))
-            .doing(|| format!("write {}", file.display()))?;
+            .context(|| format!("write {}", file.display()))?;
         let host = check_url(&url)?;
         let tls = match &self.given_tls {
             None if self.is_secure() => Some(tls::self_signed(self.dir(), &host)?),

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, sync::Arc};
 
-use creel_model::{Doing, Result, refusal};
+use creel_model::{Context, Result, refusal};
 use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::TlsAcceptor;
@@ -46,7 +46,7 @@ pub fn self_signed(dir: &Path, host: &str) -> Result<TlsAcceptor> {
         params.distinguished_name.push(DnType::CommonName, format!("Creel at {host}"));
         params.self_signed(&key).map(|certificate| (certificate.pem(), key.serialize_pem()))
     };
-    let (certificate, key) = make().doing(|| format!("make a certificate for {host}"))?;
+    let (certificate, key) = make().context(|| format!("make a certificate for {host}"))?;
     creel_os::write_private(&key_file, key.as_bytes())?;
     creel_os::write_private(&chain_file, (heading + &certificate).as_bytes())?;
     from_files(&chain_file, &key_file)

@@ -6,7 +6,7 @@ use std::{collections::HashMap, fs, sync::Arc};
 
 use axum::body::Body;
 use creel_model::units::{GIB, KIB, Size};
-use creel_model::{Doing, Refusal, Result, TaskPath, UserName, bounds, refusal, refuse};
+use creel_model::{Context, Refusal, Result, TaskPath, UserName, bounds, refusal, refuse};
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
@@ -53,7 +53,7 @@ impl UploadFolders {
     /// Clears what an earlier run left in `root`.
     pub fn open(root: &Path) -> Result<Self> {
         fs::remove_dir_all(root).ok();
-        let root = std::path::absolute(root).doing(|| format!("find {}", root.display()))?;
+        let root = std::path::absolute(root).context(|| format!("find {}", root.display()))?;
         let expansions = Arc::new(Semaphore::new(MAX_EXPANSIONS));
         Ok(Self { root, users: Default::default(), expansions })
     }
@@ -81,7 +81,7 @@ impl UploadFolders {
         if !folders.contains_key(name) {
             folders.insert(name.to_owned(), self.new_folder()?);
         }
-        let partial = tempfile::NamedTempFile::new_in(&self.root).doing(|| "start a file")?;
+        let partial = tempfile::NamedTempFile::new_in(&self.root).context(|| "start a file")?;
         let size = self.receive(body, partial.path(), allowed).await?;
 
         let folder = folders.get_mut(name).ok_or_else(|| no_folder(name))?;
@@ -100,7 +100,7 @@ impl UploadFolders {
 
     pub async fn remove(&self, user: &UserName, name: &str) -> Result<()> {
         let folder = self.lock_user(user).await.remove(name).ok_or_else(|| no_folder(name))?;
-        spawn_blocking(|| drop(folder)).await.doing(|| "remove the folder")
+        spawn_blocking(|| drop(folder)).await.context(|| "remove the folder")
     }
 
     /// Locks a folder to submit a job from, which also puts off its expiry.
@@ -113,7 +113,7 @@ impl UploadFolders {
 
     /// Waits until fewer than [`MAX_EXPANSIONS`] jobs are being expanded.
     pub async fn expansion_permit(&self) -> Result<OwnedSemaphorePermit> {
-        self.expansions.clone().acquire_owned().await.doing(|| "wait to read the job")
+        self.expansions.clone().acquire_owned().await.context(|| "wait to read the job")
     }
 
     /// Removes each folder that has been left for [`IDLE_TIMEOUT`]. It never returns.
@@ -136,7 +136,7 @@ impl UploadFolders {
 
     fn new_folder(&self) -> Result<UploadFolder> {
         creel_os::create_private_folder(&self.root)?;
-        let dir = tempfile::tempdir_in(&self.root).doing(|| "make a folder for uploads")?;
+        let dir = tempfile::tempdir_in(&self.root).context(|| "make a folder for uploads")?;
         Ok(UploadFolder { dir, charged_bytes: BYTES_PER_NAME, last_used: Instant::now() })
     }
 
@@ -145,7 +145,7 @@ impl UploadFolders {
         if hyper::body::Body::size_hint(&body).lower() > allowed {
             return Err(over_quota());
         }
-        let mut file = tokio::fs::File::create(file).await.doing(|| "start a file")?;
+        let mut file = tokio::fs::File::create(file).await.context(|| "start a file")?;
         let mut chunks = body.into_data_stream();
         let mut size = 0;
         let stalled = |_| refusal!(Invalid, "the upload stalled");
@@ -159,13 +159,13 @@ impl UploadFolders {
             if chunk.len() as u64 > self.spare_disk()? {
                 refuse!(Limit, "the manager's disk is nearly full\nhelp: tell an administrator");
             }
-            file.write_all(&chunk).await.doing(|| "write the file")?;
+            file.write_all(&chunk).await.context(|| "write the file")?;
         }
-        file.flush().await.doing(|| "write the file").map(|()| size)
+        file.flush().await.context(|| "write the file").map(|()| size)
     }
 
     fn spare_disk(&self) -> Result<u64> {
-        let disk = rustix::fs::statvfs(&self.root).doing(|| "measure the free disk")?;
+        let disk = rustix::fs::statvfs(&self.root).context(|| "measure the free disk")?;
         Ok((disk.f_bavail * disk.f_frsize).saturating_sub(DISK_RESERVE))
     }
 }

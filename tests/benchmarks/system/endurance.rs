@@ -48,7 +48,7 @@ fn code_folder(cluster: &Cluster) -> String {
 }
 
 /// Six applications, of every kind and ending, with files that no earlier round had.
-fn work(user: &Desk, http: &Http, round: u64) {
+fn work(user: &Workstation, http: &Http, round: u64) {
     user.write("text", format!("round {round}\n").repeat(5000));
     user.guest("run --input text --output copy", "cp text copy then append copy !").ok();
     let array = user.guest("run --array 1-1000", "echo {}").ok();

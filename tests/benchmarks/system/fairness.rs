@@ -22,11 +22,12 @@ pub fn shares() {
         &["--cpu", &(cores + 1).to_string(), "--memory", "64GiB", "--disk", "1TiB"],
     );
     let users = ["a", "b", "c"].map(|name| (name, cluster.user(name, &[])));
-    users.iter().for_each(|(_, desk)| drop(desk.guest("run", "true").ok()));
+    users.iter().for_each(|(_, machine)| drop(machine.guest("run", "true").ok()));
     let submit = |(user, cpu): (&str, f64)| {
-        let (_, desk) = users.iter().find(|(name, _)| *name == user).unwrap();
+        let (_, machine) = users.iter().find(|(name, _)| *name == user).unwrap();
         (
-            desk.guest(&format!("submit --cpu {cpu} --timeout 20s"), "sleep 1 then spin")
+            machine
+                .guest(&format!("submit --cpu {cpu} --timeout 20s"), "sleep 1 then spin")
                 .ok()
                 .word(),
             cpu,

@@ -6,8 +6,8 @@ use crate::{harness::*, measure::*};
 
 pub fn idle() {
     const WINDOW: Duration = Duration::from_secs(10);
-    let desk = Desk::new();
-    let mut up = Daemon::new("up", desk.path("state"), &["--listen", "127.0.0.1:0"]);
+    let machine = Workstation::new();
+    let mut up = Daemon::new("up", machine.path("state"), &["--listen", "127.0.0.1:0"]);
     up.start(&[]);
     let pid = up.process().pid();
     sleep(Duration::from_secs(1));

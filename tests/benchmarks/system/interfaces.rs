@@ -84,8 +84,8 @@ pub fn crowded() {
     cluster.creel(&["run", "--array", "1-1000000", HELLO]).ok();
     let id = &cluster.newest_app();
 
-    let time_command = |desk: &Desk, line: &str, by: &str| {
-        let command = desk.creel(&Vec::from_iter(line.replace("ID", id).split(' ')));
+    let time_command = |machine: &Workstation, line: &str, by: &str| {
+        let command = machine.creel(&Vec::from_iter(line.replace("ID", id).split(' ')));
         report(&format!("`creel {line}`{by}"), format!("{:.1?}", time(command).0));
     };
     let (http, stranger) = (Http::to(&mut cluster.managers[0]), cluster.user("stranger", &[]));
@@ -119,13 +119,13 @@ fn time_endpoints(http: &Http, id: &str) {
     });
 }
 
-fn time_pages(desk: &Desk, id: &str) {
+fn time_pages(machine: &Workstation, id: &str) {
     let Some(python) = std::env::var_os("CREEL_PYTHON") else {
         return report("the pages", "not timed: CREEL_PYTHON names no Python with Playwright");
     };
     let mut command = Command::new(python);
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benchmarks/pages.py"));
-    command.arg(desk.creel(&["ui"]).ok().word());
+    command.arg(machine.creel(&["ui"]).ok().word());
     let output =
         command.args(PAGES.concat().iter().map(|it| it.replace("ID", id))).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -13,13 +13,13 @@ fn report_time(what: &str, figure: &str, time: Duration) {
 }
 
 /// A client with `hello.wasm` uploaded, and the job that runs it.
-pub async fn ready(desk: &Desk) -> (Client, PreparedJob) {
+pub async fn ready(machine: &Workstation) -> (Client, PreparedJob) {
     let step = StepSpec { program: Some(HELLO.into()), ..StepSpec::default() };
     let spec = JobSpec { steps: vec![step], ..JobSpec::default() };
     let stdin = &mut std::io::empty();
     let context = LocalContext { stdin, default_stdin: DefaultStdin::Empty, delivers_here: false };
     let prepared = PreparedJob::new(&spec, context).unwrap();
-    let client = Client::new(Arc::new(wire::connect(&desk.profile())));
+    let client = Client::new(Arc::new(wire::connect(&machine.profile())));
     client.upload(&prepared, &|_| ()).await.unwrap();
     (client, prepared)
 }
@@ -54,7 +54,7 @@ pub fn one_task(cluster: &Cluster) {
 }
 
 pub fn cold() {
-    let desk = Desk::new();
-    let time = median_of(21, || time(desk.creel(&["run", HELLO])).0);
+    let machine = Workstation::new();
+    let time = median_of(21, || time(machine.creel(&["run", HELLO])).0);
     report_time("`creel run` as a new process, embedded", "cold_start_ms", time);
 }

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use creel_model::wire::master::{Ask, FromMaster, ToMaster};
 use creel_model::wire::node::{FromNode, Launch, ToNode};
-use creel_model::{Completion, End, Job, Need, NodeName, Resource, Vitals};
+use creel_model::{Completion, End, Job, Need, NodeName, NodeVitals, Resource};
 use creel_rpc::Stream;
 use futures::StreamExt;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -84,7 +84,7 @@ async fn play_node(
         }
     };
     let beat = async {
-        while sender.send(FromNode::Heartbeat(Vitals::default())).is_ok() {
+        while sender.send(FromNode::Heartbeat(NodeVitals::default())).is_ok() {
             tokio::time::sleep(terms.heartbeat).await;
         }
     };

@@ -12,14 +12,14 @@ fn report_rate(what: &str, tasks: usize, time: Duration) {
 
 pub fn array() {
     hello_array("a cluster", &warm_cluster());
-    hello_array("embedded", &Desk::new());
+    hello_array("embedded", &Workstation::new());
 }
 
-fn hello_array(place: &str, desk: &Desk) {
+fn hello_array(place: &str, machine: &Workstation) {
     const TASKS: usize = 100_000;
     let expected: String = (1..=TASKS).map(|item| format!("Hello, {item}!\n")).collect();
     let time = median_of(3, || {
-        let (time, ran) = time(desk.creel(&["run", "--array", &format!("1-{TASKS}"), HELLO]));
+        let (time, ran) = time(machine.creel(&["run", "--array", &format!("1-{TASKS}"), HELLO]));
         assert!(ran.out() == expected);
         time
     });

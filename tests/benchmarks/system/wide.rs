@@ -44,7 +44,9 @@ pub fn users() {
     let cluster = warm_cluster();
     let users = Vec::from_iter((0..50).map(|n| cluster.user(&format!("u{n}"), &[])));
     let start = Instant::now();
-    let run = |user: &Desk| user.guest("run --visibility public --array 1-1000", "echo {}").start();
+    let run = |user: &Workstation| {
+        user.guest("run --visibility public --array 1-1000", "echo {}").start()
+    };
     for run in Vec::from_iter(users.iter().map(run)) {
         assert_eq!(run.finish().exits(0).out().lines().count(), 1000);
     }

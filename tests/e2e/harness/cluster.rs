@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fs, ops::Deref};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{CREEL, Creel, Desk, Process, Ran, shared_code_cache};
+use super::{CREEL, Creel, Process, Ran, Workstation, shared_code_cache};
 
 /// What a node offers unless its test says otherwise, whatever the machine has.
 const NODE_DEFAULTS: [[&str; 2]; 5] = [
@@ -130,12 +130,12 @@ pub fn runners_under(folder: &Path) -> Vec<Pid> {
     fs::read_dir("/proc").unwrap().flatten().filter_map(runner).collect()
 }
 
-/// Derefs to its administrator's [`Desk`].
+/// Derefs to its administrator's [`Workstation`].
 pub struct Cluster {
     /// The founder is first.
     pub managers: Vec<Daemon>,
     pub nodes: BTreeMap<String, Daemon>,
-    admin: Desk,
+    admin: Workstation,
     root: TempDir,
 }
 
@@ -159,7 +159,7 @@ impl Cluster {
 
     /// One with no daemon yet.
     pub fn unfounded(config: &str) -> Self {
-        let (admin, root) = (Desk::new(), tempfile::tempdir().unwrap());
+        let (admin, root) = (Workstation::new(), tempfile::tempdir().unwrap());
         let cluster = Self { managers: Vec::new(), nodes: BTreeMap::new(), admin, root };
         cluster.write_config(config);
         cluster
@@ -224,10 +224,10 @@ impl Cluster {
 
     /// A new user, logged in. `args` are more of `creel admin invite user`'s options.
     #[track_caller]
-    pub fn user(&self, name: &str, args: &[&str]) -> Desk {
-        let desk = Desk::new();
-        desk.creel(&["login", &self.invite(&[&["user", name], args].concat())]).ok();
-        desk
+    pub fn user(&self, name: &str, args: &[&str]) -> Workstation {
+        let machine = Workstation::new();
+        machine.creel(&["login", &self.invite(&[&["user", name], args].concat())]).ok();
+        machine
     }
 
     /// An idle daemon has some megabytes of its own, and a tenant must not be able to add many.
@@ -249,9 +249,9 @@ pub fn mebibytes(pid: Pid, file: &str, field: &str) -> f64 {
 }
 
 impl Deref for Cluster {
-    type Target = Desk;
+    type Target = Workstation;
 
-    fn deref(&self) -> &Desk {
+    fn deref(&self) -> &Workstation {
         &self.admin
     }
 }

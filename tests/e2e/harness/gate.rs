@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io::ErrorKind, thread};
 
-use super::{Creel, Desk, eventually, wait_until};
+use super::{Creel, Workstation, eventually, wait_until};
 
 pub struct Gate {
     pub address: SocketAddr,
@@ -59,11 +59,11 @@ impl Gate {
         format!("[queues.default]\nallow-net = {addresses:?}\n")
     }
 
-    /// Like [`Desk::guest`], with a command `wait` that waits here.
-    pub fn guest(&self, desk: &Desk, command: &str, script: &str) -> Creel {
+    /// Like [`Workstation::guest`], with a command `wait` that waits here.
+    pub fn guest(&self, machine: &Workstation, command: &str, script: &str) -> Creel {
         let address = self.address;
         let script = script.replace("wait", &format!("fetch {address}"));
-        desk.guest(&format!("{command} --allow-net {address}"), &script)
+        machine.guest(&format!("{command} --allow-net {address}"), &script)
     }
 
     /// How many times a task has come, which counts its reruns.

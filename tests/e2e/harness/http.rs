@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use super::{Daemon, Desk};
+use super::{Daemon, Workstation};
 
 #[derive(Clone)]
 pub struct Http {
@@ -35,10 +35,10 @@ impl Http {
         http
     }
 
-    /// With a new delegation token of the desk's user.
+    /// With a new delegation token of the machine's user.
     #[track_caller]
-    pub fn by(&self, desk: &Desk) -> Self {
-        let token = desk.creel(&["token", "create"]).ok().word();
+    pub fn by(&self, machine: &Workstation) -> Self {
+        let token = machine.creel(&["token", "create"]).ok().word();
         self.with("Authorization", &format!("Bearer {token}"))
     }
 

@@ -1,13 +1,12 @@
 //! Users' machines and clusters for tests, each in a temporary folder that goes when it is dropped.
 //!
 //! ```ignore
-//! let cluster = Cluster::start(2); // or `Desk::new()`, which runs embedded
+//! let cluster = Cluster::start(2); // or `Workstation::new()`, which runs embedded
 //! let ran = cluster.creel(&["run", GUEST_P2, "echo", "hi"]).ok();
 //! assert_eq!(ran.out(), "hi\n");
 //! ```
 
 mod cluster;
-mod desk;
 mod disk;
 mod gate;
 mod http;
@@ -15,13 +14,16 @@ mod process;
 mod s3;
 mod standing;
 pub mod wire;
+mod workstation;
 
 use std::time::{Duration, Instant};
 
 pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
-pub use self::{cluster::*, desk::*, disk::*, gate::*, http::*, process::*, s3::*, standing::*};
+pub use self::{
+    cluster::*, disk::*, gate::*, http::*, process::*, s3::*, standing::*, workstation::*,
+};
 
 /// Only a hang should take this long, even on a machine under heavy load.
 const DEADLINE: Duration = Duration::from_secs(180);

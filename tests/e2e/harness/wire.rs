@@ -6,12 +6,12 @@ use creel_auth::Ticket;
 use creel_model::token::{MasterClaims, Token};
 use creel_model::units::{GIB, MIB};
 use creel_model::wire::master::{Ask, FromMaster, Grant, NodeAccess, Resume, ToMaster};
-use creel_model::wire::node::{FromNode, Launch, Register, Terms, ToNode};
+use creel_model::wire::node::{FromNode, Launch, NodeSettings, Register, ToNode};
 use creel_model::wire::{Role, user::Submit};
 use creel_model::{
     AppId, Code, Job, JobKind, Locality, Need, NodeOffer, Program, Resource, Result,
 };
-use creel_model::{Step, Template, Vitals};
+use creel_model::{NodeVitals, Step, Template};
 use creel_net::{Credentials, Endpoint, Managers};
 use creel_rpc::{Calls, Dial, Stream};
 
@@ -72,7 +72,7 @@ impl FakeNode {
         let register = Register {
             kept: Vec::new(),
             offer: self.offer.clone(),
-            vitals: Vitals::default(),
+            vitals: NodeVitals::default(),
             containers: running.iter().map(|launch| launch.container.clone()).collect(),
             apps: Vec::new(),
         };
@@ -89,7 +89,7 @@ impl FakeNode {
 
 pub struct NodeSession {
     pub stream: Stream,
-    pub terms: Terms,
+    pub terms: NodeSettings,
 }
 
 impl NodeSession {

@@ -12,10 +12,10 @@ use std::{env, fs, io::Write, path::Path};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::page::root;
-use crate::harness::{Desk, HELLO, eventually, files_under, runners_under};
+use crate::harness::{HELLO, Workstation, eventually, files_under, runners_under};
 
 pub struct Shell {
-    pub desk: Desk,
+    pub machine: Workstation,
     bash: Child,
     /// How many commands it has run.
     count: usize,
@@ -28,12 +28,12 @@ struct Step<'a> {
 
 impl Shell {
     pub fn start() -> Self {
-        let desk = Desk::new();
+        let machine = Workstation::new();
         let programs = Path::new(HELLO).ancestors().nth(2).unwrap();
         for program in files_under(programs) {
             let name = program.file_name().unwrap();
             if root().join("examples/src/bin").join(name).with_extension("rs").exists() {
-                fs::copy(&program, desk.path("").join(name)).unwrap();
+                fs::copy(&program, machine.path("").join(name)).unwrap();
             }
         }
         let bin = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bin");
@@ -41,10 +41,10 @@ impl Shell {
         // An earlier test has usually made the link.
         std::os::unix::fs::symlink(crate::harness::CREEL, bin.join("creel")).ok();
         let mut bash = Command::new("bash");
-        bash.env_clear().env("HOME", desk.path("").parent().unwrap());
+        bash.env_clear().env("HOME", machine.path("").parent().unwrap());
         bash.env("PATH", format!("{}:{}", bin.display(), env::var("PATH").unwrap()));
-        bash.current_dir(desk.path("")).stdin(Stdio::piped()).process_group(0);
-        Self { bash: bash.spawn().unwrap(), desk, count: 0 }
+        bash.current_dir(machine.path("")).stdin(Stdio::piped()).process_group(0);
+        Self { bash: bash.spawn().unwrap(), machine, count: 0 }
     }
 
     /// Stops at the first command that does not do what `block` shows.
@@ -79,7 +79,7 @@ impl Shell {
         };
         let typed = self.bash.stdin.as_mut().unwrap();
         writeln!(typed, "{script}\nlast=$?; echo $last >~/{code}").unwrap();
-        let read = |name: &str| fs::read_to_string(self.desk.path("..").join(name));
+        let read = |name: &str| fs::read_to_string(self.machine.path("..").join(name));
         let code = eventually(&format!("the end of `{command}`"), || {
             assert!(self.bash.try_wait().unwrap().is_none(), "`{command}` ended the shell");
             read(&code).ok()?.strip_suffix('\n')?.parse().ok()
@@ -92,7 +92,7 @@ impl Drop for Shell {
     fn drop(&mut self) {
         kill_process_group(Pid::from_child(&self.bash), Signal::KILL).ok();
         self.bash.wait().ok();
-        for runner in runners_under(self.desk.path("").parent().unwrap()) {
+        for runner in runners_under(self.machine.path("").parent().unwrap()) {
             kill_process(runner, Signal::KILL).ok();
         }
     }

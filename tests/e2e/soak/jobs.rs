@@ -49,30 +49,29 @@ struct Job {
 }
 
 impl Job {
-    fn start(number: usize, users: &[Desk]) -> Self {
+    fn start(number: usize, users: &[Workstation]) -> Self {
         let (name, kind) = (format!("job{number}"), KINDS[number % KINDS.len()]);
         let user = number % users.len();
-        let (desk, run) = (&users[user], format!("run --name {name} --cpu 0.5"));
+        let (machine, run) = (&users[user], format!("run --name {name} --cpu 0.5"));
         let run = match kind {
             Kind::Program => {
-                desk.guest(&run, &format!("echo {name} then sleep 1 then print 50000"))
+                machine.guest(&run, &format!("echo {name} then sleep 1 then print 50000"))
             }
-            Kind::Array => desk.guest(
+            Kind::Array => machine.guest(
                 &format!("{run} --array 1-{ITEMS} --output {name}/{{}}.o"),
                 &format!("echo {{}} then sleep 0.2 then fill {name}/{{}}.o {LARGE}{{}}"),
             ),
-            Kind::Swarm => desk.guest(&format!("{run} --array 1-1000"), "echo {}"),
-            Kind::Hog => {
-                desk.guest(&format!("run --name {name} --array 1-{VCORES}"), "sleep 2 then echo {}")
-            }
+            Kind::Swarm => machine.guest(&format!("{run} --array 1-1000"), "echo {}"),
+            Kind::Hog => machine
+                .guest(&format!("run --name {name} --array 1-{VCORES}"), "sleep 2 then echo {}"),
             Kind::Workflow => {
                 let file = format!("{name}/job.toml");
-                desk.write(&file, WORKFLOW.replace("{guest}", GUEST_P2));
-                desk.creel(&["run", "--name", &name, &file])
+                machine.write(&file, WORKFLOW.replace("{guest}", GUEST_P2));
+                machine.creel(&["run", "--name", &name, &file])
             }
             Kind::Master => {
                 let input = format!("{TEST_MASTER}:task.wasm");
-                desk.creel(&[
+                machine.creel(&[
                     "run",
                     "--name",
                     &name,
@@ -89,8 +88,8 @@ impl Job {
     }
 
     /// Returns its name, unless it was never submitted, for want of a manager or of room.
-    fn check(self, users: &[Desk]) -> Option<String> {
-        let (Self { name, kind, .. }, desk) = (&self, &users[self.user]);
+    fn check(self, users: &[Workstation]) -> Option<String> {
+        let (Self { name, kind, .. }, machine) = (&self, &users[self.user]);
         let (name, kind, ran) = (name.clone(), *kind, self.run.finish());
         let refusals =
             ["creel: cannot reach the cluster's manager", "creel: the manager's disk has"];
@@ -107,16 +106,16 @@ impl Job {
         };
         assert_eq!(ran.exits(0).out(), expected, "{name}");
         for item in (1..=ITEMS).filter(|_| matches!(kind, Kind::Array)) {
-            let length = desk.read(&format!("{name}/{item}.o")).len();
+            let length = machine.read(&format!("{name}/{item}.o")).len();
             assert_eq!(length.to_string(), format!("{LARGE}{item}"), "{name}");
         }
-        fs::remove_dir_all(desk.path(&name)).ok();
+        fs::remove_dir_all(machine.path(&name)).ok();
         Some(name)
     }
 }
 
 pub struct Jobs {
-    users: [Desk; 2],
+    users: [Workstation; 2],
     running: Vec<Job>,
     started: usize,
     checked: BTreeSet<String>,

@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, marker::PhantomData};
 
-use creel_auth::{Bearer, Ticket, token};
+use creel_auth::{DelegationToken, Ticket, token};
 use creel_model::token::{Claims, ClientClaims, ContainerClaims, MasterClaims, NodeClaims};
 use creel_model::token::{Secret, SigningKey, Token};
 use creel_model::wire::{self, lease, master, node, runner, user};
@@ -79,7 +79,7 @@ pub fn ticket(bytes: &[u8]) {
         if let Ok(ticket) = text.parse::<Ticket>() {
             assert_eq!(ticket.to_string().parse(), Ok(ticket));
         }
-        if let Ok(bearer) = text.parse::<Bearer>() {
+        if let Ok(bearer) = text.parse::<DelegationToken>() {
             assert_eq!(bearer.to_string().parse(), Ok(bearer));
         }
     }

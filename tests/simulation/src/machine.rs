@@ -7,7 +7,7 @@ use creel_model::units::GIB;
 use creel_model::wire::lease::{FromLease, ToLease};
 use creel_model::wire::node::{FromNode, Register};
 use creel_model::wire::runner::{FromRunner, ToRunner};
-use creel_model::{AttemptId, End, NodeOffer, Resource, Time, Vitals};
+use creel_model::{AttemptId, End, NodeOffer, NodeVitals, Resource, Time};
 use creel_node::containers::{Containers, Effect};
 
 use crate::names::{key_of, name_of, users};
@@ -75,7 +75,7 @@ impl Machine {
                 let register = Frame::Register(Register {
                     kept: Vec::new(),
                     offer: offer(self.index),
-                    vitals: Vitals::default(),
+                    vitals: NodeVitals::default(),
                     apps: containers.apps().collect(),
                     containers: containers.register(),
                 });
@@ -85,7 +85,11 @@ impl Machine {
                 if *next_heartbeat <= network.now =>
             {
                 *next_heartbeat = network.now + containers.terms().unwrap().heartbeat;
-                network.send(*stream, me, Frame::FromNode(FromNode::Heartbeat(Vitals::default())));
+                network.send(
+                    *stream,
+                    me,
+                    Frame::FromNode(FromNode::Heartbeat(NodeVitals::default())),
+                );
             }
             _ => {}
         }

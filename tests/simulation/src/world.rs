@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use creel_manager::cluster::unnamed_blobs;
-use creel_model::wire::admin::Service;
+use creel_model::wire::admin::NodeService;
 use creel_model::{Resource, Term, Time};
 
 use crate::blobs::BlobStore;
@@ -181,7 +181,8 @@ impl World {
                 });
             }
             (Fault::Service, Some(manager)) => {
-                let services = [Service::Admitted, Service::Draining, Service::Excluded];
+                let services =
+                    [NodeService::Admitted, NodeService::Draining, NodeService::Excluded];
                 let service = network.rng.choice(services).unwrap();
                 manager.cluster.set_service(&name_of(index), service).ok();
             }
@@ -203,7 +204,7 @@ impl World {
         }
         let cluster = &mut self.manager.as_mut().unwrap().cluster;
         for index in 0..self.machines.len() {
-            cluster.set_service(&name_of(index), Service::Admitted).ok();
+            cluster.set_service(&name_of(index), NodeService::Admitted).ok();
         }
     }
 

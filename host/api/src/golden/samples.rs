@@ -84,7 +84,7 @@ pub fn running_app() -> AppStatus {
 }
 
 pub fn failed_app() -> AppStatus {
-    let ending = Ending { exit_code: 137, message: message(), at: ENDED, expires: NOW };
+    let ending = AppEnding { exit_code: 137, message: message(), at: ENDED, expires: NOW };
     AppStatus { state: AppState::Failed, node: None, ending: Some(ending), ..running_app() }
 }
 
@@ -135,7 +135,7 @@ pub fn nodes() -> [NodeStatus; 2] {
             capacity: halves(16),
             allowance: halves(1),
         },
-        vitals: Vitals {
+        vitals: NodeVitals {
             unhealthy,
             cache_bytes: 5_000,
             cache_files: 6,

@@ -7,7 +7,7 @@ use creel_model::units::{GIB, MIB, Size};
 use creel_model::wire::shuffle::{ListObjects, Locate};
 use creel_model::{Blob, Content, Feed, Object, QueueName, Result, Split, Visibility};
 use creel_model::{JobOption, bounds, refuse};
-use creel_rpc::blob::Origin;
+use creel_rpc::blob::BlobSource;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::splitter::{LocalSplit, Splitter, find_files};
@@ -129,7 +129,7 @@ async fn upload_split(
 ) -> Result<MapInput> {
     let LocalSplit { label, content, bytes, read } = split;
     if let Content::Blob(blob) = content {
-        let blobs = [(blob, Origin::Memory(bytes))];
+        let blobs = [(blob, BlobSource::Memory(bytes))];
         client.upload_blobs(&blobs, &|_| ()).await?;
     }
     progress(read);

@@ -7,7 +7,7 @@ use std::{fs::File, path::Path, sync::Arc, vec::IntoIter};
 use bytes::Bytes;
 use creel_decompress::{Decompressor, Format, HEAD_BYTES};
 use creel_model::units::{GIB, MIB, Size};
-use creel_model::{Blob, Content, Doing, Hidden, Result, bounds, refuse};
+use creel_model::{Blob, Content, Context, Hidden, Result, bounds, refuse};
 use futures::{executor::block_on, io::AllowStdIo};
 
 use crate::local::{PathResolver, files_below, matching_or_below, open};
@@ -94,7 +94,7 @@ struct OpenInput {
 impl OpenInput {
     fn open(name: String) -> Result<Self> {
         let file = Arc::new(open(Path::new(&name))?.0);
-        let lines = decompressed(&name, file.clone()).doing(|| format!("read {name}"))?;
+        let lines = decompressed(&name, file.clone()).context(|| format!("read {name}"))?;
         Ok(Self { name, file, lines: BufReader::new(lines), offset: 0 })
     }
 
@@ -146,7 +146,7 @@ impl Splitter {
             if split.is_empty() {
                 label = format!("{}:{}", source.name, source.offset);
             }
-            match source.read(&mut split, self.size).doing(|| format!("read {}", source.name))? {
+            match source.read(&mut split, self.size).context(|| format!("read {}", source.name))? {
                 true => self.source = Some(source),
                 false => self.read += source.position(),
             }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use creel_model::wire::user::{SubmissionKey, Submit, SupplyStdin};
 use creel_model::{Acl, AppId, Blob, Content, Hash, Job, JobKind, Result, Task};
 use creel_model::{codec, refusal, refuse};
-use creel_rpc::blob::Origin;
+use creel_rpc::blob::BlobSource;
 
 use super::confine::Confinement;
 use super::context::{DefaultStdin, LocalContext};
@@ -17,7 +17,7 @@ use crate::spec::{FileOrStdin, ItemSource, JobSpec};
 pub struct PreparedJob {
     pub job: Job,
     /// The blobs that are still to be uploaded, each with the place where its bytes are.
-    pub(crate) blobs: Vec<(Blob, Origin)>,
+    pub(crate) blobs: Vec<(Blob, BlobSource)>,
     /// The job's other blobs, which were uploaded while it was prepared.
     pub(crate) uploaded: Vec<Hash>,
 }
@@ -132,7 +132,7 @@ fn check_stdin_readers(spec: &JobSpec) -> Result<()> {
 /// Standard input that has been read to its end, and is ready to upload.
 pub struct StagedStdin {
     content: Content,
-    blobs: Vec<(Blob, Origin)>,
+    blobs: Vec<(Blob, BlobSource)>,
 }
 
 impl StagedStdin {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use creel_model::units::{KIB, Size};
-use creel_model::{Doing, JobOption, Result, refuse};
+use creel_model::{Context, JobOption, Result, refuse};
 
 use crate::columns::{ColumnSplitter, RowReader};
 
@@ -35,7 +35,7 @@ impl<'a> LineItems<'a> {
         let Self { name, number, .. } = *self;
         let mut line = Vec::new();
         loop {
-            let bytes = self.source.fill_buf().doing(|| format!("read {name}"))?;
+            let bytes = self.source.fill_buf().context(|| format!("read {name}"))?;
             if std::mem::take(&mut self.after_return) && bytes.starts_with(b"\n") {
                 self.source.consume(1);
                 continue;

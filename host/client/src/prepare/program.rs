@@ -2,8 +2,8 @@
 
 use std::{io::Read, path::Path};
 
-use creel_model::{Blob, Code, Doing, Program, Result, Visibility, refusal, refuse};
-use creel_rpc::blob::Origin;
+use creel_model::{Blob, Code, Context, Program, Result, Visibility, refusal, refuse};
+use creel_rpc::blob::BlobSource;
 use wasmparser::{Chunk, Parser, Payload};
 
 use super::stager::FileStager;
@@ -20,7 +20,7 @@ pub fn stage_program(
     let reading = || format!("read {shown}");
     let (mut file, metadata) = stager.open(path)?;
     let mut bytes = Vec::new();
-    (&mut file).take(8).read_to_end(&mut bytes).doing(reading)?;
+    (&mut file).take(8).read_to_end(&mut bytes).context(reading)?;
     if !Parser::is_core_wasm(&bytes) && !Parser::is_component(&bytes) {
         refuse!(
             Invalid,
@@ -28,7 +28,7 @@ pub fn stage_program(
              help: build it for WASI, as with `cargo build --target wasm32-wasip2`"
         );
     }
-    file.read_to_end(&mut bytes).doing(reading)?;
+    file.read_to_end(&mut bytes).context(reading)?;
     let master = imports_master(&bytes).ok_or_else(|| {
         refusal!(
             Invalid,
@@ -37,7 +37,7 @@ pub fn stage_program(
         )
     })?;
     let blob = if metadata.is_file() {
-        stager.add(Blob::of(&bytes), Origin::Path(path.into()))?
+        stager.add(Blob::of(&bytes), BlobSource::Path(path.into()))?
     } else {
         stager.blob(bytes.into())?
     };

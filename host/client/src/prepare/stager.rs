@@ -9,10 +9,10 @@ use std::{fs, sync::Arc};
 use bytes::Bytes;
 use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
 use creel_model::{
-    Blob, Content, Doing, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
+    Blob, Content, Context, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
 };
 use creel_model::{File, TaskPath, Visibility};
-use creel_rpc::blob::Origin;
+use creel_rpc::blob::BlobSource;
 use serde::Serialize;
 
 use super::confine::Confinement;
@@ -23,7 +23,7 @@ const MEMORY_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct FileStager {
-    blobs: Vec<(Blob, Origin)>,
+    blobs: Vec<(Blob, BlobSource)>,
     known: HashSet<Hash>,
     /// The large files that have been hashed, since many tasks may name the same one.
     hashed: HashMap<PathBuf, Blob>,
@@ -39,7 +39,7 @@ impl FileStager {
     }
 
     /// Returns the blobs to upload, each with the place where its bytes are.
-    pub fn into_blobs(self) -> Vec<(Blob, Origin)> {
+    pub fn into_blobs(self) -> Vec<(Blob, BlobSource)> {
         self.blobs
     }
 
@@ -80,10 +80,10 @@ impl FileStager {
             return Ok(Content::Blob(*blob));
         }
         let mut hasher = blake3::Hasher::new();
-        hasher.update_reader(file).doing(|| format!("read {}", path.display()))?;
+        hasher.update_reader(file).context(|| format!("read {}", path.display()))?;
         let blob = Blob::from(&hasher);
         self.hashed.insert(path.into(), blob);
-        self.add(blob, Origin::Path(path.into())).map(Content::Blob)
+        self.add(blob, BlobSource::Path(path.into())).map(Content::Blob)
     }
 
     /// Reads `source` to its end.
@@ -94,11 +94,11 @@ impl FileStager {
     ) -> Result<Content> {
         let reading = || format!("read {name}");
         let mut start = Vec::with_capacity(1024);
-        source.take(INLINE_BYTES as u64 + 1).read_to_end(&mut start).doing(reading)?;
+        source.take(INLINE_BYTES as u64 + 1).read_to_end(&mut start).context(reading)?;
         if start.len() <= INLINE_BYTES {
             return Ok(Content::Inline(start.into()));
         }
-        let (blob, origin) = self.spill(&mut start.chain(source)).doing(reading)?;
+        let (blob, origin) = self.spill(&mut start.chain(source)).context(reading)?;
         self.add(blob, origin).map(Content::Blob)
     }
 
@@ -110,9 +110,9 @@ impl FileStager {
         }
         if self.in_memory + bytes.len() <= MEMORY_BYTES {
             self.in_memory += bytes.len();
-            return self.add(blob, Origin::Memory(bytes));
+            return self.add(blob, BlobSource::Memory(bytes));
         }
-        let (blob, origin) = self.spill(&mut &bytes[..]).doing(|| "write a temporary file")?;
+        let (blob, origin) = self.spill(&mut &bytes[..]).context(|| "write a temporary file")?;
         self.add(blob, origin)
     }
 
@@ -128,7 +128,7 @@ impl FileStager {
         Ok(())
     }
 
-    pub fn add(&mut self, blob: Blob, origin: Origin) -> Result<Blob> {
+    pub fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Blob> {
         if self.known.insert(blob.hash) {
             self.blobs.push((blob, origin));
         }
@@ -139,7 +139,7 @@ impl FileStager {
     }
 
     /// Copies `source` to the end of the temporary file.
-    fn spill(&mut self, source: &mut dyn Read) -> io::Result<(Blob, Origin)> {
+    fn spill(&mut self, source: &mut dyn Read) -> io::Result<(Blob, BlobSource)> {
         let file = match &mut self.overflow {
             Some(file) => file,
             none => none.insert(Arc::new(tempfile::tempfile()?)),
@@ -151,7 +151,7 @@ impl FileStager {
             hasher.update(&chunk[..count]);
             file.write_all(&chunk[..count])?;
         }
-        Ok((Blob::from(&hasher), Origin::File(file.clone(), offset)))
+        Ok((Blob::from(&hasher), BlobSource::File(file.clone(), offset)))
     }
 
     /// Stages a folder, and returns the pages that list it. Links are followed, since a task gets

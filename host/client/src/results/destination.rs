@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, sync::Arc};
 
 use cap_std::{ambient_authority, fs::Dir};
-use creel_model::{Doing, JobOption, Result, TaskPath};
+use creel_model::{Context, JobOption, Result, TaskPath};
 
 use super::pending_file::PendingFile;
 use crate::local::follow_links;
@@ -25,7 +25,7 @@ pub struct Destination {
 impl Destination {
     /// Opens the folder at `path`, and makes it if need be. An empty path is the current folder.
     pub fn open(path: &Path, trusted: bool) -> Result<Self> {
-        open_anywhere(path).doing(|| format!("open the folder {path:?}"))?;
+        open_anywhere(path).context(|| format!("open the folder {path:?}"))?;
         Ok(Self { path: path.into(), trusted, recent: None })
     }
 

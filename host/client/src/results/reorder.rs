@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fs, marker::PhantomData, ops::Range, os::unix::fs::FileExt};
 
-use creel_model::{Doing, Result, codec};
+use creel_model::{Context, Result, codec};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Values that wait their turn are held in memory up to this size, and then in a temporary file.
@@ -50,7 +50,7 @@ impl<T: Serialize + DeserializeOwned> ReorderBuffer<T> {
             self.next += 1;
             return Ok(Some(value));
         }
-        self.places[ahead] = self.hold(&value).doing(|| "hold output in a temporary file")?;
+        self.places[ahead] = self.hold(&value).context(|| "hold output in a temporary file")?;
         Ok(None)
     }
 
@@ -67,7 +67,7 @@ impl<T: Serialize + DeserializeOwned> ReorderBuffer<T> {
         let length = (place.end - place.start) as usize;
         if let Some(file) = self.file.as_ref().filter(|_| place.start < self.spilled) {
             let mut bytes = vec![0; length];
-            file.read_exact_at(&mut bytes, place.start).doing(|| "read a temporary file")?;
+            file.read_exact_at(&mut bytes, place.start).context(|| "read a temporary file")?;
             return codec::decode(&bytes).map(Some);
         }
         codec::decode(&self.recent[(place.start - self.spilled) as usize..][..length]).map(Some)

@@ -3,7 +3,7 @@
 use std::io;
 
 use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
-use creel_model::{AppId, Content, Doing, Job, JobOption, Refusal, Result, TaskPath, refusal};
+use creel_model::{AppId, Content, Context, Job, JobOption, Refusal, Result, TaskPath, refusal};
 
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
 use crate::client::Client;
@@ -51,10 +51,11 @@ impl<'a> OutputWriter<'a> {
         let written = async {
             let Some(content) = content else {
                 let made = self.destination.create_folder(declared, path);
-                return made.doing(|| format!("make the folder {path}"));
+                return made.context(|| format!("make the folder {path}"));
             };
             let path = path.as_str();
-            let file = self.destination.create(declared.as_str(), path).doing(|| writing(path))?;
+            let file =
+                self.destination.create(declared.as_str(), path).context(|| writing(path))?;
             self.claim(owner, &file, path)?;
             self.fill(file, path, content).await
         };
@@ -78,7 +79,7 @@ impl<'a> OutputWriter<'a> {
         if_exists: IfExists,
     ) {
         let written = async {
-            let file = self.destination.create(path, path).doing(|| writing(path))?;
+            let file = self.destination.create(path, path).context(|| writing(path))?;
             if if_exists == IfExists::Keep && file.replaces() {
                 self.kept.extend((self.kept.len() < NAMED_PROBLEMS).then(|| path.into()));
                 return Ok(());
@@ -93,7 +94,7 @@ impl<'a> OutputWriter<'a> {
     }
 
     fn claim(&mut self, owner: Option<Writer>, file: &PendingFile, path: &str) -> Result<()> {
-        let Some((owner, place)) = owner.zip(file.identity().doing(|| writing(path))?) else {
+        let Some((owner, place)) = owner.zip(file.identity().context(|| writing(path))?) else {
             return Ok(());
         };
         self.clashes.claim(owner, &place, EntryKind::File).map_err(|_| {
@@ -109,7 +110,7 @@ impl<'a> OutputWriter<'a> {
     }
 
     async fn fill(&self, mut file: PendingFile, path: &str, content: &Content) -> Result<()> {
-        let explain = |written: io::Result<()>| written.doing(|| writing(path));
+        let explain = |written: io::Result<()>| written.context(|| writing(path));
         self.client.download(self.app, content, 0, |bytes| explain(file.write(bytes))).await?;
         explain(file.finish())
     }

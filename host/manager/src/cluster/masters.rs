@@ -9,7 +9,7 @@ use creel_model::{AppId, AttemptId, ContainerId, End, Hash, Need, NodeName, Prog
 use creel_model::{RequestId, Result, bounds, clip, refuse};
 use creel_scheduler::{Kind, Lease};
 
-use super::parts::apps::{AppEvent, Master, job_checks, journal_cost};
+use super::parts::apps::{AppEvent, MasterState, job_checks, journal_cost};
 use super::parts::storage::accounts;
 use super::{Cluster, Effect, SessionId, Timer};
 use crate::schema::Finish;
@@ -22,7 +22,7 @@ impl Cluster {
     pub(super) fn expect_master(&mut self, id: AppId) {
         let app = &mut self.apps[id];
         if app.job.has_master() {
-            app.master = Some(Master::new(self.now));
+            app.master = Some(MasterState::new(self.now));
             self.check_master_expiry(id);
         }
     }

@@ -45,7 +45,7 @@ pub use self::parts::apps::Right;
 pub use self::parts::identities::Credential;
 pub use self::parts::storage::{BlobKey, BlobState, DiskSpace, HoldId, blob_cost, unnamed_blobs};
 use self::parts::{
-    apps::LiveApps, containers::ContainerTable, identities::Identities, nodes::NodeRegistry,
+    apps::LiveApps, containers::ContainerDetails, identities::Identities, nodes::NodeRegistry,
 };
 use self::parts::{storage::BlobIndex, storage::Disks, usage::UsageMeter};
 pub use self::parts::{totals::Totals, usage::hour_of};
@@ -65,7 +65,7 @@ pub struct Cluster {
     identities: Identities,
     nodes: NodeRegistry,
     apps: LiveApps,
-    containers: ContainerTable,
+    containers: ContainerDetails,
     usage: UsageMeter,
     totals: Totals,
     pub blobs: BlobIndex,
@@ -104,7 +104,7 @@ impl Cluster {
             identities: Identities::load(&records, seed, now)?,
             nodes: NodeRegistry::load(&records, term, now)?,
             apps: LiveApps::default(),
-            containers: ContainerTable::default(),
+            containers: ContainerDetails::default(),
             usage: UsageMeter::default(),
             totals: Totals::default(),
             blobs: BlobIndex::default(),

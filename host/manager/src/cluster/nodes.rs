@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use creel_model::wire::admin::Service;
+use creel_model::wire::admin::NodeService;
 use creel_model::wire::master::ToMaster;
 use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
@@ -250,7 +250,7 @@ impl Cluster {
         self.nodes[name].save(&mut self.records);
     }
 
-    pub fn set_service(&mut self, name: &NodeName, service: Service) -> Result<()> {
+    pub fn set_service(&mut self, name: &NodeName, service: NodeService) -> Result<()> {
         self.nodes.set_service(&mut self.records, &self.config.nodes, name, service)?;
         self.apply_node_state(name);
         Ok(())
@@ -260,14 +260,14 @@ impl Cluster {
     pub(super) fn apply_node_state(&mut self, name: &NodeName) {
         self.open_or_close_node(name);
         match self.nodes[name].service(&self.config.nodes) {
-            Service::Admitted => {}
-            Service::Draining => {
+            NodeService::Admitted => {}
+            NodeService::Draining => {
                 for container in self.scheduler.containers_on(name) {
                     let notice = ToMaster::Notice { container, grace: None };
                     self.tell_master(self.lease(container).app, notice);
                 }
             }
-            Service::Excluded => {
+            NodeService::Excluded => {
                 for container in self.scheduler.containers_on(name) {
                     self.stop_container(container, End::Revoked);
                 }
@@ -277,7 +277,7 @@ impl Cluster {
 
     /// Lets a draining node become decommissioned, now that it holds less than it did.
     pub(super) fn check_drained(&mut self, name: &NodeName) {
-        if self.nodes[name].service(&self.config.nodes) == Service::Draining {
+        if self.nodes[name].service(&self.config.nodes) == NodeService::Draining {
             self.open_or_close_node(name);
         }
     }

@@ -136,7 +136,7 @@ fn start_array(cluster: &mut Cluster, user: &User) -> (NodeName, AttemptId) {
     };
     let register = Register {
         offer,
-        vitals: Vitals::default(),
+        vitals: NodeVitals::default(),
         containers: Vec::new(),
         apps: Vec::new(),
         kept: Vec::new(),

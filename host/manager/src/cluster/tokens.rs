@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use creel_model::token::{ClientClaims, FetchClaims, MasterClaims, NodeClaims, Token};
-use creel_model::wire::admin::Service;
+use creel_model::wire::admin::NodeService;
 use creel_model::wire::master::{NodeAccess, ToMaster};
-use creel_model::wire::node::{Terms, ToNode};
+use creel_model::wire::node::{NodeSettings, ToNode};
 use creel_model::wire::shuffle::{AskToFetch, FetchAccess};
 use creel_model::{
     AppId, AttemptId, ClusterId, End, Hash, JobKind, NodeName, Result, User, refuse,
@@ -73,9 +73,9 @@ impl Cluster {
         }
     }
 
-    pub(super) fn terms_for(&self, node: &NodeName) -> Terms {
+    pub(super) fn terms_for(&self, node: &NodeName) -> NodeSettings {
         let timing = &self.config.timing;
-        Terms {
+        NodeSettings {
             now: self.now,
             keys: self.identities.keys.derived_for(node),
             heartbeat: timing.heartbeat(),
@@ -190,7 +190,7 @@ impl Cluster {
     ) -> Result<FetchAccess> {
         self.owner_for_node(asker, app)?;
         let node = self.nodes.get(&name).filter(|node| {
-            !node.is_lost() && node.service(&self.config.nodes) != Service::Excluded
+            !node.is_lost() && node.service(&self.config.nodes) != NodeService::Excluded
         });
         let Some(node) = node else { refuse!(NotFound, "node {name} is gone") };
         let expires = self.now + FETCH_TOKEN_LIFE;

@@ -12,8 +12,10 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 use creel_model::journal::Tally;
 use creel_model::token::SigningKey;
-use creel_model::wire::admin::{Invitee, Service};
-use creel_model::{Acl, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content, Ending};
+use creel_model::wire::admin::{Invitee, NodeService};
+use creel_model::{
+    Acl, AppEnding, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content,
+};
 use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, QueueName, Time};
 use creel_model::{Usage, UserName};
 use serde::{Deserialize, Serialize};
@@ -148,7 +150,7 @@ pub struct Finish {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
     pub state: AppState,
-    pub ending: Ending,
+    pub ending: AppEnding,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -185,7 +187,7 @@ impl Account {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeRecord {
     pub offer: NodeOffer,
-    pub service: Service,
+    pub service: NodeService,
     /// When it was last heard from, if it is lost.
     pub lost: Option<Time>,
 }

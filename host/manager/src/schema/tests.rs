@@ -9,9 +9,9 @@ use std::{collections::BTreeSet, fs};
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::token::Secret;
 use creel_model::{
-    Blob, Cause, Code, Delivery, Failure, Feed, File, Flow, FolderEntry, Grantee, Invocation, Keep,
-    Object, Outcome, Program, Resource, Shuffle, Source, Split, Step, Task, TaskName, Template,
-    Visibility, Volume, codec,
+    Blob, Cause, Code, Delivery, Failure, Feed, File, FolderEntry, Grantee, Invocation, Keep,
+    Object, Outcome, Program, Resource, Shuffle, ShuffleStats, Source, Split, Step, Task, TaskName,
+    Template, Visibility, Volume, codec,
 };
 use serde::de::DeserializeOwned;
 
@@ -152,7 +152,8 @@ fn attempt() -> Attempt {
 }
 
 fn verdict() -> Verdict {
-    let ending = Ending { exit_code: 4, message: "ended".into(), at: TIME, expires: TIME + MINUTE };
+    let ending =
+        AppEnding { exit_code: 4, message: "ended".into(), at: TIME, expires: TIME + MINUTE };
     Verdict { state: AppState::Killed, ending }
 }
 
@@ -195,7 +196,7 @@ fn app() -> AppRecord {
 
 fn outcome() -> Outcome {
     let volume = Volume { lines: 1, bytes: 2 };
-    let flow = Flow { read: volume, printed: volume, kept: Some((3, 4)), lost: vec![5] };
+    let flow = ShuffleStats { read: volume, printed: volume, kept: Some((3, 4)), lost: vec![5] };
     Outcome {
         exit_code: 1,
         failure: Some(Failure { cause: Cause::Exit, message: "failed".into() }),
@@ -244,7 +245,11 @@ fn add_rows(all: &mut Samples) {
         capacity: RESOURCE,
         allowance: RESOURCE,
     };
-    all.row(NODES, parse("n1"), NodeRecord { offer, service: Service::Draining, lost: Some(TIME) });
+    all.row(
+        NODES,
+        parse("n1"),
+        NodeRecord { offer, service: NodeService::Draining, lost: Some(TIME) },
+    );
     all.row(NODE_KEYS, parse("n1"), HASH);
     let groups = vec![parse::<GroupName>("etl")];
     let delegations = vec![DelegationRecord { hash: HASH, life: MINUTE, expires: TIME }];
@@ -277,7 +282,7 @@ fn add_pages_and_variants(all: &mut Samples) {
     let object = Object { url: "s3://b/k".into(), size: 1, etag: Some("tag".into()) };
     let merge = Feed::Merge { partition: 1, outputs: vec![(parse("n1"), vec![2])] };
     all.value("feeds", vec![Feed::Object(object, 0..1), merge]);
-    all.value("services", vec![Service::Admitted, Service::Excluded]);
+    all.value("services", vec![NodeService::Admitted, NodeService::Excluded]);
     all.value("invitees", vec![Invitee::Node, Invitee::Manager]);
     use Cause::*;
     all.value("limits", vec![Timeout, Memory, Disk, Fuel]);

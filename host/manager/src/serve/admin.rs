@@ -2,7 +2,7 @@
 
 use creel_model::wire::admin::{BackupSummary, Invitation, Invite, Invitee, Revoke};
 use creel_model::wire::admin::{SetNodeService, SetQueueState};
-use creel_model::{Doing, Hash, ManagerStatus, Result, User, refuse};
+use creel_model::{Context, Hash, ManagerStatus, Result, User, refuse};
 use creel_rpc::Stream;
 
 use super::RequestContext;
@@ -136,12 +136,12 @@ impl RequestContext<'_> {
     pub async fn backup(&self, stream: &mut Stream) -> Result<()> {
         self.administer("back up", |_| Ok(())).await?;
         let making = || "make a backup";
-        let folder = tempfile::tempdir_in(self.caller.process.home.dir()).doing(making)?;
+        let folder = tempfile::tempdir_in(self.caller.process.home.dir()).context(making)?;
         let store = self.active.store.clone();
         let path = folder.path().join("backup");
         let written = tokio::task::spawn_blocking(move || store.backup(&path).map(|n| (n, path)));
-        let (bytes, path) = written.await.doing(making)??;
-        let mut file = tokio::fs::File::open(path).await.doing(making)?;
+        let (bytes, path) = written.await.context(making)??;
+        let mut file = tokio::fs::File::open(path).await.context(making)?;
         drop(folder);
         stream
             .writer

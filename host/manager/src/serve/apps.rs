@@ -10,7 +10,7 @@ use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority,
 use creel_model::wire::user::{Watch, Watching};
 use creel_model::wire::{master::ToMaster, node::Tail};
 use creel_model::{
-    AppId, AppStatus, Doing, Refusal, Result, User, UserName, bounds, refusal, refuse,
+    AppId, AppStatus, Context, Refusal, Result, User, UserName, bounds, refusal, refuse,
 };
 use creel_rpc::{Calls, Stream, Writer};
 use tokio::sync::oneshot;
@@ -52,7 +52,7 @@ impl RequestContext<'_> {
         };
         let active = self.active.clone();
         let found = tokio::task::spawn_blocking(move || find_apps(&active, &user, &filter));
-        let found = found.await.doing(|| "list applications")?;
+        let found = found.await.context(|| "list applications")?;
         self.active.saved().await.and(found)
     }
 

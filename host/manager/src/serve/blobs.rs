@@ -7,7 +7,7 @@ use creel_auth::Member;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
-use creel_rpc::{Reader, Stream, blob::Incoming};
+use creel_rpc::{Reader, Stream, blob::IncomingBlob};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
@@ -243,7 +243,7 @@ impl PendingUpload<'_> {
         let received =
             stream::try_unfold((blobs.into_iter(), reader), |(mut rest, reader)| async {
                 let Some(blob) = rest.next() else { return Ok(None) };
-                let incoming = Incoming::new(reader, blob).checking_room(check_room);
+                let incoming = IncomingBlob::new(reader, blob).checking_room(check_room);
                 let received = store.receive(owner, blob, incoming).await?;
                 Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
             });

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use creel_auth::Member;
-use creel_model::wire::{Follow, Standing};
+use creel_model::wire::{Follow, ManagerRole};
 use creel_model::{ClusterId, Hash, Result, User, refusal, refuse, token::Secret};
 use creel_rpc::{Dial, Stream};
 
 use super::snapshot::{ClusterSnapshot, SnapshotCache};
-use super::{Caller, Origin, members};
+use super::{Caller, CallerOrigin, members};
 use crate::{cluster::Credential, process::ManagerProcess, schema};
 
 /// How long a standby waits for its peers to say which is active.
@@ -30,7 +30,7 @@ impl HttpBackend {
         Self { process, snapshots: Arc::default() }
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> ManagerRole {
         members::standing(&self.process)
     }
 
@@ -60,7 +60,7 @@ impl HttpBackend {
 
     async fn url_if_active(&self, voter: String) -> Result<String> {
         let mut stream = self.process.peers.dial(&voter, Member::Manager).await?;
-        let Standing { active, web, .. } = stream.call(Follow).await?;
+        let ManagerRole { active, web, .. } = stream.call(Follow).await?;
         active.and(web).ok_or_else(|| refusal!(Unavailable, "{voter} is not active"))
     }
 
@@ -76,7 +76,7 @@ impl HttpBackend {
         let user = self.process.active()?.with(|cluster| cluster.authenticate(&credential))?;
         let caller = Caller {
             process: self.process.clone(),
-            origin: Origin::Bearer(token),
+            origin: CallerOrigin::Bearer(token),
             limits: Some(self.process.rate_limits.of_user(Some(&user.name))),
             is_administrator: user.administrator.into(),
             hold: None.into(),

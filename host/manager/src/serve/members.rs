@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use creel_auth::Member;
 use creel_model::wire::{
-    AddManager, Join, Joined, Link, SharedStorage, Standing, user::Delegation,
+    AddManager, Join, Joined, ManagerRole, SharedStorage, SignInLink, user::Delegation,
 };
 use creel_model::{Result, Time, refusal, refuse, token::Secret};
 use creel_rpc::Stream;
@@ -13,9 +13,9 @@ use creel_rpc::Stream;
 use super::RequestContext;
 use crate::{blob_store, process::ManagerProcess};
 
-pub fn standing(process: &ManagerProcess) -> Standing {
+pub fn standing(process: &ManagerProcess) -> ManagerRole {
     let active = process.active().ok().map(|active| active.term);
-    Standing { active, managers: process.voters(), web: process.web_url.get().cloned() }
+    ManagerRole { active, managers: process.voters(), web: process.web_url.get().cloned() }
 }
 
 /// Sends this manager's standing, and again whenever it changes. A standby answers this too.
@@ -103,12 +103,12 @@ impl RequestContext<'_> {
         self.audited("create a token", |cluster, user| cluster.create_token(user, life)).await
     }
 
-    pub async fn create_link(&self) -> Result<Link> {
+    pub async fn create_link(&self) -> Result<SignInLink> {
         let process = &self.caller.process;
         let web = process.web_url.get().cloned();
         let web = web.ok_or_else(|| refusal!(Unavailable, "this manager serves no web UI"))?;
-        let token = self.create_token(Link::SESSION).await?.secret;
-        Ok(Link { web, code: process.sign_in_links.issue(token, Instant::now()) })
+        let token = self.create_token(SignInLink::SESSION).await?.secret;
+        Ok(SignInLink { web, code: process.sign_in_links.issue(token, Instant::now()) })
     }
 
     pub async fn renew_token(&self, token: Secret) -> Result<Time> {

@@ -33,7 +33,7 @@ const LARGE_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a connection with no certificate may stay open.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(60);
 
-enum Origin {
+enum CallerOrigin {
     Quic(Connection),
     /// A delegation token that was shown to the [`HttpBackend`].
     Bearer(Secret),
@@ -42,7 +42,7 @@ enum Origin {
 /// One connection's worth of calls.
 struct Caller {
     process: Arc<ManagerProcess>,
-    origin: Origin,
+    origin: CallerOrigin,
     /// Managers and nodes have no limits.
     limits: Option<Arc<UserLimits>>,
     /// Whether the caller was an administrator at its last call.
@@ -75,7 +75,7 @@ async fn connect(process: Arc<ManagerProcess>, connection: Connection) {
     }
     let caller = Arc::new(Caller {
         process: process.clone(),
-        origin: Origin::Quic(connection.clone()),
+        origin: CallerOrigin::Quic(connection.clone()),
         limits,
         is_administrator: false.into(),
         hold: None.into(),
@@ -154,8 +154,10 @@ impl Caller {
 
     fn connection(&self) -> Result<&Connection> {
         match &self.origin {
-            Origin::Quic(connection) => Ok(connection),
-            Origin::Bearer(_) => refuse!(Denied, "that needs your own key, not a delegation token"),
+            CallerOrigin::Quic(connection) => Ok(connection),
+            CallerOrigin::Bearer(_) => {
+                refuse!(Denied, "that needs your own key, not a delegation token")
+            }
         }
     }
 
@@ -164,19 +166,19 @@ impl Caller {
     }
 
     fn is_node(&self) -> bool {
-        matches!(&self.origin, Origin::Quic(quic) if matches!(quic.peer().member, Ok(Member::Node(_))))
+        matches!(&self.origin, CallerOrigin::Quic(quic) if matches!(quic.peer().member, Ok(Member::Node(_))))
     }
 
     /// The hash to which the caller's signed tokens are bound.
     fn key(&self) -> Hash {
         match &self.origin {
-            Origin::Quic(connection) => connection.peer().key.hash(),
-            Origin::Bearer(secret) => Hash::of(&secret.0),
+            CallerOrigin::Quic(connection) => connection.peer().key.hash(),
+            CallerOrigin::Bearer(secret) => Hash::of(&secret.0),
         }
     }
 
     fn credential(&self) -> Result<Credential> {
-        if let Origin::Bearer(secret) = self.origin {
+        if let CallerOrigin::Bearer(secret) = self.origin {
             return Ok(Credential::Delegation(secret));
         }
         match self.member()? {

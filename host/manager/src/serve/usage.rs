@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use creel_model::wire::admin::GetUsage;
-use creel_model::{Doing, QueueName, Result, Time, Usage, UsageRow, UserName};
+use creel_model::{Context, QueueName, Result, Time, Usage, UsageRow, UserName};
 use creel_store::Store;
 
 use super::{RequestContext, admin::require_administrator};
@@ -38,7 +38,7 @@ impl RequestContext<'_> {
             })?;
             add_stored(&store, &mut sums).map(|()| sums)
         };
-        let sums = tokio::task::spawn_blocking(scan).await.doing(|| "add up the use")??;
+        let sums = tokio::task::spawn_blocking(scan).await.context(|| "add up the use")??;
         Ok(sums.into_iter().map(|((user, queue), usage)| UsageRow { user, queue, usage }).collect())
     }
 }

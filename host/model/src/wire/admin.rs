@@ -55,12 +55,12 @@ pub struct SetQueueState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetNodeService {
     pub node: NodeName,
-    pub service: Service,
+    pub service: NodeService,
 }
 
 /// Whether an administrator has taken a node out of service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Service {
+pub enum NodeService {
     #[default]
     Admitted,
     /// It gets no more work, and is decommissioned once what it has is done.

@@ -58,7 +58,7 @@ calls! {
     ManagerCall {
         Join -> Joined,
         Renew -> Bytes,
-        Follow -> Standing,
+        Follow -> ManagerRole,
         Replicate -> (),
         ShareStorage -> SharedStorage,
         AddManager -> (),
@@ -88,7 +88,7 @@ calls! {
         CreateToken -> Delegation,
         RenewToken -> Time,
         CancelToken -> (),
-        CreateLink -> Link,
+        CreateLink -> SignInLink,
 
         Upload -> Vec<u32>,
         Download -> (),
@@ -173,7 +173,7 @@ pub struct Renew;
 pub struct Follow;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct ManagerRole {
     /// The term in which this manager is the active one, if it is.
     pub active: Option<Term>,
     pub managers: Vec<String>,
@@ -187,12 +187,12 @@ pub struct CreateLink;
 
 /// A code that the web UI at `web` trades, once, for a delegation token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Link {
+pub struct SignInLink {
     pub web: String,
     pub code: Secret,
 }
 
-impl Link {
+impl SignInLink {
     /// How long the code can be traded.
     pub const LIFE: Duration = Duration::from_secs(5 * 60);
     /// How long the token lasts.

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::{NodeAddress, user::ReadLog};
 use crate::token::{MasterClaims, SigningKey, Token};
 use crate::{AppId, AttemptId, Completion, Container, ContainerId, End, Job, NodeOffer, Permit};
-use crate::{NodeName, Registration, Template, Time, Vitals};
+use crate::{NodeName, NodeVitals, Registration, Template, Time};
 
 /// Opens a node's session by stating all that it holds. Then [`FromNode`] and [`ToNode`] frames
 /// flow until the stream breaks, and the node registers again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Register {
     pub offer: NodeOffer,
-    pub vitals: Vitals,
+    pub vitals: NodeVitals,
     /// The node's containers. They include ended ones whose completions were not acknowledged,
     /// which it then sends again.
     pub containers: Vec<Container>,
@@ -28,12 +28,12 @@ pub struct Register {
 pub struct Registered {
     /// Tokens for any other registration are void.
     pub registration: Registration,
-    pub terms: Terms,
+    pub terms: NodeSettings,
 }
 
 /// The settings and keys that the manager gives a node. They are sent again whenever they change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Terms {
+pub struct NodeSettings {
     pub now: Time,
     pub keys: Vec<SigningKey>,
     pub heartbeat: Duration,
@@ -46,7 +46,7 @@ pub struct Terms {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromNode {
-    Heartbeat(Vitals),
+    Heartbeat(NodeVitals),
     Started(ContainerId),
     Completed(Completion),
     /// The node has begun something slow for an application, or with `None` has finished it.
@@ -63,7 +63,7 @@ pub enum FromNode {
 pub enum ToNode {
     /// The answer to a heartbeat: the time by which tokens expire.
     Clock(Time),
-    Terms(Terms),
+    Terms(NodeSettings),
     Launch(Box<Launch>),
     /// End this container, or never start it, and report its completion.
     Stop(ContainerId, End),

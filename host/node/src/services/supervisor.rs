@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::wire::service::{Answer, Event, Service};
-use creel_model::{Doing, Refusal, Result, refusal, refuse, units::Span};
+use creel_model::{Context, Refusal, Result, refusal, refuse, units::Span};
 use creel_rpc::Stream;
 use parking_lot::Mutex;
 use tokio::process::{Child, Command};
@@ -89,8 +89,8 @@ struct Instance {
 impl Instance {
     async fn load(service: &Service, folder: &Path) -> Result<Self> {
         creel_os::create_private_folder(folder)?;
-        let file = std::path::absolute(&service.file).doing(|| "find its file")?;
-        let (child, mut stream) = spawn(folder).doing(|| "start its process")?;
+        let file = std::path::absolute(&service.file).context(|| "find its file")?;
+        let (child, mut stream) = spawn(folder).context(|| "start its process")?;
         let service = Service { file, ..service.clone() };
         stream.writer.send(&service).await?;
         let Ok(loaded) = timeout(COMPILE_TIMEOUT, stream.reader.reply::<()>()).await else {

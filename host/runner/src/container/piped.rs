@@ -7,9 +7,9 @@
 use std::{pin::pin, time::Duration};
 
 use creel_model::units::Size;
-use creel_model::{Cause, Code, End, Feed, Flow, Invocation, JobOption, Keep, Outcome};
+use creel_model::{Cause, Code, End, Feed, Invocation, JobOption, Keep, Outcome, ShuffleStats};
 use creel_model::{Shuffle, Template, Visibility};
-use creel_shuffle::{Partitioner, Pile, Room, Run};
+use creel_shuffle::{Partitioner, Run, RunSet, SortBudget};
 use futures::TryFutureExt;
 
 use super::executor::TaskExecutor;
@@ -34,13 +34,15 @@ pub async fn execute(
     let pipes = TaskPipes::around(&spec.prepared.template.program);
     let spec = &TaskSpec { pipes: Some(&pipes), ..*spec };
     let began = executor.mailbox.stopwatch.elapsed();
-    let mut task = PipedTask { executor, spec, began, flow: Flow::default(), finished: None };
+    let mut task =
+        PipedTask { executor, spec, began, flow: ShuffleStats::default(), finished: None };
     if let Err(error) = task.run(&pipes, workdir).await {
         task.record_error(error);
     }
     let mut finished =
         task.finished.unwrap_or_else(|| FinishedTask::unstarted(Outcome::default(), None));
-    let flow = Flow { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
+    let flow =
+        ShuffleStats { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
     let micros = (executor.mailbox.stopwatch.elapsed() - began).as_micros() as u64;
     finished.outcome = Outcome { started, micros, flow: Some(Box::new(flow)), ..finished.outcome };
     finished
@@ -51,7 +53,7 @@ struct PipedTask<'a> {
     spec: &'a TaskSpec<'a>,
     /// What the container's stopwatch showed when the task began.
     began: Duration,
-    flow: Flow,
+    flow: ShuffleStats,
     /// The combined result of the programs that have run so far.
     finished: Option<FinishedTask>,
 }
@@ -124,7 +126,7 @@ impl<'a> PipedTask<'a> {
         let fuel_used = self.finished.as_ref().map_or(0, |finished| finished.outcome.fuel);
         let (pipes, room) = (TaskPipes::around(&combiner.program), self.room());
         let source = async {
-            let mut pile = Pile::new(room.clone());
+            let mut pile = RunSet::new(room.clone());
             pile.add(sorted).await?;
             shuffle::feed_merged(pile, &pipes.stdin).await
         };
@@ -251,7 +253,7 @@ impl<'a> PipedTask<'a> {
 
     /// The memory and disk for one of the host's stages. Stages that run at once divide the host's
     /// half of the memory.
-    fn room(&self) -> Room {
+    fn room(&self) -> SortBudget {
         let merges = matches!(self.spec.feed(), Some(Feed::Merge { .. }));
         let stages = match self.spec.prepared.template.shuffle.as_deref() {
             Some(Shuffle::Keep(keep)) if merges || keep.combiner.is_some() => 2,

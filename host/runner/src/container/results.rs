@@ -1,6 +1,6 @@
 //! Turns what a task left into an outcome, and reports that once the outcome's blobs are durable.
 
-use creel_model::{Doing, Outcome, Refusal};
+use creel_model::{Context, Outcome, Refusal};
 use creel_sandbox::stdio::{StdStream, TaskLogs};
 use futures::{StreamExt, channel::mpsc::Receiver};
 
@@ -55,7 +55,7 @@ pub async fn gather_logs(
     for which in [StdStream::Stdout, StdStream::Stderr] {
         let stored = async {
             let mut uploader = Uploader::new(app);
-            let printed = logs.whole(which).doing(|| "keep what the task printed")?;
+            let printed = logs.whole(which).context(|| "keep what the task printed")?;
             let content = uploader.printed(printed).await?;
             uploader.finish(deferred).await.map(|()| content)
         };

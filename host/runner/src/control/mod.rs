@@ -10,7 +10,7 @@ mod tail;
 use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
-use creel_model::{Doing, Result};
+use creel_model::{Context, Result};
 use creel_rpc::{Dial, Reader, Stream};
 use creel_sandbox::confine;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -45,20 +45,21 @@ pub fn run_runner(options: RunnerOptions) -> ExitCode {
 fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) -> Result<()> {
     let read: Vec<_> = read.iter().filter_map(|folder| std::path::absolute(folder).ok()).collect();
     // Relative paths keep the socket's address short, however deep the folder is.
-    std::env::set_current_dir(&dir).doing(|| format!("enter {}", dir.display()))?;
-    workdir::clear_all().doing(|| "clear old working directories")?;
+    std::env::set_current_dir(&dir).context(|| format!("enter {}", dir.display()))?;
+    workdir::clear_all().context(|| "clear old working directories")?;
 
     // Making the engine and counting the cores read files under /proc and /sys, so both come before
     // the confinement.
     let daemon = DaemonClient::at(Path::new(SOCKET));
     let programs = ProgramCache::new(daemon.clone(), master::add_to_linker)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    confine::runner(Path::new("."), &read).doing(|| "confine the runner")?;
+    confine::runner(Path::new("."), &read).context(|| "confine the runner")?;
 
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().max_blocking_threads(BLOCKING_THREADS).build();
-    let runtime = runtime.doing(|| "start the runner")?;
-    let cpu = CpuExecutor::start(cores, runtime.handle()).doing(|| "start the runner's threads")?;
+    let runtime = runtime.context(|| "start the runner")?;
+    let cpu =
+        CpuExecutor::start(cores, runtime.handle()).context(|| "start the runner's threads")?;
     let (sender, events) = mpsc::unbounded_channel();
     let resources = RunnerResources::new(min_free_disk);
     let state = RunnerState::new(daemon.clone(), cpu.clone(), programs, resources, sender);
@@ -70,7 +71,7 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     // the process's end frees them faster than unwinding each would.
     drop(runtime);
     std::mem::forget(control);
-    workdir::clear_all().doing(|| "remove the working directories")
+    workdir::clear_all().context(|| "remove the working directories")
 }
 
 struct ControlLoop {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use creel_model::wire::runner::TailAnswer;
 use creel_model::wire::user::{LogChunk, ReadLog, Running};
-use creel_model::{Doing, Result, refusal};
+use creel_model::{Context, Result, refusal};
 use creel_rpc::{Calls, Stream};
 use creel_sandbox::stdio::{StdStream, TaskLogs};
 use tokio::io::AsyncReadExt;
@@ -30,7 +30,7 @@ pub async fn answer(
         let mut sent = false;
         for (which, offset) in &mut offsets {
             let Some(offset) = offset else { continue };
-            let bytes = logs.read(*which, *offset).doing(|| "read a task's output")?;
+            let bytes = logs.read(*which, *offset).context(|| "read a task's output")?;
             if !bytes.is_empty() {
                 (*offset, sent) = (*offset + bytes.len() as u64, true);
                 let chunk =

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use creel_model::{Content, Feed, Visibility};
 use creel_sandbox::{Stopwatch, stdio::GuestPipe};
-use creel_shuffle::{Pile, Room};
+use creel_shuffle::{RunSet, SortBudget};
 
 use super::{CHUNK, ShuffleResult, gather::gather, object};
 use crate::daemon::AppClient;
@@ -14,7 +14,7 @@ use crate::daemon::AppClient;
 pub async fn feed(
     app: &AppClient,
     feed: &Feed,
-    room: Room,
+    room: SortBudget,
     pipe: &GuestPipe,
     stopwatch: &Stopwatch,
 ) -> ShuffleResult {
@@ -57,7 +57,7 @@ pub async fn feed_content(
     Ok(())
 }
 
-pub async fn feed_merged(pile: Pile, pipe: &GuestPipe) -> ShuffleResult {
+pub async fn feed_merged(pile: RunSet, pipe: &GuestPipe) -> ShuffleResult {
     let mut merge = pile.into_lines().await?;
     while let Some(chunk) = merge.next_chunk()? {
         pipe.send(chunk).await;

@@ -7,7 +7,7 @@ use creel_model::wire::shuffle::{Gather, kept_path};
 use creel_model::{KeptId, NodeName, RefusalKind};
 use creel_rpc::{Calls, Reader, broken};
 use creel_sandbox::yield_if_due;
-use creel_shuffle::{Pile, Room, Run, Scratch};
+use creel_shuffle::{Run, RunSet, Scratch, SortBudget};
 use tokio::io::AsyncReadExt;
 
 use super::{CHUNK, ShuffleError, ShuffleResult};
@@ -20,9 +20,9 @@ pub async fn gather(
     app: &AppClient,
     partition: u32,
     outputs: &[(NodeName, Vec<KeptId>)],
-    room: Room,
-) -> ShuffleResult<Pile> {
-    let mut gatherer = PartitionGatherer { app, partition, pile: Pile::new(room.clone()), room };
+    room: SortBudget,
+) -> ShuffleResult<RunSet> {
+    let mut gatherer = PartitionGatherer { app, partition, pile: RunSet::new(room.clone()), room };
     // Each partition starts at another node, so that they do not all ask one at once.
     let (late, early) = outputs.split_at(partition as usize % outputs.len().max(1));
     for (node, ids) in early.iter().chain(late) {
@@ -35,8 +35,8 @@ pub async fn gather(
 struct PartitionGatherer<'a> {
     app: &'a AppClient,
     partition: u32,
-    room: Room,
-    pile: Pile,
+    room: SortBudget,
+    pile: RunSet,
 }
 
 impl PartitionGatherer<'_> {
@@ -101,7 +101,7 @@ impl PartitionGatherer<'_> {
     }
 }
 
-async fn copy(reader: &mut Reader, size: u64, room: &Room) -> ShuffleResult<Scratch> {
+async fn copy(reader: &mut Reader, size: u64, room: &SortBudget) -> ShuffleResult<Scratch> {
     let (mut source, mut scratch) = (reader.take(size), Scratch::new(room)?);
     let mut chunk = Vec::with_capacity(CHUNK);
     while source.limit() > 0 {

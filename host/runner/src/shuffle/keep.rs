@@ -5,7 +5,7 @@ use std::{fs, io};
 use creel_model::wire::shuffle::{KEPT, Kept, kept_path};
 use creel_model::{KEPT_SERIAL_BITS, Keep, KeptId};
 use creel_sandbox::stdio::{GuestPipe, StdStream, TaskLogs};
-use creel_shuffle::{Partitioner, Room, Run, Sampler, Sorter};
+use creel_shuffle::{Partitioner, Run, Sampler, SortBudget, Sorter};
 use tempfile::TempPath;
 
 use super::ShuffleResult;
@@ -33,7 +33,11 @@ pub fn partitioner(keep: &Keep) -> Partitioner {
     }
 }
 
-pub async fn sort(pipe: &GuestPipe, partitioner: Partitioner, room: Room) -> ShuffleResult<Run> {
+pub async fn sort(
+    pipe: &GuestPipe,
+    partitioner: Partitioner,
+    room: SortBudget,
+) -> ShuffleResult<Run> {
     let mut sorter = Sorter::new(room, partitioner);
     while let Some(bytes) = pipe.receive().await {
         sorter.push(&bytes).await?;

@@ -12,7 +12,7 @@ use std::{io, sync::Arc};
 
 use creel_model::{KeptId, Refusal, wire::runner::WORK};
 use creel_sandbox::fs::DiskQuota;
-use creel_shuffle::{Account, Room};
+use creel_shuffle::{Accounting, SortBudget};
 use futures::future::BoxFuture;
 
 pub use self::{feed::*, keep::*};
@@ -40,7 +40,7 @@ impl From<Refusal> for ShuffleError {
 
 impl From<io::Error> for ShuffleError {
     fn from(error: io::Error) -> Self {
-        Refusal::doing("read or write its lines", &error).into()
+        Refusal::context("read or write its lines", &error).into()
     }
 }
 
@@ -56,8 +56,8 @@ impl From<creel_shuffle::Error> for ShuffleError {
     }
 }
 
-pub fn room(memory: u64, quota: &Arc<DiskQuota>) -> Room {
-    Room {
+pub fn room(memory: u64, quota: &Arc<DiskQuota>) -> SortBudget {
+    SortBudget {
         memory: memory as usize,
         folder: WORK.into(),
         account: Arc::new(QuotaAccount(quota.clone())),
@@ -67,7 +67,7 @@ pub fn room(memory: u64, quota: &Arc<DiskQuota>) -> Room {
 /// Charges the shuffle's scratch files to the task's disk quota.
 struct QuotaAccount(Arc<DiskQuota>);
 
-impl Account for QuotaAccount {
+impl Accounting for QuotaAccount {
     fn charge(&self, bytes: u64) -> io::Result<()> {
         self.0.charge(bytes)
     }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, io::Read, ops::Bound, sync::Arc};
 
-use creel_model::{Blob, Content, Doing, File, FolderEntry, Invocation, JobOption, Result, Source};
+use creel_model::{
+    Blob, Content, Context, File, FolderEntry, Invocation, JobOption, Result, Source,
+};
 use creel_model::{TaskPath, Visibility, bounds::PAGE_BYTES, codec, refuse, units::Size};
 
 use creel_sandbox::yield_if_due;
@@ -244,7 +246,7 @@ pub async fn read_page(
         Content::Blob(blob) => {
             let mut packed = Vec::new();
             let mut file = app.open_blob(*blob, visibility).await?.take(PAGE_BYTES as u64);
-            file.read_to_end(&mut packed).doing(|| "read a folder's listing")?;
+            file.read_to_end(&mut packed).context(|| "read a folder's listing")?;
             codec::unpack(&packed)
         }
     }

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use creel_model::{Content, Doing, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
+use creel_model::{Content, Context, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
 use creel_sandbox::fs::{TaskFs, as_dir};
 use creel_sandbox::{NAME_COST, yield_if_due};
 use futures::future::try_join_all;
@@ -59,7 +59,7 @@ impl<'a> Materializer<'a> {
     ) -> Result<()> {
         for (path, entry) in old.entries.iter().rev() {
             if new.entries.get(path) != Some(entry) {
-                self.remove(path, entry).doing(|| format!("remove the input {path}"))?;
+                self.remove(path, entry).context(|| format!("remove the input {path}"))?;
                 yield_if_due().await;
             }
         }
@@ -68,7 +68,7 @@ impl<'a> Materializer<'a> {
             match entry {
                 _ if old.entries.get(path) == Some(entry) => {}
                 LayoutEntry::Folder => {
-                    as_dir(self.root).create_dir(path).doing(|| placing(path))?
+                    as_dir(self.root).create_dir(path).context(|| placing(path))?
                 }
                 LayoutEntry::File(input) if self.claim_link(path, input) => {
                     linked.push((path, input))
@@ -138,9 +138,9 @@ impl<'a> Materializer<'a> {
         for (path, input) in files {
             let mut new = cap_std::fs::OpenOptions::new();
             let file = as_dir(self.root).open_with(path, new.write(true).create_new(true));
-            let file = file.doing(|| placing(path))?.into_std();
+            let file = file.context(|| placing(path))?.into_std();
             match &mut fs {
-                Some(fs) => fs.adopt(&file, path, input.blob.size).doing(|| placing(path))?,
+                Some(fs) => fs.adopt(&file, path, input.blob.size).context(|| placing(path))?,
                 None => self.count_copy(input.blob.size)?,
             }
             self.fill(file, path, input).await?;
@@ -168,7 +168,7 @@ impl<'a> Materializer<'a> {
         self.unchecked += written;
         if self.unchecked >= COPY_CHUNK {
             self.unchecked = 0;
-            let disk = fstatvfs(self.root).doing(|| "measure the free disk")?;
+            let disk = fstatvfs(self.root).context(|| "measure the free disk")?;
             if disk.f_bavail * disk.f_frsize < self.min_free_disk.saturating_add(2 * COPY_CHUNK) {
                 refuse!(
                     Limit,
@@ -197,7 +197,7 @@ impl<'a> Materializer<'a> {
             InputLocation::Cache => {
                 let cached = self.app.open_blob(input.blob, input.visibility).await?;
                 let mut copy = || io::copy(&mut (&cached).take(COPY_CHUNK), &mut file);
-                while let written @ 1.. = copy().doing(|| placing(path))? {
+                while let written @ 1.. = copy().context(|| placing(path))? {
                     self.check_room(written)?;
                     yield_if_due().await;
                 }
@@ -205,7 +205,7 @@ impl<'a> Materializer<'a> {
             }
         };
         let written = bytes.len() as u64;
-        file.write_all(bytes).doing(|| placing(path))?;
+        file.write_all(bytes).context(|| placing(path))?;
         self.check_room(written.max(NAME_COST))
     }
 }

@@ -34,7 +34,7 @@ use std::{
     sync::Arc,
 };
 
-use creel_model::{Doing, Invocation, Result, TaskPath, wire::runner::WORK};
+use creel_model::{Context, Invocation, Result, TaskPath, wire::runner::WORK};
 use creel_sandbox::WasiRoot;
 use creel_sandbox::fs::{TaskFs, WorkdirChanges, as_dir};
 use rustix::fs::CWD;
@@ -62,7 +62,7 @@ pub struct Workdir {
 impl Workdir {
     pub fn create() -> Result<Self> {
         let path = Path::new(WORK).join(format!("{:016x}", fastrand::u64(..)));
-        fs::create_dir(&path).doing(|| "make a working directory")?;
+        fs::create_dir(&path).context(|| "make a working directory")?;
         let root = WasiRoot::open(&path).inspect_err(|_| drop(fs::remove_dir(&path)))?;
         Ok(Self {
             path: Some(path),

@@ -3,7 +3,7 @@
 
 use std::{fs, io, os::unix::fs::MetadataExt};
 
-use creel_model::{Content, Doing, File, FolderEntry, Result, Source, TaskPath, Visibility};
+use creel_model::{Content, Context, File, FolderEntry, Result, Source, TaskPath, Visibility};
 use creel_model::{bounds::PAGE_TARGET_BYTES, codec, refuse};
 use creel_sandbox::fs::{FileEdits, as_dir};
 use creel_sandbox::yield_if_due;
@@ -69,7 +69,7 @@ impl OutputCollector<'_> {
                 self.collected.missing.get_or_insert_with(|| path.clone());
                 return Ok(None);
             }
-            opened => opened.doing(|| reading(path))?,
+            opened => opened.context(|| reading(path))?,
         };
         if metadata.is_dir() {
             return Ok(Some(Source::Folder(Box::pin(self.folder(path)).await?)));
@@ -115,23 +115,24 @@ impl OutputCollector<'_> {
     fn children(&mut self, top: &TaskPath, folder: &TaskPath) -> Result<Vec<(TaskPath, bool)>> {
         let whole = top.join(folder);
         if !self.edits.incomplete.is_empty() {
-            let (_, metadata) = self.open(&whole).doing(|| reading(&whole))?;
+            let (_, metadata) = self.open(&whole).context(|| reading(&whole))?;
             self.record_if_incomplete(&whole, &metadata);
         }
         let mut children = Vec::new();
-        for entry in
-            as_dir(&self.workdir.root.folder).read_dir(or_dot(&whole)).doing(|| reading(&whole))?
+        for entry in as_dir(&self.workdir.root.folder)
+            .read_dir(or_dot(&whole))
+            .context(|| reading(&whole))?
         {
-            let entry = entry.doing(|| reading(&whole))?;
+            let entry = entry.context(|| reading(&whole))?;
             let path = format!("{folder}/{}", entry.file_name().display()).parse()?;
-            children.push((path, entry.file_type().doing(|| reading(&whole))?.is_dir()));
+            children.push((path, entry.file_type().context(|| reading(&whole))?.is_dir()));
         }
         children.sort_unstable_by(|a, b| b.cmp(a));
         Ok(children)
     }
 
     async fn file_in_folder(&mut self, path: &TaskPath) -> Result<Option<Content>> {
-        let (file, metadata) = self.open(path).doing(|| reading(path))?;
+        let (file, metadata) = self.open(path).context(|| reading(path))?;
         if !metadata.is_file() {
             refuse!(Invalid, "the output {path} is a link to a folder, which cannot be delivered");
         }

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use creel_model::{Doing, RefusalKind, Result, clip, refusal, refuse};
+use creel_model::{Context, RefusalKind, Result, clip, refusal, refuse};
 use creel_model::{bounds::MESSAGE_BYTES, units::Size, wire::runner::UNRUNNABLE};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};
@@ -35,19 +35,19 @@ fn serve(add_host_functions: AddHostFunctions) -> Result<()> {
     let memory = getrlimit(Resource::Data).current.unwrap_or(u64::MAX).min(bounds::COMPILER_MEMORY);
     for (resource, limit) in [(Resource::Data, Some(memory)), (Resource::Core, Some(0))] {
         setrlimit(resource, Rlimit { current: limit, maximum: limit })
-            .doing(|| "limit the compiler")?;
+            .context(|| "limit the compiler")?;
     }
-    confine::compiler().doing(|| "confine the compiler")?;
+    confine::compiler().context(|| "confine the compiler")?;
 
     let mut program = Vec::new();
     let mut input = io::stdin().take(bounds::PROGRAM_BYTES + 1);
-    input.read_to_end(&mut program).doing(|| "read the program")?;
+    input.read_to_end(&mut program).context(|| "read the program")?;
     if input.limit() == 0 {
         refuse!(Invalid, "the program is larger than the limit of {}", Size(bounds::PROGRAM_BYTES));
     }
     let code = compile(&program, add_host_functions)?;
     let mut output = io::stdout();
-    output.write_all(&code).and_then(|()| output.flush()).doing(|| "write the compiled program")
+    output.write_all(&code).and_then(|()| output.flush()).context(|| "write the compiled program")
 }
 
 /// Accepts only WebAssembly, never native code, and only what a runner can start.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use creel_model::{Doing, Refusal, RefusalKind, wire::runner::WORK};
+use creel_model::{Context, Refusal, RefusalKind, wire::runner::WORK};
 use rustix::io::Errno;
 
 use crate::bounds;
@@ -80,7 +80,7 @@ impl DiskQuota {
         }
         let written =
             tempfile::tempfile_in(WORK).and_then(|mut file| file.write_all(&[0; 16 << 10]));
-        if let Err(why) = written.doing(|| "write in its tasks' folder") {
+        if let Err(why) = written.context(|| "write in its tasks' folder") {
             self.record_if_machine_fault(&why.of_kind(RefusalKind::MachineFault));
         }
     }

@@ -125,7 +125,7 @@ async fn every_voter_gets_the_state_and_commits_larger_than_a_frame() {
     let mut cluster = Cluster::of(&["a"]).await;
     cluster.commit(put("before", "")).await;
     let joiner = cluster.start("b", "b", Start::Join).await;
-    assert_eq!(*joiner.standing().borrow(), Standing::default());
+    assert_eq!(*joiner.standing().borrow(), VoterStatus::default());
     for _ in 0..2 {
         cluster.ask(async |leader, _| leader.add_voter(joiner.id(), "b").await).await.unwrap();
     }

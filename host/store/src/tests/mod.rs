@@ -13,7 +13,7 @@ use creel_rpc::Stream;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Change, Network, Options, Standing, Start, Store};
+use crate::{Change, Network, Options, Start, Store, VoterStatus};
 
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,7 +69,7 @@ async fn alone(dir: &Path) -> Result<Store> {
     Switch::default().open(dir, "a", Start::Found).await
 }
 
-async fn standing(store: &Store, holds: impl FnMut(&Standing) -> bool) -> Standing {
+async fn standing(store: &Store, holds: impl FnMut(&VoterStatus) -> bool) -> VoterStatus {
     let mut standing = store.standing();
     let found = tokio::time::timeout(PATIENCE, standing.wait_for(holds)).await;
     found.expect("the standing never came").unwrap().clone()

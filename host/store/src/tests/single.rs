@@ -6,7 +6,7 @@ use creel_model::RefusalKind;
 use tempfile::tempdir;
 
 use super::*;
-use crate::{COMMIT_BYTES, disk, log::SEGMENT_BYTES, raft::Command};
+use crate::{COMMIT_BYTES, disk, log::SEGMENT_BYTES, raft::RaftCommand};
 
 #[tokio::test]
 async fn changes_are_made_in_order_and_outlive_a_restart() {
@@ -58,7 +58,7 @@ async fn a_write_from_an_earlier_term_has_no_effect() {
     assert_eq!(refusal.kind, RefusalKind::Unavailable);
 
     // This one was already on its way when its term ended.
-    let late = Command::Write { term: old, changes: vec![put("later", "")].into() };
+    let late = RaftCommand::Write { term: old, changes: vec![put("later", "")].into() };
     store.voter.raft.client_write(late).await.unwrap();
     store.commit(new, vec![put("timely", "")]).await.unwrap();
     assert_eq!(keys(&store), ["timely"]);

@@ -8,7 +8,7 @@ use axum::{body::Body, http::header};
 use bytes::Bytes;
 use creel_client::{Client, CollectOptions, Observer, Show, StdStream};
 use creel_model::wire::user::{GetJob, GetStatus};
-use creel_model::{AppId, AppStatus, Content, Doing, Result, TaskPath, refusal, refuse};
+use creel_model::{AppId, AppStatus, Content, Context, Result, TaskPath, refusal, refuse};
 use futures::{SinkExt, StreamExt, channel::mpsc, executor, stream};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -34,7 +34,7 @@ impl BodyWriter {
     }
 
     fn send(&mut self, piece: Result<Bytes>) -> Result<()> {
-        executor::block_on(self.sender.send(piece)).doing(|| "answer")
+        executor::block_on(self.sender.send(piece)).context(|| "answer")
     }
 }
 
@@ -76,7 +76,7 @@ async fn stream_response(
             writer.send(Err(refusal)).ok();
         }
     };
-    thread::Builder::new().name("creel-output".into()).spawn(work).doing(|| "start a thread")?;
+    thread::Builder::new().name("creel-output".into()).spawn(work).context(|| "start a thread")?;
     let first = pieces.next().await.transpose()?;
     let body = stream::iter(first.map(Ok)).chain(pieces).inspect(move |_| _ = &reader);
     Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(body)).into_response())
@@ -179,7 +179,7 @@ pub async fn archive(
             if path.is_root() {
                 return Ok(());
             }
-            writer.put(&tar_header(path, content).doing(|| format!("archive {path}"))?)?;
+            writer.put(&tar_header(path, content).context(|| format!("archive {path}"))?)?;
             let Some(content) = content else { return Ok(()) };
             client.download(*app, content, 0, |bytes| writer.put(bytes)).await?;
             let padding = content.size().next_multiple_of(TAR_BLOCK) - content.size();

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, extract::State, response::IntoResponse};
 use creel_api::{SessionJson, SignedInJson};
-use creel_model::wire::{Link, user::CancelToken};
+use creel_model::wire::{SignInLink, user::CancelToken};
 
 use crate::error::{HttpError, HttpResult};
 use crate::{VERSION, caller::HttpCaller, credentials, state::WebState};
@@ -23,7 +23,7 @@ pub async fn sign_in(
     let (user, _) = web.backend.sign_in(token)?;
     tracing::info!(target: "audit", user = %user.name, "sign in to the web UI");
     let (cookie_half, page_half) = credentials::split(token);
-    let cookie = credentials::set_cookie(&web, &cookie_half, Link::SESSION)?;
+    let cookie = credentials::set_cookie(&web, &cookie_half, SignInLink::SESSION)?;
     Ok((cookie, Json(SignedInJson { half: page_half })))
 }
 

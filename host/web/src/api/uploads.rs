@@ -9,7 +9,7 @@ use axum::{Json, body::Body, response::IntoResponse};
 use creel_api::{JobSchema, SubmittedJson};
 use creel_client::{JobSpec, PreparedJob};
 use creel_model::wire::user::{FindSubmission, SubmissionKey};
-use creel_model::{AppId, Doing, Hash, Result, TaskPath, codec, refusal, refuse};
+use creel_model::{AppId, Context, Hash, Result, TaskPath, codec, refusal, refuse};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use utoipa::IntoParams;
@@ -96,7 +96,7 @@ pub async fn submit(
     let permit = web.uploads.expansion_permit().await?;
     let preparing =
         spawn_blocking(move || (prepare_job(&text, &folder.path), folder, drop(permit)));
-    let (job, _folder, ()) = preparing.await.doing(|| "read the job")?;
+    let (job, _folder, ()) = preparing.await.context(|| "read the job")?;
     let job = job?;
     caller.client.upload(&job, &|_| {}).await?;
     let id = match key {
@@ -125,7 +125,7 @@ fn json_as_toml(json: &str) -> Result<String> {
     let table = serde_json::from_str::<toml::Table>(json).map_err(|error| {
         refusal!(Invalid, "the job is not a JSON object of a job file's keys: {error}")
     })?;
-    toml::to_string(&table).doing(|| "read the job")
+    toml::to_string(&table).context(|| "read the job")
 }
 
 /// Reads a job file. A refusal names files as their user does, without the manager's own folders.

@@ -20,14 +20,14 @@ pub struct ContainerFacts {
 }
 
 #[derive(Default)]
-pub struct ContainerTable {
+pub struct ContainerDetails {
     facts: FxHashMap<ContainerId, ContainerFacts>,
     /// The granted containers that no node has started, with when each expires. Ids grow with
     /// time, so the first expires first.
     unstarted: BTreeMap<ContainerId, Time>,
 }
 
-impl ContainerTable {
+impl ContainerDetails {
     pub fn insert(&mut self, id: ContainerId, facts: ContainerFacts) {
         self.facts.insert(id, facts);
     }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
-use creel_model::{self as model, Blob, Doing, Refusal, Result, bounds, codec, refuse};
+use creel_model::{self as model, Blob, Context, Refusal, Result, bounds, codec, refuse};
 use creel_model::{Visibility, units::Size};
 use creel_rpc::blob;
 use creel_session::page::paginate;
@@ -35,7 +35,7 @@ impl Host for Option<&mut MasterContext> {
                     AppClient { id: guest.shared.attempt.app, daemon: guest.shared.daemon.clone() };
                 let file = app.open_blob(blob, Visibility::Application).await?;
                 let mut bytes = vec![0; length as usize];
-                file.read_exact_at(&mut bytes, offset).doing(|| "read a blob")?;
+                file.read_exact_at(&mut bytes, offset).context(|| "read a blob")?;
                 Ok(bytes)
             }
         }
@@ -90,7 +90,7 @@ impl MasterContext {
         let code = Blob::of(&bytes);
         if !self.stored_programs.contains(&code.hash) {
             let (manager, app) = (self.shared.daemon.manager(), Some(self.shared.attempt.app));
-            let blobs = [(code, blob::Origin::Memory(bytes))];
+            let blobs = [(code, blob::BlobSource::Memory(bytes))];
             retry_transient(|| blob::upload(&manager, app, &blobs, &|_| ())).await?;
             self.stored_programs.insert(code.hash);
         }

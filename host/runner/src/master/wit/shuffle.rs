@@ -88,14 +88,14 @@ impl MasterContext {
     }
 }
 
-impl From<model::Flow> for Flow {
-    fn from(model::Flow { read, printed, kept, lost }: model::Flow) -> Self {
+impl From<model::ShuffleStats> for Flow {
+    fn from(model::ShuffleStats { read, printed, kept, lost }: model::ShuffleStats) -> Self {
         let [read, printed] = [read, printed].map(|it| Volume { lines: it.lines, bytes: it.bytes });
         Self { read, printed, kept, lost }
     }
 }
 
-impl From<Flow> for model::Flow {
+impl From<Flow> for model::ShuffleStats {
     fn from(Flow { read, printed, kept, lost }: Flow) -> Self {
         let [read, printed] =
             [read, printed].map(|Volume { lines, bytes }| model::Volume { lines, bytes });

@@ -8,7 +8,7 @@ use creel_model::{Container, ContainerId, Content, Job, JobKind, NodeName, Outco
 use creel_model::{Result, Time, bounds, clip, codec, refuse};
 use creel_scheduler::{AppSpec, Kind, Priority, Scheduler};
 
-use super::master::Master;
+use super::master::MasterState;
 use crate::schema::{self, AppRecord};
 use crate::table::Records;
 
@@ -23,7 +23,7 @@ pub struct LiveApp {
     /// The encoded size of the job when it became live.
     pub(super) job_bytes: u64,
     /// The current attempt's master, while there is one.
-    pub master: Option<Master>,
+    pub master: Option<MasterState>,
     /// The nodes that have had any of its containers, and so may hold its files.
     pub nodes: BTreeSet<NodeName>,
     /// Something slow that a node is doing for it, such as compiling.
@@ -119,7 +119,7 @@ impl LiveApp {
     /// Whether it has waited for room all along. A master starts at once on a node's allowance, so
     /// for a job with one, what counts is whether its tasks have had room.
     pub fn has_had_no_room(&self) -> bool {
-        let is_unserved = self.master.as_ref().is_some_and(Master::waits_for_first_grant);
+        let is_unserved = self.master.as_ref().is_some_and(MasterState::waits_for_first_grant);
         self.record.started.is_none() || (is_unserved && !self.has_task_results())
     }
 
@@ -158,7 +158,7 @@ impl LiveApp {
     }
 
     /// Forgets what belonged to the current attempt, and returns its master.
-    pub fn end_attempt(&mut self) -> Option<Master> {
+    pub fn end_attempt(&mut self) -> Option<MasterState> {
         self.activity = None;
         self.master.take()
     }

@@ -3,7 +3,7 @@
 use creel_model::config::Config;
 use creel_model::units::Span;
 use creel_model::{
-    AppState, AttemptId, AttemptStatus, Cause, ContainerId, End, Ending, Job, JobKind,
+    AppEnding, AppState, AttemptId, AttemptStatus, Cause, ContainerId, End, Job, JobKind,
 };
 use creel_model::{NodeName, Outcome, Time, bounds, clip};
 
@@ -239,5 +239,5 @@ fn verdict(
 ) -> Verdict {
     let (at, message) = (inputs.now, clip(message, bounds::MESSAGE_BYTES));
     let expires = at + inputs.config.timing.retention.0;
-    Verdict { state, ending: Ending { exit_code, message, at, expires } }
+    Verdict { state, ending: AppEnding { exit_code, message, at, expires } }
 }

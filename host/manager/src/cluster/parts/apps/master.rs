@@ -12,7 +12,7 @@ use crate::cluster::effects::SessionId;
 /// A session that has named this many requests is closed. The next one starts with none.
 const REMEMBERED_REQUESTS: usize = 100_000;
 
-pub struct Master {
+pub struct MasterState {
     pub(super) session: Option<MasterSession>,
     has_resumed: bool,
     has_been_granted: bool,
@@ -41,7 +41,7 @@ struct RequestCounts {
     granted: u64,
 }
 
-impl Master {
+impl MasterState {
     pub fn new(now: Time) -> Self {
         Self {
             session: None,

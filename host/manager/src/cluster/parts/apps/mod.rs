@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 pub use self::access::{Right, check_right, has_right};
 pub use self::app::{LiveApp, first_kind, journal_cost};
 pub use self::lifecycle::{AppEvent, Consequence};
-pub use self::master::{Master, MasterSession};
+pub use self::master::{MasterSession, MasterState};
 pub use self::status::status;
 use crate::schema::AppRecord;
 use crate::table::Records;
@@ -107,11 +107,11 @@ impl LiveApps {
         self.get(attempt.app).is_some_and(|app| app.record.is_running(attempt))
     }
 
-    pub fn master(&self, id: AppId) -> Option<&Master> {
+    pub fn master(&self, id: AppId) -> Option<&MasterState> {
         self.get(id)?.master.as_ref()
     }
 
-    pub fn master_mut(&mut self, id: AppId) -> Option<&mut Master> {
+    pub fn master_mut(&mut self, id: AppId) -> Option<&mut MasterState> {
         self.get_mut(id)?.master.as_mut()
     }
 

@@ -5,9 +5,9 @@ mod reach;
 
 use std::ops::{Index, IndexMut};
 
-use creel_model::wire::admin::Service;
+use creel_model::wire::admin::NodeService;
 use creel_model::{Action, Hash, NodeName, NodeOffer, Refusal, Registration, Result, Term, Time};
-use creel_model::{Vitals, config, refusal, refuse};
+use creel_model::{NodeVitals, config, refusal, refuse};
 use rustc_hash::FxHashMap;
 
 pub use self::node::{KnownNode, NodeLink};
@@ -91,10 +91,10 @@ impl NodeRegistry {
         records: &mut Records,
         lists: &config::Nodes,
         name: &NodeName,
-        service: Service,
+        service: NodeService,
     ) -> Result<()> {
         let node = self.get_mut(name).ok_or_else(|| unknown_node(name))?;
-        if service == Service::Admitted && !lists.admit(name) {
+        if service == NodeService::Admitted && !lists.admit(name) {
             refuse!(
                 Invalid,
                 "the configuration's `[nodes]` lists keep {name} out\n\
@@ -117,7 +117,7 @@ pub struct Greeting {
     pub key: Hash,
     pub session: SessionId,
     pub offer: NodeOffer,
-    pub vitals: Vitals,
+    pub vitals: NodeVitals,
 }
 
 impl Index<&NodeName> for NodeRegistry {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use creel_model::wire::{NodeAddress, admin::Service};
+use creel_model::wire::{NodeAddress, admin::NodeService};
 use creel_model::{AppId, AttemptId, ContainerId, Hash, NodeName, NodeOffer, NodeState};
-use creel_model::{NodeStatus, Registration, Resource, Time, Vitals, config};
+use creel_model::{NodeStatus, NodeVitals, Registration, Resource, Time, config};
 use rustc_hash::FxHashSet;
 
 use crate::cluster::effects::SessionId;
@@ -15,7 +15,7 @@ pub struct KnownNode {
     pub(super) name: NodeName,
     pub(super) record: NodeRecord,
     pub(super) link: NodeLink,
-    pub(super) vitals: Vitals,
+    pub(super) vitals: NodeVitals,
     pub(super) reach: Reachability,
     /// The hash of the node's key.
     pub key: Option<Hash>,
@@ -62,7 +62,7 @@ impl KnownNode {
             heard: record.lost.unwrap_or(now),
             record,
             key,
-            vitals: Vitals::default(),
+            vitals: NodeVitals::default(),
             reach: Reachability::Untried,
             check_at: now,
             apps: FxHashSet::default(),
@@ -124,7 +124,7 @@ impl KnownNode {
     }
 
     /// Takes a heartbeat's vitals, and returns whether the node's health has changed.
-    pub fn set_vitals(&mut self, vitals: Vitals) -> bool {
+    pub fn set_vitals(&mut self, vitals: NodeVitals) -> bool {
         std::mem::replace(&mut self.vitals, vitals).unhealthy != self.vitals.unhealthy
     }
 
@@ -171,8 +171,8 @@ impl KnownNode {
     }
 
     /// What administrators want of the node. The configuration's lists override their commands.
-    pub fn service(&self, lists: &config::Nodes) -> Service {
-        if lists.admit(&self.name) { self.record.service } else { Service::Excluded }
+    pub fn service(&self, lists: &config::Nodes) -> NodeService {
+        if lists.admit(&self.name) { self.record.service } else { NodeService::Excluded }
     }
 
     /// Why the node is unhealthy, if it is.
@@ -187,11 +187,11 @@ impl KnownNode {
         let is_idle =
             containers == 0 && self.kept_for.is_empty() && self.link != NodeLink::Expected;
         match self.service(lists) {
-            Service::Draining if !is_idle => NodeState::Draining,
-            Service::Draining | Service::Excluded => NodeState::Decommissioned,
-            Service::Admitted if self.is_lost() => NodeState::Lost,
-            Service::Admitted if self.problem().is_some() => NodeState::Unhealthy,
-            Service::Admitted => NodeState::Running,
+            NodeService::Draining if !is_idle => NodeState::Draining,
+            NodeService::Draining | NodeService::Excluded => NodeState::Decommissioned,
+            NodeService::Admitted if self.is_lost() => NodeState::Lost,
+            NodeService::Admitted if self.problem().is_some() => NodeState::Unhealthy,
+            NodeService::Admitted => NodeState::Running,
         }
     }
 
@@ -213,7 +213,10 @@ impl KnownNode {
             name: self.name.clone(),
             state: self.state(lists, containers),
             offer: self.record.offer.clone(),
-            vitals: Vitals { unhealthy: self.problem().map(String::from), ..self.vitals.clone() },
+            vitals: NodeVitals {
+                unhealthy: self.problem().map(String::from),
+                ..self.vitals.clone()
+            },
             used,
             containers,
             heard: self.heard,

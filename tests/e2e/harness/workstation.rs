@@ -15,18 +15,18 @@ pub fn shared_code_cache() -> PathBuf {
     cache
 }
 
-pub struct Desk {
+pub struct Workstation {
     home: TempDir,
 }
 
-impl Desk {
+impl Workstation {
     /// It has no profile, so `creel run` uses an embedded cluster.
     pub fn new() -> Self {
-        let desk = Self { home: tempfile::tempdir().unwrap() };
-        fs::create_dir(desk.path("")).unwrap();
-        fs::create_dir_all(desk.cache()).unwrap();
-        std::os::unix::fs::symlink(shared_code_cache(), desk.cache().join("code")).unwrap();
-        desk
+        let machine = Self { home: tempfile::tempdir().unwrap() };
+        fs::create_dir(machine.path("")).unwrap();
+        fs::create_dir_all(machine.cache()).unwrap();
+        std::os::unix::fs::symlink(shared_code_cache(), machine.cache().join("code")).unwrap();
+        machine
     }
 
     /// A command that runs in the working folder.
@@ -38,7 +38,7 @@ impl Desk {
     }
 
     /// `creel COMMAND guest.wasm SCRIPT`, with both split at white space:
-    /// `desk.guest("run --array 1-3", "echo {}")`.
+    /// `machine.guest("run --array 1-3", "echo {}")`.
     pub fn guest(&self, command: &str, script: &str) -> Creel {
         let words = command.split_whitespace().chain([GUEST_P2]).chain(script.split_whitespace());
         self.creel(&Vec::from_iter(words))
