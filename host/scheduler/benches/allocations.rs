@@ -8,7 +8,7 @@ use creel_model::units::GIB;
 use creel_model::{
     AppId, ClusterId, ContainerId, Need, NodeOffer, Resource, Result, Time, config::Config,
 };
-use creel_scheduler::{AppSpec, Decision, Kind, Scheduler};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Scheduler};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The allocator of the `creel` binary.
@@ -108,14 +108,20 @@ impl Bench {
         need.locality.strict = true;
         for request in 0..10_000 {
             need.resource.memory += 1;
-            self.scheduler.ask(app, request, &need, 1, Kind::Task)?;
+            self.scheduler.ask(app, request, &need, 1, ContainerKind::Task)?;
         }
         Ok(())
     }
 
     fn ask(&mut self, app: AppId) -> Result<()> {
         let resource = size(SIZES[(app.number + app.number / 1000) as usize % SIZES.len()]);
-        self.scheduler.ask(app, 0, &Need { resource, ..Need::default() }, WANTED, Kind::Task)
+        self.scheduler.ask(
+            app,
+            0,
+            &Need { resource, ..Need::default() },
+            WANTED,
+            ContainerKind::Task,
+        )
     }
 
     fn schedule(&mut self) {

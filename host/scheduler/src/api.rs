@@ -8,7 +8,7 @@ use creel_model::{
 
 /// What a container is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum ContainerKind {
     /// The container runs a master's tasks, and is given back at a task boundary after a notice.
     Task,
     /// A plain program, as an attempt's first container. It cannot answer a notice.
@@ -61,7 +61,7 @@ pub struct Lease {
     pub app: AppId,
     pub node: NodeName,
     pub resource: Resource,
-    pub kind: Kind,
+    pub kind: ContainerKind,
 }
 
 /// What the scheduler wants done. A container keeps its room until it is released.

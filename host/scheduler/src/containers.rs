@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use creel_model::{AppId, ContainerId, Resource, Term, Time};
 use rustc_hash::FxHashMap;
 
-use crate::api::Kind;
+use crate::api::ContainerKind;
 use crate::nodes::NodeKey;
 use crate::tree::{MemberKey, RequestKey};
 
@@ -32,7 +32,7 @@ pub(crate) struct ContainerEntry {
     pub member: Option<MemberKey>,
     pub node: NodeKey,
     pub resource: Resource,
-    pub kind: Kind,
+    pub kind: ContainerKind,
     /// The priority of the request that the container was granted for.
     pub priority: i32,
     pub granted_at: Time,
@@ -49,7 +49,7 @@ impl ContainerEntry {
         member: Option<MemberKey>,
         node: NodeKey,
         resource: Resource,
-        kind: Kind,
+        kind: ContainerKind,
     ) -> Self {
         Self {
             app,

@@ -4,7 +4,7 @@ use creel_model::{
     Dimension, JobOption, Label, QueueName, Refusal, Resource, Result, refusal, refuse,
 };
 
-use crate::api::{AppSpec, Kind};
+use crate::api::{AppSpec, ContainerKind};
 use crate::measure::{Partition, dominant};
 use crate::nodes::NodeTable;
 use crate::queues::{QueueCatalog, master_share};
@@ -15,7 +15,7 @@ pub(crate) fn check(
     catalog: &QueueCatalog,
     queue: &QueueName,
     resource: Resource,
-    kind: Kind,
+    kind: ContainerKind,
     require: &[Label],
 ) -> Result<()> {
     if resource.millicores == 0 {
@@ -28,7 +28,7 @@ pub(crate) fn check(
     if nodes.is_empty() {
         return Ok(());
     }
-    if kind == Kind::Master {
+    if kind == ContainerKind::Master {
         let sizes = node_sizes(nodes, Partition::Masters, &[]);
         let share = master_share(sizes.clone().sum());
         return match closest(resource, sizes.map(|size| size.zip(share, u64::min))) {

@@ -2,7 +2,7 @@
 
 use creel_model::Resource;
 
-use crate::api::Kind;
+use crate::api::ContainerKind;
 
 /// One of the two parts of every node: its capacity, and its allowance for masters. They are shared
 /// out separately, by the same code.
@@ -15,8 +15,8 @@ pub(crate) enum Partition {
 impl Partition {
     pub const BOTH: [Self; 2] = [Self::Ordinary, Self::Masters];
 
-    pub fn of(kind: Kind) -> Self {
-        if kind == Kind::Master { Self::Masters } else { Self::Ordinary }
+    pub fn of(kind: ContainerKind) -> Self {
+        if kind == ContainerKind::Master { Self::Masters } else { Self::Ordinary }
     }
 }
 

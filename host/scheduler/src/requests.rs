@@ -13,7 +13,7 @@ use creel_model::{
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::api::Kind;
+use crate::api::ContainerKind;
 use crate::apps::AppEntry;
 use crate::containers::ContainerEntry;
 use crate::measure::Partition;
@@ -89,7 +89,7 @@ pub(crate) struct RequestEntry {
     pub member: MemberKey,
     pub id: RequestId,
     pub need: Need,
-    pub kind: Kind,
+    pub kind: ContainerKind,
     /// How many containers are still wanted, which is never zero.
     pub outstanding: u64,
     pub shape: ShapeKey,
@@ -175,7 +175,7 @@ impl RequestTable {
         app: &AppEntry,
         id: RequestId,
         need: &Need,
-        kind: Kind,
+        kind: ContainerKind,
     ) -> RequestKey {
         let level = LocalityLevel::at_first(&need.locality);
         let key = self.requests.insert(RequestEntry {
@@ -362,16 +362,16 @@ impl RequestTable {
 fn shape_of(
     app: &AppEntry,
     need: &Need,
-    kind: Kind,
+    kind: ContainerKind,
     level: LocalityLevel,
     nodes: &NodeTable,
 ) -> ContainerShape {
     ContainerShape {
         partition: Partition::of(kind),
         resource: need.resource,
-        labels: if kind == Kind::Master { Arc::default() } else { app.labels.clone() },
+        labels: if kind == ContainerKind::Master { Arc::default() } else { app.labels.clone() },
         within: level.places(&need.locality, nodes),
-        blacklist: if kind == Kind::Task { app.blacklist.clone() } else { Arc::default() },
+        blacklist: if kind == ContainerKind::Task { app.blacklist.clone() } else { Arc::default() },
     }
 }
 

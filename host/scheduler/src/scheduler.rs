@@ -9,7 +9,7 @@ use creel_model::{
     RequestId, Resource, Result, Term, Time, User,
 };
 
-use crate::api::{Admission, AppSpec, Decision, Holdings, Kind, Lease, Priority};
+use crate::api::{Admission, AppSpec, ContainerKind, Decision, Holdings, Lease, Priority};
 use crate::apps::AppStage;
 use crate::containers::ContainerEntry;
 use crate::measure::Partition;
@@ -257,7 +257,7 @@ impl Scheduler {
         id: RequestId,
         need: &Need,
         outstanding: u64,
-        kind: Kind,
+        kind: ContainerKind,
     ) -> Result<()> {
         let tables = self.change();
         if let Some(key) = tables.requests.key(app, id) {
@@ -297,7 +297,7 @@ impl Scheduler {
         &self,
         queue: &QueueName,
         resource: Resource,
-        kind: Kind,
+        kind: ContainerKind,
         require: &[Label],
     ) -> Result<()> {
         fit::check(&self.tables.nodes, self.tables.queues.catalog(), queue, resource, kind, require)
@@ -323,7 +323,12 @@ impl Scheduler {
 
     /// Takes note that a container which was just restored is paused. Masters never are.
     pub fn restore_pause(&mut self, id: ContainerId) {
-        if self.tables.containers.get(id).is_some_and(|it| !it.paused && it.kind != Kind::Master) {
+        if self
+            .tables
+            .containers
+            .get(id)
+            .is_some_and(|it| !it.paused && it.kind != ContainerKind::Master)
+        {
             self.change().pause(id, Time(0));
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use creel_model::config::{Config, Scheduling};
 use creel_model::{ContainerId, Need, Term, Time};
 
-use crate::api::{Decision, Kind, Lease};
+use crate::api::{ContainerKind, Decision, Lease};
 use crate::apps::{AppEntry, AppKey, AppStage, AppTable};
 use crate::claims::{ClaimTable, RoomClaim};
 use crate::containers::{ContainerEntry, ContainerTable, NoticeState};
@@ -119,7 +119,7 @@ impl Tables {
     pub fn grant_anywhere(&mut self, key: RequestKey, now: Time) -> Decision {
         let RequestEntry { member, kind, .. } = self.requests[key];
         let app = &self.apps[self.app_key(member)];
-        let avoided = if kind == Kind::Task { &[] } else { &app.avoided[..] };
+        let avoided = if kind == ContainerKind::Task { &[] } else { &app.avoided[..] };
         let node = self.requests.place(key, &self.nodes, avoided);
         self.grant(key, node.expect("some node has room for the request"), now)
     }
@@ -153,11 +153,11 @@ impl Tables {
         self.containers.insert(id, container);
         self.nodes.add_container(node, id, Partition::of(kind), resource);
         let Some(member) = member else { return };
-        self.tree.charge(member, resource, kind != Kind::Task);
+        self.tree.charge(member, resource, kind != ContainerKind::Task);
         let key = self.app_key(member);
         let app = &mut self.apps[key];
         app.containers.insert(id);
-        if kind == Kind::Master {
+        if kind == ContainerKind::Master {
             app.masters += 1;
             self.queues.note_masters_changed();
         } else {
@@ -181,7 +181,7 @@ impl Tables {
         self.tree.discharge(member, resource);
         let key = self.app_key(member);
         self.apps[key].containers.remove(&id);
-        if kind == Kind::Master {
+        if kind == ContainerKind::Master {
             self.apps[key].masters -= 1;
             self.queues.note_masters_changed();
         }

@@ -7,7 +7,7 @@ use creel_model::token::ContainerClaims;
 use creel_model::wire::master::{Grant, ToMaster};
 use creel_model::wire::node::ToNode;
 use creel_model::{Completion, Container, ContainerId, End, NodeName, RequestId};
-use creel_scheduler::{Decision, Kind, Lease};
+use creel_scheduler::{ContainerKind, Decision, Lease};
 
 use super::Cluster;
 use super::parts::apps::{AppEvent, first_kind};
@@ -32,7 +32,7 @@ impl Cluster {
                 let id = lease.container;
                 self.totals.containers_granted += 1;
                 match lease.kind {
-                    Kind::Task => self.grant_to_master(request, lease),
+                    ContainerKind::Task => self.grant_to_master(request, lease),
                     _ => self.handle_event(lease.app, AppEvent::Placed(id, lease.node)),
                 }
                 let is_unwanted = self.containers.get(id).is_none();
@@ -78,7 +78,7 @@ impl Cluster {
             paused: false,
         };
         let expires = self.now + self.config.timing.container_expiry.0;
-        self.track_container(&container, &node, Kind::Task);
+        self.track_container(&container, &node, ContainerKind::Task);
         self.containers.expect_start(id, expires);
         self.give_access(app, &node);
 
@@ -95,13 +95,19 @@ impl Cluster {
     }
 
     /// Takes up a container that the scheduler holds for a live application.
-    pub(super) fn track_container(&mut self, container: &Container, node: &NodeName, kind: Kind) {
+    pub(super) fn track_container(
+        &mut self,
+        container: &Container,
+        node: &NodeName,
+        kind: ContainerKind,
+    ) {
         let id = container.attempt.app;
         let app = &mut self.apps[id];
         if self.nodes[node].add_app(id) {
             app.nodes.insert(node.clone());
         }
-        if kind == Kind::Task && !std::mem::replace(&mut app.has_had_task_container, true) {
+        if kind == ContainerKind::Task && !std::mem::replace(&mut app.has_had_task_container, true)
+        {
             self.outbox.changed.insert(id);
         }
         let facts = ContainerFacts {
@@ -118,7 +124,8 @@ impl Cluster {
     pub(super) fn restore_container(&mut self, container: &Container, node: &NodeName) {
         let Container { id, attempt, resource, .. } = *container;
         let app = &self.apps[attempt.app];
-        let kind = if app.is_first_container(id) { first_kind(&app.job) } else { Kind::Task };
+        let kind =
+            if app.is_first_container(id) { first_kind(&app.job) } else { ContainerKind::Task };
         let lease = Lease { container: id, app: attempt.app, node: node.clone(), resource, kind };
         self.scheduler.restore(lease);
         self.track_container(container, node, kind);

@@ -7,7 +7,7 @@ use creel_model::journal::Batch;
 use creel_model::wire::master::{Ask, FromMaster, Resume, Resumed, ToMaster};
 use creel_model::{AppId, AttemptId, ContainerId, End, Hash, Need, NodeName, Progress, Refusal};
 use creel_model::{RequestId, Result, bounds, clip, refuse};
-use creel_scheduler::{Kind, Lease};
+use creel_scheduler::{ContainerKind, Lease};
 
 use super::parts::apps::{AppEvent, MasterState, job_checks, journal_cost};
 use super::parts::storage::accounts;
@@ -96,7 +96,9 @@ impl Cluster {
     /// Takes back a task container. Any other, such as one that is already over, is left alone.
     fn release_container(&mut self, attempt: AttemptId, id: ContainerId) {
         match self.lease_of(attempt, id) {
-            Some(lease) if lease.kind == Kind::Task => self.stop_container(id, End::Released),
+            Some(lease) if lease.kind == ContainerKind::Task => {
+                self.stop_container(id, End::Released)
+            }
             // A container from an earlier term may be on a node that has yet to register.
             None if id.term() < self.term => {
                 if self.nodes.iter_mut().any(|node| node.drop_claim(id, attempt)) {
@@ -170,7 +172,7 @@ impl Cluster {
             return Ok(());
         }
         job_checks::check_size(ask.need.resource)?;
-        self.scheduler.ask(app, ask.request, &ask.need, outstanding, Kind::Task)
+        self.scheduler.ask(app, ask.request, &ask.need, outstanding, ContainerKind::Task)
     }
 
     pub(super) fn refuse_request(&mut self, app: AppId, id: RequestId, refusal: Refusal) {
@@ -178,7 +180,7 @@ impl Cluster {
             session.cancel(id);
         }
         // Asking for none drops the request, which cannot fail.
-        self.scheduler.ask(app, id, &Need::default(), 0, Kind::Task).ok();
+        self.scheduler.ask(app, id, &Need::default(), 0, ContainerKind::Task).ok();
         self.tell_master(app, ToMaster::Refused(id, refusal));
     }
 

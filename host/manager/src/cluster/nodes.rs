@@ -8,7 +8,7 @@ use creel_model::wire::master::ToMaster;
 use creel_model::wire::node::{FromNode, Register, Registered, ToNode};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Hash, NodeName};
 use creel_model::{Result, UserName, refuse};
-use creel_scheduler::{Kind, Lease};
+use creel_scheduler::{ContainerKind, Lease};
 
 use super::parts::nodes::{Greeting, NodeLink, ProbePlan, ProbeVerdict};
 use super::{Cluster, Effect, SessionId, Timer};
@@ -182,7 +182,7 @@ impl Cluster {
         } else if self.nodes[name].strays.remove(&id) {
             self.apply_node_state(name);
         }
-        if lease.is_some_and(|lease| lease.kind == Kind::Task) {
+        if lease.is_some_and(|lease| lease.kind == ContainerKind::Task) {
             self.tell_node(name, ToNode::Acknowledge(id));
         } else {
             // A first container's completion carries a result, which must be durable first.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_model::{ContainerId, Usage};
-use creel_scheduler::{Kind, Lease};
+use creel_scheduler::{ContainerKind, Lease};
 
 use super::{Cluster, Timer, parts::usage::usage_of};
 use crate::schema::AppRecord;
@@ -19,7 +19,11 @@ impl Cluster {
         let Some(facts) = self.containers.get_mut(lease.container) else { return };
         let since = std::mem::replace(&mut facts.charged_until, self.now);
         let resource = if was_paused { lease.resource.without_vcores() } else { lease.resource };
-        let held = usage_of(resource, (self.now - since).as_secs_f64(), lease.kind == Kind::Master);
+        let held = usage_of(
+            resource,
+            (self.now - since).as_secs_f64(),
+            lease.kind == ContainerKind::Master,
+        );
         let used = Usage { fuel, ..held };
         self.usage.add(&facts.user, &facts.queue, used);
         // An application's last containers may outlive it, and then only their user is charged.

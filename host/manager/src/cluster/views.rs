@@ -3,7 +3,7 @@
 use creel_model::wire::user::LogOf;
 use creel_model::{AppId, AppStatus, Container, Explanation, Job, NodeDetail, NodeName};
 use creel_model::{NodeStatus, QueueStatus, Result, User};
-use creel_scheduler::Kind;
+use creel_scheduler::ContainerKind;
 
 use super::parts::apps::{self, rows};
 use super::parts::nodes::unknown_node;
@@ -78,7 +78,7 @@ impl Cluster {
                 attempt: facts.attempt,
                 user: facts.user.clone(),
                 resource: lease.resource,
-                master: lease.kind == Kind::Master,
+                master: lease.kind == ContainerKind::Master,
                 paused: self.scheduler.is_paused(id),
             })
         });

@@ -5,7 +5,7 @@ use std::{cell::Cell, time::Duration};
 use creel_model::{ContainerId, Time};
 
 use super::rules::{Goal, NOTICE_TIMEOUT};
-use crate::api::{Decision, Kind};
+use crate::api::{ContainerKind, Decision};
 use crate::claims::{Means, Rule};
 use crate::containers::{ContainerEntry, NoticeState};
 use crate::tables::Tables;
@@ -102,7 +102,7 @@ impl Notifier<'_> {
             && self.tables.app_of(goal.member).has_run
             && notice.is_none()
             && !self.clock.has_come(granted_at + self.tables.settings.turn.0);
-        if kind == Kind::Task && !keeps_turn {
+        if kind == ContainerKind::Task && !keeps_turn {
             let asked_at = self.ask();
             self.clock.wake_at(asked_at + NOTICE_TIMEOUT);
         }
@@ -125,7 +125,7 @@ impl Notifier<'_> {
         let ContainerEntry { app, kind, .. } = *self.container();
         self.decisions.push(match notice {
             // Only a master can give a container back, so there is no one to ask for the others.
-            NoticeState::Asked { .. } if kind != Kind::Task => return,
+            NoticeState::Asked { .. } if kind != ContainerKind::Task => return,
             NoticeState::Asked { .. } => Decision::Notice { app, container, grace: None },
             NoticeState::Warned { .. } => {
                 Decision::Notice { app, container, grace: Some(self.tables.grace) }

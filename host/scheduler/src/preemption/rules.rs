@@ -5,7 +5,7 @@ use std::time::Duration;
 use creel_model::{ContainerId, Resource, Time};
 
 use super::turns::Turns;
-use crate::api::Kind;
+use crate::api::ContainerKind;
 use crate::apps::AppStage;
 use crate::claims::{Means, Rule, Tactic};
 use crate::containers::{ContainerEntry, NoticeState};
@@ -61,7 +61,7 @@ pub(super) fn answers_notices(tables: &Tables, container: &ContainerEntry, now: 
         Some(NoticeState::Warned { at }) => at + tables.grace + NOTICE_TIMEOUT <= now,
         Some(NoticeState::Killed) | None => false,
     };
-    container.kind == Kind::Task && !container.paused && !has_ignored_one
+    container.kind == ContainerKind::Task && !container.paused && !has_ignored_one
 }
 
 /// Whether two applications, known by their members, are of different users or queues.

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use self::report::ReportCounters;
 pub use self::report::{ReportRow, SimulationReport};
 use self::workload::{AppGroup, Workload};
-use crate::{AppSpec, Decision, Kind, Priority, Scheduler};
+use crate::{AppSpec, ContainerKind, Decision, Priority, Scheduler};
 
 /// `workload` is the text of a workload file.
 pub fn simulate(config: &Config, workload: &str) -> Result<SimulationReport> {
@@ -143,7 +143,7 @@ impl<'a> Simulation<'a> {
         // Where the file names no user, it is not asking about access.
         let user = User { name, groups: apps.groups.clone(), administrator: apps.user.is_none() };
         let queue = self.scheduler.admit(&user, apps.queue.as_ref())?.queue;
-        self.scheduler.check_fit(&queue, apps.resource(), Kind::Task, &apps.require)?;
+        self.scheduler.check_fit(&queue, apps.resource(), ContainerKind::Task, &apps.require)?;
         let by_administrator = self.scheduler.administers(&user, &queue);
         Ok(AppSpec {
             user: user.name,
@@ -157,7 +157,7 @@ impl<'a> Simulation<'a> {
     fn update_request(&mut self, key: usize) {
         let job = &self.jobs[key];
         let need = Need { resource: job.apps.resource(), ..Need::default() };
-        let kind = if job.apps.tasks == 1 { Kind::Program } else { Kind::Task };
+        let kind = if job.apps.tasks == 1 { ContainerKind::Program } else { ContainerKind::Task };
         let over = job.unstarted + job.running == 0;
         if let Err(refusal) = self.scheduler.ask(app_id(key), 0, &need, job.unstarted, kind) {
             self.refuse(key, &refusal);

@@ -1,14 +1,14 @@
 //! What one tenant can ask for, and the most extreme numbers that it can name.
 
 use creel_model::{AppId, ContainerId, Locality, Need, RefusalKind, Resource, Result};
-use creel_scheduler::{AppSpec, Decision, Kind, Lease};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Lease};
 
 use crate::scenario::*;
 
 /// Each number is a size of its own.
 fn ask_sized(cluster: &mut Scenario, app: AppId, request: u32, number: u32) -> Result<()> {
     let resource = Resource { memory: number.into(), ..cores(1) };
-    cluster.scheduler.ask(app, request, &need(resource), 1, Kind::Task)
+    cluster.scheduler.ask(app, request, &need(resource), 1, ContainerKind::Task)
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn every_waiting_request_may_have_a_size_of_its_own() {
 fn every_application_may_have_a_blacklist_of_its_own() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1000));
     for number in 1..=1000 {
-        let app = cluster.enter(spec("eve", "default"), 1, &need(cores(1)), Kind::Task);
+        let app = cluster.enter(spec("eve", "default"), 1, &need(cores(1)), ContainerKind::Task);
         cluster.scheduler.set_blacklist(app, &[name(&format!("n{number}"))]);
     }
     cluster.step();
@@ -46,7 +46,7 @@ fn any_number_of_requests_wait_for_the_places_that_they_prefer() {
         let locality =
             Locality { nodes: vec![name(&format!("x{request}"))], ..Locality::default() };
         let near = Need { locality, ..need(cores(1)) };
-        cluster.scheduler.ask(app, request, &near, 1, Kind::Task).unwrap();
+        cluster.scheduler.ask(app, request, &near, 1, ContainerKind::Task).unwrap();
     }
     cluster.step();
     assert_eq!(cluster.running([app]), [0]);
@@ -65,7 +65,7 @@ fn the_most_extreme_counts_sizes_and_priorities_are_served_in_order_or_refused()
                 .add_app(AppSpec { priority: i32::into(priority), ..spec("eve", "default") });
             for (request, resource) in [(0, vast), (u32::MAX, cores(1))] {
                 let need = Need { priority, ..need(resource) };
-                cluster.scheduler.ask(app, request, &need, u64::MAX, Kind::Task).unwrap();
+                cluster.scheduler.ask(app, request, &need, u64::MAX, ContainerKind::Task).unwrap();
             }
             app
         });
@@ -90,10 +90,11 @@ fn a_crowd_of_requests_is_bounded_and_does_not_keep_notices_from_those_behind_it
     let stuck = Need { locality, ..need(cores(1)) };
     for _ in 0..5 {
         let app = cluster.add_app(spec("eve", "default"));
-        (0..10_000).for_each(|id| cluster.scheduler.ask(app, id, &stuck, 1, Kind::Task).unwrap());
+        (0..10_000)
+            .for_each(|id| cluster.scheduler.ask(app, id, &stuck, 1, ContainerKind::Task).unwrap());
     }
     let late = cluster.add_app(spec("eve", "default"));
-    let refusal = cluster.scheduler.ask(late, 0, &stuck, 1, Kind::Task).unwrap_err();
+    let refusal = cluster.scheduler.ask(late, 0, &stuck, 1, ContainerKind::Task).unwrap_err();
     assert_says(refusal, &["eve has 50000 requests waiting", "help:"]);
     let short = cluster.program("default", cores(1));
     cluster.task_boundary();
@@ -105,7 +106,8 @@ fn a_node_that_reports_a_future_id_or_a_paused_master_corrupts_nothing() {
     let mut cluster = Scenario::with_nodes("", 1, cores(2));
     let app = cluster.add_app(spec("ann", "default"));
     let container = ContainerId::new(1, 2);
-    let master = Lease { container, app, node: name("n1"), resource: cores(1), kind: Kind::Master };
+    let master =
+        Lease { container, app, node: name("n1"), resource: cores(1), kind: ContainerKind::Master };
     cluster.scheduler.restore(master.clone());
     cluster.scheduler.restore_pause(container);
     assert!(!cluster.scheduler.is_paused(container));

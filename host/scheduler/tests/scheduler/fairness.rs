@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use creel_model::{AppId, ContainerId, Resource};
-use creel_scheduler::{AppSpec, Decision, Kind, Lease, Priority};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Lease, Priority};
 use fastrand::Rng;
 
 use crate::scenario::*;
@@ -12,7 +12,7 @@ use crate::scenario::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn array(cluster: &mut Scenario, owner: &str, each: Resource) -> AppId {
-    cluster.submit(spec(owner, "default"), ENDLESS, &need(each), Kind::Task)
+    cluster.submit(spec(owner, "default"), ENDLESS, &need(each), ContainerKind::Task)
 }
 
 /// The containers that run at some moment of the next `seconds`.
@@ -71,10 +71,10 @@ fn only_an_administrator_raises_an_application_above_other_users() {
 #[test]
 fn a_raised_application_keeps_to_its_users_limit() {
     let mut cluster = Scenario::with_nodes("queues.default.user-limit = '50%'", 1, cores(8));
-    let ordinary = cluster.submit(spec("ann", "default"), 3, &need(cores(1)), Kind::Task);
+    let ordinary = cluster.submit(spec("ann", "default"), 3, &need(cores(1)), ContainerKind::Task);
     let priority = Priority { level: 1, by_administrator: true };
     let raised = AppSpec { priority, ..spec("ann", "default") };
-    let raised = cluster.submit(raised, ENDLESS, &need(cores(1)), Kind::Task);
+    let raised = cluster.submit(raised, ENDLESS, &need(cores(1)), ContainerKind::Task);
     assert_eq!(cluster.running([ordinary, raised]), [3, 1]);
 }
 
@@ -85,7 +85,7 @@ fn nothing_is_paused_in_a_fifo_line_for_ones_own_work_or_with_pausing_off() {
         let mut cluster = Scenario::with_nodes(config, 1, cores(4));
         let first = array(&mut cluster, "ann", cores(1));
         let urgent = AppSpec { priority: 1.into(), ..spec(second, "default") };
-        let urgent = cluster.submit(urgent, ENDLESS, &need(cores(1)), Kind::Task);
+        let urgent = cluster.submit(urgent, ENDLESS, &need(cores(1)), ContainerKind::Task);
         cluster.advance(MINUTE);
         assert_eq!(cluster.running([first, urgent]), [4, 0], "{config}");
     }
@@ -108,7 +108,7 @@ fn paused_tasks_take_turns_even_where_another_user_has_their_whole_node() {
 fn more_users_than_vcores_take_turns() {
     let mut cluster = Scenario::with_nodes("", 1, cores(2));
     for owner in ["ann", "bob", "cy"] {
-        cluster.submit(spec(owner, "default"), 1, &need(cores(1)), Kind::Program);
+        cluster.submit(spec(owner, "default"), 1, &need(cores(1)), ContainerKind::Program);
     }
     for _ in 0..5 {
         assert_eq!(running_within(&mut cluster, 8).len(), 3);
@@ -145,9 +145,12 @@ fn assert_even(parts: [u64; 2]) {
 
 #[test]
 fn a_task_too_large_to_share_evenly_takes_turns_with_another_users_array() {
-    for (vcores, kind, tasks) in
-        [(3, Kind::Program, 1), (3, Kind::Task, 1), (3, Kind::Task, ENDLESS), (4, Kind::Program, 1)]
-    {
+    for (vcores, kind, tasks) in [
+        (3, ContainerKind::Program, 1),
+        (3, ContainerKind::Task, 1),
+        (3, ContainerKind::Task, ENDLESS),
+        (4, ContainerKind::Program, 1),
+    ] {
         for has_short_tasks in [false, true] {
             println!("{tasks} of {kind:?} with {vcores} vcores; short tasks: {has_short_tasks}");
             let mut cluster = Scenario::with_nodes("", 1, size(4, 16));
@@ -165,9 +168,10 @@ fn a_task_too_large_to_share_evenly_takes_turns_with_another_users_array() {
 #[test]
 fn a_large_task_takes_turns_with_another_users_many_programs() {
     let mut cluster = Scenario::with_nodes("", 1, size(4, 16));
-    let alice = cluster.submit(spec("alice", "default"), 1, &need(size(3, 1)), Kind::Task);
-    let bob = [(); 8]
-        .map(|()| cluster.submit(spec("bob", "default"), 1, &need(size(1, 1)), Kind::Program));
+    let alice = cluster.submit(spec("alice", "default"), 1, &need(size(3, 1)), ContainerKind::Task);
+    let bob = [(); 8].map(|()| {
+        cluster.submit(spec("bob", "default"), 1, &need(size(1, 1)), ContainerKind::Program)
+    });
     assert_even(mean_parts(&mut cluster, [&[alice], &bob], None));
 }
 
@@ -176,8 +180,9 @@ fn an_odd_vcore_changes_hands_only_if_a_user_is_under_nine_tenths_of_a_half() {
     // Two of five vcores are 40%, and five of eleven are 45.5%.
     for (vcores, changes_hands) in [(5, true), (11, false)] {
         let mut cluster = Scenario::with_nodes("", 1, cores(vcores));
-        let [ann, bob] = ["ann", "bob"]
-            .map(|user| cluster.enter(spec(user, "default"), ENDLESS, &need(cores(1)), Kind::Task));
+        let [ann, bob] = ["ann", "bob"].map(|user| {
+            cluster.enter(spec(user, "default"), ENDLESS, &need(cores(1)), ContainerKind::Task)
+        });
         cluster.step();
         assert_even(mean_parts(&mut cluster, [&[ann], &[bob]], None));
         assert_eq!(!cluster.paused.is_empty(), changes_hands);
@@ -212,7 +217,7 @@ fn seconds_until_a_resume(cluster: &mut Scenario) -> u32 {
 fn a_paused_task_waits_one_turn_unless_its_user_has_their_share_on_other_nodes() {
     // Ann runs nothing else. She waits a turn of 2 seconds, and bob's tasks get 1 second to end.
     let mut cluster = Scenario::with_nodes("", 1, cores(4));
-    cluster.submit(spec("ann", "default"), 1, &need(cores(4)), Kind::Program);
+    cluster.submit(spec("ann", "default"), 1, &need(cores(4)), ContainerKind::Program);
     array(&mut cluster, "bob", cores(1));
     cluster.advance(3 * SECOND);
     assert_eq!(seconds_until_a_resume(&mut cluster), 2 + 1);
@@ -292,29 +297,29 @@ fn a_guarantee_pauses_for_vcores_and_kills_only_for_memory() {
 fn one_user_leaves_room_for_masters_and_idle_ones_are_taken_back() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1));
     let mut master =
-        |owner| cluster.submit(spec(owner, "default"), 1, &need(cores(1)), Kind::Master);
+        |owner| cluster.submit(spec(owner, "default"), 1, &need(cores(1)), ContainerKind::Master);
     let apps = ["ann", "ann", "ann", "ann", "bob"].map(&mut master);
     // Ann may hold three quarters of an allowance of four masters.
     assert_eq!(cluster.running(apps), [1, 1, 1, 0, 1]);
     assert_says(cluster.why(apps[3]), &["ann's masters hold one user's part"]);
     assert_eq!(cluster.queue("default").unwrap().waiting_apps, 5);
 
-    cluster.scheduler.ask(apps[2], 1, &need(cores(1)), 1, Kind::Task).unwrap();
-    let third = cluster.submit(spec("cy", "default"), 1, &need(cores(1)), Kind::Master);
+    cluster.scheduler.ask(apps[2], 1, &need(cores(1)), 1, ContainerKind::Task).unwrap();
+    let third = cluster.submit(spec("cy", "default"), 1, &need(cores(1)), ContainerKind::Master);
     cluster.advance(5 * SECOND);
     // Ann's third application has a task, so her youngest idle master, the second, makes way.
     assert_eq!((cluster.running(apps), cluster.running([third])), ([1, 0, 2, 0, 1], [1]));
 
-    let whole = cluster.scheduler.check_fit(&name("default"), cores(4), Kind::Master, &[]);
+    let whole = cluster.scheduler.check_fit(&name("default"), cores(4), ContainerKind::Master, &[]);
     assert_says(whole.unwrap_err(), &["3 vcores for one user's masters"]);
 }
 
 /// Submits one of the workloads with which a user might keep others out.
 fn hog(cluster: &mut Scenario, owner: &str, rng: &mut Rng) {
     let (apps, count, kind) = match rng.u8(..3) {
-        0 => (1, ENDLESS, Kind::Task),
-        1 => (rng.u32(2..16), ENDLESS, Kind::Task),
-        _ => (rng.u32(100..300), 1, Kind::Program),
+        0 => (1, ENDLESS, ContainerKind::Task),
+        1 => (rng.u32(2..16), ENDLESS, ContainerKind::Task),
+        _ => (rng.u32(100..300), 1, ContainerKind::Program),
     };
     let level = if rng.bool() { 1000 } else { 0 };
     for _ in 0..apps {

@@ -1,7 +1,7 @@
 //! Where containers go, and what is said when they cannot.
 
 use creel_model::{Locality, Need, NodeOffer, Resource};
-use creel_scheduler::{AppSpec, Decision, Kind};
+use creel_scheduler::{AppSpec, ContainerKind, Decision};
 
 use crate::scenario::*;
 
@@ -25,7 +25,7 @@ fn near(node: &str, strict: bool) -> Need {
 #[test]
 fn locality_relaxes_to_the_rack_and_then_to_anywhere() {
     let mut cluster = three_nodes();
-    let app = cluster.submit(spec("ann", "default"), 3, &near("n2", false), Kind::Task);
+    let app = cluster.submit(spec("ann", "default"), 3, &near("n2", false), ContainerKind::Task);
     assert_says(cluster.why(app), &["nodes that it prefers"]);
     for nodes in [&["n2"][..], &["n2", "n1"], &["n2", "n1", "n3"]] {
         assert_eq!(cluster.nodes_of(app), nodes);
@@ -37,7 +37,7 @@ fn locality_relaxes_to_the_rack_and_then_to_anywhere() {
 #[test]
 fn strict_locality_waits_for_its_node() {
     let mut cluster = three_nodes();
-    let app = cluster.submit(spec("ann", "default"), 1, &near("n4", true), Kind::Task);
+    let app = cluster.submit(spec("ann", "default"), 1, &near("n4", true), ContainerKind::Task);
     cluster.advance(GRACE);
     assert_eq!(cluster.why(app), "no node is named n4");
     cluster.add_node("n4", offer(cores(1)));
@@ -49,19 +49,23 @@ fn strict_locality_waits_for_its_node() {
 fn labels_bind_tasks_but_not_masters() {
     let mut cluster = three_nodes();
     let on_ssd = AppSpec { require: vec![name("ssd")], ..spec("ann", "default") };
-    let app = cluster.submit(on_ssd, 1, &need(cores(1)), Kind::Master);
-    cluster.scheduler.ask(app, 1, &need(cores(1)), 3, Kind::Task).unwrap();
+    let app = cluster.submit(on_ssd, 1, &need(cores(1)), ContainerKind::Master);
+    cluster.scheduler.ask(app, 1, &need(cores(1)), 3, ContainerKind::Task).unwrap();
     cluster.step();
     assert_eq!(cluster.nodes_of(app), ["n1", "n3"]);
-    let refusal =
-        cluster.scheduler.check_fit(&name("default"), cores(1), Kind::Task, &[name("gpu")]);
+    let refusal = cluster.scheduler.check_fit(
+        &name("default"),
+        cores(1),
+        ContainerKind::Task,
+        &[name("gpu")],
+    );
     assert_says(refusal.unwrap_err(), &["no node is labelled gpu", "the `require` option"]);
 }
 
 #[test]
 fn a_blacklist_holds_until_it_is_replaced() {
     let mut cluster = three_nodes();
-    let app = cluster.enter(spec("ann", "default"), 3, &need(cores(1)), Kind::Task);
+    let app = cluster.enter(spec("ann", "default"), 3, &need(cores(1)), ContainerKind::Task);
     for (blacklist, nodes) in
         [(vec![name("n3"), name("n1")], &["n2"][..]), (vec![], &["n2", "n3", "n1"])]
     {
@@ -75,7 +79,7 @@ fn a_blacklist_holds_until_it_is_replaced() {
 fn an_avoided_node_is_used_only_when_no_other_has_room() {
     let mut cluster = Scenario::with_nodes("", 2, cores(1));
     for node in ["n2", "n1"] {
-        let app = cluster.enter(spec("ann", "default"), 1, &need(cores(1)), Kind::Program);
+        let app = cluster.enter(spec("ann", "default"), 1, &need(cores(1)), ContainerKind::Program);
         cluster.scheduler.set_avoided(app, &[name("n1")]);
         cluster.step();
         assert_eq!(cluster.nodes_of(app), [node]);
@@ -89,15 +93,15 @@ fn a_request_that_can_never_fit_is_refused_with_the_largest_that_would() {
         cluster.scheduler.check_fit(&name(queue), resource, kind, &[]).unwrap_err()
     };
     assert_says(
-        refusal("a", size(1, 9), Kind::Task),
+        refusal("a", size(1, 9), ContainerKind::Task),
         &["9GiB", "lower the `memory` option to 8GiB"],
     );
     assert_says(
-        refusal("b", cores(3), Kind::Program),
+        refusal("b", cores(3), ContainerKind::Program),
         &["queue b", "lower the `cpu` option to 2 "],
     );
-    assert_says(refusal("a", size(1, 1), Kind::Master), &["the `master-memory` option"]);
-    assert_says(refusal("a", Resource::ZERO, Kind::Task), &["the `cpu` option"]);
+    assert_says(refusal("a", size(1, 1), ContainerKind::Master), &["the `master-memory` option"]);
+    assert_says(refusal("a", Resource::ZERO, ContainerKind::Task), &["the `cpu` option"]);
 }
 
 #[test]
@@ -110,7 +114,7 @@ fn with_no_node_a_request_waits_and_is_judged_when_one_comes() {
     cluster.step();
     assert!(matches!(cluster.log[0], Decision::Refuse { app, .. } if app == large));
     assert_eq!((cluster.running([small]), cluster.scheduler.largest(large)), ([1], Some(cores(4))));
-    assert!(cluster.scheduler.ask(large, 0, &need(cores(8)), 1, Kind::Program).is_err());
+    assert!(cluster.scheduler.ask(large, 0, &need(cores(8)), 1, ContainerKind::Program).is_err());
 }
 
 #[test]
@@ -143,7 +147,7 @@ fn a_full_cluster_is_explained_with_the_resource_that_ran_out() {
 fn a_lowered_request_is_granted_no_more_than_it_now_asks() {
     let mut cluster = Scenario::with_nodes("", 1, cores(2));
     let app = cluster.array("default", 10, cores(1));
-    cluster.scheduler.ask(app, 0, &need(cores(1)), 1, Kind::Task).unwrap();
+    cluster.scheduler.ask(app, 0, &need(cores(1)), 1, ContainerKind::Task).unwrap();
     cluster.release(cluster.containers(app));
     assert_eq!((cluster.running([app]), cluster.why(app)), ([1], String::new()));
 }
@@ -157,7 +161,7 @@ fn restored_containers_keep_their_room_even_without_their_application() {
     let mut after = Scenario::with_nodes("queues.other = {}", 1, cores(3));
     after.scheduler = creel_scheduler::Scheduler::new(&Default::default(), 2);
     after.add_node("n1", offer(cores(3)));
-    let app = after.enter(spec("ann", "gone"), 5, &need(cores(1)), Kind::Task);
+    let app = after.enter(spec("ann", "gone"), 5, &need(cores(1)), ContainerKind::Task);
     for lease in before.leases.values().chain(before.leases.values()) {
         after.scheduler.restore(lease.clone());
     }
@@ -172,7 +176,7 @@ fn restored_containers_keep_their_room_even_without_their_application() {
 fn hundreds_of_different_sizes_are_each_placed_exactly() {
     let mut cluster = Scenario::with_nodes("", 1, size(1000, 300));
     let apps = Vec::from_iter((1..=200).rev().map(|memory| {
-        cluster.enter(spec("ann", "default"), 1, &need(size(1, memory)), Kind::Program)
+        cluster.enter(spec("ann", "default"), 1, &need(size(1, memory)), ContainerKind::Program)
     }));
     cluster.step();
     // The first takes 200 of the 300 GiB, and the next that fits is the one of 100 GiB.
@@ -199,8 +203,9 @@ fn a_container_is_found_by_id_node_and_application_until_it_is_released() {
 #[test]
 fn a_request_for_one_node_is_granted_when_that_node_has_room_again() {
     let mut cluster = three_nodes();
-    let [first, second] = [(); 2]
-        .map(|()| cluster.submit(spec("ann", "default"), 1, &near("n2", true), Kind::Program));
+    let [first, second] = [(); 2].map(|()| {
+        cluster.submit(spec("ann", "default"), 1, &near("n2", true), ContainerKind::Program)
+    });
     // The array is behind in line, and would take n2 if the request for it were overlooked.
     let array = cluster.array("default", ENDLESS, cores(1));
     assert_eq!(cluster.running([first, second, array]), [1, 0, 2]);

@@ -1,7 +1,7 @@
 //! Notices, kills and reservations. The tests of kills turn pausing off.
 
 use creel_model::{AppId, Need};
-use creel_scheduler::{Decision, Kind};
+use creel_scheduler::{ContainerKind, Decision};
 
 use crate::scenario::*;
 
@@ -16,7 +16,7 @@ fn after_preemption([a, b, c]: [u32; 3], used: [u64; 3]) -> [usize; 3] {
     );
     let mut cluster = Scenario::with_nodes(&config, 1, cores(used.iter().sum()));
     let apps = [0, 1, 2].map(|q| cluster.array(["a", "b", "c"][q], used[q], cores(1)));
-    cluster.scheduler.ask(apps[0], 0, &need(cores(1)), 10, Kind::Task).unwrap();
+    cluster.scheduler.ask(apps[0], 0, &need(cores(1)), 10, ContainerKind::Task).unwrap();
     cluster.step();
     cluster.advance(GRACE - SECOND);
     assert_eq!(cluster.kills(), 0);
@@ -44,7 +44,7 @@ fn a_guarantee_is_restored_under_every_policy_youngest_first_and_sparing_masters
         let config = format!("scheduler.policy = '{policy}'\n{HALVES}");
         let mut cluster = Scenario::with_nodes(&config, 2, cores(4));
         let hog = cluster.array("a", ENDLESS, cores(1));
-        cluster.scheduler.ask(hog, 1, &need(cores(1)), 1, Kind::Master).unwrap();
+        cluster.scheduler.ask(hog, 1, &need(cores(1)), 1, ContainerKind::Master).unwrap();
         let owed = cluster.array("b", ENDLESS, cores(1));
         assert_says(cluster.why(owed), &["preempted for its guarantee"]);
         let before = cluster.containers(hog);
@@ -215,7 +215,7 @@ fn an_application_gives_up_its_own_small_containers_for_one_large_one() {
     for (config, small) in [("", 4), (guaranteed, 4), (limited, 0)] {
         let mut cluster = Scenario::with_nodes(config, 2, cores(4));
         let app = cluster.array("default", ENDLESS, cores(1));
-        cluster.scheduler.ask(app, 1, &need(cores(4)), 2, Kind::Task).unwrap();
+        cluster.scheduler.ask(app, 1, &need(cores(4)), 2, ContainerKind::Task).unwrap();
         cluster.step();
         for _ in 0..4 {
             cluster.release(vec![*cluster.noticed.first().unwrap()]);
@@ -230,10 +230,11 @@ fn an_application_gives_up_its_own_small_containers_for_one_large_one() {
 #[test]
 fn a_large_request_gets_a_node_that_its_application_shares_with_an_equal() {
     let mut cluster = Scenario::with_nodes("", 3, cores(4));
-    let apps = [(); 2]
-        .map(|()| cluster.enter(spec("ann", "default"), ENDLESS, &need(cores(1)), Kind::Task));
+    let apps = [(); 2].map(|()| {
+        cluster.enter(spec("ann", "default"), ENDLESS, &need(cores(1)), ContainerKind::Task)
+    });
     cluster.step();
-    cluster.scheduler.ask(apps[0], 1, &need(cores(4)), 1, Kind::Task).unwrap();
+    cluster.scheduler.ask(apps[0], 1, &need(cores(4)), 1, ContainerKind::Task).unwrap();
     cluster.step();
     (0..3).for_each(|_| cluster.task_boundary());
     // Each array has 6 of the 12 vcores. The first holds them as 4 + 1 + 1.
@@ -245,7 +246,7 @@ fn an_application_keeps_the_containers_of_its_more_urgent_requests() {
     let mut cluster = Scenario::with_nodes("", 1, cores(4));
     let app = cluster.array("default", ENDLESS, cores(1));
     let idle = Need { priority: -1, ..need(cores(4)) };
-    cluster.scheduler.ask(app, 1, &idle, 1, Kind::Task).unwrap();
+    cluster.scheduler.ask(app, 1, &idle, 1, ContainerKind::Task).unwrap();
     cluster.step();
     assert!(cluster.noticed.is_empty());
 }

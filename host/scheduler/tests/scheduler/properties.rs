@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use creel_model::{AppId, Need, NodeOffer, Resource, config::Config};
-use creel_scheduler::{AppSpec, Decision, Holdings, Kind, Priority};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Holdings, Priority};
 use fastrand::Rng;
 
 use crate::scenario::*;
@@ -40,7 +40,7 @@ fn random_config(rng: &mut Rng) -> String {
 /// Random applications, each with the tasks that it has still to finish.
 struct Workload {
     cluster: Scenario,
-    jobs: BTreeMap<AppId, (Need, Kind, u64)>,
+    jobs: BTreeMap<AppId, (Need, ContainerKind, u64)>,
 }
 
 impl Workload {
@@ -66,11 +66,11 @@ impl Workload {
         let mut need = need(size(rng.u64(1..5), rng.u64(0..6)));
         need.locality.nodes.extend((rng.u8(..5) == 0).then(|| name("n1")));
         let (kind, tasks) = match rng.u8(..5) {
-            0 => (Kind::Program, 1),
-            1 => (Kind::Master, 1),
-            _ => (Kind::Task, rng.u64(1..20)),
+            0 => (ContainerKind::Program, 1),
+            1 => (ContainerKind::Master, 1),
+            _ => (ContainerKind::Task, rng.u64(1..20)),
         };
-        need.resource.memory *= u64::from(kind != Kind::Master);
+        need.resource.memory *= u64::from(kind != ContainerKind::Master);
         self.jobs.insert(app, (need, kind, tasks));
     }
 
@@ -230,7 +230,7 @@ fn an_array_does_not_starve_a_large_request_of_its_own_application() {
         let mut cluster = Scenario::with_nodes("", rng.usize(1..5), size(8, 16));
         let app = cluster.array("default", ENDLESS, size(rng.u64(1..4), rng.u64(1..9)));
         let large = size(rng.u64(4..=8), rng.u64(9..=16));
-        cluster.scheduler.ask(app, 1, &need(large), 1, Kind::Task).unwrap();
+        cluster.scheduler.ask(app, 1, &need(large), 1, ContainerKind::Task).unwrap();
         cluster.step();
         while let Some(&container) = rng.choice(&cluster.noticed) {
             cluster.release(vec![container]);

@@ -1,7 +1,7 @@
 //! Admission, limits, and changes to the queues while work runs.
 
 use creel_model::{RefusalKind, Result, config::Config};
-use creel_scheduler::Kind;
+use creel_scheduler::ContainerKind;
 
 use crate::scenario::*;
 
@@ -20,7 +20,7 @@ fn why_names_the_limit_that_binds() {
     let [etl, web] = ["etl/a", "web"].map(|queue| cluster.array(queue, ENDLESS, cores(1)));
     assert_eq!(cluster.why(etl), "queue etl is at its limit, 58 of 58 vcores");
     assert_eq!(cluster.why(web), "ann is at the limit for one user of queue web, 10 of 10 vcores");
-    let other = cluster.submit(spec("bob", "web"), ENDLESS, &need(cores(1)), Kind::Task);
+    let other = cluster.submit(spec("bob", "web"), ENDLESS, &need(cores(1)), ContainerKind::Task);
     assert_eq!(cluster.running([etl, web, other]), [58, 10, 10]);
 }
 

@@ -9,7 +9,7 @@ use creel_model::{
     AppId, ClusterId, ContainerId, Need, NodeName, NodeOffer, QueueStatus, Resource, Time, User,
     config::Config,
 };
-use creel_scheduler::{AppSpec, Decision, Kind, Lease, Scheduler};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Lease, Scheduler};
 
 pub const ENDLESS: u64 = 1_000_000;
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -94,24 +94,24 @@ impl Scenario {
     }
 
     /// Adds an application with one request, and does not schedule.
-    pub fn enter(&mut self, spec: AppSpec, count: u64, need: &Need, kind: Kind) -> AppId {
+    pub fn enter(&mut self, spec: AppSpec, count: u64, need: &Need, kind: ContainerKind) -> AppId {
         let app = self.add_app(spec);
         self.scheduler.ask(app, 0, need, count, kind).unwrap();
         app
     }
 
-    pub fn submit(&mut self, spec: AppSpec, count: u64, need: &Need, kind: Kind) -> AppId {
+    pub fn submit(&mut self, spec: AppSpec, count: u64, need: &Need, kind: ContainerKind) -> AppId {
         let app = self.enter(spec, count, need, kind);
         self.step();
         app
     }
 
     pub fn array(&mut self, queue: &str, count: u64, each: Resource) -> AppId {
-        self.submit(spec("ann", queue), count, &need(each), Kind::Task)
+        self.submit(spec("ann", queue), count, &need(each), ContainerKind::Task)
     }
 
     pub fn program(&mut self, queue: &str, resource: Resource) -> AppId {
-        self.submit(spec("ann", queue), 1, &need(resource), Kind::Program)
+        self.submit(spec("ann", queue), 1, &need(resource), ContainerKind::Program)
     }
 
     /// Schedules, and carries out the kills.
@@ -125,7 +125,7 @@ impl Scenario {
                 }
                 Decision::Notice { container, .. } => drop(self.noticed.insert(*container)),
                 Decision::Kill { container, .. } => {
-                    let is_master = self.leases[container].kind == Kind::Master;
+                    let is_master = self.leases[container].kind == ContainerKind::Master;
                     assert!(
                         is_master || self.noticed.contains(container),
                         "a kill follows a notice"
@@ -156,7 +156,7 @@ impl Scenario {
         for (node, offer) in &self.nodes {
             let sum = |masters| {
                 let here = self.leases.values().filter(|lease| lease.node == *node);
-                here.filter(|l| (l.kind == Kind::Master) == masters).map(holds).sum()
+                here.filter(|l| (l.kind == ContainerKind::Master) == masters).map(holds).sum()
             };
             let used = self.scheduler.used(node);
             assert_eq!((used.ordinary, used.masters), (sum(false), sum(true)));
@@ -187,8 +187,9 @@ impl Scenario {
 
     /// Every array reaches a task boundary, and gives back the containers that had a notice.
     pub fn task_boundary(&mut self) {
-        let answers =
-            |id: &&ContainerId| self.leases[id].kind == Kind::Task && !self.paused.contains(id);
+        let answers = |id: &&ContainerId| {
+            self.leases[id].kind == ContainerKind::Task && !self.paused.contains(id)
+        };
         self.release(self.noticed.iter().filter(answers).copied().collect());
     }
 

@@ -1,12 +1,12 @@
 //! How the policies divide a cluster that is in demand.
 
 use creel_model::{AppId, Resource};
-use creel_scheduler::{Decision, Kind};
+use creel_scheduler::{ContainerKind, Decision};
 
 use crate::scenario::*;
 
 fn hungry(cluster: &mut Scenario, owner: &str, queue: &str, each: Resource) -> AppId {
-    cluster.enter(spec(owner, queue), ENDLESS, &need(each), Kind::Task)
+    cluster.enter(spec(owner, queue), ENDLESS, &need(each), ContainerKind::Task)
 }
 
 /// A bound of zero is none. Checks both what is granted and what `queues` reports.
@@ -78,7 +78,7 @@ fn disk_counts_as_a_dominant_resource() {
 fn the_lowest_dominant_share_is_served_first() {
     let mut cluster = Scenario::with_nodes("", 1, size(5, 8));
     for each in [size(1, 2), size(2, 1)] {
-        cluster.enter(spec("ann", "default"), 2, &need(each), Kind::Task);
+        cluster.enter(spec("ann", "default"), 2, &need(each), ContainerKind::Task);
     }
     cluster.step();
     // After one each, the first has 2/8 of the memory and the second 2/5 of the vcores.
@@ -89,8 +89,8 @@ fn the_lowest_dominant_share_is_served_first() {
 fn fifo_serves_by_priority_and_then_by_age_across_queues() {
     let config = "scheduler.policy = 'fifo'\nqueues = { a = {}, b = {} }";
     let mut cluster = Scenario::with_nodes(config, 1, cores(5));
-    let apps =
-        ["a", "b", "a", "b"].map(|q| cluster.enter(spec("ann", q), 2, &need(cores(1)), Kind::Task));
+    let apps = ["a", "b", "a", "b"]
+        .map(|q| cluster.enter(spec("ann", q), 2, &need(cores(1)), ContainerKind::Task));
     cluster.scheduler.set_priority(apps[3], 1.into());
     cluster.step();
     // The raised application gets its two, then the oldest its two, and the next the fifth vcore.
@@ -134,9 +134,9 @@ fn a_minimum_user_share_of_a_quarter_divides_a_queue_among_four_users() {
 #[test]
 fn an_application_is_served_in_the_order_of_its_requests_priorities() {
     let mut cluster = Scenario::with_nodes("", 1, cores(1));
-    let app = cluster.enter(spec("ann", "default"), 1, &need(cores(1)), Kind::Task);
+    let app = cluster.enter(spec("ann", "default"), 1, &need(cores(1)), ContainerKind::Task);
     let urgent = creel_model::Need { priority: 5, ..need(cores(1)) };
-    cluster.scheduler.ask(app, 7, &urgent, 1, Kind::Task).unwrap();
+    cluster.scheduler.ask(app, 7, &urgent, 1, ContainerKind::Task).unwrap();
     cluster.step();
     assert!(matches!(cluster.log[..], [Decision::Grant { request: 7, .. }]));
 }
@@ -154,7 +154,7 @@ fn a_higher_priority_goes_ahead_of_a_program_that_already_waits() {
 fn the_allowance_is_shared_among_users_and_counts_against_no_queue() {
     let mut cluster = Scenario::with_nodes("queues.q.limit = { cpu = 1 }", 1, cores(2));
     let masters = ["ann", "ann", "ann", "ann", "bob", "bob"]
-        .map(|owner| cluster.enter(spec(owner, "q"), 1, &need(cores(1)), Kind::Master));
+        .map(|owner| cluster.enter(spec(owner, "q"), 1, &need(cores(1)), ContainerKind::Master));
     cluster.step();
     // Of 4 vcores, ann may hold 3/4 × (4 − bob's 1) = 2.25, and bob 3/4 × (4 − ann's 2) = 1.5.
     assert_eq!(cluster.running(masters), [1, 1, 0, 0, 1, 0]);
@@ -166,10 +166,11 @@ fn the_allowance_is_shared_among_users_and_counts_against_no_queue() {
 #[test]
 fn ten_masters_on_four_slots_all_finish() {
     let mut cluster = Scenario::with_nodes("", 1, cores(4));
-    let apps =
-        [(); 10].map(|()| cluster.submit(spec("ann", "default"), 1, &need(cores(1)), Kind::Master));
+    let apps = [(); 10].map(|()| {
+        cluster.submit(spec("ann", "default"), 1, &need(cores(1)), ContainerKind::Master)
+    });
     for app in apps {
-        cluster.scheduler.ask(app, 1, &need(cores(1)), 4, Kind::Task).unwrap();
+        cluster.scheduler.ask(app, 1, &need(cores(1)), 4, ContainerKind::Task).unwrap();
         cluster.step();
         assert_eq!(cluster.scheduler.held(app).containers, 5);
         cluster.finish(app);

@@ -6,7 +6,7 @@ use creel_model::config::Limits;
 use creel_model::journal::Entry;
 use creel_model::{Container, ContainerId, Content, Job, JobKind, NodeName, Outcome, Permit};
 use creel_model::{Result, Time, bounds, clip, codec, refuse};
-use creel_scheduler::{AppSpec, Kind, Priority, Scheduler};
+use creel_scheduler::{AppSpec, ContainerKind, Priority, Scheduler};
 
 use super::master::MasterState;
 use crate::schema::{self, AppRecord};
@@ -37,8 +37,8 @@ pub struct LiveApp {
 }
 
 /// The kind of each attempt's first container.
-pub fn first_kind(job: &Job) -> Kind {
-    if job.has_master() { Kind::Master } else { Kind::Program }
+pub fn first_kind(job: &Job) -> ContainerKind {
+    if job.has_master() { ContainerKind::Master } else { ContainerKind::Program }
 }
 
 /// What a journal's page counts against its owner's stored bytes. A page that is a blob has been

@@ -6,7 +6,7 @@ use creel_model::units::{Fuel, KIB, Size, Span};
 use creel_model::wire::user::LimitChanges;
 use creel_model::{Code, Hash, Job, JobKind, JobOption, QueueName, Resource, Result, Step};
 use creel_model::{Template, User, bounds, codec, refusal, refuse};
-use creel_scheduler::{Admission, Kind, Scheduler};
+use creel_scheduler::{Admission, ContainerKind, Scheduler};
 
 use super::app::first_kind;
 
@@ -24,7 +24,7 @@ pub fn fit_to_queue(scheduler: &Scheduler, user: &User, job: &mut Job) -> Result
     fits(job.first_resource(), first_kind(job))?;
     // A user's own master may never use the default size, so it is refused only when it asks.
     if job.kind.is_built_in() {
-        job.steps.iter().try_for_each(|step| fits(step.resource, Kind::Task))?;
+        job.steps.iter().try_for_each(|step| fits(step.resource, ContainerKind::Task))?;
     }
     job.steps.iter_mut().try_for_each(|step| apply_terms(&terms, &mut step.template))?;
     job.queue = Some(terms.queue.clone());
