@@ -45,9 +45,10 @@ pub struct Containers {
     spent_order: VecDeque<(Time, ContainerId)>,
     /// Containers that were paused before they started.
     paused_early: BTreeSet<ContainerId>,
-    /// This is `None` while a registration is under way. No container may start then, since the manager
-    /// would not find it in the list that it was sent.
+    /// The node's current registration, or `None` while one is under way. No master may start a
+    /// container then, since the manager would not find it in the list that it was sent.
     registration: Option<Registration>,
+    /// The settings and keys that the manager last sent. They are unrelated to a manager's `Term`.
     terms: Option<NodeSettings>,
     /// The manager's clock, and this node's at the same moment.
     clock: (Time, Time),
@@ -161,6 +162,7 @@ impl Containers {
         }
     }
 
+    /// Starts an attempt's first container on the manager's order, which needs no token.
     fn launch(&mut self, mut launch: Box<Launch>) {
         let Container { id, user, .. } = launch.container.clone();
         if !self.spent.contains(&id) && !self.held.contains_key(&id) {

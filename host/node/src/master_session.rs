@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 use crate::containers::{Containers, named_in};
 use crate::{daemon::Daemon, services::Gate};
 
-/// Serves one master, whose hosting node has the key `holder`. An error means that its token was refused.
+/// Serves one master, whose hosting node has the key `holder`. An error means that the session did
+/// not open, as when the master's token is refused.
 pub async fn serve(
     daemon: &Daemon,
     OpenSession(token): OpenSession,
@@ -51,6 +52,7 @@ async fn handle_messages(
     let pass_on = |packet| {
         daemon.state.lock().runners.send(&claims.user, ToRunner::Packet(claims.attempt, packet));
     };
+    // The gate holds a new container's commands until the node's auxiliary services have answered.
     let mut gate = Gate::default();
     loop {
         let message = tokio::select! {

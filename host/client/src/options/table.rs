@@ -2,6 +2,7 @@
 //!
 //! To add an option, give [`StepSpec`](crate::StepSpec) or [`JobSpec`](crate::JobSpec) a field and
 //! add a row here. The row makes it a flag with its help, a key in job files, and a key over REST.
+//! If the cluster needs the value, `prepare/job.rs` or `prepare/steps.rs` must put it in the job.
 //!
 //! An option can be given in three places, which are applied in this order: the top of a job file,
 //! one of its steps, and the command line. So a setter that assigns lets the last of them win, and

@@ -50,7 +50,8 @@ impl Cluster {
         }
     }
 
-    /// Moves an application's lifecycle on, and does what follows. It may have settled on return.
+    /// Moves an application's lifecycle on, and does what follows. On return the application may
+    /// have settled, which means that it has ended and is no longer in `self.apps`.
     pub(super) fn handle_event(&mut self, id: AppId, event: AppEvent) {
         // An event for an application that has settled is late.
         let Some(app) = self.apps.get_mut(id) else { return };
@@ -69,7 +70,8 @@ impl Cluster {
                 Consequence::Settle => self.settle_app(id),
             }
         }
-        // The loss of one node may rewrite more records than a commit holds, so one may end here.
+        // The loss of one node may rewrite more records than a commit holds, so a commit may end
+        // here.
         self.records.checkpoint();
     }
 
@@ -142,6 +144,8 @@ impl Cluster {
         nodes.iter().for_each(|node| self.tell_node(node, ToNode::EndAttempt(attempt)));
     }
 
+    /// Drops an ended application from memory and from the scheduler. Its record and journal stay
+    /// in the store until they expire or are removed.
     fn settle_app(&mut self, id: AppId) {
         // Its last containers may outlive it, so its record is charged for them now.
         self.charge_up_to_now(self.scheduler.containers_of(id));

@@ -1,4 +1,4 @@
-//! Blobs on their way to and from the blob store.
+//! Blobs on their way to and from the blob store, and the submission of a job that names them.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -100,6 +100,7 @@ impl RequestContext<'_> {
         hold.get_or_insert_with(|| HoldGuard::open(self.active, owner)).clone()
     }
 
+    /// Admits a job. Once the application names its blobs, the caller's hold stops pinning them.
     pub async fn submit(&self, submit: Submit) -> Result<AppId> {
         self.active.measure_state_disk();
         let hold =

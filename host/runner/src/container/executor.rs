@@ -23,6 +23,7 @@ pub struct TaskExecutor {
 /// A task that is ready to start.
 pub(super) struct ReadyTask<'a> {
     program: &'a LinkedProgram,
+    /// The task's place in the engine's pool of instances, if its program runs in that pool.
     slot: Option<SemaphorePermit<'a>>,
     workdir: Workdir,
     fs: TaskFs,

@@ -1,4 +1,5 @@
-//! A task's limits, and the outcome of a run under them.
+//! A task's limits, and the outcome of a run under them. This module works out the values and words
+//! the failures. The executor hands the values to the sandbox, which enforces them.
 
 use std::time::Duration;
 

@@ -164,6 +164,7 @@ impl RunnerState {
         }
     }
 
+    /// Runs an attempt's first container, which holds its master or its only program.
     fn launch(&mut self, Launch { container, template, permit, master }: Launch) {
         if self.holds(container.id) {
             return;
@@ -180,6 +181,7 @@ impl RunnerState {
         self.spawn(executor, true, |executor| run_first_program(executor, prepared, logs, session));
     }
 
+    /// Starts a container that a master was granted. Its tasks arrive through [`Self::receive`].
     fn start(&mut self, container: Container, permit: Permit) {
         if self.holds(container.id) {
             return;

@@ -110,6 +110,7 @@ pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
     check_limits(job)
 }
 
+/// Checks the retries and the container sizes, which `creel retry` can change after admission.
 fn check_limits(job: &Job) -> Result<()> {
     if job.steps.iter().any(|step| step.retries > bounds::RETRIES) {
         refuse!(
