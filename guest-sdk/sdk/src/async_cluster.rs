@@ -13,13 +13,16 @@ use crate::{Cluster, Result};
 pub trait AsyncCluster {
     /// The time since any fixed moment.
     fn now(&self) -> Duration;
+    /// Lets other sandboxes run if this one's turn is over. Loops that grow with the number of
+    /// pools call it.
+    fn yield_if_due(&mut self) -> impl Future<Output = ()>;
     fn events(&mut self, timeout: Option<u64>) -> impl Future<Output = Result<Vec<Event>>>;
     fn ask(&mut self, need: Need, count: u64) -> impl Future<Output = Result<Request>>;
     fn want(&mut self, request: Request, total: u64) -> impl Future<Output = Result<()>>;
     fn cancel(&mut self, request: Request) -> impl Future<Output = Result<()>>;
     fn blacklist(&mut self, nodes: Vec<String>) -> impl Future<Output = Result<()>>;
     fn release(&mut self, containers: Vec<Container>) -> impl Future<Output = Result<()>>;
-    fn send(&mut self, orders: Vec<Order>) -> impl Future<Output = Result<()>>;
+    fn send(&mut self, orders: &[Order]) -> impl Future<Output = Result<()>>;
 }
 
 /// Makes each call on a [`Cluster`], so its futures are ready the first time that they are polled.
@@ -37,6 +40,9 @@ impl AsyncCluster for Blocking<'_> {
     fn now(&self) -> Duration {
         self.0.now()
     }
+
+    /// Fuel already makes a guest yield.
+    async fn yield_if_due(&mut self) {}
 
     async fn events(&mut self, timeout: Option<u64>) -> Result<Vec<Event>> {
         self.0.events(timeout)
@@ -62,7 +68,7 @@ impl AsyncCluster for Blocking<'_> {
         self.0.release(&containers)
     }
 
-    async fn send(&mut self, orders: Vec<Order>) -> Result<()> {
-        self.0.send(&orders)
+    async fn send(&mut self, orders: &[Order]) -> Result<()> {
+        self.0.send(orders)
     }
 }

@@ -24,6 +24,12 @@ impl Error {
     pub(crate) fn from_api(error: api::Error) -> Self {
         Self::new(error.kind, error.message)
     }
+
+    /// Whether a `send` sent nothing, and can be made again once the master has read its events.
+    /// `wit/` has no kind for this refusal, so it promises how the message starts.
+    pub(crate) fn is_back_pressure(&self) -> bool {
+        self.kind == ErrorKind::Limit && self.message.starts_with("the nodes are waiting")
+    }
 }
 
 impl<E: std::error::Error> From<E> for Error {

@@ -119,6 +119,7 @@ impl PoolSet {
     pub fn drain(&mut self, pool: PoolId) {
         if let Some(pool) = self.pools.get_mut(&pool) {
             pool.drain();
+            self.recount();
         }
     }
 
@@ -126,9 +127,9 @@ impl PoolSet {
         let Some(pool) = self.pools.get_mut(&pool) else { return Ok(()) };
         pool.halt();
         let now = cluster.now();
-        pool.dispatch(cluster, &self.nodes, now).await?;
+        let sent = pool.dispatch(cluster, &self.nodes, now).await;
         self.recount();
-        Ok(())
+        sent.map(drop)
     }
 
     /// Sends the blacklist, and each pool's tasks and requests, to the cluster.
@@ -137,13 +138,19 @@ impl PoolSet {
             cluster.blacklist(nodes).await?;
         }
         let now = cluster.now();
-        let mut next_straggler = None;
+        let mut soonest = None;
         for pool in self.pools.values_mut() {
-            let due = pool.dispatch(cluster, &self.nodes, now).await?;
-            next_straggler = sooner(next_straggler, due);
+            cluster.yield_if_due().await;
+            match pool.dispatch(cluster, &self.nodes, now).await {
+                Ok(due) => soonest = sooner(soonest, due),
+                Err(error) => {
+                    self.recount();
+                    return Err(error);
+                }
+            }
         }
         let is_stalled = self.has_unfinished_tasks() && self.running() == 0;
-        self.next_dispatch = sooner(next_straggler, self.nodes.check_stall(is_stalled, now));
+        self.next_dispatch = sooner(soonest, self.nodes.check_stall(is_stalled, now));
         Ok(())
     }
 
@@ -166,6 +173,7 @@ impl PoolSet {
         let now = cluster.now();
         let mut rest = MasterEvents::default();
         for event in events {
+            cluster.yield_if_due().await;
             if let Event::Started(started) = &event {
                 rest.started.push(started.clone());
             }
@@ -174,6 +182,7 @@ impl PoolSet {
                 None => rest.others.push(event),
             }
         }
+        self.recount();
         Ok(rest)
     }
 
@@ -193,7 +202,8 @@ impl PoolSet {
         self.nodes.take_lost()
     }
 
-    /// Forgets the finished pools, and adds up the memory of the others.
+    /// Forgets the finished pools, and adds up the memory of the others. This must follow anything
+    /// that can drop a task, or the pools would go on having no room.
     fn recount(&mut self) {
         self.pools.retain(|_, pool| !pool.is_finished());
         self.task_bytes = self.pools.values().map(TaskPool::task_bytes).sum();

@@ -47,8 +47,6 @@ impl Attempts {
             Some(Failure { cause: Cause::Unrunnable, message }) => {
                 return Err(Error::new(ErrorKind::Invalid, message));
             }
-            // A retry would merge the same kept outputs, which only the master can make again.
-            Some(Failure { cause: Cause::Lost, .. }) => return Ok(false),
             // The task gets one more run than it takes for its node to be blacklisted.
             Some(_) if is_node_fault && nodes.count() > 1 && self.node_faults < MAX_FAULTS => {
                 self.node_faults += 1;

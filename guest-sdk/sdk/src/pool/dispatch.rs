@@ -8,10 +8,11 @@ use super::{NodeHealth, PoolState, TaskPool};
 use crate::{Result, async_cluster::AsyncCluster};
 
 impl TaskPool {
-    /// Sends tasks and requests to the cluster. It returns how long it will be until a running task
-    /// becomes a straggler, which is when the pool must dispatch again even without an event.
+    /// Sends tasks and requests to the cluster. It returns how long it will be until the pool must
+    /// dispatch again even without an event: when a running task becomes a straggler, or at once if
+    /// commands met back-pressure.
     ///
-    /// A refused call halts the pool, since it cannot know which of its commands were sent.
+    /// Any other refusal halts the pool, since it cannot know which of its commands were sent.
     pub async fn dispatch(
         &mut self,
         cluster: &mut impl AsyncCluster,
@@ -29,7 +30,7 @@ impl TaskPool {
         if sent.is_err() {
             self.halt();
         }
-        sent.map(|()| next_straggler)
+        sent.map(|()| self.outbox.has_commands().then_some(Duration::ZERO).or(next_straggler))
     }
 
     async fn send(&mut self, cluster: &mut impl AsyncCluster, unplaced: usize) -> Result<()> {
@@ -124,11 +125,12 @@ impl TaskPool {
         let mut soonest = None;
         for container in self.containers.values_mut() {
             let left = (container.running_since() + threshold).saturating_sub(now);
-            let Some(task) = container.running_task_mut().filter(|task| task.twin.is_none()) else {
+            let Some(task) = container.running_task_mut().filter(|task| !task.was_copied) else {
                 continue;
             };
             if left.is_zero() {
                 task.twin = Some(Twin::Original);
+                task.was_copied = true;
                 let copy = PooledTask { twin: Some(Twin::Copy), ..task.clone() };
                 self.backlog.push_located(copy, nodes.names().filter(|it| **it != container.node));
             } else {

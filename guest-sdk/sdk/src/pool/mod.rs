@@ -10,7 +10,7 @@
 //!
 //! With speculation, a straggler is in two places, since a copy of it joins the backlog. The first
 //! of the two to have a result counts, and the other is stopped. If one is lost or has to be
-//! retried, it is dropped and the other carries on alone.
+//! retried, it is dropped and the other carries on alone, with no further copy.
 
 mod attempts;
 mod backlog;
@@ -259,7 +259,7 @@ impl TaskPool {
         if cause == Some(Cause::Lost) && self.container_of_twin(&task).is_some() {
             return self.requeue(task);
         }
-        match task.attempts.should_retry(&outcome, self.plan.retries, &node, nodes) {
+        match task.attempts.should_retry(&outcome, self.plan.retries_for(cause), &node, nodes) {
             Ok(true) => self.requeue(task),
             Ok(false) => self.finish_task(task, node, outcome),
             Err(error) => self.fail(error, Some(task.into_result(node, outcome))),
@@ -267,6 +267,7 @@ impl TaskPool {
     }
 
     fn handle_end(&mut self, container: Container, end: End, nodes: &mut NodeHealth) {
+        self.outbox.forget(container);
         let Some(container) = self.containers.remove(&container) else { return };
         let (node, mut queue) = container.into_node_and_queue();
         if end == End::NodeLost {
@@ -294,16 +295,20 @@ impl TaskPool {
     /// dropped instead if its twin can take its place, or if the pool is draining.
     fn requeue(&mut self, task: PooledTask) {
         if task.twin.is_some() {
+            let is_twin_running = self.container_of_twin(&task).is_some();
             let running = self.containers.values_mut().filter_map(PoolContainer::running_task_mut);
             let mut tasks = running.chain(self.backlog.located_mut());
             if let Some(twin) = tasks.find(|other| other.serial == task.serial) {
                 twin.twin = None;
+                twin.was_copied = is_twin_running;
                 twin.attempts = task.attempts;
                 return;
             }
         }
         match self.state {
-            PoolState::Open => self.backlog.push_front(PooledTask { twin: None, ..task }),
+            PoolState::Open => {
+                self.backlog.push_front(PooledTask { twin: None, was_copied: false, ..task })
+            }
             PoolState::Draining => self.uncount(&task),
             PoolState::Halted => {}
         }

@@ -40,20 +40,30 @@ impl OrderOutbox {
         self.commands = Vec::new();
     }
 
+    /// Drops the commands for a container that has ended.
+    pub fn forget(&mut self, container: Container) {
+        self.commands.retain(|(id, _)| *id != container);
+    }
+
+    pub fn has_commands(&self) -> bool {
+        !self.commands.is_empty()
+    }
+
+    /// Sends everything, except that commands which meet back-pressure stay for the next call.
     pub async fn send(&mut self, cluster: &mut impl AsyncCluster, plan: &Plan) -> Result<()> {
-        let mut orders = Vec::new();
-        let mut copied_bytes = 0;
-        for (container, pending) in take(&mut self.commands) {
-            let (command, bytes) = pending.complete(plan);
-            orders.push(Order { container, command });
-            copied_bytes += bytes;
-            if copied_bytes >= COPIED_BYTES {
-                cluster.send(take(&mut orders)).await?;
-                copied_bytes = 0;
+        let mut commands = take(&mut self.commands).into_iter();
+        while commands.len() > 0 {
+            let orders = next_batch(&mut commands, plan);
+            match cluster.send(&orders).await {
+                Err(error) if error.is_back_pressure() => {
+                    let refused = orders.into_iter();
+                    let refused =
+                        refused.map(|it| (it.container, PendingCommand::of(it.command, plan)));
+                    self.commands = refused.chain(commands).collect();
+                    break;
+                }
+                sent => sent?,
             }
-        }
-        if !orders.is_empty() {
-            cluster.send(orders).await?;
         }
         if !self.released.is_empty() {
             cluster.release(take(&mut self.released)).await?;
@@ -62,7 +72,42 @@ impl OrderOutbox {
     }
 }
 
+/// Completes as many commands as one call should carry.
+fn next_batch(
+    commands: &mut impl Iterator<Item = (Container, PendingCommand)>,
+    plan: &Plan,
+) -> Vec<Order> {
+    let mut orders = Vec::new();
+    let mut copied_bytes = 0;
+    while copied_bytes < COPIED_BYTES
+        && let Some((container, pending)) = commands.next()
+    {
+        let (command, bytes) = pending.complete(plan);
+        orders.push(Order { container, command });
+        copied_bytes += bytes;
+    }
+    orders
+}
+
 impl PendingCommand {
+    /// Undoes [`Self::complete`], so that a command which has to wait holds no copy of the plan.
+    fn of(mut command: Command, plan: &Plan) -> Self {
+        match &mut command {
+            Command::Start(_) => return Self::Start,
+            Command::Run(tasks) => {
+                for task in tasks {
+                    if let Some(Feed::Merge(merge)) = &mut task.invocation.feed
+                        && merge.outputs == plan.merge_outputs
+                    {
+                        merge.outputs = Vec::new();
+                    }
+                }
+            }
+            Command::TakeBack(_) | Command::Close | Command::Stop => {}
+        }
+        Self::Other(command)
+    }
+
     /// Adds what the command needs from the plan, and returns it with the bytes that were copied.
     fn complete(self, plan: &Plan) -> (Command, usize) {
         match self {

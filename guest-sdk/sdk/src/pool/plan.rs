@@ -1,6 +1,6 @@
 //! The settings of a pool.
 
-use crate::api::{KeptId, Need, Step, Template};
+use crate::api::{Cause, KeptId, Need, Step, Template};
 use crate::weight;
 
 /// How a pool runs its tasks.
@@ -20,6 +20,7 @@ pub struct Plan {
     pub speculate: bool,
     /// The kept outputs, by node, for each task whose feed is a merge that names none. The pool
     /// adds them as it sends the task, so a long list is held once and not once for each task.
+    /// If there are any, a task that fails with [`Cause::Lost`] is not retried.
     pub merge_outputs: Vec<(String, Vec<KeptId>)>,
 }
 
@@ -36,6 +37,13 @@ impl Plan {
             speculate: false,
             merge_outputs: Vec::new(),
         }
+    }
+
+    /// How many retries a task has if it fails with `cause`.
+    pub(crate) fn retries_for(&self, cause: Option<Cause>) -> u32 {
+        // A retry would merge the plan's outputs again, and only the master can replace those.
+        let needs_new_plan = cause == Some(Cause::Lost) && !self.merge_outputs.is_empty();
+        if needs_new_plan { 0 } else { self.retries }
     }
 
     pub(crate) fn weight(&self) -> usize {

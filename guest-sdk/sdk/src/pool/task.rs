@@ -17,6 +17,9 @@ pub struct PooledTask {
     pub attempts: Attempts,
     /// Present while both a straggler and its copy are in the pool.
     pub twin: Option<Twin>,
+    /// Whether the task has been copied since it last waited in the backlog. It is not copied
+    /// again, or each run's failure could be dropped in favour of a newer copy, without end.
+    pub was_copied: bool,
 }
 
 /// Which of the two runs of a straggler this is.
@@ -28,7 +31,7 @@ pub enum Twin {
 
 impl PooledTask {
     pub fn new(task: Task, serial: u64, bytes: usize) -> Self {
-        Self { task, serial, bytes, attempts: Attempts::default(), twin: None }
+        Self { task, serial, bytes, attempts: Attempts::default(), twin: None, was_copied: false }
     }
 
     /// Estimates the memory that a task takes up while it is in a pool.

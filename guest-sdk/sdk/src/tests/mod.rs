@@ -1,5 +1,6 @@
 //! Fan-outs, and the pools under them, against the fake cluster.
 
+mod pool_set;
 mod pools;
 
 use std::{cell::Cell, time::Duration};

@@ -11,7 +11,7 @@ use crate::{Cluster, Master, Plan, PoolId};
 
 const HOUR: u64 = 3600 * SECOND;
 
-fn task(id: u64) -> api::Task {
+pub(super) fn task(id: u64) -> api::Task {
     let name = api::TaskName { id, index: id, item: String::new() };
     api::Task { name, invocation: api::Invocation { args: vec![id.to_string()], ..<_>::default() } }
 }
@@ -123,8 +123,43 @@ fn a_straggler_carries_on_when_its_copy_fails() {
     let (mut master, pool) = open(&fake, |plan| (plan.speculate, plan.retries) = (true, 1));
     (0..2).for_each(|id| master.push(pool, task(id)));
     let results = run_to_end(&fake, &mut master, pool);
-    // The first copy fails at 2.75 s, and the second is stopped when the original ends at 3 s.
-    assert_eq!((results[0].outcome.exit_code, results[0].attempts), (0, 3));
+    // The copy fails at 2.75 s, and the original ends at 3 s.
+    assert_eq!((results[0].outcome.exit_code, results[0].attempts), (0, 2));
+}
+
+/// Task 0 straggles, and then finds that its kept outputs are lost. From its tenth run on it
+/// succeeds, so that a pool which copies it without end fails a test instead of hanging it.
+fn slow_to_find_a_loss() -> Fake {
+    let mut runs_of_first = 0;
+    cluster(move |run| {
+        runs_of_first += u64::from(run.name.id == 0);
+        Ok(match (run.name.id, runs_of_first) {
+            (0, ..10) => Outcome { micros: 10 * SECOND, ..Outcome::failed(125, Cause::Lost, "") },
+            _ => prints(""),
+        })
+    })
+}
+
+#[test]
+fn a_straggler_is_copied_once_each_time_that_it_leaves_the_backlog() {
+    for retries in [0, 1] {
+        let fake = slow_to_find_a_loss();
+        let (mut master, pool) =
+            open(&fake, |plan| (plan.speculate, plan.retries) = (true, retries));
+        (0..2).for_each(|id| master.push(pool, task(id)));
+        let result = run_to_end(&fake, &mut master, pool).remove(0);
+        assert_eq!(result.outcome.failure.map(|failure| failure.cause), Some(Cause::Lost));
+        // Task 1 runs once, and each try of task 0 is an original and a copy.
+        assert_eq!(fake.record().runs, 1 + 2 * (1 + u64::from(retries)));
+    }
+}
+
+#[test]
+fn a_pool_with_no_outputs_in_its_plan_retries_a_task_whose_outputs_are_lost() {
+    let fake = slow_to_find_a_loss();
+    let (mut master, pool) = open(&fake, |plan| plan.retries = 2);
+    master.push(pool, task(0));
+    assert_eq!(run_to_end(&fake, &mut master, pool)[0].attempts, 3);
 }
 
 #[test]

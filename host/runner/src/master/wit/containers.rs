@@ -3,27 +3,28 @@
 use std::str::FromStr;
 
 use creel_model::{self as model, Refusal, Result, bounds, refuse, wire::lease};
+use creel_sandbox::yield_if_due;
 use creel_session::{SessionState, SizedCommand};
 
 use super::{HostCall, MasterContext, api::containers::*, types::all_from_guest};
 
 impl Host for Option<&mut MasterContext> {
     async fn ask(&mut self, need: Need, count: u64) -> Result<Request> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         let need = need.try_into()?;
         guest.shared.update(|state| state.requests.ask(need, count))
     }
 
     async fn want(&mut self, request: Request, total: u64) -> Result<()> {
-        HostCall::begin(self)?.shared.update(|state| state.requests.want(request, total))
+        HostCall::begin(self).await?.shared.update(|state| state.requests.want(request, total))
     }
 
     async fn cancel(&mut self, request: Request) -> Result<()> {
-        HostCall::begin(self)?.shared.update(|state| state.requests.cancel(request))
+        HostCall::begin(self).await?.shared.update(|state| state.requests.cancel(request))
     }
 
     async fn blacklist(&mut self, nodes: Vec<String>) -> Result<()> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         let nodes = names(&nodes)?;
         guest.shared.update(|state| state.set_blacklist(nodes));
         Ok(())
@@ -32,13 +33,14 @@ impl Host for Option<&mut MasterContext> {
     async fn release(&mut self, containers: Vec<Container>) -> Result<()> {
         let release =
             |state: &mut SessionState| containers.iter().try_for_each(|it| state.release(*it));
-        HostCall::begin(self)?.shared.update(release)
+        HostCall::begin(self).await?.shared.update(release)
     }
 
     async fn send(&mut self, orders: Vec<Order>) -> Result<()> {
-        let mut guest = HostCall::begin(self)?;
+        let mut guest = HostCall::begin(self).await?;
         let mut commands = Vec::with_capacity(orders.len());
         for Order { container, command } in orders {
+            yield_if_due().await;
             let command = match command {
                 Command::Start(template) => {
                     lease::Command::Template(Box::new(guest.check_template(template).await?))

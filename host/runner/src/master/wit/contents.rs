@@ -6,6 +6,7 @@ use bytes::Bytes;
 use creel_model::{self as model, Blob, Context, Refusal, Result, bounds, codec, refuse};
 use creel_model::{Visibility, units::Size};
 use creel_rpc::blob;
+use creel_sandbox::yield_if_due;
 use creel_session::page::paginate;
 use serde::de::DeserializeOwned;
 
@@ -20,7 +21,7 @@ const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;
 
 impl Host for Option<&mut MasterContext> {
     async fn read(&mut self, content: Content, offset: u64, length: u64) -> Result<Vec<u8>> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         let content = model::Content::try_from(content)?;
         let offset = offset.min(content.size());
         let length = length.min(content.size() - offset);
@@ -42,24 +43,25 @@ impl Host for Option<&mut MasterContext> {
     }
 
     async fn write(&mut self, bytes: Vec<u8>) -> Result<Content> {
-        Ok(HostCall::begin(self)?.publish(bytes.into(), bounds::INLINE_BYTES).await?.into())
+        Ok(HostCall::begin(self).await?.publish(bytes.into(), bounds::INLINE_BYTES).await?.into())
     }
 
     async fn read_folder(&mut self, page: Content) -> Result<Vec<FolderEntry>> {
-        Ok(all_to_guest(HostCall::begin(self)?.unpack::<model::FolderEntry>(page).await?))
+        Ok(all_to_guest(HostCall::begin(self).await?.unpack::<model::FolderEntry>(page).await?))
     }
 
     async fn write_folder(&mut self, entries: Vec<FolderEntry>) -> Result<Vec<Content>> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         let mut pages = Vec::new();
         for page in paginate::<model::FolderEntry>("a folder's entry", all_from_guest(entries)?)? {
+            yield_if_due().await;
             pages.push(guest.publish(codec::pack(&page.items), INLINE_LISTING).await?.into());
         }
         Ok(pages)
     }
 
     async fn read_tasks(&mut self, page: Content) -> Result<Vec<Task>> {
-        Ok(all_to_guest(HostCall::begin(self)?.unpack::<model::Task>(page).await?))
+        Ok(all_to_guest(HostCall::begin(self).await?.unpack::<model::Task>(page).await?))
     }
 }
 

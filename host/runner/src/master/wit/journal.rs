@@ -11,20 +11,20 @@ use crate::daemon::retry_transient;
 
 impl Host for Option<&mut MasterContext> {
     async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         let pages = paginate("a journal entry", all_from_guest(entries)?)?;
         guest.shared.until(|state| state.journal.has_room()).await?;
         guest.shared.update(|state| state.check_unfinished().map(|()| state.journal.add(pages)))
     }
 
     async fn flush(&mut self) -> Result<()> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         guest.shared.update(|state| state.journal.hurry());
         guest.shared.until(|state| state.journal.is_durable()).await
     }
 
     async fn read(&mut self, offset: u64) -> Result<Vec<Entry>> {
-        let mut guest = HostCall::begin(self)?;
+        let mut guest = HostCall::begin(self).await?;
         let batches = guest.inherited_batches.unwrap_or_default();
         if offset >= batches {
             refuse!(NotFound, "there is no batch {offset}: earlier attempts left {batches}");

@@ -10,7 +10,7 @@ use super::{HostCall, MasterContext, api::master::*};
 
 impl Host for Option<&mut MasterContext> {
     async fn register(&mut self) -> Result<Registration> {
-        let mut guest = HostCall::unregistered(self)?;
+        let mut guest = HostCall::unregistered(self).await?;
         guest.shared.until(SessionState::has_resumed).await?;
         let resumed = guest.shared.update(|state| state.resumed.clone()).expect("it has resumed");
         guest.inherited_batches = Some(resumed.journal);
@@ -25,7 +25,7 @@ impl Host for Option<&mut MasterContext> {
     }
 
     async fn events(&mut self, timeout: Option<u64>) -> Result<Vec<Event>> {
-        let guest = HostCall::begin(self)?;
+        let guest = HostCall::begin(self).await?;
         guest.check_has_no_pools()?;
         let next = async {
             loop {
@@ -46,16 +46,16 @@ impl Host for Option<&mut MasterContext> {
 
     async fn report(&mut self, Progress { total, running, tracking }: Progress) -> Result<()> {
         let progress = model::Progress { total, running, tracking };
-        HostCall::begin(self)?.shared.update(|state| state.report(progress));
+        HostCall::begin(self).await?.shared.update(|state| state.report(progress));
         Ok(())
     }
 
     async fn answer(&mut self, call: u64, message: Vec<u8>) -> Result<()> {
-        HostCall::begin(self)?.shared.update(|state| state.answer(call, message.into()))
+        HostCall::begin(self).await?.shared.update(|state| state.answer(call, message.into()))
     }
 
     async fn finish(&mut self, exit_code: u8, message: String) -> Result<()> {
-        HostCall::begin(self)?.shared.update(|state| state.finish(exit_code, message))
+        HostCall::begin(self).await?.shared.update(|state| state.finish(exit_code, message))
     }
 }
 

@@ -15,7 +15,7 @@ use std::{
 };
 
 use creel_model::{Hash, Job, Result, refusal, refuse};
-use creel_sandbox::GuestState;
+use creel_sandbox::{GuestState, yield_if_due};
 use creel_session::GuestActivity;
 use rustc_hash::FxHashSet;
 use wasmtime::component::{HasData, Linker};
@@ -73,7 +73,9 @@ impl HasData for HasMaster {
 struct HostCall<'a>(&'a mut MasterContext);
 
 impl<'a> HostCall<'a> {
-    fn unregistered(guest: &'a mut Option<&mut MasterContext>) -> Result<Self> {
+    /// Every host function starts here. Its work costs no fuel, so this yields if the turn is over.
+    async fn unregistered(guest: &'a mut Option<&mut MasterContext>) -> Result<Self> {
+        yield_if_due().await;
         let guest = guest.as_deref_mut().ok_or_else(|| {
             refusal!(Denied, "this program is running as a task, and only a master may do that")
         })?;
@@ -81,8 +83,8 @@ impl<'a> HostCall<'a> {
         Ok(Self(guest))
     }
 
-    fn begin(guest: &'a mut Option<&mut MasterContext>) -> Result<Self> {
-        let call = Self::unregistered(guest)?;
+    async fn begin(guest: &'a mut Option<&mut MasterContext>) -> Result<Self> {
+        let call = Self::unregistered(guest).await?;
         if call.inherited_batches.is_none() {
             refuse!(Invalid, "this master has not registered\nhelp: call `register` first");
         }

@@ -5,6 +5,8 @@
 //! memory, and decides nothing about tasks or containers.
 
 mod convert;
+#[cfg(test)]
+mod tests;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -21,14 +23,14 @@ use crate::bounds::POOL_BYTES;
 
 impl Host for Option<&mut MasterContext> {
     async fn open(&mut self, plan: Plan) -> Result<PoolId> {
-        let pools = &mut HostCall::begin(self)?.pools;
+        let pools = &mut HostCall::begin(self).await?.pools;
         let plan = plan.convert();
         check_room(pools, PoolSet::bytes_to_open(&plan))?;
         Ok(pools.open(plan).0)
     }
 
     async fn push(&mut self, pool: PoolId, tasks: Vec<Task>, near: Vec<String>) -> Result<()> {
-        let pools = &mut HostCall::begin(self)?.pools;
+        let pools = &mut HostCall::begin(self).await?.pools;
         let pool = check_handle(pools, pool)?;
         let tasks: Vec<sdk::api::Task> = tasks.convert();
         // Checking after each task also bounds the time that a long `near` can take.
@@ -42,7 +44,7 @@ impl Host for Option<&mut MasterContext> {
     }
 
     async fn status(&mut self, pool: PoolId) -> Result<PoolStatus> {
-        let pools = &HostCall::begin(self)?.pools;
+        let pools = &HostCall::begin(self).await?.pools;
         let pool = check_handle(pools, pool)?;
         Ok(PoolStatus {
             unfinished: pools.unfinished(pool),
@@ -52,24 +54,24 @@ impl Host for Option<&mut MasterContext> {
     }
 
     async fn poll(&mut self, timeout: Option<u64>) -> Result<Update> {
-        let mut pools = std::mem::take(&mut HostCall::begin(self)?.pools);
+        let mut pools = std::mem::take(&mut HostCall::begin(self).await?.pools);
         let cluster = &mut HostCluster(self.as_deref_mut());
         let update = poll(&mut pools, cluster, timeout.map(Duration::from_nanos)).await;
-        HostCall::begin(self)?.pools = pools;
+        HostCall::begin(self).await?.pools = pools;
         update.map_err(to_refusal)
     }
 
     async fn drain(&mut self, pool: PoolId) -> Result<()> {
-        let pools = &mut HostCall::begin(self)?.pools;
+        let pools = &mut HostCall::begin(self).await?.pools;
         pools.drain(check_handle(pools, pool)?);
         Ok(())
     }
 
     async fn close(&mut self, pool: PoolId) -> Result<()> {
-        let pool = check_handle(&HostCall::begin(self)?.pools, pool)?;
-        let mut pools = std::mem::take(&mut HostCall::begin(self)?.pools);
+        let pool = check_handle(&HostCall::begin(self).await?.pools, pool)?;
+        let mut pools = std::mem::take(&mut HostCall::begin(self).await?.pools);
         let closed = pools.close(&mut HostCluster(self.as_deref_mut()), pool).await;
-        HostCall::begin(self)?.pools = pools;
+        HostCall::begin(self).await?.pools = pools;
         closed.map_err(to_refusal)
     }
 }
@@ -142,6 +144,10 @@ impl AsyncCluster for HostCluster<'_> {
         START.elapsed()
     }
 
+    async fn yield_if_due(&mut self) {
+        creel_sandbox::yield_if_due().await;
+    }
+
     async fn events(&mut self, timeout: Option<u64>) -> sdk::Result<Vec<sdk::api::Event>> {
         Ok(master::Host::events(&mut self.0, timeout).await.map_err(to_sdk_error)?.convert())
     }
@@ -166,8 +172,8 @@ impl AsyncCluster for HostCluster<'_> {
         containers::Host::release(&mut self.0, containers).await.map_err(to_sdk_error)
     }
 
-    async fn send(&mut self, orders: Vec<sdk::api::Order>) -> sdk::Result<()> {
-        containers::Host::send(&mut self.0, orders.convert()).await.map_err(to_sdk_error)
+    async fn send(&mut self, orders: &[sdk::api::Order]) -> sdk::Result<()> {
+        containers::Host::send(&mut self.0, orders.to_vec().convert()).await.map_err(to_sdk_error)
     }
 }
 
