@@ -212,7 +212,10 @@ impl TaskFs {
     pub(crate) fn rename(&mut self, from: GuestPath<'_>, to: GuestPath<'_>) -> io::Result<()> {
         let moved = from.entry().ok().map(|moved| moved.ino());
         let replaced = to.entry();
-        from.dir().rename(from.path, &to.dir(), to.path)?;
+        // Only a folder may move to a path that ends in a slash. cap-std drops that slash, but has
+        // the system make the same check for one at the end of the source.
+        let slash = if to.path.ends_with('/') && !from.path.is_empty() { "/" } else { "" };
+        from.dir().rename([from.path, slash].concat(), &to.dir(), to.path)?;
         self.layout_changed |= !moved.is_some_and(|inode| self.own.contains_key(&inode));
         match &replaced {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

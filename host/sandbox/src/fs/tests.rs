@@ -188,6 +188,19 @@ fn a_refused_write_marks_its_file_and_a_refused_name_its_folder() {
 }
 
 #[test]
+fn only_a_folder_can_be_renamed_to_a_path_that_ends_in_a_slash() {
+    let mut task = TestTask::new(u64::MAX);
+    let at = |path| GuestPath { folder: &task.root, path };
+    task.fs.symlink("tmp", at("link")).unwrap();
+    for source in ["input", "link"] {
+        let refusal = task.fs.rename(at(source), at("b/")).unwrap_err();
+        assert_eq!(Errno::from_io_error(&refusal), Some(Errno::NOTDIR), "{source}");
+    }
+    task.fs.rename(at("tmp"), at("b/")).unwrap();
+    assert!(task.path("b").is_dir());
+}
+
+#[test]
 fn a_task_at_its_limit_of_open_files_opens_another_once_it_closes_one() {
     let mut task = TestTask::new(u64::MAX);
     let mut slots = Vec::from_iter((0..OPEN_FILES).map(|_| task.fs.take_open_slot().unwrap()));

@@ -4,6 +4,7 @@
 //! that could keep a core for long on little fuel. A shim that finds no function to replace is an
 //! error, since the guest would otherwise reach wasmtime's own version under some other name.
 
+mod file_id;
 mod p1;
 mod p2;
 mod root;

@@ -10,6 +10,10 @@ use wasmtime_wasi::p1::types::{Lookupflags, Oflags, Rights};
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 
 use crate::fs::{OpenError, OpenRequest};
+use crate::wasi::file_id::guest_file_id;
+
+/// Every file appears to be on this device, since its inode already covers the host's device.
+const GUEST_DEVICE: u64 = 1;
 
 /// An error is either a number for the guest or a trap.
 pub type CallResult<T = ()> = Result<T, Error>;
@@ -56,15 +60,16 @@ pub fn appends(flags: i32) -> CallResult<bool> {
     Ok(Fdflags::try_from(flags)?.contains(Fdflags::APPEND))
 }
 
-/// The inode is the system's own, as in [`dirents`]. Programs expect the two to agree.
+/// The inode is a hash of the host's device and inode, as in [`dirents`]. Programs expect the two
+/// to agree.
 pub fn filestat(found: &Metadata) -> CallResult<Filestat> {
     let nanoseconds = |time: io::Result<SystemTime>| {
         let since = time.ok().and_then(|time| time.into_std().duration_since(UNIX_EPOCH).ok());
         u64::try_from(since.unwrap_or_default().as_nanos()).map_err(|_| Errno::Overflow)
     };
     Ok(Filestat {
-        dev: found.dev(),
-        ino: found.ino(),
+        dev: GUEST_DEVICE,
+        ino: guest_file_id((found.dev(), found.ino())),
         filetype: filetype(FileType::from_raw_mode(found.mode())),
         nlink: found.nlink(),
         size: found.len(),
@@ -77,6 +82,7 @@ pub fn filestat(found: &Metadata) -> CallResult<Filestat> {
 
 /// Up to `room` bytes of a folder's entries from `cookie` on, as WASI lays them out.
 pub fn dirents(folder: &File, cookie: u64, room: usize) -> io::Result<Vec<u8>> {
+    let device = Metadata::from_file(folder)?.dev();
     let folder = rustix::fs::openat(folder, ".", OFlags::DIRECTORY, Mode::empty())?;
     rustix::fs::seek(&folder, SeekFrom::Start(cookie))?;
     let mut space = [MaybeUninit::uninit(); 8192];
@@ -87,7 +93,7 @@ pub fn dirents(folder: &File, cookie: u64, room: usize) -> io::Result<Vec<u8>> {
     {
         let name = entry.file_name().to_bytes();
         bytes.extend(entry.next_entry_cookie().to_le_bytes());
-        bytes.extend(entry.ino().to_le_bytes());
+        bytes.extend(guest_file_id((device, entry.ino())).to_le_bytes());
         bytes.extend((name.len() as u32).to_le_bytes());
         bytes.extend((filetype(entry.file_type()) as u32).to_le_bytes());
         bytes.extend(name);
@@ -121,5 +127,15 @@ mod tests {
         let entries = dirents(&folder, 0, usize::MAX).unwrap();
         let name_at = memchr::memmem::find(&entries, b"the-file").unwrap();
         assert_eq!(entries[name_at - 16..name_at - 8], stat.ino.to_le_bytes());
+    }
+
+    #[test]
+    fn a_stat_tells_files_apart_without_showing_the_hosts_numbers() {
+        let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let [one, other] = files.each_ref().map(|file| Metadata::from_file(file).unwrap());
+        let stat = filestat(&one).unwrap();
+        assert_eq!(stat.dev, GUEST_DEVICE);
+        assert_ne!(stat.ino, one.ino());
+        assert_ne!(stat.ino, filestat(&other).unwrap().ino);
     }
 }

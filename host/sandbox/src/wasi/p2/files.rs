@@ -13,6 +13,7 @@ use wasmtime_wasi::{OpenMode, WasiView};
 use crate::fs::{GuestPath, OpenError, OpenFile, OpenFileSlot, OpenRequest, as_dir};
 use crate::stdio::streams::{FileSink, InputReader, SinkStream};
 use crate::turn::yield_if_due;
+use crate::wasi::file_id::guest_file_id;
 use crate::wasi::state::{GuestState, OpenDescriptor, file_of};
 
 type Fd = Resource<Descriptor>;
@@ -56,6 +57,11 @@ fn follows(lookup: PathFlags) -> bool {
     lookup.contains(PathFlags::SYMLINK_FOLLOW)
 }
 
+/// Wasmtime hashes a file's device and inode with no key.
+fn keyed(MetadataHashValue { lower, upper }: MetadataHashValue) -> MetadataHashValue {
+    MetadataHashValue { lower: guest_file_id(lower), upper: guest_file_id(upper) }
+}
+
 fn open_error(error: OpenError<FsError>) -> FsError {
     match error {
         OpenError::Refused(error) => error.into(),
@@ -88,11 +94,17 @@ impl HostDescriptor for GuestState {
         fn stat(fd: Fd) -> DescriptorStat;
         fn stat_at(fd: Fd, flags: PathFlags, path: String) -> DescriptorStat;
         fn readlink_at(fd: Fd, path: String) -> String;
-        fn metadata_hash(fd: Fd) -> MetadataHashValue;
-        fn metadata_hash_at(fd: Fd, flags: PathFlags, path: String) -> MetadataHashValue;
     }
 
     yielding! {
+        fn metadata_hash(self, fd: Fd) -> MetadataHashValue {
+            self.filesystem().metadata_hash(fd).await.map(keyed)
+        }
+
+        fn metadata_hash_at(self, fd: Fd, flags: PathFlags, path: String) -> MetadataHashValue {
+            self.filesystem().metadata_hash_at(fd, flags, path).await.map(keyed)
+        }
+
         fn open_at(
             self, fd: Fd, lookup: PathFlags, path: String, how: OpenFlags, flags: DescriptorFlags
         ) -> Fd {
