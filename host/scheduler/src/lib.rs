@@ -16,6 +16,7 @@
 //! | `fit` | Refuses a container that could never fit |
 //! | `claims` | The room that is kept back for particular requests |
 //! | `requests`, `containers`, `queues`, `apps` | One table each. A new policy goes in `queues` |
+//! | `parking` | Keeps searches away from the requests whose own nodes are full |
 //! | `placement` | Chooses the node for a container |
 //! | `nodes` | The nodes and their free room |
 //! | `tree` | The order in which requests are served |
@@ -27,6 +28,7 @@ mod containers;
 mod fit;
 mod measure;
 mod nodes;
+mod parking;
 mod placement;
 mod preemption;
 mod queues;

@@ -44,6 +44,7 @@ pub(crate) struct NodeEntry {
     pub closed: Option<String>,
     pub bins: PerPartition<Bin>,
     pub containers: Vec<ContainerId>,
+    pub paused_containers: u64,
 }
 
 impl NodeEntry {
@@ -188,6 +189,7 @@ impl NodeTable {
                 closed: None,
                 bins: PerPartition::default(),
                 containers: Vec::new(),
+                paused_containers: 0,
             })
         });
         self.remove_from_indexes(key);
@@ -235,6 +237,16 @@ impl NodeTable {
         let index = containers.iter().position(|&known| known == id);
         containers.swap_remove(index.expect("a container is listed on its node"));
         self.change_bin(key, part, |bin| bin.used -= size);
+    }
+
+    pub fn pause_container(&mut self, key: NodeKey, vcores: Resource) {
+        self.nodes[key].paused_containers += 1;
+        self.change_bin(key, Partition::Ordinary, |bin| bin.used -= vcores);
+    }
+
+    pub fn resume_container(&mut self, key: NodeKey, vcores: Resource) {
+        self.nodes[key].paused_containers -= 1;
+        self.change_bin(key, Partition::Ordinary, |bin| bin.used += vcores);
     }
 
     /// Changes what is used or claimed on a node.

@@ -65,8 +65,12 @@ impl ContainerShape {
             && self.blacklist.binary_search(&node.name).is_err()
     }
 
+    pub fn allows_every_node(&self) -> bool {
+        self.labels.is_empty() && self.within.is_none() && self.blacklist.is_empty()
+    }
+
     /// The only nodes that the container may go on, if it names them one by one.
-    pub fn pinned_to(&self) -> Option<&[NodeName]> {
+    fn pinned_to(&self) -> Option<&[NodeName]> {
         self.within.as_ref().filter(|places| places.racks.is_empty()).map(|it| &it.nodes[..])
     }
 
@@ -90,6 +94,8 @@ pub(crate) struct ShapeTable {
     keys: FxHashMap<ContainerShape, ShapeKey>,
     /// The node whose turn it is to get a container.
     next_node: PerPartition<NodeKey>,
+    /// How many nodes and names [`ShapeTable::has_room`] has looked at.
+    lookups: Cell<u64>,
 }
 
 impl Index<ShapeKey> for ShapeTable {
@@ -111,23 +117,43 @@ impl ShapeTable {
         key
     }
 
-    pub fn release(&mut self, key: ShapeKey) {
+    /// Returns the shape if this was its last request. Its key may then be given to another.
+    pub fn release(&mut self, key: ShapeKey) -> Option<ContainerShape> {
         self.shapes[key].requests -= 1;
-        if self.shapes[key].requests == 0 {
-            self.keys.remove(&self.shapes.remove(key).shape);
-        }
+        (self.shapes[key].requests == 0).then(|| {
+            let shape = self.shapes.remove(key).shape;
+            self.keys.remove(&shape);
+            shape
+        })
     }
 
-    /// Whether some node has room for the shape.
+    pub fn lookups(&self) -> u64 {
+        self.lookups.get()
+    }
+
+    /// Whether some node has room for the shape. It looks at the nodes that have changed, unless
+    /// they outnumber those that the shape is pinned to.
     pub fn has_room(&self, key: ShapeKey, nodes: &NodeTable) -> bool {
         let SharedShape { shape, no_room_before, .. } = &self.shapes[key];
-        if let Some(names) = shape.pinned_to() {
-            return nodes.named(names).any(|node| shape.fits_on(&nodes[node]));
+        let count_lookup = || self.lookups.set(self.lookups.get() + 1);
+        let fits = |node: NodeKey| shape.fits_on(&nodes[node]);
+        let changed = nodes.vacant_since(shape.partition, no_room_before.get());
+        for (looked_at, (revision, node)) in changed.enumerate() {
+            no_room_before.set(revision);
+            if let Some(names) = shape.pinned_to().filter(|names| names.len() == looked_at) {
+                let names = names.iter().inspect(|_| count_lookup());
+                if names.filter_map(|name| nodes.key(name)).any(fits) {
+                    return true;
+                }
+                break;
+            }
+            count_lookup();
+            if fits(node) {
+                return true;
+            }
         }
-        let found = (nodes.vacant_since(shape.partition, no_room_before.get()))
-            .find(|&(_, node)| shape.fits_on(&nodes[node]));
-        no_room_before.set(found.map_or(nodes.next_revision(), |(revision, _)| revision));
-        found.is_some()
+        no_room_before.set(nodes.next_revision());
+        false
     }
 
     /// Yields every node that has room for the shape, some twice, in turn from `start`.

@@ -1,14 +1,10 @@
 //! The waiting requests, and how a request's locality relaxes as it waits.
-//!
-//! A request that is pinned to named nodes is parked when a search finds no room on them. It keeps
-//! its place in line, but searches skip it until one of those nodes changes.
 
 use std::collections::BTreeSet;
 use std::{ops::Index, sync::Arc, time::Duration};
 
 use creel_model::{
-    AppId, ContainerId, Locality, Need, NodeName, RequestId, Resource, Result, Time, UserName,
-    refuse,
+    AppId, ContainerId, Locality, Need, NodeName, RequestId, Result, Time, UserName, refuse,
 };
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -17,14 +13,13 @@ use crate::api::ContainerKind;
 use crate::apps::AppEntry;
 use crate::containers::ContainerEntry;
 use crate::measure::Partition;
-use crate::nodes::{NodeKey, NodeTable, Revision};
+use crate::nodes::{NodeKey, NodeTable};
+use crate::parking::ParkingTable;
 use crate::placement::{ContainerShape, Places, ShapeKey, ShapeTable, racks_of, sorted};
 use crate::tree::{MemberKey, Rank, RequestKey, ShareTree};
 
 /// The most requests that one user may have waiting, over all of their applications.
 const REQUESTS_PER_USER: usize = 50_000;
-/// The tree is told that a parked request has this size, which fits nowhere.
-const PARKED_SIZE: Resource = Resource { millicores: u64::MAX, memory: u64::MAX, disk: u64::MAX };
 /// This stands for the end of a delay that starts at the next call that knows the time.
 const DELAY_NOT_STARTED: Time = Time(0);
 
@@ -98,7 +93,6 @@ pub(crate) struct RequestEntry {
     /// If this is set, the scheduler made the request, for the vcores of this paused container.
     pub resumes: Option<ContainerId>,
     rank: Rank,
-    parked: bool,
     /// When the request's locality next relaxes.
     relax_at: Option<Time>,
 }
@@ -111,10 +105,7 @@ pub(crate) struct RequestTable {
     per_user: FxHashMap<UserName, usize>,
     shapes: ShapeTable,
     relaxing: BTreeSet<(Time, RequestKey)>,
-    /// For each name of a node, the requests that are pinned to it.
-    pinned: FxHashMap<NodeName, BTreeSet<RequestKey>>,
-    /// Parked requests have been woken for every change to a node before this revision.
-    woken_before: Revision,
+    parking: ParkingTable,
 }
 
 impl Index<RequestKey> for RequestTable {
@@ -190,7 +181,6 @@ impl RequestTable {
             reservations: ReservationHistory::default(),
             resumes: None,
             rank: Rank { tier: Rank::tier_of(need.priority), position: 1, tie: id.into() },
-            parked: false,
             relax_at: None,
         });
         self.keys.insert((app.id, id), key);
@@ -233,7 +223,6 @@ impl RequestTable {
             reservations: ReservationHistory::default(),
             resumes: Some(id),
             rank: Rank { tie: container.switched_at.0, ..Rank::FIRST },
-            parked: false,
             relax_at: None,
         });
         self.join_line(tree, key);
@@ -243,9 +232,10 @@ impl RequestTable {
     /// Removes a request of `user`'s. Its claims must have been dropped.
     pub fn remove(&mut self, tree: &mut ShareTree, key: RequestKey, user: &UserName) {
         self.set_relax_at(key, None);
-        self.leave_line(tree, key);
+        self.parking.wake(tree, &self.shapes, key);
         let request = self.requests.remove(key);
-        self.shapes.release(request.shape);
+        tree.remove_request(request.member, request.rank, key);
+        self.release_shape(request.shape);
         if request.resumes.is_none() {
             self.keys.remove(&(request.app, request.id));
             let waiting = self.per_user.get_mut(user).expect("each request is counted");
@@ -264,33 +254,23 @@ impl RequestTable {
         app: &AppEntry,
         key: RequestKey,
     ) {
-        self.leave_line(tree, key);
+        self.parking.wake(tree, &self.shapes, key);
         let request = &mut self.requests[key];
         let shape = shape_of(app, &request.need, request.kind, request.level, nodes);
         let old = std::mem::replace(&mut request.shape, self.shapes.acquire(shape));
-        self.shapes.release(old);
-        self.join_line(tree, key);
+        self.release_shape(old);
+    }
+
+    fn release_shape(&mut self, key: ShapeKey) {
+        if let Some(unused) = self.shapes.release(key) {
+            self.parking.forget_shape(key, &unused);
+        }
     }
 
     fn join_line(&mut self, tree: &mut ShareTree, key: RequestKey) {
-        let request = &mut self.requests[key];
-        request.parked = false;
-        tree.add_request(request.member, request.rank, key, request.need.resource);
-        for name in self.shapes[request.shape].pinned_to().unwrap_or_default() {
-            self.pinned.entry(name.clone()).or_default().insert(key);
-        }
-    }
-
-    fn leave_line(&mut self, tree: &mut ShareTree, key: RequestKey) {
-        let request = &self.requests[key];
-        tree.remove_request(request.member, request.rank, key);
-        for name in self.shapes[request.shape].pinned_to().unwrap_or_default() {
-            let requests = self.pinned.get_mut(name).expect("a pinned request is listed");
-            requests.remove(&key);
-            if requests.is_empty() {
-                self.pinned.remove(name);
-            }
-        }
+        let RequestEntry { member, rank, need: Need { resource, .. }, .. } = self.requests[key];
+        self.wake_only_request(tree, member);
+        tree.add_request(member, rank, key, resource);
     }
 
     /// Chooses the node for one of a request's containers, if any has room.
@@ -304,27 +284,38 @@ impl RequestTable {
         self.shapes.place(request.shape, nodes, &request.need.locality, avoided)
     }
 
-    /// Parks a request for which no node has room, if it is pinned.
+    /// Parks a request for which no node has room. One that may go anywhere is left alone, since
+    /// searches skip it by its size, and every change to a node would wake it.
     pub fn park(&mut self, tree: &mut ShareTree, key: RequestKey) {
-        let request = &mut self.requests[key];
-        if self.shapes[request.shape].pinned_to().is_some() {
-            request.parked = true;
-            tree.resize_request(request.member, request.rank, key, PARKED_SIZE);
+        let RequestEntry { shape, member, rank, .. } = self.requests[key];
+        if !self.shapes[shape].allows_every_node() {
+            self.parking.park(tree, &self.shapes, shape, member, rank, key);
         }
     }
 
-    /// Wakes the parked requests that a change to a node may have made room for.
-    pub fn wake_parked(&mut self, tree: &mut ShareTree, nodes: &NodeTable) {
-        let since = std::mem::replace(&mut self.woken_before, nodes.next_revision());
-        if self.pinned.is_empty() {
-            return;
+    /// Wakes the parked requests that a new search could grant first.
+    pub fn wake_for_search(&mut self, tree: &mut ShareTree, nodes: &NodeTable) {
+        self.parking.wake_for_search(tree, &self.shapes, nodes);
+    }
+
+    /// Wakes the parked request that is next after one which a search is about to grant.
+    pub fn wake_next(&mut self, tree: &mut ShareTree, key: RequestKey) {
+        let RequestEntry { shape, member, .. } = self.requests[key];
+        self.parking.wake_next(tree, &self.shapes, shape, member);
+    }
+
+    /// Wakes an application's request if it has only one. That request may be parked in order of
+    /// the application's rank, so call this when the application gains a container or a request.
+    pub fn wake_only_request(&mut self, tree: &mut ShareTree, app: MemberKey) {
+        if let Some(key) = tree[app].only_request() {
+            self.parking.wake(tree, &self.shapes, key);
         }
-        let changed = Partition::BOTH.into_iter().flat_map(|part| nodes.vacant_since(part, since));
-        for &key in changed.filter_map(|(_, node)| self.pinned.get(&nodes[node].name)).flatten() {
-            let request = &mut self.requests[key];
-            if std::mem::take(&mut request.parked) {
-                tree.resize_request(request.member, request.rank, key, request.need.resource);
-            }
+    }
+
+    /// Prepares for an application to change its priority or its place in the tree.
+    pub fn wake_to_rerank(&mut self, tree: &mut ShareTree, app: &AppEntry) {
+        for partition in Partition::BOTH {
+            self.wake_only_request(tree, app.members[partition]);
         }
     }
 
@@ -377,7 +368,7 @@ fn shape_of(
 
 #[cfg(test)]
 mod tests {
-    use creel_model::NodeOffer;
+    use creel_model::{NodeOffer, Resource};
 
     use super::*;
 

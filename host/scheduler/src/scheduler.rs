@@ -101,6 +101,9 @@ impl Scheduler {
         self.check_config(config)?;
         let tables = self.change();
         tables.drop_all_claims();
+        for app in tables.apps.iter() {
+            tables.requests.wake_to_rerank(&mut tables.tree, app);
+        }
         tables.settings = config.scheduler.clone();
         tables.grace = config.timing.preemption_grace.0;
         tables.queues.reconfigure(&mut tables.tree, &tables.apps, config);
@@ -174,7 +177,7 @@ impl Scheduler {
             ordinary: node.bins[Partition::Ordinary].used,
             masters: node.bins[Partition::Masters].used,
             containers: node.containers.len() as u64,
-            paused: node.containers.iter().filter(|&&id| self.is_paused(id)).count() as u64,
+            paused: node.paused_containers,
         })
     }
 }
@@ -210,6 +213,7 @@ impl Scheduler {
         if tables.queues.moves_in_tree(&tables.apps[key], priority) {
             tables.drop_all_claims();
         }
+        tables.requests.wake_to_rerank(&mut tables.tree, &tables.apps[key]);
         tables.queues.set_priority(&mut tables.tree, &mut tables.apps[key], priority);
     }
 

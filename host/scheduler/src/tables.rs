@@ -87,6 +87,7 @@ impl Tables {
                 // A request's last grant drops its claims, and their room may suit one that the
                 // search has passed.
                 let frees_room = self.requests[key].outstanding == 1 && self.claims.count(key) > 0;
+                self.requests.wake_next(&mut self.tree, key);
                 decisions.push(self.grant_anywhere(key, now));
                 if frees_room {
                     search = self.start_search(partition);
@@ -96,7 +97,7 @@ impl Tables {
     }
 
     fn start_search(&mut self, partition: Partition) -> RequestSearch {
-        self.requests.wake_parked(&mut self.tree, &self.nodes);
+        self.requests.wake_for_search(&mut self.tree, &self.nodes);
         RequestSearch::new(&mut self.tree, partition)
     }
 
@@ -153,6 +154,7 @@ impl Tables {
         self.containers.insert(id, container);
         self.nodes.add_container(node, id, Partition::of(kind), resource);
         let Some(member) = member else { return };
+        self.requests.wake_only_request(&mut self.tree, member);
         self.tree.charge(member, resource, kind != ContainerKind::Task);
         let key = self.app_key(member);
         let app = &mut self.apps[key];
@@ -193,7 +195,7 @@ impl Tables {
         self.containers.set_paused(id, true, now);
         let container = self.containers[id];
         let vcores = container.resource.only_vcores();
-        self.nodes.change_bin(container.node, Partition::Ordinary, |bin| bin.used -= vcores);
+        self.nodes.pause_container(container.node, vcores);
         self.claims.note_room(id, container.node);
         let Some(member) = container.member else { return };
         self.tree.pause(member, container.resource);
@@ -209,7 +211,7 @@ impl Tables {
         }
         self.containers.set_paused(id, false, now);
         let ContainerEntry { member, node, resource, .. } = self.containers[id];
-        self.nodes.change_bin(node, Partition::Ordinary, |bin| bin.used += resource.only_vcores());
+        self.nodes.resume_container(node, resource.only_vcores());
         if let Some(member) = member {
             self.tree.resume(member, resource);
         }

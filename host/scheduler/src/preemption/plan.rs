@@ -198,8 +198,9 @@ impl RoomPlanner<'_> {
         let shape = requests[self.goal.request].shape;
         let vacated = self.chosen.iter().map(|&id| containers[id].node);
         let surplus = self.departures.surplus.iter().rev().copied();
-        let free = requests.shapes().nodes_with_room(shape, nodes, 0).take(1);
-        vacated.chain(surplus).chain(free).find(|&node| self.has_room(node))
+        let has_room = requests.shapes().has_room(shape, nodes);
+        let free = has_room.then(|| requests.shapes().nodes_with_room(shape, nodes, 0).next());
+        vacated.chain(surplus).chain(free.flatten()).find(|&node| self.has_room(node))
     }
 
     /// Takes containers off a node, starting with `first`, until the request fits. Takes none if

@@ -273,7 +273,10 @@ impl Review<'_> {
         if !is_entitled || is_to_be_killed || is_covered {
             return false;
         }
-        if self.tables.has_room(key) && self.tables.limit_in_the_way(key).is_none() {
+        let lookups_before = self.tables.requests.shapes().lookups();
+        let has_room = self.tables.has_room(key);
+        self.steps += self.tables.requests.shapes().lookups() - lookups_before;
+        if has_room && self.tables.limit_in_the_way(key).is_none() {
             self.departures.note_grant(request.member);
             self.decisions.push(self.tables.grant_anywhere(key, self.clock.now));
             return true;

@@ -44,19 +44,24 @@ pub(crate) struct TreeMember {
 
     pub(super) parent: Option<MemberKey>,
     pub(super) children: usize,
-    /// The member's ranks in its parent's `waiting` and `holding`.
+    /// The member's ranks in its parent's `waiting`, `parked` and `holding`.
     pub(super) waiting_rank: Option<Rank>,
+    pub(super) parked_rank: Option<Rank>,
     pub(super) holding_rank: Option<Rank>,
-    /// The children that want something.
+    /// The children that have a request which is not parked.
     pub(super) waiting: BTreeSet<Ranked>,
+    /// The children that have only parked requests. Searches do not read them.
+    pub(super) parked: BTreeSet<Ranked>,
     /// The member is listed for the next `ShareTree::sort_donors`.
     pub(super) is_unsorted: bool,
     /// The children that hold something, as of the last `ShareTree::sort_donors`.
     pub(super) holding: BTreeSet<Ranked>,
-    /// An application's requests, with the size of each.
-    pub(super) requests: BTreeMap<Ranked, Resource>,
-    /// No request below the member is smaller than this in any dimension. It is lowered when a
-    /// request arrives, and raised only by a search that finds it too low.
+    /// All of an application's requests.
+    pub(super) requests: BTreeSet<Ranked>,
+    /// Those of `requests` that are not parked, with the size of each.
+    pub(super) awake: BTreeMap<Ranked, Resource>,
+    /// No awake request below the member is smaller than this in any dimension. It is lowered when
+    /// a request arrives or wakes, and raised only by a search that finds it too low.
     pub(super) smallest: Cell<Resource>,
     /// The number of a search, and the last child or request here that it found no use for.
     pub(super) passed: Cell<(u64, Ranked)>,
@@ -82,11 +87,14 @@ impl TreeMember {
             parent: None,
             children: 0,
             waiting_rank: None,
+            parked_rank: None,
             holding_rank: None,
             is_unsorted: false,
             waiting: BTreeSet::new(),
             holding: BTreeSet::new(),
-            requests: BTreeMap::new(),
+            parked: BTreeSet::new(),
+            requests: BTreeSet::new(),
+            awake: BTreeMap::new(),
             smallest: Cell::default(),
             passed: Cell::new((0, (Rank::FIRST, 0))),
         }
@@ -107,17 +115,31 @@ impl TreeMember {
 
     /// Whether a request is waiting anywhere below the member.
     pub fn wants(&self) -> bool {
-        !self.waiting.is_empty() || !self.requests.is_empty()
+        !self.waiting.is_empty() || !self.parked.is_empty() || !self.requests.is_empty()
+    }
+
+    /// Whether some request below the member is not parked.
+    pub(super) fn is_awake(&self) -> bool {
+        !self.waiting.is_empty() || !self.awake.is_empty()
     }
 
     /// The child that is first in line, whether or not it can be served.
     pub fn first_child(&self) -> Option<MemberKey> {
-        self.waiting.first().map(|&(_, child)| child)
+        self.first_in_line().map(|(_, child)| child)
+    }
+
+    pub(super) fn first_in_line(&self) -> Option<Ranked> {
+        self.waiting.first().into_iter().chain(self.parked.first()).min().copied()
+    }
+
+    /// An application's request, if it has exactly one.
+    pub fn only_request(&self) -> Option<RequestKey> {
+        self.requests.first().filter(|_| self.requests.len() == 1).map(|&(_, key)| key)
     }
 
     /// An application's requests, in the order in which they are served.
     pub fn requests(&self) -> impl Iterator<Item = (Rank, RequestKey)> {
-        self.requests.keys().copied()
+        self.requests.iter().copied()
     }
 
     /// The member's rank among those that could give way, as of the last `sort_donors`.
@@ -146,7 +168,7 @@ impl TreeMember {
 
     /// Lowers `smallest` for a request or a child that is about to join the line.
     pub(super) fn admit_size(&self, size: Resource) {
-        let others = if self.wants() { self.smallest.get() } else { size };
+        let others = if self.is_awake() { self.smallest.get() } else { size };
         self.smallest.set(others.zip(size, u64::min));
     }
 }

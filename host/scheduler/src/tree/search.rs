@@ -1,9 +1,10 @@
 //! Finds the first request that can be granted.
 //!
-//! In a busy cluster most requests cannot be, and two things keep the search from reading them. It
-//! skips a member whose smallest request is larger than the room there is. And one
-//! [`RequestSearch`] serves for a whole run of grants: they only use up room, so it never returns
-//! to what it has passed. A run of grants therefore fails on each waiting request at most once.
+//! In a busy cluster most requests cannot be, and three things keep the search from reading them.
+//! It skips a member whose smallest request is larger than the room there is. It never sees a
+//! parked request, or a member that has no others. And one [`RequestSearch`] serves for a whole run
+//! of grants: they only use up room, so it never returns to what it has passed. A run of grants
+//! therefore fails on each waiting request at most once.
 
 use std::ops::Bound;
 
@@ -48,7 +49,7 @@ impl RequestSearch {
         let member = &tree[key];
         let under_limit = |limit| room.zip(limit - member.held() - member.claimed, u64::min);
         let room = member.limit.map_or(room, under_limit);
-        if !member.wants() || !member.smallest.get().fits_in(room) {
+        if !member.is_awake() || !member.smallest.get().fits_in(room) {
             return None;
         }
         let passed_before = member.passed.get();
@@ -58,7 +59,7 @@ impl RequestSearch {
         };
         if found.is_none() && member.passed.get() != passed_before {
             let children = member.waiting.iter().map(|&(_, child)| tree[child].smallest.get());
-            let sizes = children.chain(member.requests.values().copied());
+            let sizes = children.chain(member.awake.values().copied());
             member.smallest.set(sizes.reduce(|a, b| a.zip(b, u64::min)).unwrap_or_default());
         }
         found
@@ -70,7 +71,7 @@ impl RequestSearch {
         room: Resource,
         accept: &mut impl FnMut(RequestKey) -> bool,
     ) -> Option<Ranked> {
-        for (&(rank, request), size) in app.requests.range(self.not_yet_passed(app)) {
+        for (&(rank, request), size) in app.awake.range(self.not_yet_passed(app)) {
             if size.fits_in(room) && accept(request) {
                 return Some((rank, request));
             }

@@ -105,6 +105,7 @@ impl ShareTree {
         let parent = parent.expect("only an attached member is detached");
         let (member, above) = self.with_parent(key, parent);
         move_child(&mut above.waiting, key, &mut member.waiting_rank, None);
+        move_child(&mut above.parked, key, &mut member.parked_rank, None);
         move_child(&mut above.holding, key, &mut member.holding_rank, None);
         member.parent = None;
         above.children -= 1;
@@ -130,21 +131,26 @@ impl ShareTree {
     }
 
     pub fn add_request(&mut self, app: MemberKey, rank: Rank, key: RequestKey, size: Resource) {
-        self[app].admit_size(size);
-        self.change(app, |member| _ = member.requests.insert((rank, key), size));
+        self.members[app].requests.insert((rank, key));
+        self.wake_request(app, rank, key, size);
     }
 
+    /// Removes a request that is not parked.
     pub fn remove_request(&mut self, app: MemberKey, rank: Rank, key: RequestKey) {
+        self.members[app].requests.remove(&(rank, key));
+        self.park_request(app, rank, key);
+    }
+
+    /// Hides a request from searches. It keeps its place in line for everything else.
+    pub fn park_request(&mut self, app: MemberKey, rank: Rank, key: RequestKey) {
         self.change(app, |member| {
-            member.requests.remove(&(rank, key)).expect("the request is in its application's line");
+            member.awake.remove(&(rank, key)).expect("the request is in line and is not parked");
         });
     }
 
-    /// Changes the size by which searches judge a request.
-    pub fn resize_request(&mut self, app: MemberKey, rank: Rank, key: RequestKey, size: Resource) {
-        let known = self.members[app].requests.get_mut(&(rank, key));
-        *known.expect("the request is in its application's line") = size;
-        self.path(app).for_each(|key| self[key].admit_size(size));
+    pub fn wake_request(&mut self, app: MemberKey, rank: Rank, key: RequestKey, size: Resource) {
+        self[app].admit_size(size);
+        self.change(app, |member| _ = member.awake.insert((rank, key), size));
     }
 
     /// Accounts for a container that an application was granted.
@@ -212,14 +218,16 @@ impl ShareTree {
         }
         while let Some(parent) = self[key].parent {
             let member = &self[key];
-            let first_child = || member.waiting.first().map(|&(rank, _)| rank);
+            let first_child = || member.first_in_line().map(|(rank, _)| rank);
             let rank = self.rank(member, member.load).or_else(first_child);
             let rank = rank.filter(|_| member.wants() && !member.hidden);
+            let (waiting, parked) = if member.is_awake() { (rank, None) } else { (None, rank) };
             let (member, above) = self.with_parent(key, parent);
-            if rank.is_some() {
+            if waiting.is_some() {
                 above.admit_size(member.smallest.get());
             }
-            move_child(&mut above.waiting, key, &mut member.waiting_rank, rank);
+            move_child(&mut above.waiting, key, &mut member.waiting_rank, waiting);
+            move_child(&mut above.parked, key, &mut member.parked_rank, parked);
             key = parent;
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use creel_model::{AppId, Need, NodeOffer, Resource, config::Config};
-use creel_scheduler::{AppSpec, ContainerKind, Decision, Holdings, Priority};
+use creel_model::{AppId, ContainerId, Need, NodeOffer, Resource, Time, config::Config};
+use creel_scheduler::{AppSpec, ContainerKind, Decision, Holdings, Lease, Priority};
 use fastrand::Rng;
 
 use crate::scenario::*;
@@ -253,5 +253,70 @@ fn a_request_that_fits_is_not_starved_by_endless_arrays() {
             cluster.task_boundary();
         }
         assert_eq!(cluster.running([late]), [1], "{}", cluster.why(late));
+    });
+}
+
+/// Runs random applications on the node n1, and returns who was granted what, in order. With
+/// `is_parked` they require its label while another node is idle, so that they are parked.
+fn grants_on_one_node(mut rng: Rng, is_parked: bool) -> Vec<(AppId, u32)> {
+    let config = |rng: &mut Rng| {
+        let policy = ["fifo", "capacity", "fair"][rng.usize(..3)];
+        let order = ["fifo", "fair"][rng.usize(..2)];
+        format!("scheduler.policy = '{policy}'\nqueues.a.order = '{order}'\nqueues.b.weight = 2")
+    };
+    let mut cluster = Scenario::new(&config(&mut rng));
+    cluster.add_node("n1", NodeOffer { labels: vec![name("ssd")], ..offer(cores(8)) });
+    if is_parked {
+        cluster.add_node("n2", offer(cores(8)));
+    }
+    // Containers are restored on a closed node, so that they change only their owners' ranks.
+    cluster.scheduler.set_node(&name("n3"), &offer(cores(1000)));
+    cluster.scheduler.set_closed(&name("n3"), Some("away".into()));
+    // Reviews grant in the right order whatever is parked, and would hide a mistake. Once the clock
+    // has been set back, they wait for it to pay off their debt, which it never does here.
+    cluster.step();
+    cluster.now = Time(0);
+
+    let mut apps = Vec::new();
+    for number in 0..150 {
+        if apps.is_empty() || rng.bool() {
+            let require = Vec::from_iter(is_parked.then(|| name("ssd")));
+            let owner = spec(["ann", "bob"][rng.usize(..2)], ["a", "b"][rng.usize(..2)]);
+            let spec = AppSpec { require, ..owner };
+            apps.push(cluster.enter(spec, rng.u64(1..3), &need(cores(1)), ContainerKind::Task));
+        }
+        let app = apps[rng.usize(..apps.len())];
+        let scheduler = &mut cluster.scheduler;
+        match rng.u8(..20) {
+            0 => scheduler.reconfigure(&Config::parse(&config(&mut rng)).unwrap()).unwrap(),
+            1 => scheduler.remove_app(app),
+            2..5 => scheduler.set_priority(app, rng.i32(0..3).into()),
+            5..12 => {
+                let need = Need { priority: rng.i32(0..2), ..need(cores(rng.u64(1..3))) };
+                scheduler.ask(app, rng.u32(..4), &need, rng.u64(..3), ContainerKind::Task).unwrap();
+            }
+            12..15 => scheduler.restore(Lease {
+                container: ContainerId::new(0, number),
+                app,
+                node: name("n3"),
+                resource: cores(1),
+                kind: ContainerKind::Task,
+            }),
+            _ => {}
+        }
+        let ending = if rng.u8(..4) == 0 { rng.usize(..6) } else { 0 };
+        cluster.release(cluster.leases.keys().copied().take(ending).collect());
+    }
+    let grants = cluster.log.into_iter().filter_map(|decision| match decision {
+        Decision::Grant { request, lease } => Some((lease.app, request)),
+        _ => None,
+    });
+    grants.collect()
+}
+
+#[test]
+fn parking_does_not_change_the_order_of_grants() {
+    for_each_seed(|rng| {
+        assert_eq!(grants_on_one_node(rng.clone(), true), grants_on_one_node(rng.clone(), false));
     });
 }

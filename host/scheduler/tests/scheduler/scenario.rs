@@ -160,6 +160,8 @@ impl Scenario {
             };
             let used = self.scheduler.used(node);
             assert_eq!((used.ordinary, used.masters), (sum(false), sum(true)));
+            let paused = self.paused.iter().filter_map(|id| self.leases.get(id));
+            assert_eq!(used.paused, paused.filter(|lease| lease.node == *node).count() as u64);
             assert!(used.ordinary.fits_in(offer.capacity) && used.masters.fits_in(offer.allowance));
         }
     }
