@@ -170,3 +170,13 @@ fn a_master_prints_only_its_own_output_and_its_tasks_can_be_listed() {
     assert_eq!(cluster.creel(&["logs", &id, "--task", "2"]).ok().out(), "3\n");
     assert_eq!(cluster.creel(&["logs", &id]).ok().out(), "5\n");
 }
+
+#[test]
+fn a_log_that_nobody_reads_any_more_stops_nothing() {
+    let machine = Workstation::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let run = machine.guest("run", "echo done").env("CREEL_LOG", "info");
+    let run = run.start_with(|command| _ = command.stderr(writer));
+    assert_eq!(run.finish().exits(0).out(), "done\n");
+}

@@ -42,7 +42,9 @@ struct RewordingStderr;
 impl Write for RewordingStderr {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let reworded = CommandLine.reword(&String::from_utf8_lossy(event));
-        io::stderr().write_all(reworded.as_bytes()).map(|()| event.len())
+        // The logger would report a failure on standard error too, and panic when that failed.
+        io::stderr().write_all(reworded.as_bytes()).ok();
+        Ok(event.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
