@@ -5,6 +5,7 @@
 mod address;
 mod admin;
 mod advice;
+mod allocator;
 mod apps;
 mod cache;
 mod cluster;
@@ -43,9 +44,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::command::{Cli, Command, Internal};
 use self::{report::REFUSED, runtime::block_on};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 pub fn main() -> ExitCode {
     let Cli { profile, command } = Cli::parse();
