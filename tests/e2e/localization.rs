@@ -118,10 +118,12 @@ fn a_blob_that_was_damaged_in_the_store_never_reaches_a_task() {
     let site = Site::new(&[]);
     let alice = site.user("alice");
     run(&alice, "application").finish().exits(7);
-    let hash = Hash::of(&data(7)).to_string();
-    let stored =
-        files_under(&site.cluster.managers[0].dir).into_iter().find(|f| f.ends_with(&hash));
-    fs::write(stored.unwrap(), data(9)).unwrap();
+    let files = files_under(&site.cluster.managers[0].dir.join("blobs"));
+    let pack = files.iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let mut bytes = fs::read(pack).unwrap();
+    let at = bytes.windows(1000).position(|window| window == &data(7)[..1000]).unwrap();
+    bytes[at + 500] = 9;
+    fs::write(pack, bytes).unwrap();
     run(&alice, "application").finish().exits(125).says("do not match");
 }
 

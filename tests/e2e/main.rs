@@ -24,6 +24,7 @@ mod masters;
 mod masters_misbehaving;
 mod outages;
 mod outputs;
+mod packs;
 mod partition;
 mod pool_interface;
 mod programs;

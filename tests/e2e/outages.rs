@@ -77,7 +77,7 @@ fn a_blob_missing_from_a_store_that_answers_fails_its_task() {
     cluster.write("input", "i".repeat(100_000));
     let id = cluster.guest("submit --input input", "true").ok().word();
     let blobs = files_under(&cluster.root().join("blobs"));
-    let input = blobs.iter().find(|blob| blob.metadata().unwrap().len() == 100_000);
+    let input = blobs.iter().max_by_key(|blob| blob.metadata().unwrap().len());
     fs::remove_file(input.unwrap()).unwrap();
     cluster.add_node("n1", &[]);
     cluster.creel(&["wait", &id]).run().exits(125).says("not in the store");
@@ -89,7 +89,7 @@ fn one_unreadable_blob_is_no_outage() {
     cluster.write("input", "i".repeat(100_000));
     let id = cluster.guest("submit --input input", "true").ok().word();
     let blobs = files_under(&cluster.root().join("blobs"));
-    let input = blobs.iter().find(|blob| blob.metadata().unwrap().len() == 100_000).unwrap();
+    let input = blobs.iter().max_by_key(|blob| blob.metadata().unwrap().len()).unwrap();
     fs::remove_file(input).unwrap();
     std::os::unix::fs::symlink(input, input).unwrap();
     cluster.add_node("n1", &[]);

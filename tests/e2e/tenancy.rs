@@ -185,13 +185,13 @@ fn a_file_is_uploaded_once_for_each_user_and_its_hash_grants_nothing() {
         let offer = Upload { app: None, blobs: vec![blob] };
         assert_eq!(alice.call(offer.clone()).await, Ok(vec![]));
         assert_eq!(bob.call(offer).await, Ok(vec![0]));
-        assert_eq!(alice.call(Download { app: hers, blob }).await, Ok(()));
+        assert_eq!(alice.call(Download { app: hers, blobs: vec![blob] }).await, Ok(()));
         assert_eq!(
-            bob.call(Download { app: hers, blob }).await.unwrap_err().kind,
+            bob.call(Download { app: hers, blobs: vec![blob] }).await.unwrap_err().kind,
             RefusalKind::NotFound
         );
         assert_eq!(
-            bob.call(Download { app: his, blob }).await.unwrap_err().kind,
+            bob.call(Download { app: his, blobs: vec![blob] }).await.unwrap_err().kind,
             RefusalKind::Denied
         );
     });

@@ -7,11 +7,13 @@ use std::{
     time::Duration,
 };
 
-use creel_model::config::{CredentialSource, Storage};
 use creel_model::{
     Action, Context, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB,
 };
-use object_store::{ClientOptions, ObjectStore, RetryConfig, path::Path as Key};
+use creel_model::{Hash, config::CredentialSource, config::Storage};
+use object_store::{
+    ClientOptions, ObjectStore, ObjectStoreExt, PutPayload, RetryConfig, path::Path as Key,
+};
 use object_store::{
     aws::AmazonS3Builder, aws::AmazonS3ConfigKey, local::LocalFileSystem, prefix::PrefixStore,
 };
@@ -128,6 +130,60 @@ impl Backend {
         Refusal { kind, message }
     }
 
+    /// Proves that the store can be written, read and deleted from.
+    pub async fn check(&self) -> Result<()> {
+        self.check_present()?;
+        let objects = &self.objects;
+        let key = Key::from(format!(".probe-{}", Hash(creel_os::random())));
+        let probe = async {
+            objects.put(&key, "probe".into()).await?;
+            objects.get(&key).await?.bytes().await?;
+            objects.delete(&key).await
+        };
+        probe.await.map_err(|error| self.failure("use", error))
+    }
+
+    /// Reads one key, which may be missing. If that keeps failing while the store as a whole works,
+    /// the fault is in that one object, and waiting would not mend it.
+    pub async fn find<T, F>(&self, read: impl Fn() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        let mut has_failed_before = false;
+        loop {
+            let why = match read().await.map_err(|error| self.confirm_missing(error)) {
+                Ok(found) => return Ok(Some(found)),
+                Err(Ok(())) => return Ok(None),
+                Err(Err(why)) => why,
+            };
+            if self.check().await.is_err_and(|away| away.is_transient()) {
+                return Err(why);
+            }
+            if std::mem::replace(&mut has_failed_before, true) {
+                return Err(why.of_kind(RefusalKind::Failed));
+            }
+        }
+    }
+
+    /// Writes or replaces a whole object, durably.
+    pub async fn put(&self, key: &Key, whole: PutPayload) -> Result<()> {
+        self.check_present()?;
+        let stored = self.objects.put(key, whole).await;
+        stored.map(|_| self.share(key)).map_err(|error| self.failure("write to", error))
+    }
+
+    /// Deletes an object, if it is there.
+    pub async fn delete(&self, key: &Key) -> Result<()> {
+        match self.objects.delete(key).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => self.check_present(),
+            Err(error) => Err(self.failure("delete from", error)),
+        }
+    }
+
+    pub fn missing(&self, blob: Hash) -> Refusal {
+        refusal!(NotFound, "blob {blob} is not in the store at {}", self.location)
+    }
+
     /// Fails if the folder has gone, as when it is unmounted. A write would quietly make a new one.
     pub fn check_present(&self) -> Result<()> {
         let found = self.folder.as_ref().map(fs::metadata).transpose();
@@ -136,7 +192,7 @@ impl Backend {
 
     /// Succeeds if `error` means that one key is missing from a store that is there. An unmounted
     /// folder or a missing bucket also gives "not found", and is an outage.
-    pub fn confirm_missing(&self, error: object_store::Error) -> Result<()> {
+    fn confirm_missing(&self, error: object_store::Error) -> Result<()> {
         match error {
             object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
                 self.check_present()

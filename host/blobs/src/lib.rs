@@ -1,11 +1,14 @@
 //! Content-addressed files, in a folder or in S3.
 //!
-//! A blob is kept at `v1/CLUSTER/OWNER/HASH`, so clusters that are given the same place never see
-//! each other's. This crate does not know who may read a blob, nor which are still wanted.
+//! A blob is kept at `v1/CLUSTER/OWNER/HASH`, or in a pack that is named in the same way, so
+//! clusters that are given the same place never see each other's.
+//!
+//! This crate does not know who may read a blob, nor which are still wanted.
 
 mod backend;
 mod listing;
 mod objects;
+mod pack;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -15,20 +18,24 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
-use creel_model::{Context, RefusalKind, refusal, refuse};
-use creel_rpc::{Reader, blob::IncomingBlob};
-use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use creel_model::{Context, refuse};
+use creel_rpc::{Reader, blob::IncomingBlob, blob::RoomCheck};
+use futures::future::{join_all, ready};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
 use self::backend::Backend;
 pub use self::objects::{list_objects, read_object};
-pub use self::upload::Received;
+use self::pack::Packs;
+pub use self::upload::Commit;
 
 /// The size of the pieces that a blob is read in.
 const CHUNK_BYTES: u64 = 1 << 20;
+/// How many objects one download opens ahead of the one that is being sent.
+const OPENED_AHEAD: usize = 8;
 /// An unfinished file that has not grown for this long was left by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
 /// How many keys the cache of blobs that are known to exist may hold.
@@ -37,10 +44,19 @@ const MAX_SEEN: usize = 10_000;
 /// user name starts with a dot.
 const MARKER: &str = ".shared";
 
+/// A blob, and where it is among its owner's objects.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StoredBlob {
+    pub blob: Blob,
+    /// The pack that holds it, or `None` if it is an object of its own.
+    pub pack: Option<Hash>,
+}
+
 /// The blob store. Clones share it.
 #[derive(Clone)]
 pub struct Blobs {
     backend: Arc<Backend>,
+    packs: Arc<Packs>,
     /// Every key starts with this.
     scope: Key,
     /// Blobs that were lately seen, so that offering one again costs no trip to the store.
@@ -51,7 +67,13 @@ impl Blobs {
     /// Opens the configured store, or else `default_folder`. Nothing is sent to S3 yet.
     pub fn open(storage: &Storage, default_folder: &Path) -> Result<Self> {
         let backend = Backend::open(storage, default_folder, &|name| std::env::var(name).ok())?;
-        Ok(Self { backend: Arc::new(backend), scope: Key::default(), seen: Arc::default() })
+        Ok(Self::over(backend))
+    }
+
+    fn over(backend: Backend) -> Self {
+        let backend = Arc::new(backend);
+        let packs = Arc::new(Packs::new(backend.clone()));
+        Self { backend, packs, scope: Key::default(), seen: Arc::default() }
     }
 
     /// Makes a shared folder that is to be used for the first time.
@@ -86,31 +108,26 @@ impl Blobs {
 
     /// Proves that the store can be written, read and deleted from.
     pub async fn check(&self) -> Result<()> {
-        self.backend.check_present()?;
-        let objects = &self.backend.objects;
-        let key = Key::from(format!(".probe-{}", Hash(creel_os::random())));
-        let probe = async {
-            objects.put(&key, "probe".into()).await?;
-            objects.get(&key).await?.bytes().await?;
-            objects.delete(&key).await
-        };
-        probe.await.map_err(|error| self.backend.failure("use", error))
+        self.backend.check().await
     }
 
     /// Writes a marker file, by which another manager can tell that it has the same store.
     pub async fn mark(&self) -> Result<()> {
-        let key = self.scope.clone().join(MARKER);
-        let marked = self.backend.objects.put(&key, "shared".into()).await;
-        marked
-            .map(|_| self.backend.share(&key))
-            .map_err(|error| self.backend.failure("write to", error))
+        self.backend.put(&self.scope.clone().join(MARKER), "shared".into()).await
     }
 
     pub async fn is_marked(&self) -> Result<bool> {
         Ok(self.size(&self.scope.clone().join(MARKER)).await?.is_some())
     }
 
-    pub async fn has(&self, owner: &UserName, blob: Blob) -> Result<bool> {
+    pub async fn has(
+        &self,
+        owner: &UserName,
+        StoredBlob { blob, pack }: StoredBlob,
+    ) -> Result<bool> {
+        if let Some(pack) = pack {
+            return self.packs.has(&self.key(owner, pack), blob).await;
+        }
         let key = self.key(owner, blob.hash);
         if self.seen.lock().contains(&key) {
             return Ok(true);
@@ -125,101 +142,110 @@ impl Blobs {
     }
 
     async fn size(&self, key: &Key) -> Result<Option<u64>> {
-        Ok(self.find(|| self.backend.objects.head(key)).await?.map(|object| object.size))
+        Ok(self.backend.find(|| self.backend.objects.head(key)).await?.map(|object| object.size))
     }
 
-    /// Reads one key, which may be missing. If that keeps failing while the store as a whole works,
-    /// the fault is in that one object, and waiting would not mend it.
-    async fn find<T, F>(&self, read: impl Fn() -> F) -> Result<Option<T>>
-    where
-        F: Future<Output = object_store::Result<T>>,
-    {
-        let mut has_failed_before = false;
-        loop {
-            let why = match read().await.map_err(|error| self.backend.confirm_missing(error)) {
-                Ok(found) => return Ok(Some(found)),
-                Err(Ok(())) => return Ok(None),
-                Err(Err(why)) => why,
-            };
-            if self.check().await.is_err_and(|away| away.is_transient()) {
-                return Err(why);
-            }
-            if std::mem::replace(&mut has_failed_before, true) {
-                return Err(why.of_kind(RefusalKind::Failed));
-            }
+    /// Stores a blob that `source` has, in the same place. A pack is copied whole.
+    pub async fn copy(&self, source: &Self, owner: &UserName, stored: StoredBlob) -> Result<()> {
+        if let Some(pack) = stored.pack {
+            return self.packs.copy(&source.packs, &self.key(owner, pack)).await;
         }
-    }
-
-    /// Stores a blob that `source` has.
-    pub async fn copy(&self, source: &Self, owner: &UserName, blob: Blob) -> Result<()> {
-        let chunks = source.get(owner, blob).await?;
+        let chunks = source.get_unpacked(owner, stored.blob).await?;
         let (mut near, far) = tokio::io::duplex(CHUNK_BYTES as usize);
         let read = async {
             let mut chunks = StreamReader::new(chunks.map_err(std::io::Error::other));
             let copied = tokio::io::copy_buf(&mut chunks, &mut near).await;
-            copied.context(|| format!("copy blob {}", blob.hash))
+            copied.context(|| format!("copy blob {}", stored.blob.hash))
         };
-        let mut far = Reader::new(far);
-        tokio::try_join!(read, self.put(owner, blob, IncomingBlob::new(&mut far, blob))).map(drop)
+        let write = async {
+            self.receive(owner, &[stored.blob], &mut Reader::new(far), &|_| Ok(())).await?.1.await
+        };
+        tokio::try_join!(read, write).map(drop)
     }
 
-    /// Stores a blob durably. It appears only when all of it has come and its hash is right.
-    async fn put(&self, owner: &UserName, blob: Blob, incoming: IncomingBlob<'_>) -> Result<()> {
-        self.receive(owner, blob, incoming).await?.store().await
-    }
-
-    /// The first half of [`Self::put`], after which `incoming`'s stream is free.
+    /// Reads one [batch](creel_model::wire::blob::batches) of blobs from `reader`, and returns their
+    /// pack, if they are several. Nothing appears in the store unless every hash is right.
     pub async fn receive(
         &self,
         owner: &UserName,
-        blob: Blob,
-        incoming: IncomingBlob<'_>,
-    ) -> Result<Received<'_>> {
-        upload::receive(&self.backend, self.key(owner, blob.hash), blob.size, incoming).await
+        batch: &[Blob],
+        reader: &mut Reader,
+        check_room: &RoomCheck<'_>,
+    ) -> Result<(Option<Hash>, Commit<'_>)> {
+        if let [blob] = *batch {
+            let incoming = IncomingBlob::new(reader, blob).checking_room(check_room);
+            let commit =
+                upload::receive_one(&self.backend, self.key(owner, blob.hash), blob.size, incoming);
+            return Ok((None, commit.await?));
+        }
+        let pack = Hash(creel_os::random());
+        let commit =
+            upload::receive_pack(&self.backend, self.key(owner, pack), batch, reader, check_room);
+        Ok((Some(pack), commit.await?))
     }
 
-    /// A blob's bytes. Whoever receives them checks them against the hash.
-    pub async fn get(
+    /// The bytes of one batch of blobs, one after another. Whoever receives them checks them against
+    /// the hashes. It fails at once if the first cannot be read.
+    pub async fn get<'a>(
+        &'a self,
+        owner: &'a UserName,
+        batch: &'a [StoredBlob],
+    ) -> Result<BoxStream<'a, Result<Bytes>>> {
+        let objects = batch.chunk_by(|left, right| left.pack.is_some() && left.pack == right.pack);
+        let opening = Vec::from_iter(objects.map(|blobs| self.get_from_one_object(owner, blobs)));
+        let mut opened = stream::iter(opening).buffered(OPENED_AHEAD);
+        let first = opened.try_next().await?;
+        Ok(stream::iter(first.map(Ok)).chain(opened).try_flatten().boxed())
+    }
+
+    async fn get_from_one_object(
+        &self,
+        owner: &UserName,
+        blobs: &[StoredBlob],
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let Some(pack) = blobs[0].pack else {
+            return self.get_unpacked(owner, blobs[0].blob).await;
+        };
+        let blobs = Vec::from_iter(blobs.iter().map(|stored| stored.blob));
+        let pieces = self.packs.read(&self.key(owner, pack), &blobs).await?;
+        Ok(stream::iter(pieces).map(Ok).boxed())
+    }
+
+    async fn get_unpacked(
         &self,
         owner: &UserName,
         Blob { hash, size }: Blob,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let backend = self.backend.clone();
-        let key = self.key(owner, hash);
-        let found = self.find(|| backend.objects.get(&key)).await?;
-        let found = found.ok_or_else(|| {
-            refusal!(NotFound, "blob {hash} is not in the store at {}", backend.location)
-        })?;
+        let (backend, key) = (self.backend.clone(), self.key(owner, hash));
+        let found = backend.find(|| backend.objects.get(&key)).await?;
+        let found = found.ok_or_else(|| backend.missing(hash))?;
         if found.meta.size != size {
             let (stored, at) = (found.meta.size, &backend.location);
             refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
         }
-        let source: Box<dyn AsyncRead + Send + Unpin> = match found.payload {
-            GetResultPayload::File(file, _) => Box::new(tokio::fs::File::from_std(file)),
-            GetResultPayload::Stream(pieces) => Box::new(StreamReader::new(pieces)),
+        let chunks = match found.payload {
+            GetResultPayload::File(file, _) => read_file(file, size).boxed(),
+            GetResultPayload::Stream(pieces) => pieces.map_err(std::io::Error::other).boxed(),
         };
-        let chunks = futures::stream::try_unfold((source, size), |(mut source, left)| async move {
-            if left == 0 {
-                return Ok(None);
-            }
-            let mut chunk = vec![0; left.min(CHUNK_BYTES) as usize];
-            let left = left - source.read_exact(&mut chunk).await? as u64;
-            std::io::Result::Ok(Some((Bytes::from(chunk), (source, left))))
-        });
         Ok(chunks.map_err(move |error| backend.failure("read from", error)).boxed())
     }
 
-    /// Deletes a blob, if it is there.
-    pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
-        let key = self.key(owner, hash);
-        self.seen.lock().remove(&key);
-        match self.backend.objects.delete(&key).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => self.backend.check_present(),
-            Err(error) => Err(self.backend.failure("delete from", error)),
+    /// Deletes blobs that are all in `pack`, or all objects of their own. Any may be gone already.
+    pub async fn delete(
+        &self,
+        owner: &UserName,
+        pack: Option<Hash>,
+        hashes: &[Hash],
+    ) -> Result<()> {
+        if let Some(pack) = pack {
+            return self.packs.delete(&self.key(owner, pack), hashes).await;
         }
+        let keys = Vec::from_iter(hashes.iter().map(|hash| self.key(owner, *hash)));
+        keys.iter().for_each(|key| _ = self.seen.lock().remove(key));
+        join_all(keys.iter().map(|key| self.backend.delete(key))).await.into_iter().collect()
     }
 
-    /// Every blob, with when it was last put, in no particular order.
+    /// Every pack and unpacked blob, with when it was last put, in no particular order.
     pub fn list(&self) -> BoxStream<'static, Result<(UserName, Hash, Time)>> {
         let Self { backend, scope, .. } = self.clone();
         let objects = backend.objects.list(Some(&scope));
@@ -234,6 +260,15 @@ impl Blobs {
         let swept = tokio::task::spawn_blocking(move || backend.sweep(ABANDONED_AFTER)).await;
         swept.map_err(|error| self.backend.failure("sweep", error))?
     }
+}
+
+fn read_file(file: std::fs::File, size: u64) -> impl Stream<Item = std::io::Result<Bytes>> {
+    let file = Arc::new(file);
+    stream::iter((0..size).step_by(CHUNK_BYTES as usize)).then(move |offset| {
+        let (file, length) = (file.clone(), CHUNK_BYTES.min(size - offset) as usize);
+        let read = tokio::task::spawn_blocking(move || creel_os::read_range(&file, offset, length));
+        async { Ok(read.await??.into()) }
+    })
 }
 
 /// The reverse of [`Blobs::key`]. It returns `None` for any other object in the store.

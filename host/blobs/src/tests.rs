@@ -27,18 +27,32 @@ fn at(url: &str) -> Storage {
 }
 
 fn open(storage: &Storage, env: impl Fn(&str) -> Option<String>) -> Result<Blobs> {
-    let backend = Arc::new(Backend::open(storage, Path::new("unused"), &env)?);
+    let backend = Backend::open(storage, Path::new("unused"), &env)?;
     backend.create()?;
-    Ok(Blobs { backend, scope: Key::default(), seen: Arc::default() })
+    Ok(Blobs::over(backend))
 }
 
 async fn put(blobs: &Blobs, owner: &str, blob: Blob, sent: &[u8]) -> Result<()> {
+    put_batch(blobs, owner, &[blob], sent).await.map(drop)
+}
+
+async fn put_batch(
+    blobs: &Blobs,
+    owner: &str,
+    batch: &[Blob],
+    sent: &[u8],
+) -> Result<Option<Hash>> {
     let mut reader = Reader::new(std::io::Cursor::new(sent.to_vec()));
-    blobs.put(&user(owner), blob, IncomingBlob::new(&mut reader, blob)).await
+    let (pack, commit) = blobs.receive(&user(owner), batch, &mut reader, &|_| Ok(())).await?;
+    commit.await.map(|()| pack)
 }
 
 async fn get(blobs: &Blobs, owner: &str, blob: Blob) -> Result<Vec<u8>> {
-    Ok(blobs.get(&user(owner), blob).await?.try_collect::<Vec<_>>().await?.concat())
+    get_batch(blobs, owner, &[StoredBlob { blob, pack: None }]).await
+}
+
+async fn get_batch(blobs: &Blobs, owner: &str, batch: &[StoredBlob]) -> Result<Vec<u8>> {
+    Ok(blobs.get(&user(owner), batch).await?.try_collect::<Vec<_>>().await?.concat())
 }
 
 async fn listed(blobs: &Blobs) -> Vec<(UserName, Hash)> {
@@ -83,13 +97,38 @@ async fn keeps_its_promises(blobs: &Blobs) {
         assert_eq!(get(blobs, "bob", blob).await.unwrap_err().kind, RefusalKind::NotFound);
         assert_refused(get(blobs, "zoë", longer).await, "bytes, and not");
         assert_eq!(listed(&neighbour).await, []);
-        neighbour.delete(&user("zoë"), blob.hash).await.unwrap();
+        neighbour.delete(&user("zoë"), None, &[blob.hash]).await.unwrap();
         assert_eq!(listed(blobs).await, [(user("zoë"), blob.hash)]);
         for _ in 0..2 {
-            blobs.delete(&user("zoë"), blob.hash).await.unwrap();
+            blobs.delete(&user("zoë"), None, &[blob.hash]).await.unwrap();
         }
         assert_eq!(listed(blobs).await, []);
     }
+    packs_keep_their_promises(blobs).await;
+}
+
+async fn packs_keep_their_promises(blobs: &Blobs) {
+    let (owner, texts) = (&user("zoë"), ["one", "", "three", "four"]);
+    let batch = texts.map(|text| Blob::of(text.as_bytes()));
+    assert_refused(put_batch(blobs, "zoë", &batch, b"onethreefive").await, "do not match");
+    assert_eq!(listed(blobs).await, []);
+
+    let pack = put_batch(blobs, "zoë", &batch, b"onethreefour").await.unwrap();
+    assert_eq!(listed(blobs).await, [(user("zoë"), pack.unwrap())]);
+    let [one, empty, three, four] = batch.map(|blob| StoredBlob { blob, pack });
+    let mixed = [four, one, empty, three, one];
+    assert_eq!(get_batch(blobs, "zoë", &mixed).await.unwrap(), b"fouronethreeone");
+    assert_eq!(get_batch(blobs, "bob", &[one]).await.unwrap_err().kind, RefusalKind::NotFound);
+
+    // Another manager shortens the pack, so the index that this one has cached goes stale.
+    let other = Blobs { packs: Arc::new(Packs::new(blobs.backend.clone())), ..blobs.clone() };
+    other.delete(owner, pack, &[one.blob.hash]).await.unwrap();
+    assert_eq!(get_batch(blobs, "zoë", &[three, four]).await.unwrap(), b"threefour");
+    assert_eq!(get_batch(blobs, "zoë", &[one]).await.unwrap_err().kind, RefusalKind::NotFound);
+    assert!(blobs.has(owner, four).await.unwrap() && !blobs.has(owner, one).await.unwrap());
+
+    blobs.delete(owner, pack, &batch.map(|blob| blob.hash)).await.unwrap();
+    assert_eq!(listed(blobs).await, []);
 }
 
 #[tokio::test]
@@ -109,9 +148,9 @@ async fn a_cancelled_put_leaves_nothing() {
     let blobs = Blobs::open(&Storage::default(), dir.path()).unwrap();
     assert!(!blobs.is_shared());
     let (bytes, owner, (mut near, mut far)) = (noise(LARGE), user("ann"), Stream::pair());
-    let blob = Blob::of(&bytes);
+    let batch = [Blob::of(&bytes)];
     tokio::select! {
-        ended = blobs.put(&owner, blob, IncomingBlob::new(&mut far.reader, blob)) => panic!("{ended:?}"),
+        ended = blobs.receive(&owner, &batch, &mut far.reader, &|_| Ok(())) => panic!("{:?}", ended.err()),
         () = async {
             near.writer.raw().write_all(&bytes[..LARGE / 2]).await.unwrap();
             assert_eq!((files(dir.path()).len(), listed(&blobs).await), (1, vec![]));

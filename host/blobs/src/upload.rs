@@ -1,78 +1,60 @@
-//! Writing one blob in parts, with two of them in memory at most.
+//! Takes one batch of blobs off a stream and writes it as one object: a pack, or a lone blob.
 
-use creel_model::Result;
-use creel_rpc::blob::IncomingBlob;
-use futures::TryFutureExt;
-use object_store::{MultipartUpload, ObjectStoreExt, PutPayload, path::Path as Key};
+use bytes::Bytes;
+use creel_model::{Blob, Result};
+use creel_rpc::Reader;
+use creel_rpc::blob::{IncomingBlob, RoomCheck};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use object_store::{MultipartUpload, ObjectStoreExt, path::Path as Key};
 
-use crate::backend::Backend;
+use crate::{backend::Backend, pack};
 
-/// A blob up to this size is held in memory, so that its stream can go on to the next.
-const IN_MEMORY_BYTES: u64 = 1 << 20;
+/// What is left to do once a batch has been read off its stream. It completes when the batch is
+/// durable, and the stream can go on to the next batch meanwhile.
+pub type Commit<'a> = BoxFuture<'a, Result<()>>;
 
-/// A blob that has been read off its stream.
-pub struct Received<'a> {
+pub async fn receive_pack<'a>(
     backend: &'a Backend,
-    /// The bytes that are still to be written, or `None` for a large blob, which was written as it
-    /// came.
-    held: Option<(Key, PutPayload)>,
-}
-
-impl Received<'_> {
-    /// Returns once the blob is durable.
-    pub async fn store(self) -> Result<()> {
-        let Some((key, whole)) = self.held else { return Ok(()) };
-        self.backend.check_present()?;
-        let stored = self.backend.objects.put(&key, whole).await;
-        stored
-            .map(|_| self.backend.share(&key))
-            .map_err(|error| self.backend.failure("write to", error))
+    key: Key,
+    blobs: &[Blob],
+    reader: &mut Reader,
+    check_room: &RoomCheck<'_>,
+) -> Result<Commit<'a>> {
+    check_room(blobs.iter().map(|blob| blob.size).sum())?;
+    let mut chunks = Vec::new();
+    for blob in blobs {
+        chunks.extend(next_part(&mut IncomingBlob::new(reader, *blob), u64::MAX).await?);
     }
+    let whole = pack::encode(blobs, chunks);
+    Ok(async move { backend.put(&key, whole).await }.boxed())
 }
 
-pub async fn receive<'a>(
+/// A large blob is written as it comes, with two parts of it in memory at most.
+pub async fn receive_one<'a>(
     backend: &'a Backend,
     key: Key,
     size: u64,
     mut incoming: IncomingBlob<'_>,
-) -> Result<Received<'a>> {
-    if size > backend.part_bytes(size) {
-        in_parts(backend, &key, size, incoming).await?;
-    } else {
-        let whole =
-            Received { backend, held: Some((key, next_part(&mut incoming, u64::MAX).await?)) };
-        if size <= IN_MEMORY_BYTES {
-            return Ok(whole);
-        }
-        whole.store().await?;
-    }
-    Ok(Received { backend, held: None })
-}
-
-async fn in_parts(
-    backend: &Backend,
-    key: &Key,
-    size: u64,
-    mut incoming: IncomingBlob<'_>,
-) -> Result<()> {
-    let failed = |error| backend.failure("write to", error);
+) -> Result<Commit<'a>> {
     let part_bytes = backend.part_bytes(size);
+    if size <= part_bytes {
+        let whole = next_part(&mut incoming, u64::MAX).await?.into_iter().collect();
+        return Ok(async move { backend.put(&key, whole).await }.boxed());
+    }
+    let failed = |error| backend.failure("write to", error);
     backend.check_present()?;
-    let mut draft = MultipartGuard(None);
-    let parts = draft.0.insert(backend.objects.put_multipart(key).await.map_err(failed)?);
+    let mut upload = MultipartGuard(None);
+    let parts = upload.0.insert(backend.objects.put_multipart(&key).await.map_err(failed)?);
     let mut part = next_part(&mut incoming, part_bytes).await?;
-    while part.content_length() > 0 {
-        let writing = parts.put_part(part).map_err(failed);
+    while !part.is_empty() {
+        let writing = parts.put_part(part.into_iter().collect()).map_err(failed);
         ((), part) = tokio::try_join!(writing, next_part(&mut incoming, part_bytes))?;
     }
-    parts.complete().await.map_err(failed)?;
-    draft.0 = None;
-    backend.share(key);
-    Ok(())
+    Ok(async move { upload.complete().await.map(|()| backend.share(&key)).map_err(failed) }.boxed())
 }
 
 /// The next `bytes` or so. A part is short only at the end, once the hash has been found right.
-async fn next_part(incoming: &mut IncomingBlob<'_>, bytes: u64) -> Result<PutPayload> {
+async fn next_part(incoming: &mut IncomingBlob<'_>, bytes: u64) -> Result<Vec<Bytes>> {
     let (mut chunks, mut gathered) = (Vec::new(), 0);
     while gathered < bytes
         && let Some(chunk) = incoming.next().await?
@@ -80,11 +62,21 @@ async fn next_part(incoming: &mut IncomingBlob<'_>, bytes: u64) -> Result<PutPay
         gathered += chunk.len() as u64;
         chunks.push(chunk);
     }
-    Ok(chunks.into_iter().collect())
+    Ok(chunks)
 }
 
 /// An upload whose parts are discarded if it is dropped, by an error or by cancellation.
 struct MultipartGuard(Option<Box<dyn MultipartUpload>>);
+
+impl MultipartGuard {
+    async fn complete(mut self) -> object_store::Result<()> {
+        if let Some(parts) = &mut self.0 {
+            parts.complete().await?;
+        }
+        self.0 = None;
+        Ok(())
+    }
+}
 
 impl Drop for MultipartGuard {
     fn drop(&mut self) {

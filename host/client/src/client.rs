@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use creel_model::wire::Call;
 use creel_model::wire::user::{CallMaster, GetMasterToken, ListApps};
-use creel_model::wire::{Call, blob::Download};
 use creel_model::{AppId, AppStatus, Blob, Content, Result};
 use creel_rpc::blob::{self, BlobSource};
 use creel_rpc::{Calls, Dial};
@@ -107,7 +107,7 @@ impl Client {
         let mut retrier = self.retrier();
         loop {
             let attempt = async {
-                let ((), mut stream) = self.manager().open(Download { app, blob }).await?;
+                let mut stream = blob::download(self.manager(), app, vec![blob]).await?;
                 let mut incoming = blob::IncomingBlob::new(&mut stream.reader, blob);
                 let mut arrived = 0;
                 while let Some(chunk) = incoming.next().await? {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use creel_blobs::Blobs;
+use creel_blobs::{Blobs, StoredBlob};
 use creel_model::config::Config;
 use creel_model::wire::SharedStorage;
 use creel_model::{Blob, Refusal, RefusalKind, Result, refusal, refuse};
@@ -113,7 +113,7 @@ pub async fn move_blobs(
     );
     let earlier = &earlier;
     let copies = futures::stream::iter(records).map(|((owner, hash), record)| async move {
-        let blob = Blob { hash, size: record.size };
+        let blob = StoredBlob { blob: Blob { hash, size: record.size }, pack: record.pack };
         match earlier {
             _ if new.has(&owner, blob).await? => Ok(0),
             Ok(old) if old.has(&owner, blob).await? => {

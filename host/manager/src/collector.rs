@@ -1,11 +1,12 @@
 //! Removes expired results, and then the blobs that no application names.
 
+use std::collections::{BTreeMap, HashSet};
 use std::{sync::Arc, time::Duration};
 
 use creel_model::{Context, Result, Time};
 use futures::TryStreamExt;
 
-use crate::cluster::{BlobKey, unnamed_blobs};
+use crate::cluster::{BlobKey, Cluster, unnamed_blobs};
 use crate::{active::ActiveTerm, schema};
 
 /// The longest time between two collections. Removing an application brings the next one forward.
@@ -69,6 +70,10 @@ async fn collect(active: &Arc<ActiveTerm>, started: Time, listing: bool) -> Resu
         active.blobs.sweep().await?;
         garbage.extend(orphans(active, since).await?);
     }
+    // A pack is rewritten once for each batch that has blobs of it, so keep those together.
+    let pack_of =
+        |key: &BlobKey| schema::BLOBS.get(&active.store, key).ok().flatten().map(|row| row.pack);
+    garbage.sort_by_cached_key(pack_of);
     for batch in garbage.chunks(BATCH) {
         delete(active, batch, since).await?;
     }
@@ -93,9 +98,17 @@ async fn expire(active: &ActiveTerm) -> Result<()> {
 
 async fn orphans(active: &ActiveTerm, now: Time) -> Result<Vec<BlobKey>> {
     let (mut files, mut orphans) = (active.blobs.list(), Vec::new());
+    let mut packs = HashSet::new();
+    schema::BLOBS.scan_from(&active.store, &(), |_, row| {
+        packs.extend(row.pack);
+        true
+    })?;
     while let Some((owner, hash, written)) = files.try_next().await? {
         let key = (owner, hash);
-        if written + ORPHAN_INTERVAL < now && schema::BLOBS.get(&active.store, &key)?.is_none() {
+        if written + ORPHAN_INTERVAL < now
+            && !packs.contains(&hash)
+            && schema::BLOBS.get(&active.store, &key)?.is_none()
+        {
             orphans.push(key);
         }
     }
@@ -109,14 +122,22 @@ async fn delete(active: &ActiveTerm, blobs: &[BlobKey], since: Time) -> Result<(
     }
     let mut deleting = Vec::new();
     let deleted = async {
-        for key in blobs {
-            if active.with(|cluster| cluster.begin_deletion(key, since))? {
+        let mut by_object = BTreeMap::<_, Vec<_>>::new();
+        for key @ (owner, hash) in blobs {
+            let begin = |cluster: &mut Cluster| {
+                let pack = cluster.records.get(schema::BLOBS, key)?.and_then(|row| row.pack);
+                cluster.begin_deletion(key, since).map(|begun| begun.then_some(pack))
+            };
+            if let Some(pack) = active.with(begin)? {
                 active.blob_locations.lock().forget(key);
+                by_object.entry((owner, pack)).or_default().push(*hash);
                 deleting.push(key);
             }
         }
         active.saved().await?;
-        let deletions = deleting.iter().map(|(owner, hash)| active.blobs.delete(owner, *hash));
+        let deletions = by_object
+            .iter()
+            .map(|((owner, pack), hashes)| active.blobs.delete(owner, *pack, hashes));
         futures::future::join_all(deletions).await.into_iter().collect()
     };
     let deleted = deleted.await;

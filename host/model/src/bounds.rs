@@ -30,6 +30,10 @@ pub const STEPS_PER_JOB: usize = 1000;
 pub const TASKS_PER_JOB: u64 = 10_000_000;
 /// Blobs submitted with one job.
 pub const BLOBS_PER_JOB: usize = 200_000;
+/// The blobs in one batch, which is stored as one pack or downloaded in one call.
+pub const BATCH_BLOBS: usize = 256;
+/// The size of a batch of several blobs.
+pub const BATCH_BYTES: u64 = 8 * MIB;
 /// The maps of one MapReduce, and the objects in one listing of S3.
 pub const SPLITS: usize = 50_000;
 /// The partitions of a kept output, and so the reducers of a MapReduce.

@@ -4,7 +4,10 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Content, Feed, File, Program, Shuffle, ShuffleStats, TaskPath, is_default};
+use crate::{
+    Blob, Content, Feed, File, Program, Shuffle, ShuffleStats, Source, TaskPath, Visibility,
+    is_default,
+};
 
 /// What a program is started with. A task's own is added to its template's: arguments are
 /// appended, and a variable, input path or standard input given twice is the task's.
@@ -25,6 +28,21 @@ pub struct Invocation {
     /// A source of lines for MapReduce, which is used in place of `stdin`.
     #[serde(skip_serializing_if = "is_default")]
     pub feed: Option<Box<Feed>>,
+}
+
+impl Invocation {
+    /// The blobs that are its input files and its standard input, without those inside folders.
+    pub fn input_blobs(&self) -> impl Iterator<Item = (Blob, Visibility)> {
+        let files = self.inputs.iter().filter_map(|input| match &input.source {
+            Source::File(content) => Some((content, input.visibility)),
+            Source::Folder(_) => None,
+        });
+        let stdin = self.stdin.iter().map(|content| (content, Visibility::Application));
+        files.chain(stdin).filter_map(|(content, visibility)| match content {
+            Content::Blob(blob) => Some((*blob, visibility)),
+            Content::Inline(_) => None,
+        })
+    }
 }
 
 /// What the tasks of one step share. Memory, disk and vcores are their container's.

@@ -15,10 +15,13 @@ use quinn::{ConnectionError, EndpointConfig, MtuDiscoveryConfig, TransportConfig
 use rustls::pki_types::CertificateDer;
 
 use crate::Credentials;
-use crate::tls::Tls;
+use crate::{local, tls::Tls};
 use creel_auth::Subject;
 use creel_auth::{Member, PrivateKey, PublicKey};
+use creel_model::wire::blob::{LocalSocket, OpenLocal};
+use creel_rpc::Calls;
 use creel_rpc::{Dial, Stream, broken};
+use tokio::sync::OnceCell;
 
 /// QUIC does not notice a killed peer by itself; a restarted one answers the next ping with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -228,6 +231,8 @@ pub struct Connection {
     quic: quinn::Connection,
     peer: Arc<Peer>,
     accepted: Arc<Accepted>,
+    /// The peer's socket for blobs, once asked for. It is `None` if the peer is on another machine.
+    local: Arc<OnceCell<Option<LocalSocket>>>,
 }
 
 /// Counts a connection's open streams: each accepted stream holds a clone of the inner `Arc`.
@@ -241,7 +246,7 @@ impl Connection {
             refuse!(Denied, "presented no certificate");
         };
         let peer = Peer { key: Subject::of(leaf)?.key, member: tls.member(leaf, rest) };
-        Ok(Self { quic, peer: Arc::new(peer), accepted: Arc::default() })
+        Ok(Self { quic, peer: Arc::new(peer), accepted: Arc::default(), local: Arc::default() })
     }
 
     /// Raises a new connection's limits from a stranger's to its member's.
@@ -274,7 +279,9 @@ impl Connection {
                 (open * 2).next_power_of_two().min(DAEMON_STREAMS).into(),
             );
         }
-        Some(Stream::from((sink, source)).holding(self.accepted.0.clone()))
+        let mut stream = Stream::from((sink, source));
+        stream.reader.keep(self.accepted.0.clone());
+        Some(stream)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -283,6 +290,17 @@ impl Connection {
 
     pub async fn closed(&self) -> Refusal {
         broken(self.quic.closed().await)
+    }
+
+    /// Like [`Self::closed`], but without borrowing the connection.
+    pub fn until_closed(&self) -> impl Future<Output = ()> + Send + use<> {
+        let quic = self.quic.clone();
+        async move { drop(quic.closed().await) }
+    }
+
+    /// Whether the peer's address is one of this machine's own.
+    fn is_on_this_machine(&self) -> bool {
+        UdpSocket::bind((self.remote_address().ip(), 0)).is_ok()
     }
 
     pub fn close(&self, why: &str) {
@@ -294,6 +312,19 @@ impl Connection {
 impl Dial for Connection {
     async fn dial(&self) -> Result<Stream> {
         self.quic.open_bi().await.map(Stream::from).map_err(broken)
+    }
+
+    async fn dial_for_blobs(&self) -> Result<Stream> {
+        let ask = async || match self.is_on_this_machine() {
+            true => self.call(OpenLocal { pid: local::own_pid() }).await.ok(),
+            false => None,
+        };
+        if let Some(socket) = self.local.get_or_init(ask).await
+            && let Ok(stream) = local::connect(socket, self.until_closed()).await
+        {
+            return Ok(stream);
+        }
+        self.dial().await
     }
 }
 

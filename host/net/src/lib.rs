@@ -7,8 +7,11 @@ mod address;
 mod credentials;
 mod endpoint;
 mod home;
+mod local;
 mod managers;
 mod pool;
 mod tls;
 
-pub use self::{address::*, credentials::*, endpoint::*, home::*, managers::*, pool::*};
+pub use self::{
+    address::*, credentials::*, endpoint::*, home::*, local::LocalListener, managers::*, pool::*,
+};

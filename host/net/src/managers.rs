@@ -200,6 +200,10 @@ impl Dial for Managers {
     async fn dial(&self) -> Result<Stream> {
         self.connection().await?.dial().await
     }
+
+    async fn dial_for_blobs(&self) -> Result<Stream> {
+        self.connection().await?.dial_for_blobs().await
+    }
 }
 
 type ManagerUpdate = (String, Result<(Connection, ManagerRole)>);

@@ -28,7 +28,7 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
         Code::BuiltIn => (Hash::of(daemon.options.built_in), Visibility::Public),
         Code::PassThrough => refuse!(Invalid, "there is no program to run"),
         Code::Blob(blob) => {
-            localize::authorize(daemon, app, blob).await?;
+            localize::authorize(daemon, app, vec![blob]).await?;
             (blob.hash, program.visibility)
         }
     };

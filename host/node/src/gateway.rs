@@ -4,7 +4,7 @@
 //! of one of that runner's own applications.
 
 use std::sync::Arc;
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use creel_auth::Member;
 use creel_model::wire::runner::{TailAnswer, Tunnel};
@@ -44,10 +44,13 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
         DaemonCall::Kept(kept) => stream.writer.send(&shuffle::keep(&tenant, *kept)).await,
         DaemonCall::Resolve(host) => stream.writer.send(&resolve(&host.0).await).await,
         DaemonCall::Localize(wanted) => {
-            send_path(&mut stream, localize::for_runner(&tenant, *wanted)).await
+            reply_unless_hung_up(&mut stream, localize::for_runner(&tenant, *wanted)).await
+        }
+        DaemonCall::Prefetch(wanted) => {
+            reply_unless_hung_up(&mut stream, localize::prefetch(&tenant, *wanted)).await
         }
         DaemonCall::Compile(wanted) => {
-            send_path(&mut stream, compile::compile(&tenant, *wanted)).await
+            reply_unless_hung_up(&mut stream, compile::compile(&tenant, *wanted)).await
         }
     };
     if let Err(refusal) = answered {
@@ -61,10 +64,13 @@ async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
 }
 
 /// Gives `work` up if the caller hangs up, as it does when its task is killed.
-async fn send_path(caller: &mut Stream, work: impl Future<Output = Result<PathBuf>>) -> Result<()> {
+async fn reply_unless_hung_up<T: serde::Serialize>(
+    caller: &mut Stream,
+    work: impl Future<Output = Result<T>>,
+) -> Result<()> {
     tokio::select! {
         biased;
-        path = work => caller.writer.reply(path?).await,
+        answer = work => caller.writer.reply(answer?).await,
         _ = caller.reader.next::<()>() => Ok(()),
     }
 }
@@ -98,7 +104,12 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 }
                 _ => refuse!(Denied, "a runner may not ask that of the manager"),
             }
-            let mut manager = daemon.managers.dial().await?;
+            let mut manager = match call {
+                ManagerCall::Download(_) | ManagerCall::Upload(_) => {
+                    daemon.managers.dial_for_blobs().await?
+                }
+                _ => daemon.managers.dial().await?,
+            };
             manager.writer.send(&call).await?;
             manager
         }

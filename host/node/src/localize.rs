@@ -1,10 +1,12 @@
 //! Fetching blobs onto the node, once for all who may share them.
 
-use std::{fs::File, path::PathBuf};
+use std::{fs::File, io::Write, path::PathBuf};
 
-use creel_model::wire::{blob::Authorize, runner::Localize};
-use creel_model::{AppId, Blob, Content, Context, Result, Visibility, refuse};
+use creel_model::wire::blob::{Authorize, batches};
+use creel_model::wire::runner::{Localize, Prefetch};
+use creel_model::{AppId, Blob, Context, Result, Visibility, refuse};
 use creel_rpc::Calls;
+use creel_rpc::blob::{IncomingBlob, download};
 
 use crate::{daemon::Daemon, layout::Scope, tenant::Tenant};
 
@@ -13,7 +15,7 @@ use crate::{daemon::Daemon, layout::Scope, tenant::Tenant};
 pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     let (daemon, Localize { app, blob, visibility }) = (&tenant.daemon, wanted);
     tenant.check_owns(app)?;
-    authorize(daemon, app, blob).await?;
+    authorize(daemon, app, vec![blob]).await?;
     let scope = Scope { user: &tenant.user, app, visibility };
     if visibility != Visibility::Public {
         return fetch(daemon, scope, blob).await;
@@ -29,15 +31,59 @@ pub async fn for_runner(tenant: &Tenant, wanted: Localize) -> Result<PathBuf> {
     ensure(daemon, own, blob, copy).await
 }
 
-/// Checks that `app` may read `blob`. A cached copy needs the same authority as a fetch.
-pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
-    if daemon.state.lock().authorized.get(&app).is_some_and(|known| known.contains(&blob.hash)) {
+/// Returns the user's own copies of one batch of blobs, fetching those that are missing together.
+pub async fn prefetch(tenant: &Tenant, Prefetch { app, blobs }: Prefetch) -> Result<Vec<PathBuf>> {
+    let daemon = &tenant.daemon;
+    tenant.check_owns(app)?;
+    if batches(&blobs, |(blob, _)| blob.size).count() != 1 {
+        refuse!(Limit, "those blobs are not one batch");
+    }
+    let path_of = |(blob, visibility): (Blob, Visibility)| {
+        daemon.layout.blob(Scope { user: &tenant.user, app, visibility }, blob.hash)
+    };
+    // A public blob is fetched to a shared place and then copied, which is done one at a time.
+    let is_missing =
+        |wanted: &(Blob, Visibility)| wanted.1 != Visibility::Public && !path_of(*wanted).exists();
+    let (missing, others): (Vec<_>, Vec<_>) = blobs.iter().copied().partition(is_missing);
+
+    if !missing.is_empty() {
+        let _room = daemon.disk.reserve(missing.iter().map(|(blob, _)| blob.size).sum())?;
+        let mut stream =
+            download(&daemon.managers, app, missing.iter().map(|(blob, _)| *blob).collect())
+                .await?;
+        for wanted @ (blob, _) in missing {
+            let mut incoming = IncomingBlob::new(&mut stream.reader, blob);
+            ensure(daemon, path_of(wanted), blob, async |file| {
+                daemon.cache.count(|vitals| &mut vitals.fetches);
+                save(&mut incoming, file).await
+            })
+            .await?;
+            // If another call has fetched this one meanwhile, its bytes are still in the stream.
+            while incoming.next().await?.is_some() {}
+        }
+    }
+    authorize(daemon, app, others.iter().map(|(blob, _)| *blob).collect()).await?;
+    for (blob, visibility) in others {
+        for_runner(tenant, Localize { app, blob, visibility }).await?;
+    }
+    let private = |visibility| {
+        if visibility == Visibility::Public { Visibility::Private } else { visibility }
+    };
+    Ok(blobs.into_iter().map(|(blob, visibility)| path_of((blob, private(visibility)))).collect())
+}
+
+/// Checks that `app` may read `blobs`. A cached copy needs the same authority as a fetch.
+pub async fn authorize(daemon: &Daemon, app: AppId, mut blobs: Vec<Blob>) -> Result<()> {
+    if let Some(known) = daemon.state.lock().authorized.get(&app) {
+        blobs.retain(|blob| !known.contains(&blob.hash));
+    }
+    if blobs.is_empty() {
         return Ok(());
     }
-    daemon.managers.call(Authorize { app, blob }).await?;
+    daemon.managers.call(Authorize { app, blobs: blobs.clone() }).await?;
     let mut state = daemon.state.lock();
     if state.containers.user_of(app).is_some() {
-        state.authorized.entry(app).or_default().insert(blob.hash);
+        state.authorized.entry(app).or_default().extend(blobs.iter().map(|blob| blob.hash));
     }
     Ok(())
 }
@@ -45,14 +91,23 @@ pub async fn authorize(daemon: &Daemon, app: AppId, blob: Blob) -> Result<()> {
 /// Returns the copy that `scope` shares.
 pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<PathBuf> {
     let path = daemon.layout.blob(scope, blob.hash);
-    let download = async |file: File| {
+    let fetch = async |file: File| {
         let _room = daemon.disk.reserve(blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);
         tracing::debug!(app = %scope.app, blob = %blob.hash, size = blob.size, "fetching");
-        let (content, mut file) = (Content::Blob(blob), tokio::fs::File::from_std(file));
-        creel_rpc::blob::download(&daemon.managers, scope.app, &content, &mut file).await
+        let mut stream = download(&daemon.managers, scope.app, vec![blob]).await?;
+        save(&mut IncomingBlob::new(&mut stream.reader, blob), file).await
     };
-    ensure(daemon, path, blob, download).await
+    ensure(daemon, path, blob, fetch).await
+}
+
+async fn save(incoming: &mut IncomingBlob<'_>, mut file: File) -> Result<()> {
+    let writing = || "write a downloaded file";
+    while let Some(chunk) = incoming.next().await? {
+        let write = tokio::task::spawn_blocking(move || file.write_all(&chunk).map(|()| file));
+        file = write.await.context(writing)?.context(writing)?;
+    }
+    Ok(())
 }
 
 /// Returns the path of a verified copy. The size is checked even on a hit, since a master can state

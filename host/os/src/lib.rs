@@ -3,9 +3,10 @@
 //! The pure cores do not use this crate. They are handed the time and a seed.
 
 mod private;
+mod range;
 mod text;
 
-pub use self::{private::*, text::*};
+pub use self::{private::*, range::*, text::*};
 
 /// This machine's clock.
 pub fn now() -> creel_model::Time {

@@ -1,13 +1,13 @@
 //! The caller's side of moving blobs, shared by clients, nodes and runners.
 
-use std::{fs, io, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Content, Context, Result, bounds, refusal, refuse, units::Size};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{Calls, Dial, Reader, broken};
+use crate::{Dial, Reader, Stream, broken};
 
 const CHUNK: usize = 1 << 20;
 
@@ -21,24 +21,16 @@ pub enum BlobSource {
 }
 
 impl BlobSource {
-    async fn read(&self, offset: u64, length: usize) -> Result<Bytes> {
-        if let Self::Memory(_) = self {
-            return self.read_blocking(offset, length);
-        }
-        let origin = self.clone();
-        let read = tokio::task::spawn_blocking(move || origin.read_blocking(offset, length));
-        read.await.context(|| "read a file")?
-    }
-
     pub fn read_blocking(&self, offset: u64, length: usize) -> Result<Bytes> {
-        let read = |file: &fs::File, start: u64| {
-            let mut bytes = vec![0; length];
-            match file.read_exact_at(&mut bytes, start + offset) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again")
-                }
-                read => read.map(|()| bytes.into()).context(|| "read a file"),
+        let read = |file: &fs::File, start: u64| match creel_os::read_range(
+            file,
+            start + offset,
+            length,
+        ) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                refuse!(Invalid, "a file shrank while it was being uploaded\nhelp: try again")
             }
+            read => read.map(Bytes::from).context(|| "read a file"),
         };
         match self {
             Self::Memory(bytes) => Ok(bytes.slice(offset as usize..).split_to(length)),
@@ -62,25 +54,54 @@ pub async fn upload(
         return Ok(());
     }
     let offer = Upload { app, blobs: blobs.iter().map(|(blob, _)| *blob).collect() };
-    let (missing, mut stream) = manager.open(offer).await?;
+    let mut stream = manager.dial_for_blobs().await?;
+    let missing = stream.call(offer).await?;
     let missing: Vec<_> = missing.iter().filter_map(|at| blobs.get(*at as usize)).collect();
     let unsent = missing.iter().map(|(blob, _)| blob.size).sum();
     progress(blobs.iter().map(|(blob, _)| blob.size).sum::<u64>().saturating_sub(unsent));
 
+    let groups = read_groups(&missing);
     let sending = async {
-        for (blob, origin) in missing {
-            for offset in (0..blob.size).step_by(CHUNK) {
-                let chunk = origin.read(offset, CHUNK.min((blob.size - offset) as usize)).await?;
+        for group in groups {
+            let bytes = group.iter().map(|(.., length)| length).sum::<usize>();
+            let read =
+                |(origin, offset, length): (BlobSource, _, _)| origin.read_blocking(offset, length);
+            let chunks = tokio::task::spawn_blocking(move || {
+                group.into_iter().map(read).collect::<Result<Vec<_>>>()
+            });
+            for chunk in chunks.await.context(|| "read a file")?? {
                 if stream.writer.raw().write_all(&chunk).await.is_err() {
                     // The manager's reply, which is read meanwhile, says why the write failed.
                     return Ok(());
                 }
-                progress(chunk.len() as u64);
             }
+            progress(bytes as u64);
         }
         Ok(())
     };
     tokio::try_join!(sending, stream.reader.reply::<()>()).map(drop)
+}
+
+/// Cuts blobs into pieces, each with its offset and length, and groups those so that each trip to
+/// another thread reads about a chunk's worth, however small the files are.
+fn read_groups(blobs: &[&(Blob, BlobSource)]) -> Vec<Vec<(BlobSource, u64, usize)>> {
+    let mut groups = vec![Vec::new()];
+    let mut bytes = 0;
+    for (blob, source) in blobs {
+        for offset in (0..blob.size).step_by(CHUNK) {
+            if bytes >= CHUNK {
+                groups.push(Vec::new());
+                bytes = 0;
+            }
+            let length = CHUNK.min((blob.size - offset) as usize);
+            groups
+                .last_mut()
+                .into_iter()
+                .for_each(|group| group.push((source.clone(), offset, length)));
+            bytes += length;
+        }
+    }
+    groups
 }
 
 /// Makes `bytes` fit to travel in a message, by uploading them if there are over `most_inline`.
@@ -124,6 +145,12 @@ impl<'a> IncomingBlob<'a> {
         Self { check_room: Some(check), ..self }
     }
 
+    /// Reads the whole blob into memory. The caller must have checked that it is small.
+    pub async fn into_bytes(mut self) -> Result<Bytes> {
+        let bytes = self.read_part(self.blob.size).await?;
+        self.next().await.map(|_| bytes)
+    }
+
     /// The next part, or `None` once all have come and the hash is right.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         let Blob { hash, size } = self.blob;
@@ -133,7 +160,11 @@ impl<'a> IncomingBlob<'a> {
             }
             return Ok(None);
         }
-        let mut chunk = Vec::with_capacity(self.source.limit().min(CHUNK as u64) as usize);
+        self.read_part(CHUNK as u64).await.map(Some)
+    }
+
+    async fn read_part(&mut self, most: u64) -> Result<Bytes> {
+        let mut chunk = Vec::with_capacity(self.source.limit().min(most) as usize);
         while chunk.len() < chunk.capacity() && self.source.limit() > 0 {
             if self.source.read_buf(&mut chunk).await.map_err(broken)? == 0 {
                 return Err(broken("a file was cut short"));
@@ -141,29 +172,14 @@ impl<'a> IncomingBlob<'a> {
         }
         self.check_room.map_or(Ok(()), |check| check(chunk.len() as u64))?;
         self.hasher.update(&chunk);
-        Ok(Some(chunk.into()))
+        Ok(chunk.into())
     }
 }
 
-/// Writes `content` to `sink`. After an error, what was written must not be trusted.
-pub async fn download(
-    manager: &dyn Dial,
-    app: AppId,
-    content: &Content,
-    sink: &mut (dyn AsyncWrite + Send + Unpin),
-) -> Result<()> {
-    let writing = || "write a downloaded file";
-    match content {
-        Content::Inline(bytes) => sink.write_all(bytes).await.context(writing)?,
-        &Content::Blob(blob) => {
-            let ((), mut stream) = manager.open(Download { app, blob }).await?;
-            let mut incoming = IncomingBlob::new(&mut stream.reader, blob);
-            while let Some(chunk) = incoming.next().await? {
-                sink.write_all(&chunk).await.context(writing)?;
-            }
-        }
-    }
-    sink.flush().await.context(writing)
+/// Starts the download of one batch of blobs. Each is then read from the stream with [`IncomingBlob`].
+pub async fn download(manager: &dyn Dial, app: AppId, blobs: Vec<Blob>) -> Result<Stream> {
+    let mut stream = manager.dial_for_blobs().await?;
+    stream.call(Download { app, blobs }).await.map(|()| stream)
 }
 
 /// Reads content of at most [`bounds::PAGE_BYTES`] into memory.
@@ -175,9 +191,8 @@ pub async fn read(manager: &dyn Dial, app: AppId, content: &Content) -> Result<B
             Err(refusal!(Limit, "{size} is too much to read at once; the limit is {limit}"))
         }
         Content::Blob(blob) => {
-            let mut bytes = Vec::with_capacity(blob.size as usize);
-            download(manager, app, content, &mut bytes).await?;
-            Ok(bytes.into())
+            let mut stream = download(manager, app, vec![*blob]).await?;
+            IncomingBlob::new(&mut stream.reader, *blob).into_bytes().await
         }
     }
 }

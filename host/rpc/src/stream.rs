@@ -3,7 +3,6 @@
 use std::{
     io,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -21,6 +20,7 @@ use tokio::{
 const PREFIX: usize = size_of::<u32>();
 /// How much is read, or gathered for writing, at a time.
 const CHUNK: usize = 64 * 1024;
+const SPLICE_BYTES: usize = 256 * 1024;
 const LINGER: Duration = Duration::from_millis(200);
 
 /// The refusal for a stream that broke.
@@ -36,11 +36,17 @@ fn broken_by(error: io::Error) -> Refusal {
 pub struct Reader {
     source: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
+    _guard: Option<Box<dyn Send + Sync>>,
 }
 
 impl Reader {
     pub fn new(source: impl AsyncRead + Send + Sync + Unpin + 'static) -> Self {
-        Self { source: Box::new(source), buffer: BytesMut::new() }
+        Self { source: Box::new(source), buffer: BytesMut::new(), _guard: None }
+    }
+
+    /// Keeps `guard` until this reader is dropped.
+    pub fn keep(&mut self, guard: impl Send + Sync + 'static) {
+        self._guard = Some(Box::new(guard));
     }
 
     /// The next frame, or `None` at a clean end. Nothing is lost if the future is dropped.
@@ -136,12 +142,11 @@ impl AsyncRead for Reader {
 pub struct Writer {
     sink: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     buffer: Vec<u8>,
-    _held: Option<Arc<()>>,
 }
 
 impl Writer {
     pub fn new(sink: impl AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
-        Self { sink: Box::new(sink), buffer: Vec::new(), _held: None }
+        Self { sink: Box::new(sink), buffer: Vec::new() }
     }
 
     /// Adds a frame to those that the next [`Self::flush`] writes.
@@ -230,12 +235,6 @@ impl Stream {
         ((near_sink, near_source).into(), (far_sink, far_source).into())
     }
 
-    /// Keeps `token` until the stream ends, so that its clones count the open streams.
-    pub fn holding(mut self, token: Arc<()>) -> Self {
-        self.writer._held = Some(token);
-        self
-    }
-
     /// Makes a call and reads its reply.
     pub async fn call<C: Call>(&mut self, call: C) -> Result<C::Reply> {
         self.writer.send(&call.into()).await?;
@@ -246,8 +245,8 @@ impl Stream {
     /// done or either breaks. The end of the caller's input is passed on.
     pub async fn splice(&mut self, server: Self) -> Result<()> {
         let Self { reader: answers, writer: mut requests } = server;
-        let mut answers = tokio::io::BufReader::with_capacity(CHUNK, answers);
-        let mut caller = tokio::io::BufReader::with_capacity(CHUNK, &mut self.reader);
+        let mut answers = tokio::io::BufReader::with_capacity(SPLICE_BYTES, answers);
+        let mut caller = tokio::io::BufReader::with_capacity(SPLICE_BYTES, &mut self.reader);
         let upstream = async move {
             tokio::io::copy_buf(&mut caller, requests.raw()).await.ok();
             drop(requests);
@@ -276,6 +275,11 @@ where
 #[async_trait]
 pub trait Dial: Send + Sync {
     async fn dial(&self) -> Result<Stream>;
+
+    /// Opens a stream for the bytes of blobs, by a cheaper way than [`Self::dial`] if there is one.
+    async fn dial_for_blobs(&self) -> Result<Stream> {
+        self.dial().await
+    }
 }
 
 /// Calls on whatever can be dialled.

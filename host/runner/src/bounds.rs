@@ -19,13 +19,15 @@ pub const QUEUE_BYTES: usize = 64 * MIB as usize;
 /// A container runs further tasks while the blobs of this many finished ones are being stored, and
 /// as many again wait their turn.
 pub const UNREPORTED_TASKS: usize = 16;
-/// The most bytes that such a finished task may have left to store. A small disk limit lowers this.
-pub const UNREPORTED_BYTES: u64 = MIB;
+/// The most bytes that those finished tasks may have left to store. A small disk limit lowers this.
+pub const UNREPORTED_BYTES: u64 = 64 * MIB;
 /// While an attempt has this much of its reports unacknowledged, its containers start no task.
 pub const BACKLOG_BYTES: usize = 32 * MIB as usize;
 /// With this much of its reports unacknowledged, an attempt loses its containers and their reports.
 pub const ABANDON_BYTES: usize = 512 * MIB as usize;
 
+/// Each application remembers the paths of this many prefetched inputs.
+pub const PREFETCHED_BLOBS: usize = 16_384;
 /// Each application keeps this many prepared templates for reuse.
 pub const KEPT_TEMPLATES: usize = 16;
 /// Each application keeps this many idle working directories, and the runner as many blank ones.

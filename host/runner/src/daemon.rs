@@ -1,14 +1,19 @@
 //! Reaching the node's daemon, and through it the rest of the cluster.
 
-use std::{fs::File, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{fs::File, io, net::IpAddr, path::Path, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use creel_model::wire::runner::{Localize, Resolve, Tunnel};
-use creel_model::wire::{Call, DaemonCall, NodeAddress};
+
+use creel_model::wire::runner::{Localize, Prefetch, Resolve, Tunnel};
+use creel_model::wire::{Call, DaemonCall, NodeAddress, blob::batches};
 use creel_model::{AppId, Blob, Context, RefusalKind, Result, Visibility, refusal};
 use creel_rpc::{Calls, Dial, Stream};
 use creel_sandbox::Resolver;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use tokio::net::UnixStream;
+
+use crate::bounds;
 
 /// The pause before something that failed for a passing reason is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -49,13 +54,18 @@ impl Resolver for DaemonClient {
 }
 
 /// Reaches the daemon on behalf of one application.
-#[derive(Clone)]
 pub struct AppClient {
     pub id: AppId,
     pub daemon: DaemonClient,
+    /// Where the node has put the inputs that were prefetched and have not been used yet.
+    prefetched: Mutex<FxHashMap<(Blob, Visibility), PathBuf>>,
 }
 
 impl AppClient {
+    pub fn new(id: AppId, daemon: DaemonClient) -> Self {
+        Self { id, daemon, prefetched: Mutex::default() }
+    }
+
     /// Calls `with` on the node's cached copy of a blob, and again if the copy is evicted
     /// meanwhile.
     pub async fn with_cached_blob<T>(
@@ -64,6 +74,10 @@ impl AppClient {
         visibility: Visibility,
         with: impl Fn(&Path) -> io::Result<T>,
     ) -> Result<T> {
+        let prefetched = self.prefetched.lock().remove(&(blob, visibility));
+        if let Some(Ok(done)) = prefetched.map(|path| with(&path)) {
+            return Ok(done);
+        }
         let mut tries_left = 3;
         loop {
             match with(&self.daemon.ask(Localize { app: self.id, blob, visibility }).await?) {
@@ -73,6 +87,26 @@ impl AppClient {
                 result => return result.context(|| "use the node's copy of an input"),
             }
         }
+    }
+
+    /// Has the node fetch the first batch of `wanted` in one call. A
+    /// failure is left for the task that needs the blob to meet.
+    pub async fn prefetch(&self, wanted: Vec<(Blob, Visibility)>) {
+        let Some(batch @ [_, _, ..]) = batches(&wanted, |(blob, _)| blob.size).next() else {
+            return;
+        };
+        if let Ok(paths) = self.daemon.call(Prefetch { app: self.id, blobs: batch.to_vec() }).await
+        {
+            let mut prefetched = self.prefetched.lock();
+            if prefetched.len() > bounds::PREFETCHED_BLOBS {
+                prefetched.clear();
+            }
+            prefetched.extend(batch.iter().copied().zip(paths));
+        }
+    }
+
+    pub fn has_prefetched(&self, wanted: &(Blob, Visibility)) -> bool {
+        self.prefetched.lock().contains_key(wanted)
     }
 
     pub async fn open_blob(&self, blob: Blob, visibility: Visibility) -> Result<File> {

@@ -8,6 +8,8 @@ use creel_rpc::blob::{self, BlobSource};
 
 use creel_sandbox::{stdio::LogContent, yield_if_due};
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 use crate::bounds;
 use crate::daemon::{AppClient, retry_transient};
 
@@ -22,14 +24,27 @@ const HASH_CHUNK: u64 = 256 * KIB;
 #[derive(Default)]
 pub struct DeferredUploads {
     pub blobs: Vec<(Blob, BlobSource)>,
-    room: u64,
+    /// The container's room for deferred blobs, in KiB, and the part of it that these hold.
+    budget: Option<Arc<Semaphore>>,
+    held: Vec<OwnedSemaphorePermit>,
 }
 
 impl DeferredUploads {
     /// Deferred blobs stay on the disk beside the next task's files, so they may take only a small
     /// part of the container's `disk`.
-    pub fn within(disk: u64) -> Self {
-        Self { blobs: Vec::new(), room: bounds::UNREPORTED_BYTES.min(disk / 1024) }
+    pub fn budget(disk: u64) -> Arc<Semaphore> {
+        Arc::new(Semaphore::new((bounds::UNREPORTED_BYTES.min(disk / 32) / KIB) as usize))
+    }
+
+    pub fn within(budget: &Arc<Semaphore>) -> Self {
+        Self { budget: Some(budget.clone()), ..Self::default() }
+    }
+
+    /// Takes room for `bytes` more, if the budget has it.
+    fn reserve(&mut self, bytes: u64) -> Option<()> {
+        let kibibytes = u32::try_from(bytes.div_ceil(KIB)).ok()?;
+        self.held.push(self.budget.clone()?.try_acquire_many_owned(kibibytes).ok()?);
+        Some(())
     }
 
     pub fn holds(&self, content: &Content) -> bool {
@@ -99,10 +114,9 @@ impl<'a> Uploader<'a> {
     /// Uploads the remaining blobs, unless they fit in `deferred`.
     pub async fn finish(mut self, deferred: &mut DeferredUploads) -> Result<()> {
         let bytes = self.waiting.iter().map(|(blob, _)| blob.size).sum();
-        let Some(left) = deferred.room.checked_sub(bytes) else {
+        if self.waiting.is_empty() || deferred.reserve(bytes).is_none() {
             return upload(self.app, &self.waiting).await;
-        };
-        deferred.room = left;
+        }
         deferred.blobs.append(&mut self.waiting);
         Ok(())
     }

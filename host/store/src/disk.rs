@@ -218,7 +218,12 @@ impl Disk {
         let (jobs, queue) = mpsc::channel::<WriteJob>();
         let disk = Self { shared: shared.clone(), jobs };
         let what = format!("the manager's state in {}", disk.dir().display());
-        check_format(what, disk.required("format")?)?;
+        let format = disk.required("format")?;
+        check_format(what, format)?;
+        if format < FORMAT {
+            // Older state is valid as it stands. The next synced write makes this durable too.
+            disk.write_now(|edit| set_metadata(edit, "format", &FORMAT))?;
+        }
         std::thread::Builder::new()
             .name("creel-store".into())
             .spawn(move || queue.into_iter().for_each(|job| job(&shared)))
@@ -263,7 +268,7 @@ impl Disk {
         self.jobs.send(Box::new(job)).ok();
     }
 
-    /// Runs `work` on this thread, with no sync. It is for a file that no voter is using.
+    /// Runs `work` on this thread, with no sync. It is for a file that no voter is using yet.
     pub fn write_now(&self, work: impl FnOnce(&WriteTransaction) -> DiskResult) -> Result<()> {
         let edit = self.shared.with(|database| Ok(database.begin_write()?));
         self.shared.commit(edit, Durability::None, work)

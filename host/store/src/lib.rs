@@ -39,7 +39,8 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{disk::Disk, image::Image, voter::Voter};
 
 /// The version of the layout of stored data and of backups.
-pub const FORMAT: u32 = 1;
+/// In format 2, a blob may be in a pack, which a reader of format 1 would delete as garbage.
+pub const FORMAT: u32 = 2;
 /// The most that the keys and values of one commit may add up to.
 pub const COMMIT_BYTES: usize = 128 * MIB as usize;
 /// The cluster may have begun more terms after a backup was taken, and its nodes remember them.

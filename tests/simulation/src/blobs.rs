@@ -58,8 +58,10 @@ impl Upload {
         match self.state {
             UploadState::Offered => match cluster.look_up_blob(&self.owner, self.blob).unwrap() {
                 BlobState::BeingDeleted => {}
-                BlobState::Recorded if store.0.contains(&key) => self.state = UploadState::Stored,
-                BlobState::Recorded | BlobState::Missing => {
+                BlobState::Recorded { .. } if store.0.contains(&key) => {
+                    self.state = UploadState::Stored
+                }
+                BlobState::Recorded { .. } | BlobState::Missing => {
                     cluster
                         .reserve_room(self.hold, &self.owner, blob_cost(self.blob.size))
                         .unwrap();
@@ -68,7 +70,7 @@ impl Upload {
             },
             UploadState::Sending { until } if until <= network.now => {
                 store.0.insert(key);
-                cluster.record_blob(self.hold, &self.owner, self.blob).unwrap();
+                cluster.record_blob(self.hold, &self.owner, self.blob, None, false).unwrap();
                 self.state = UploadState::Stored;
             }
             UploadState::Sending { .. } => {}

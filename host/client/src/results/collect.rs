@@ -136,7 +136,12 @@ impl<'a> ResultCollector<'a> {
                 ResultEvent::AttemptEnded(TaskResult { attempts, outcome, .. }) => {
                     self.live.finish(LogOf::Attempt(attempts), &outcome, self.observer).await?;
                 }
-                ResultEvent::BatchEnded => self.observer.flush()?,
+                ResultEvent::BatchEnded => {
+                    if let Some(writer) = &mut self.writer {
+                        writer.flush().await;
+                    }
+                    self.observer.flush()?;
+                }
                 ResultEvent::Status(status) => {
                     if status.node.is_some() {
                         self.live.start(LogOf::Attempt(status.attempts), self.follow);
@@ -249,8 +254,10 @@ impl<'a> ResultCollector<'a> {
             summary.failure = result.task.outcome.failure;
         }
         if let Some(mut writer) = self.writer {
+            writer.flush().await;
             if summary.status.state == AppState::Succeeded {
                 self.part_files.write(self.job, &mut writer).await;
+                writer.flush().await;
             }
             summary.problems = writer.problems;
             summary.kept = writer.kept;

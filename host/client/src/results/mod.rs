@@ -20,6 +20,7 @@ mod observer;
 mod part_files;
 mod pending_file;
 mod printer;
+mod read_ahead;
 mod reorder;
 mod routes;
 mod stream;

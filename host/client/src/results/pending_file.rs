@@ -66,6 +66,12 @@ impl PendingFile {
         self.final_name.as_ref().is_some_and(|it| it.folder.symlink_metadata(&it.name).is_ok())
     }
 
+    /// Whether other files may be started before this one is finished. A named temporary file is
+    /// locked, so starting the same file again would wait for ever.
+    pub fn can_wait(&self) -> bool {
+        self.final_name.as_ref().is_some_and(|name| name.temporary.is_none())
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)
     }

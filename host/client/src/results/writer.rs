@@ -3,13 +3,18 @@
 use std::io;
 
 use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
+use creel_model::wire::blob::batches;
 use creel_model::{AppId, Content, Context, Job, JobOption, Refusal, Result, TaskPath, refusal};
 
+use super::read_ahead::ReadAhead;
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
 use crate::client::Client;
 
 /// At most this many unwritten results are named. A full disk would otherwise name them all.
 const NAMED_PROBLEMS: usize = 20;
+
+/// Each queued file is open, so there are few enough for a low limit on open files.
+const MAX_QUEUED: usize = 128;
 
 /// What becomes of a file that is in a stream's way.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,16 +34,32 @@ pub struct OutputWriter<'a> {
     /// The cluster knows nothing of links, or of the files that streams go to, so results that it
     /// has accepted can still clash here.
     clashes: ClashDetector,
+    /// Files that are waiting, in order, to have their blobs downloaded together.
+    queued: Vec<QueuedFile>,
     /// Why the first of the unwritten results could not be written.
     pub problems: Vec<Refusal>,
     /// The first of the files that [`IfExists::Keep`] has left as they were.
     pub kept: Vec<String>,
 }
 
+struct QueuedFile {
+    file: PendingFile,
+    path: String,
+    content: Content,
+}
+
 impl<'a> OutputWriter<'a> {
     pub fn new(client: &'a Client, app: AppId, job: &Job, destination: Destination) -> Self {
         let clashes = ClashDetector::new(StepOrder::new(job.steps.iter().map(|it| &it.after[..])));
-        Self { client, app, destination, clashes, problems: Vec::new(), kept: Vec::new() }
+        Self {
+            client,
+            app,
+            destination,
+            clashes,
+            queued: Vec::new(),
+            problems: Vec::new(),
+            kept: Vec::new(),
+        }
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -57,7 +78,8 @@ impl<'a> OutputWriter<'a> {
             let file =
                 self.destination.create(declared.as_str(), path).context(|| writing(path))?;
             self.claim(owner, &file, path)?;
-            self.fill(file, path, content).await
+            self.enqueue(file, path, content).await;
+            Ok(())
         };
         let written = written.await;
         self.record(written);
@@ -87,7 +109,8 @@ impl<'a> OutputWriter<'a> {
             // A stream may not replace its own task's files, so it counts as another owner.
             let owner = owner.map(|owner| Writer { index: !owner.index, ..owner });
             self.claim(owner, &file, path)?;
-            self.fill(file, path, content).await
+            self.enqueue(file, path, content).await;
+            Ok(())
         };
         let written = written.await;
         self.record(written);
@@ -107,6 +130,36 @@ impl<'a> OutputWriter<'a> {
                 JobOption("stderr")
             )
         })
+    }
+
+    async fn enqueue(&mut self, file: PendingFile, path: &str, content: &Content) {
+        let is_urgent =
+            !file.can_wait() || self.queued.is_empty() && matches!(content, Content::Inline(_));
+        self.queued.push(QueuedFile { file, path: path.into(), content: content.clone() });
+        if is_urgent || self.queued.len() >= MAX_QUEUED {
+            self.flush().await;
+        }
+    }
+
+    /// Finishes every file that has been written so far.
+    pub async fn flush(&mut self) {
+        let queued = std::mem::take(&mut self.queued);
+        let lengths =
+            Vec::from_iter(batches(&queued, |queued| queued.content.size()).map(<[_]>::len));
+        let mut queued = queued.into_iter();
+        for length in lengths {
+            let batch = Vec::from_iter(queued.by_ref().take(length));
+            let blobs = batch.iter().filter_map(|queued| match queued.content {
+                Content::Blob(blob) => Some(blob),
+                Content::Inline(_) => None,
+            });
+            let mut read_ahead = ReadAhead::start(self.client, self.app, blobs.collect()).await;
+            for QueuedFile { file, path, content } in batch {
+                let content = read_ahead.take(content).await;
+                let written = self.fill(file, &path, &content).await;
+                self.record(written);
+            }
+        }
     }
 
     async fn fill(&self, mut file: PendingFile, path: &str, content: &Content) -> Result<()> {
@@ -173,6 +226,7 @@ mod tests {
             Ok(())
         };
         SubmittedJob::new(&client, app, &job).outputs(0, outputs, write).await.unwrap();
+        writer.flush().await;
 
         let count = |below| std::fs::read_dir(folder.path().join(below)).unwrap().count();
         assert_eq!((count(""), count("out"), writer.problems), (1, 2, vec![]));

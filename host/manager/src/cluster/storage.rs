@@ -25,10 +25,17 @@ impl Cluster {
         Ok(())
     }
 
-    /// Records an uploaded blob whose bytes are durable.
-    pub fn record_blob(&mut self, hold: HoldId, owner: &UserName, blob: Blob) -> Result<()> {
+    /// Records an uploaded blob, as [`catalog::add`] does, and frees the room that was kept for it.
+    pub fn record_blob(
+        &mut self,
+        hold: HoldId,
+        owner: &UserName,
+        blob: Blob,
+        pack: Option<Hash>,
+        lost: bool,
+    ) -> Result<Option<Hash>> {
         self.blobs.unreserve(hold, blob_cost(blob.size));
-        catalog::add(&mut self.records, owner, blob, self.now)
+        catalog::add(&mut self.records, owner, blob, pack, lost, self.now)
     }
 
     /// Frees what a refused upload had stored.
@@ -60,7 +67,8 @@ impl Cluster {
         catalog::name_blobs(&mut self.records, &mut self.blobs, &app.record, hashes, self.now)
     }
 
-    pub fn check_readable(&self, app: AppId, blob: Blob) -> Result<()> {
+    /// Returns the blob's pack.
+    pub fn check_readable(&self, app: AppId, blob: Blob) -> Result<Option<Hash>> {
         catalog::check_named(&self.records, app, blob)
     }
 

@@ -57,7 +57,7 @@ fn a_users_unfinished_jobs_are_bounded_in_size_until_one_ends() {
 fn upload(cluster: &mut Cluster, user: &User) -> HoldId {
     let hold = cluster.blobs.open_hold(&user.name);
     cluster.blobs.pin(hold, BLOB.hash);
-    cluster.record_blob(hold, &user.name, BLOB).unwrap();
+    cluster.record_blob(hold, &user.name, BLOB, None, false).unwrap();
     hold
 }
 

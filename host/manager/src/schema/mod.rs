@@ -168,6 +168,9 @@ pub struct BlobRecord {
     pub size: u64,
     /// When it was uploaded, until an application first names it.
     pub unnamed_since: Option<Time>,
+    /// The pack that holds it, or `None` if it is an object of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pack: Option<Hash>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -233,7 +233,11 @@ fn add_rows(all: &mut Samples) {
     all.row(SUBMISSIONS, (ann(), 8), 12);
     all.row(JOURNALS, (12, 3), inline());
 
-    all.row(BLOBS, (ann(), HASH), BlobRecord { size: 70_000, unnamed_since: Some(TIME) });
+    all.row(
+        BLOBS,
+        (ann(), HASH),
+        BlobRecord { pack: None, size: 70_000, unnamed_since: Some(TIME) },
+    );
     all.row(ROOTS, (12, HASH), ann());
     all.row(ACCOUNTS, ann(), Account { apps: 1, bytes: 2 });
     all.row(USAGE, (TIME, (ann(), parse("etl/night"))), USED);

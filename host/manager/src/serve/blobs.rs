@@ -4,10 +4,11 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use creel_auth::Member;
-use creel_model::wire::blob::{Download, Upload};
+use creel_blobs::StoredBlob;
+use creel_model::wire::blob::{Download, Upload, batches};
 use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
-use creel_rpc::{Reader, Stream, blob::IncomingBlob};
+use creel_rpc::{Reader, Stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
@@ -19,12 +20,12 @@ use crate::cluster::{BlobState, HoldId, blob_cost};
 const LOOKUP_BATCH: usize = 256;
 /// How many blobs are looked for in the blob store at a time.
 const CONCURRENT_LOOKUPS: usize = 32;
-/// How many small blobs are being made durable at a time.
-const CONCURRENT_WRITES: usize = 16;
+/// How many batches are being made durable at a time.
+const CONCURRENT_WRITES: usize = 3;
 /// A download that takes less than [`WRITE_BYTES`] in this long is cut off, if its user has no
 /// transfer permit left for another.
 const STALL_TIMEOUT: Duration = Duration::from_secs(3);
-const WRITE_BYTES: usize = 64 << 10;
+const WRITE_BYTES: usize = 256 << 10;
 
 /// Keeps what a caller has offered from being collected, until this is dropped.
 pub struct HoldGuard {
@@ -68,6 +69,7 @@ impl RequestContext<'_> {
             hold: hold.id,
             owner,
             pinned: Vec::new(),
+            lost: HashSet::new(),
             reserved: 0,
         };
         let stored = async {
@@ -123,23 +125,39 @@ impl RequestContext<'_> {
         self.caller.limits.as_ref()?.transfers.acquire().await.ok()
     }
 
-    /// Checks that the caller may read one of an application's blobs, and returns the blob's owner.
-    pub async fn readable(&self, app: AppId, blob: Blob) -> Result<UserName> {
+    /// Checks that the caller may read one batch of an application's blobs, and returns their owner
+    /// and where they are.
+    pub async fn readable(
+        &self,
+        app: AppId,
+        blobs: &[Blob],
+    ) -> Result<(UserName, Vec<StoredBlob>)> {
         let owner = self.check_viewer(app).await?;
-        self.active.with(|cluster| cluster.check_readable(app, blob)).map(|()| owner)
+        if batches(blobs, |blob| blob.size).count() != 1 {
+            refuse!(Limit, "{} blobs of these sizes are not one batch", blobs.len());
+        }
+        let stored = self.active.with(|cluster| {
+            let locate =
+                |&blob| cluster.check_readable(app, blob).map(|pack| StoredBlob { blob, pack });
+            blobs.iter().map(locate).collect::<Result<_>>()
+        });
+        Ok((owner, stored?))
     }
 
     pub async fn download(
         &self,
-        Download { app, blob }: Download,
+        Download { app, blobs }: Download,
         stream: &mut Stream,
     ) -> Result<()> {
-        let owner = self.readable(app, blob).await?;
+        let (owner, stored) = self.readable(app, &blobs).await?;
         if let Ok(Member::Node(node)) = self.caller.member() {
-            self.active.blob_locations.lock().note_fetch((owner.clone(), blob.hash), node);
+            let mut locations = self.active.blob_locations.lock();
+            blobs
+                .iter()
+                .for_each(|blob| locations.note_fetch((owner.clone(), blob.hash), node.clone()));
         }
         let _permit = self.transfer_permit().await;
-        let chunks = self.active.note_outage(self.active.blobs.get(&owner, blob).await)?;
+        let chunks = self.active.note_outage(self.active.blobs.get(&owner, &stored).await)?;
         self.send_body(chunks.map(|chunk| self.active.note_outage(chunk)).boxed(), stream).await
     }
 
@@ -178,6 +196,8 @@ struct PendingUpload<'a> {
     hold: HoldId,
     owner: UserName,
     pinned: Vec<Hash>,
+    /// The blobs that are recorded, and yet are not in the store.
+    lost: HashSet<Hash>,
     /// The bytes that are reserved for blobs which have not arrived.
     reserved: u64,
 }
@@ -197,13 +217,16 @@ impl PendingUpload<'_> {
             let (store, owner) = (&self.active.blobs, &self.owner);
             let looks = stream::iter(known.into_iter().zip(step.to_vec())).map(
                 |(known, (at, blob))| async move {
-                    let is_stored = known == BlobState::Recorded && store.has(owner, blob).await?;
-                    Result::<_>::Ok((!is_stored).then_some(at))
+                    let BlobState::Recorded { pack } = known else { return Ok(Some((at, None))) };
+                    let is_stored = store.has(owner, StoredBlob { blob, pack }).await?;
+                    Result::<_>::Ok((!is_stored).then_some((at, Some(blob.hash))))
                 },
             );
-            missing.extend(
-                looks.buffered(CONCURRENT_LOOKUPS).try_collect::<Vec<_>>().await?.iter().flatten(),
-            );
+            let found: Vec<_> = looks.buffered(CONCURRENT_LOOKUPS).try_collect().await?;
+            for (at, lost) in found.into_iter().flatten() {
+                missing.push(at);
+                self.lost.extend(lost);
+            }
             tokio::task::coop::consume_budget().await;
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
@@ -241,22 +264,42 @@ impl PendingUpload<'_> {
             active.measure_disks();
             active.with(|cluster| cluster.disks.check_blob_room(bytes, 0))
         };
-        let received =
-            stream::try_unfold((blobs.into_iter(), reader), |(mut rest, reader)| async {
-                let Some(blob) = rest.next() else { return Ok(None) };
-                let incoming = IncomingBlob::new(reader, blob).checking_room(check_room);
-                let received = store.receive(owner, blob, incoming).await?;
-                Ok(Some((received.store().map_ok(move |()| blob), (rest, reader))))
-            });
+        let all = batches(&blobs, |blob| blob.size).collect::<Vec<_>>().into_iter();
+        let received = stream::try_unfold((all, reader), |(mut rest, reader)| async {
+            let Some(batch) = rest.next() else { return Ok(None) };
+            let (pack, commit) = store.receive(owner, batch, reader, check_room).await?;
+            Ok(Some((commit.map_ok(move |()| (batch, pack)), (rest, reader))))
+        });
         let writes = received.map(|write: Result<_>| async { write?.await });
-        let (mut stored, mut result) = (writes.buffer_unordered(CONCURRENT_WRITES).boxed(), Ok(()));
-        while let Some(blob) = stored.next().await {
-            result = result.and(blob.and_then(|blob| {
-                self.reserved -= blob_cost(blob.size);
-                self.active.with(|cluster| cluster.record_blob(self.hold, owner, blob))
-            }));
+        let mut stored = writes.buffer_unordered(CONCURRENT_WRITES).boxed();
+        let mut result = Ok(());
+        while let Some(batch) = stored.next().await {
+            result = result.and(match batch {
+                Ok((batch, pack)) => self.record(batch, pack).await,
+                Err(refusal) => Err(refusal),
+            });
         }
         result
+    }
+
+    /// Records a batch that is durable. If another upload has recorded one of its blobs meanwhile,
+    /// this copy of that blob is deleted.
+    async fn record(&mut self, batch: &[Blob], pack: Option<Hash>) -> Result<()> {
+        self.reserved -= batch.iter().map(|blob| blob_cost(blob.size)).sum::<u64>();
+        let mut spare = Vec::new();
+        self.active.with(|cluster| {
+            batch.iter().try_for_each(|blob| {
+                let lost = self.lost.contains(&blob.hash);
+                let recorded = cluster.record_blob(self.hold, &self.owner, *blob, pack, lost)?;
+                spare.extend((recorded != pack).then_some(blob.hash));
+                Result::<()>::Ok(())
+            })
+        })?;
+        if spare.is_empty() {
+            Ok(())
+        } else {
+            self.active.blobs.delete(&self.owner, pack, &spare).await
+        }
     }
 }
 

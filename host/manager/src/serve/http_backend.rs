@@ -80,6 +80,7 @@ impl HttpBackend {
             limits: Some(self.process.rate_limits.of_user(Some(&user.name))),
             is_administrator: user.administrator.into(),
             hold: None.into(),
+            local: Default::default(),
         };
         Ok((user, Arc::new(InProcess(Arc::new(caller)))))
     }

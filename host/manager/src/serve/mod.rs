@@ -17,10 +17,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use creel_auth::Member;
+use creel_model::bounds;
 use creel_model::wire::ManagerCall;
+use creel_model::wire::blob::{LocalSocket, OpenLocal};
 use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, units::KIB};
-use creel_net::Connection;
+use creel_net::{Connection, LocalListener};
 use creel_rpc::Stream;
+use tokio::sync::{Semaphore, SetOnce};
 
 pub use self::{http_backend::HttpBackend, snapshot::ClusterSnapshot};
 use crate::cluster::{Cluster, Credential};
@@ -49,6 +52,8 @@ struct Caller {
     is_administrator: AtomicBool,
     /// The hold on the blobs that the caller has uploaded and not yet submitted.
     hold: parking_lot::Mutex<Option<Arc<blobs::HoldGuard>>>,
+    /// The socket that a caller on this machine has asked for.
+    local: SetOnce<LocalListener>,
 }
 
 /// One call, to the active manager.
@@ -79,6 +84,7 @@ async fn connect(process: Arc<ManagerProcess>, connection: Connection) {
         limits,
         is_administrator: false.into(),
         hold: None.into(),
+        local: SetOnce::new(),
     });
     let accept = async {
         while let Some(stream) = connection.accept().await {
@@ -94,6 +100,7 @@ async fn connect(process: Arc<ManagerProcess>, connection: Connection) {
     };
     tokio::select! {
         () = accept => {}
+        () = caller.accept_local(&connection) => {}
         () = unwelcome => connection.close("this key is not welcome"),
     }
 }
@@ -105,6 +112,30 @@ impl Caller {
         if let Some(limits) = self.limits.as_ref().filter(|_| !self.is_administrator.load(Relaxed))
         {
             self.process.rate_limits.pace_request(limits).await;
+        }
+    }
+
+    fn open_local(&self, open: OpenLocal) -> Result<LocalSocket> {
+        self.member()?;
+        let (listener, socket) = LocalListener::bind(open)?;
+        self.local
+            .set(listener)
+            .map_err(|_| refusal!(Limit, "a connection may have one local socket"))?;
+        Ok(socket)
+    }
+
+    /// Serves the streams on the caller's local socket, with the limits that QUIC puts on the others.
+    async fn accept_local(self: &Arc<Self>, connection: &Connection) {
+        let listener = self.local.wait().await;
+        let streams = Arc::new(Semaphore::new(bounds::STREAMS_PER_CONNECTION as usize));
+        while let Ok(permit) = streams.clone().acquire_owned().await {
+            let stream = listener.accept(|| connection.until_closed()).await;
+            self.pace().await;
+            let answer = self.clone().answer(stream);
+            self.process.spawn(async move {
+                answer.await;
+                drop(permit);
+            });
         }
     }
 
@@ -120,6 +151,7 @@ impl Caller {
             Ok(ManagerCall::CheckConfig(text)) if self.member() == Ok(Member::Manager) => {
                 stream.writer.reply(upgrades::check_config(&self.process, &text.0)).await
             }
+            Ok(ManagerCall::OpenLocal(open)) => stream.writer.send(&self.open_local(*open)).await,
             Ok(call) => self.answer_as_active(call, &mut stream).await,
             Err(refusal) => Err(refusal),
         };

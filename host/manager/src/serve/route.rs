@@ -16,7 +16,9 @@ impl RequestContext<'_> {
             Renew(_) => reply(stream, self.renew()).await,
             ShareStorage(_) => reply(stream, self.share_storage()).await,
             AddManager(add) => reply(stream, self.add_manager(*add)).await,
-            Follow(_) | Replicate(_) | CheckConfig(_) => refuse!(Denied, "that is for managers"),
+            Follow(_) | OpenLocal(_) | Replicate(_) | CheckConfig(_) => {
+                refuse!(Denied, "that is for managers")
+            }
 
             Submit(submit) => reply(stream, self.submit(*submit)).await,
             FindSubmission(find) => {
@@ -52,7 +54,7 @@ impl RequestContext<'_> {
 
             Upload(upload) => self.upload(*upload, stream).await,
             Download(download) => self.download(*download, stream).await,
-            Authorize(ask) => reply(stream, self.readable(ask.app, ask.blob).map_ok(drop)).await,
+            Authorize(ask) => reply(stream, self.readable(ask.app, &ask.blobs).map_ok(drop)).await,
             Locate(blobs) => reply(stream, self.locate(*blobs)).await,
             ListObjects(list) => reply(stream, self.list_objects(*list)).await,
             ReadObject(read) => self.read_object(*read, stream).await,

@@ -92,6 +92,7 @@ calls! {
 
         Upload -> Vec<u32>,
         Download -> (),
+        OpenLocal -> LocalSocket,
         Authorize -> (),
         Locate -> Vec<Vec<NodeName>>,
         ListObjects -> Vec<Object>,
@@ -128,6 +129,7 @@ calls! {
     /// The first frame of a connection from a runner to its node's daemon.
     DaemonCall {
         Attach -> (),
+        Prefetch -> Vec<std::path::PathBuf>,
         Localize -> std::path::PathBuf,
         Compile -> std::path::PathBuf,
         Tunnel -> (),

@@ -97,6 +97,14 @@ pub struct Localize {
     pub visibility: Visibility,
 }
 
+/// Like a [`Localize`] for each blob of one [batch](super::blob::batches), with one download for all.
+/// A refusal may be about any of them, so a task that needs its cause asks for its own blob alone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prefetch {
+    pub app: AppId,
+    pub blobs: Vec<(Blob, Visibility)>,
+}
+
 /// Returns the path of a program's native code, which may be evicted like a [`Localize`]d file.
 /// An `Invalid` refusal means that the program cannot be run.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::{
     task::Poll,
 };
 
-use creel_model::{End, Outcome, Refusal, Task};
+use creel_model::{Blob, End, Outcome, Refusal, Task, Visibility, bounds::BATCH_BLOBS};
 use creel_sandbox::{Stopwatch, stdio::TaskLogs};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -129,6 +129,13 @@ impl Mailbox {
             }
         })
         .await
+    }
+
+    /// The blobs that the queued tasks name as their own inputs, in order, up to one batch.
+    pub fn upcoming_inputs(&self) -> Vec<(Blob, Visibility)> {
+        let state = self.state.lock();
+        let tasks = state.queue.iter().take(BATCH_BLOBS);
+        tasks.flat_map(|queued| queued.task.invocation.input_blobs()).take(BATCH_BLOBS).collect()
     }
 
     pub async fn stopped(&self) -> End {

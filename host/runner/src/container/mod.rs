@@ -45,6 +45,7 @@ async fn run_until_end(
     let _slot = wait_for_slot(executor).await;
     let mut fuel = 0_u64;
     let mut workdir = None;
+    let upload_budget = DeferredUploads::budget(container.resource.disk);
     let end = loop {
         let QueuedTask { prepared, task, .. } = match mailbox.next().await {
             Ok(queued) => queued,
@@ -52,6 +53,16 @@ async fn run_until_end(
         };
         let logs = TaskLogs::new(container.resource.disk);
         mailbox.begin(task.name.id, logs.clone());
+        if task
+            .invocation
+            .input_blobs()
+            .next()
+            .is_some_and(|first| !app.client.has_prefetched(&first))
+        {
+            let wanted =
+                Vec::from_iter(task.invocation.input_blobs().chain(mailbox.upcoming_inputs()));
+            mailbox.unless_stopped(Box::pin(app.client.prefetch(wanted))).await.ok();
+        }
         let spec = TaskSpec::new(&prepared, &task.invocation, &logs);
 
         let mut finished = match spec.is_piped() {
@@ -60,7 +71,7 @@ async fn run_until_end(
         };
         logs.end();
         fuel = fuel.saturating_add(finished.outcome.fuel);
-        let mut deferred = DeferredUploads::within(container.resource.disk);
+        let mut deferred = DeferredUploads::within(&upload_budget);
         if finished.stopped.is_none() {
             let gathered = results::gather(executor, &spec, &mut finished, &mut deferred);
             if mailbox.unless_stopped(gathered).await.is_ok()

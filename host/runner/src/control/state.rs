@@ -204,7 +204,7 @@ impl RunnerState {
         let Self { daemon, programs, resources, .. } = self;
         let new = || {
             Arc::new(AppCache::new(
-                AppClient { id, daemon: daemon.clone() },
+                AppClient::new(id, daemon.clone()),
                 programs.clone(),
                 resources.clone(),
             ))

@@ -7,7 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use creel_model::{Content, Context, FolderEntry, Hash, Result, refuse, units::MIB, units::Size};
+use creel_model::{
+    Blob, Content, Context, FolderEntry, Hash, Result, Visibility, bounds::BATCH_BLOBS, refuse,
+    units::MIB, units::Size,
+};
 use creel_sandbox::fs::{TaskFs, as_dir};
 use creel_sandbox::{NAME_COST, yield_if_due};
 use futures::future::try_join_all;
@@ -77,7 +80,8 @@ impl<'a> Materializer<'a> {
             }
             yield_if_due().await;
         }
-        for batch in linked.chunks(FETCHES) {
+        for (number, batch) in linked.chunks(FETCHES).enumerate() {
+            self.app.prefetch(self.next_to_prefetch(&linked[number * FETCHES..])).await;
             let links: Vec<_> = batch.iter().map(|(path, input)| self.link(path, input)).collect();
             let done = try_join_all(links).await?;
             for (file, _) in batch.iter().zip(done).filter(|(_, done)| !done) {
@@ -86,6 +90,16 @@ impl<'a> Materializer<'a> {
             }
         }
         self.write_all(written, None).await
+    }
+
+    /// If one of the next few `inputs` has not been prefetched, returns a batch of such inputs.
+    fn next_to_prefetch(&self, inputs: &[(&String, &InputFile)]) -> Vec<(Blob, Visibility)> {
+        let wanted = inputs.iter().map(|(_, input)| (input.blob, input.visibility));
+        let is_needed = |wanted: &(Blob, Visibility)| !self.app.has_prefetched(wanted);
+        match wanted.clone().take(FETCHES).any(|wanted| is_needed(&wanted)) {
+            true => wanted.filter(is_needed).take(BATCH_BLOBS).collect(),
+            false => Vec::new(),
+        }
     }
 
     /// Writes the inputs that are also outputs, and makes them the task's own.

@@ -147,7 +147,7 @@ async fn a_damaged_or_newer_backup_is_refused() {
         assert_refused(restore(&with(at, !whole[at])), "help:");
     }
     assert_refused(restore(&whole[..whole.len() - 1]), "damaged or cut short");
-    assert_refused(restore(&with(15, 2)), "has format version 2");
+    assert_refused(restore(&with(15, 3)), "has format version 3");
     assert_refused(restore(&[b'x'; 100]), "is not a backup");
     assert!(!new.exists());
 }

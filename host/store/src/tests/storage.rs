@@ -11,15 +11,15 @@ use redb::{BackendError, Database, Durability, StorageBackend, backends::FileBac
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::disk::{Disk, FILE, StoreFolder, set_metadata};
-use crate::{log::Log, machine::StateMachine, raft::Types};
+use crate::disk::{Disk, FILE, Metadata, StoreFolder, set_metadata};
+use crate::{bootstrap, log::Log, machine::StateMachine, raft::Types};
 
 struct Fresh;
 
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let dir = tempdir().unwrap();
-        let disk = crate::bootstrap::open(dir.path(), None).unwrap();
+        let disk = bootstrap::open(dir.path(), None).unwrap();
         Ok((dir, Log::open(disk.clone()).unwrap(), StateMachine(disk)))
     }
 }
@@ -114,10 +114,10 @@ async fn a_damaged_file_is_refused_and_never_founded_anew() {
 #[tokio::test]
 async fn state_from_a_later_release_is_refused_by_its_version() {
     let dir = tempdir().unwrap();
-    let disk = crate::bootstrap::open(dir.path(), None).unwrap();
-    disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &2)).await.unwrap();
+    let disk = bootstrap::open(dir.path(), None).unwrap();
+    disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &3)).await.unwrap();
     disk.close().await;
-    assert_refused(alone(dir.path()).await, "has format version 2");
+    assert_refused(alone(dir.path()).await, "has format version 3");
 }
 
 /// The files in `fixtures/v1` are never made anew. The state was copied from a running voter, as a
@@ -134,4 +134,14 @@ async fn state_and_backups_of_version_1_still_open() {
         assert_eq!(store.get(b"last").unwrap().unwrap(), "2");
         assert!(term(&store).await > 1);
     }
+}
+
+#[tokio::test]
+async fn older_state_is_marked_so_that_an_older_release_no_longer_opens_it() {
+    let dir = tempdir().unwrap();
+    let disk = bootstrap::open(dir.path(), None).unwrap();
+    disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &1)).await.unwrap();
+    disk.close().await;
+    let disk = bootstrap::open(dir.path(), None).unwrap();
+    assert_eq!(disk.read(|view| view.metadata("format")).unwrap(), Some(crate::FORMAT));
 }

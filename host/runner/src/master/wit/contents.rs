@@ -32,8 +32,7 @@ impl Host for Option<&mut MasterContext> {
         match content {
             model::Content::Inline(bytes) => Ok(bytes[offset as usize..][..length as usize].into()),
             model::Content::Blob(blob) => {
-                let app =
-                    AppClient { id: guest.shared.attempt.app, daemon: guest.shared.daemon.clone() };
+                let app = AppClient::new(guest.shared.attempt.app, guest.shared.daemon.clone());
                 let file = app.open_blob(blob, Visibility::Application).await?;
                 let mut bytes = vec![0; length as usize];
                 file.read_exact_at(&mut bytes, offset).context(|| "read a blob")?;

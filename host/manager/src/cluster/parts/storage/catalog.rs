@@ -26,19 +26,32 @@ pub fn look_up(
     let key = (owner.clone(), blob.hash);
     Ok(match records.get(schema::BLOBS, &key)? {
         _ if index.is_deleting(&key) => BlobState::BeingDeleted,
-        Some(stored) if stored.size == blob.size => BlobState::Recorded,
+        Some(stored) if stored.size == blob.size => BlobState::Recorded { pack: stored.pack },
         _ => BlobState::Missing,
     })
 }
 
-/// Records a blob whose bytes are durable, and charges its owner. Repeating this changes nothing.
-pub fn add(records: &mut Records, owner: &UserName, blob: Blob, now: Time) -> Result<()> {
+/// Records a blob whose bytes are durable in `pack`, and charges its owner. If the blob is recorded
+/// already, that copy stands unless it is known to be `lost`. Returns the pack of the copy that stands.
+pub fn add(
+    records: &mut Records,
+    owner: &UserName,
+    blob: Blob,
+    pack: Option<Hash>,
+    lost: bool,
+    now: Time,
+) -> Result<Option<Hash>> {
     let key = (owner.clone(), blob.hash);
-    if records.get(schema::BLOBS, &key)?.is_none() {
-        accounts::charge(records, owner, Account::of_bytes(blob_cost(blob.size)))?;
-        records.put(schema::BLOBS, &key, &BlobRecord { size: blob.size, unnamed_since: Some(now) });
-    }
-    Ok(())
+    let record = match records.get(schema::BLOBS, &key)? {
+        Some(record) if !lost => return Ok(record.pack),
+        Some(record) => BlobRecord { pack, ..record },
+        None => {
+            accounts::charge(records, owner, Account::of_bytes(blob_cost(blob.size)))?;
+            BlobRecord { size: blob.size, unnamed_since: Some(now), pack }
+        }
+    };
+    records.put(schema::BLOBS, &key, &record);
+    Ok(pack)
 }
 
 /// Forgets a blob that no application named at `since`, and refunds its owner, unless the blob has
@@ -91,16 +104,17 @@ pub fn unname_blobs(records: &mut Records, app: AppId) {
     records.delete_under(schema::ROOTS, &app.number);
 }
 
-/// Checks that `app` names a blob. The refusal does not show whether anyone else has stored it.
-pub fn check_named(records: &Records, app: AppId, blob: Blob) -> Result<()> {
+/// Checks that `app` names a blob, and returns the blob's pack. The refusal does not show whether
+/// anyone else has stored it.
+pub fn check_named(records: &Records, app: AppId, blob: Blob) -> Result<Option<Hash>> {
     let stored = match records.get(schema::ROOTS, &(app.number, blob.hash))? {
         Some(owner) => records.get(schema::BLOBS, &(owner, blob.hash))?,
         None => None,
     };
-    if stored.is_none_or(|stored| stored.size != blob.size) {
-        refuse!(Denied, "blob {} is neither an input nor an output of {app}", blob.hash);
+    match stored {
+        Some(stored) if stored.size == blob.size => Ok(stored.pack),
+        _ => refuse!(Denied, "blob {} is neither an input nor an output of {app}", blob.hash),
     }
-    Ok(())
 }
 
 /// Lists the recorded blobs that no application names.

@@ -4,9 +4,7 @@
 //! applications that name them. The `blob_index` holds, in memory, what is being uploaded or
 //! deleted. `disks` knows the room that is left, and whether the blob store answers.
 //!
-//! All of these know a blob by its [`BlobKey`] and its size, and never by where its bytes lie. So
-//! a blob may be a file of its own or a range of a larger one: its location would be one more field
-//! of the row that [`catalog::add`] writes, and [`catalog::remove`] is where its bytes are let go.
+//! All of these know a blob by its [`BlobKey`] and its size. The catalog also notes which pack holds it.
 
 pub mod accounts;
 mod blob_index;
@@ -25,7 +23,9 @@ pub type BlobKey = (UserName, Hash);
 /// What the manager knows of a blob that a caller offers to upload.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BlobState {
-    Recorded,
+    Recorded {
+        pack: Option<Hash>,
+    },
     Missing,
     /// The caller must ask again when the deletion is over.
     BeingDeleted,
