@@ -83,3 +83,29 @@ fn a_damaged_file_in_a_pack_fails_only_its_own_task() {
     cluster.creel(&["wait", &id]).run().exits(1).says("in/37").says("do not match");
     assert_eq!(cluster.json(&["status", &id])["tasks"]["failed"], 1);
 }
+
+#[test]
+fn what_failed_tasks_left_is_fetched_whole() {
+    let cluster = Cluster::start(1);
+    write_inputs(&cluster);
+    let id = cluster.guest(&format!("submit {COPY_EACH}"), "cp {} out/{/} then exit 3").ok().word();
+    cluster.creel(&["wait", &id]).run().exits(1);
+    cluster.creel(&["fetch", &id, "--failed", "--into", "left"]).ok();
+    let sizes =
+        files_under(&cluster.path("left")).into_iter().map(|file| file.metadata().unwrap().len());
+    assert_eq!(sizes.sum::<u64>(), (FILES * FILE_BYTES) as u64);
+}
+
+#[test]
+fn files_are_delivered_even_if_the_streams_cannot_be_printed() {
+    let cluster = Cluster::start(1);
+    write_inputs(&cluster);
+    let id = cluster.guest("submit --each-file in/0 --output out/{/}", "cp {} out/{/} then cat {}");
+    let id = id.ok().word();
+    cluster.creel(&["wait", &id]).ok();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let fetch = cluster.creel(&["fetch", &id]).start_with(|command| _ = command.stdout(writer));
+    fetch.finish().exits(141);
+    assert!(cluster.read("out/0") == text_of(0));
+}

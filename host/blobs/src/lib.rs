@@ -20,7 +20,7 @@ use bytes::Bytes;
 use creel_model::{Blob, ClusterId, Hash, Result, Time, UserName, config::Storage};
 use creel_model::{Context, refuse};
 use creel_rpc::{Reader, blob::IncomingBlob, blob::RoomCheck};
-use futures::future::{join_all, ready};
+use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
@@ -230,19 +230,21 @@ impl Blobs {
         Ok(chunks.map_err(move |error| backend.failure("read from", error)).boxed())
     }
 
-    /// Deletes blobs that are all in `pack`, or all objects of their own. Any may be gone already.
-    pub async fn delete(
+    /// Deletes an unpacked blob, or a whole pack, if it is there.
+    pub async fn delete(&self, owner: &UserName, hash: Hash) -> Result<()> {
+        let key = self.key(owner, hash);
+        self.seen.lock().remove(&key);
+        self.backend.delete(&key).await
+    }
+
+    /// Keeps only the blobs of a pack that `is_wanted` accepts, and deletes it if there are none.
+    pub async fn retain(
         &self,
         owner: &UserName,
-        pack: Option<Hash>,
-        hashes: &[Hash],
+        pack: Hash,
+        is_wanted: impl Fn(Hash) -> bool,
     ) -> Result<()> {
-        if let Some(pack) = pack {
-            return self.packs.delete(&self.key(owner, pack), hashes).await;
-        }
-        let keys = Vec::from_iter(hashes.iter().map(|hash| self.key(owner, *hash)));
-        keys.iter().for_each(|key| _ = self.seen.lock().remove(key));
-        join_all(keys.iter().map(|key| self.backend.delete(key))).await.into_iter().collect()
+        self.packs.retain(&self.key(owner, pack), is_wanted).await
     }
 
     /// Every pack and unpacked blob, with when it was last put, in no particular order.

@@ -10,7 +10,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use bytes::{Buf, BufMut, Bytes};
 use creel_model::{Blob, Hash, Result, bounds::BATCH_BLOBS, refusal, refuse};
-use object_store::{GetOptions, ObjectStoreExt, PutPayload, path::Path as Key};
+use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutPayload, path::Path as Key};
 use parking_lot::Mutex;
 
 use crate::backend::Backend;
@@ -41,7 +41,11 @@ struct PackIndex {
 }
 
 impl PackIndex {
-    fn decode(start_of_pack: &[u8], e_tag: Option<String>) -> Option<Self> {
+    /// Blobs that lie past the end of a pack that was cut short are left out.
+    fn decode(
+        start_of_pack: &[u8],
+        ObjectMeta { size: length, e_tag, .. }: ObjectMeta,
+    ) -> Option<Self> {
         let mut rest = start_of_pack.strip_prefix(MAGIC)?;
         let count = rest.try_get_u32().ok()? as usize;
         let mut end = (HEADER_BYTES + count * ENTRY_BYTES) as u64;
@@ -52,7 +56,9 @@ impl PackIndex {
             end = start.checked_add(size)?;
             Some((Blob { hash, size }, start..end))
         };
-        Some(Self { entries: (0..count).map(&mut entry).collect::<Option<_>>()?, e_tag })
+        let mut entries = (0..count).map(&mut entry).collect::<Option<Vec<_>>>()?;
+        entries.retain(|(_, range)| range.end <= length);
+        Some(Self { entries, e_tag })
     }
 
     fn range_of(&self, blob: Blob) -> Option<Range<u64>> {
@@ -64,8 +70,9 @@ impl PackIndex {
 pub struct Packs {
     backend: Arc<Backend>,
     indexes: Mutex<HashMap<Key, Arc<PackIndex>>>,
-    /// Held while a pack is being replaced, so that two deletions do not undo each other.
-    rewriting: tokio::sync::Mutex<()>,
+    /// One of these, chosen by the pack's name, is held while a pack is being replaced, so that two
+    /// deletions do not undo each other.
+    rewriting: [tokio::sync::Mutex<()>; 32],
 }
 
 impl Packs {
@@ -73,8 +80,13 @@ impl Packs {
         Self { backend, indexes: Mutex::default(), rewriting: Default::default() }
     }
 
+    /// A blob that a damaged pack has lost counts as missing, so that it is uploaded again.
     pub async fn has(&self, pack: &Key, blob: Blob) -> Result<bool> {
-        Ok(self.index(pack).await?.is_some_and(|index| index.range_of(blob).is_some()))
+        let index = match self.index(pack).await {
+            Err(damaged) if !damaged.is_transient() => return Ok(false),
+            index => index?,
+        };
+        Ok(index.is_some_and(|index| index.range_of(blob).is_some()))
     }
 
     /// Returns the bytes of `blobs`, in order. Neighbours are read together, and come as one piece.
@@ -111,15 +123,17 @@ impl Packs {
         Ok(Some(pieces))
     }
 
-    /// Takes blobs out of a pack, and deletes the pack if none is left.
-    pub async fn delete(&self, pack: &Key, hashes: &[Hash]) -> Result<()> {
-        let _rewriting = self.rewriting.lock().await;
+    /// Takes out of a pack the blobs that `is_wanted` refuses, and deletes the pack if none is left.
+    pub async fn retain(&self, pack: &Key, is_wanted: impl Fn(Hash) -> bool) -> Result<()> {
+        let lock = usize::from(Hash::of(pack.as_ref().as_bytes()).0[0]) % self.rewriting.len();
+        let _rewriting = self.rewriting[lock].lock().await;
         self.indexes.lock().remove(pack);
         let Some(index) = self.index(pack).await? else { return Ok(()) };
         let all = index.entries.iter().map(|(blob, _)| *blob);
-        let kept = Vec::from_iter(all.filter(|blob| !hashes.contains(&blob.hash)));
+        let kept = Vec::from_iter(all.filter(|blob| is_wanted(blob.hash)));
         match kept.is_empty() {
             true => self.backend.delete(pack).await?,
+            false if kept.len() == index.entries.len() => {}
             false => self.backend.put(pack, encode(&kept, self.read(pack, &kept).await?)).await?,
         }
         self.indexes.lock().remove(pack);
@@ -141,10 +155,10 @@ impl Packs {
             return Ok(Some(index.clone()));
         }
         let longest = (HEADER_BYTES + BATCH_BLOBS * ENTRY_BYTES) as u64;
-        let Some((start, e_tag)) = self.read_range(pack, 0..longest, None).await? else {
+        let Some((start, meta)) = self.read_range(pack, 0..longest, None).await? else {
             return Ok(None);
         };
-        let index = Arc::new(PackIndex::decode(&start, e_tag).ok_or_else(|| self.damaged(pack))?);
+        let index = Arc::new(PackIndex::decode(&start, meta).ok_or_else(|| self.damaged(pack))?);
         let mut indexes = self.indexes.lock();
         if indexes.len() >= MAX_CACHED_INDEXES {
             indexes.clear();
@@ -153,22 +167,22 @@ impl Packs {
         Ok(Some(index))
     }
 
-    /// Returns the bytes and the pack's version, or `None` if the pack is gone or is not the version
+    /// Returns the bytes and the pack's size and version, or `None` if the pack is gone or is not the version
     /// `if_match`.
     async fn read_range(
         &self,
         pack: &Key,
         range: Range<u64>,
         if_match: Option<String>,
-    ) -> Result<Option<(Bytes, Option<String>)>> {
+    ) -> Result<Option<(Bytes, ObjectMeta)>> {
         let options = GetOptions { range: Some(range.into()), if_match, ..Default::default() };
         let read = || async {
             let found = match self.backend.objects.get_opts(pack, options.clone()).await {
                 Err(object_store::Error::Precondition { .. }) => return Ok(None),
                 found => found?,
             };
-            let e_tag = found.meta.e_tag.clone();
-            Ok(Some((found.bytes().await?, e_tag)))
+            let meta = found.meta.clone();
+            Ok(Some((found.bytes().await?, meta)))
         };
         Ok(self.backend.find(read).await?.flatten())
     }

@@ -97,10 +97,10 @@ async fn keeps_its_promises(blobs: &Blobs) {
         assert_eq!(get(blobs, "bob", blob).await.unwrap_err().kind, RefusalKind::NotFound);
         assert_refused(get(blobs, "zoë", longer).await, "bytes, and not");
         assert_eq!(listed(&neighbour).await, []);
-        neighbour.delete(&user("zoë"), None, &[blob.hash]).await.unwrap();
+        neighbour.delete(&user("zoë"), blob.hash).await.unwrap();
         assert_eq!(listed(blobs).await, [(user("zoë"), blob.hash)]);
         for _ in 0..2 {
-            blobs.delete(&user("zoë"), None, &[blob.hash]).await.unwrap();
+            blobs.delete(&user("zoë"), blob.hash).await.unwrap();
         }
         assert_eq!(listed(blobs).await, []);
     }
@@ -122,12 +122,12 @@ async fn packs_keep_their_promises(blobs: &Blobs) {
 
     // Another manager shortens the pack, so the index that this one has cached goes stale.
     let other = Blobs { packs: Arc::new(Packs::new(blobs.backend.clone())), ..blobs.clone() };
-    other.delete(owner, pack, &[one.blob.hash]).await.unwrap();
+    other.retain(owner, pack.unwrap(), |hash| hash != one.blob.hash).await.unwrap();
     assert_eq!(get_batch(blobs, "zoë", &[three, four]).await.unwrap(), b"threefour");
     assert_eq!(get_batch(blobs, "zoë", &[one]).await.unwrap_err().kind, RefusalKind::NotFound);
     assert!(blobs.has(owner, four).await.unwrap() && !blobs.has(owner, one).await.unwrap());
 
-    blobs.delete(owner, pack, &batch.map(|blob| blob.hash)).await.unwrap();
+    blobs.retain(owner, pack.unwrap(), |_| false).await.unwrap();
     assert_eq!(listed(blobs).await, []);
 }
 
@@ -140,6 +140,21 @@ async fn a_folder_keeps_the_promises_and_is_private() {
     keeps_its_promises(&blobs).await;
     assert_eq!(fs::metadata(folder.join("v1")).unwrap().permissions().mode() & 0o777, 0o700);
     until(|| files(&folder).is_empty()).await;
+}
+
+#[tokio::test]
+async fn what_a_damaged_pack_has_lost_counts_as_missing() {
+    let batch = [b"one", b"two"].map(|text| Blob::of(text));
+    for (cut, expected) in [(1, [true, false]), (50, [false, false])] {
+        let dir = tempdir().unwrap();
+        let blobs = Blobs::open(&Storage::default(), dir.path()).unwrap().within(ClusterId(1));
+        let pack = put_batch(&blobs, "ann", &batch, b"onetwo").await.unwrap();
+        let file = fs::File::options().write(true).open(&files(dir.path())[0]).unwrap();
+        file.set_len(file.metadata().unwrap().len() - cut).unwrap();
+        for (blob, expected) in batch.into_iter().zip(expected) {
+            assert_eq!(blobs.has(&user("ann"), StoredBlob { blob, pack }).await, Ok(expected));
+        }
+    }
 }
 
 #[tokio::test]

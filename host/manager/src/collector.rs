@@ -1,10 +1,10 @@
 //! Removes expired results, and then the blobs that no application names.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::{sync::Arc, time::Duration};
 
 use creel_model::{Context, Result, Time};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use crate::cluster::{BlobKey, Cluster, unnamed_blobs};
 use crate::{active::ActiveTerm, schema};
@@ -23,9 +23,16 @@ const INHERITED_UPLOAD_LIFE: Duration = Duration::from_secs(10 * 60);
 /// How many applications or blobs are removed in one commit.
 const BATCH: usize = 256;
 
+/// How many packs are rewritten at a time.
+const CONCURRENT_REWRITES: usize = 4;
+
+/// The packs, by owner and name, that may hold blobs whose rows are gone.
+type DirtyPacks = BTreeSet<BlobKey>;
+
 pub async fn run(active: Arc<ActiveTerm>) {
     let started = active.now();
     let mut next_listing = started + MAX_INTERVAL;
+    let mut dirty = DirtyPacks::new();
     active.measure_disks();
     if active.with(|cluster| cluster.disks.is_blob_disk_low()) {
         active.garbage.notify_one();
@@ -39,10 +46,11 @@ pub async fn run(active: Arc<ActiveTerm>) {
         if listing {
             next_listing = active.now() + ORPHAN_INTERVAL;
         }
-        let marking = collect(&active, started, listing).await.unwrap_or_else(|refusal| {
-            tracing::warn!("garbage was not collected: {refusal}");
-            Duration::ZERO
-        });
+        let marking =
+            collect(&active, started, listing, &mut dirty).await.unwrap_or_else(|refusal| {
+                tracing::warn!("garbage was not collected: {refusal}");
+                Duration::ZERO
+            });
         tokio::time::sleep(MIN_INTERVAL.max(marking * IDLE_FACTOR)).await;
     }
 }
@@ -55,7 +63,12 @@ fn next_expiry(active: &ActiveTerm) -> Option<Time> {
 
 /// Makes one collection, and returns how long it took to find the unnamed blobs. With `listing`, it
 /// also deletes the files in the blob store that have no row.
-async fn collect(active: &Arc<ActiveTerm>, started: Time, listing: bool) -> Result<Duration> {
+async fn collect(
+    active: &Arc<ActiveTerm>,
+    started: Time,
+    listing: bool,
+    dirty: &mut DirtyPacks,
+) -> Result<Duration> {
     expire(active).await?;
     let since = active.now();
     active.saved().await?;
@@ -68,17 +81,42 @@ async fn collect(active: &Arc<ActiveTerm>, started: Time, listing: bool) -> Resu
     let marking = active.now() - since;
     if listing {
         active.blobs.sweep().await?;
-        garbage.extend(orphans(active, since).await?);
+        garbage.extend(orphans(active, since, dirty).await?);
     }
-    // A pack is rewritten once for each batch that has blobs of it, so keep those together.
-    let pack_of =
-        |key: &BlobKey| schema::BLOBS.get(&active.store, key).ok().flatten().map(|row| row.pack);
-    garbage.sort_by_cached_key(pack_of);
     for batch in garbage.chunks(BATCH) {
-        delete(active, batch, since).await?;
+        delete(active, batch, since, dirty).await?;
     }
     active.with(|cluster| cluster.blobs.end_collection(since));
+    // On a full disk, the packs that the first pass deletes make room to rewrite the others.
+    if shrink_packs(active, dirty).await.is_err() {
+        active.note_outage(shrink_packs(active, dirty).await)?;
+    }
     Ok(marking)
+}
+
+/// Takes out of each pack the blobs whose rows do not name it. A pack's rows are all written at once,
+/// so no such blob can be wanted later. A pack that fails stays in `dirty`, for the next collection.
+async fn shrink_packs(active: &ActiveTerm, dirty: &mut DirtyPacks) -> Result<()> {
+    active.saved().await?;
+    let shrink = |key: BlobKey| async move {
+        let (owner, pack) = &key;
+        let is_wanted = |hash| match schema::BLOBS.get(&active.store, &(owner.clone(), hash)) {
+            Ok(row) => row.is_some_and(|row| row.pack == Some(*pack)),
+            Err(_) => true,
+        };
+        let shrunk = active.blobs.retain(owner, *pack, is_wanted).await;
+        shrunk.err().map(|why| (key, why))
+    };
+    let packs = futures::stream::iter(std::mem::take(dirty));
+    let mut outcomes = packs.map(shrink).buffer_unordered(CONCURRENT_REWRITES);
+    let mut result = Ok(());
+    while let Some(outcome) = outcomes.next().await {
+        if let Some((pack, why)) = outcome {
+            dirty.insert(pack);
+            result = Err(why);
+        }
+    }
+    result
 }
 
 async fn expire(active: &ActiveTerm) -> Result<()> {
@@ -96,7 +134,9 @@ async fn expire(active: &ActiveTerm) -> Result<()> {
     }
 }
 
-async fn orphans(active: &ActiveTerm, now: Time) -> Result<Vec<BlobKey>> {
+/// Lists the old objects that no row names. Packs that rows do name are added to `dirty`, since a
+/// crash may have kept them from being rewritten.
+async fn orphans(active: &ActiveTerm, now: Time, dirty: &mut DirtyPacks) -> Result<Vec<BlobKey>> {
     let (mut files, mut orphans) = (active.blobs.list(), Vec::new());
     let mut packs = HashSet::new();
     schema::BLOBS.scan_from(&active.store, &(), |_, row| {
@@ -105,8 +145,9 @@ async fn orphans(active: &ActiveTerm, now: Time) -> Result<Vec<BlobKey>> {
     })?;
     while let Some((owner, hash, written)) = files.try_next().await? {
         let key = (owner, hash);
-        if written + ORPHAN_INTERVAL < now
-            && !packs.contains(&hash)
+        if packs.contains(&hash) {
+            dirty.insert(key);
+        } else if written + ORPHAN_INTERVAL < now
             && schema::BLOBS.get(&active.store, &key)?.is_none()
         {
             orphans.push(key);
@@ -115,14 +156,19 @@ async fn orphans(active: &ActiveTerm, now: Time) -> Result<Vec<BlobKey>> {
     Ok(orphans)
 }
 
-async fn delete(active: &ActiveTerm, blobs: &[BlobKey], since: Time) -> Result<()> {
+async fn delete(
+    active: &ActiveTerm,
+    blobs: &[BlobKey],
+    since: Time,
+    dirty: &mut DirtyPacks,
+) -> Result<()> {
     // During an outage the rows would go and the bytes stay, until the daily listing found them.
     if active.with(|cluster| cluster.disks.is_store_away()) {
         return Ok(());
     }
     let mut deleting = Vec::new();
     let deleted = async {
-        let mut by_object = BTreeMap::<_, Vec<_>>::new();
+        let mut unpacked = Vec::new();
         for key @ (owner, hash) in blobs {
             let begin = |cluster: &mut Cluster| {
                 let pack = cluster.records.get(schema::BLOBS, key)?.and_then(|row| row.pack);
@@ -130,14 +176,15 @@ async fn delete(active: &ActiveTerm, blobs: &[BlobKey], since: Time) -> Result<(
             };
             if let Some(pack) = active.with(begin)? {
                 active.blob_locations.lock().forget(key);
-                by_object.entry((owner, pack)).or_default().push(*hash);
+                match pack {
+                    Some(pack) => _ = dirty.insert((owner.clone(), pack)),
+                    None => unpacked.push((owner, *hash)),
+                }
                 deleting.push(key);
             }
         }
         active.saved().await?;
-        let deletions = by_object
-            .iter()
-            .map(|((owner, pack), hashes)| active.blobs.delete(owner, *pack, hashes));
+        let deletions = unpacked.into_iter().map(|(owner, hash)| active.blobs.delete(owner, hash));
         futures::future::join_all(deletions).await.into_iter().collect()
     };
     let deleted = deleted.await;

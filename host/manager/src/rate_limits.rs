@@ -34,6 +34,7 @@ pub struct UserLimits {
     /// This is held while a large request is read and decoded.
     pub large_request: tokio::sync::Mutex<()>,
     pub transfers: Semaphore,
+    pub local_streams: Arc<Semaphore>,
     /// This is replaced when the configured rate changes, since a limiter's rate is fixed.
     requests: Mutex<Arc<Pacer>>,
 }
@@ -57,6 +58,7 @@ impl RateLimits {
             connections: Arc::new(Semaphore::new(bounds::CONNECTIONS_PER_USER)),
             large_request: Default::default(),
             transfers: Semaphore::new(bounds::TRANSFERS_PER_USER),
+            local_streams: Arc::new(Semaphore::new(bounds::LOCAL_STREAMS_PER_USER)),
             requests: Mutex::new(Arc::new(Pacer::new(self.request_rate.load(Relaxed)))),
         };
         self.users.lock().entry(user.cloned()).or_insert_with(|| Arc::new(new())).clone()

@@ -51,6 +51,10 @@ pub const CRASHES: u32 = 5;
 pub const STREAMS_PER_CONNECTION: u32 = 256;
 /// Connections that one user may have open. Peers with no certificate together get this many too.
 pub const CONNECTIONS_PER_USER: usize = 1024;
+/// Streams that one connection has open on its local socket. Further ones go over QUIC.
+pub const LOCAL_STREAMS_PER_CONNECTION: usize = 16;
+/// Streams that one user may have open on local sockets, each of which costs file descriptors.
+pub const LOCAL_STREAMS_PER_USER: usize = 256;
 /// Uploads and downloads that one user may have under way. More wait.
 pub const TRANSFERS_PER_USER: usize = 128;
 /// Keys that one user may hold. A further login displaces the oldest.

@@ -21,7 +21,7 @@ use creel_auth::{Member, PrivateKey, PublicKey};
 use creel_model::wire::blob::{LocalSocket, OpenLocal};
 use creel_rpc::Calls;
 use creel_rpc::{Dial, Stream, broken};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 /// QUIC does not notice a killed peer by itself; a restarted one answers the next ping with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -233,6 +233,7 @@ pub struct Connection {
     accepted: Arc<Accepted>,
     /// The peer's socket for blobs, once asked for. It is `None` if the peer is on another machine.
     local: Arc<OnceCell<Option<LocalSocket>>>,
+    local_streams: Arc<Semaphore>,
 }
 
 /// Counts a connection's open streams: each accepted stream holds a clone of the inner `Arc`.
@@ -246,7 +247,13 @@ impl Connection {
             refuse!(Denied, "presented no certificate");
         };
         let peer = Peer { key: Subject::of(leaf)?.key, member: tls.member(leaf, rest) };
-        Ok(Self { quic, peer: Arc::new(peer), accepted: Arc::default(), local: Arc::default() })
+        Ok(Self {
+            quic,
+            peer: Arc::new(peer),
+            accepted: Arc::default(),
+            local: Arc::default(),
+            local_streams: Arc::new(Semaphore::new(bounds::LOCAL_STREAMS_PER_CONNECTION)),
+        })
     }
 
     /// Raises a new connection's limits from a stranger's to its member's.
@@ -299,7 +306,7 @@ impl Connection {
     }
 
     /// Whether the peer's address is one of this machine's own.
-    fn is_on_this_machine(&self) -> bool {
+    pub fn is_on_this_machine(&self) -> bool {
         UdpSocket::bind((self.remote_address().ip(), 0)).is_ok()
     }
 
@@ -320,8 +327,10 @@ impl Dial for Connection {
             false => None,
         };
         if let Some(socket) = self.local.get_or_init(ask).await
-            && let Ok(stream) = local::connect(socket, self.until_closed()).await
+            && let Ok(permit) = self.local_streams.clone().try_acquire_owned()
+            && let Ok(mut stream) = local::connect(socket, self.until_closed()).await
         {
+            stream.reader.keep(permit);
             return Ok(stream);
         }
         self.dial().await

@@ -36,17 +36,17 @@ fn broken_by(error: io::Error) -> Refusal {
 pub struct Reader {
     source: Box<dyn AsyncRead + Send + Sync + Unpin>,
     buffer: BytesMut,
-    _guard: Option<Box<dyn Send + Sync>>,
+    guards: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Reader {
     pub fn new(source: impl AsyncRead + Send + Sync + Unpin + 'static) -> Self {
-        Self { source: Box::new(source), buffer: BytesMut::new(), _guard: None }
+        Self { source: Box::new(source), buffer: BytesMut::new(), guards: Vec::new() }
     }
 
     /// Keeps `guard` until this reader is dropped.
     pub fn keep(&mut self, guard: impl Send + Sync + 'static) {
-        self._guard = Some(Box::new(guard));
+        self.guards.push(Box::new(guard));
     }
 
     /// The next frame, or `None` at a clean end. Nothing is lost if the future is dropped.

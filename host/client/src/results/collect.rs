@@ -89,6 +89,8 @@ struct ResultCollector<'a> {
     writer: Option<OutputWriter<'a>>,
     part_files: PartFiles,
     printer: TaskPrinter<'a>,
+    /// Tasks' streams that wait for queued files, since a reader may open a file that one names.
+    held_back: Vec<(u64, Printout)>,
     /// This shows the user's own program or master while it runs.
     live: LiveOutput<'a>,
     /// The result of the user's own program or master, which is handed over last.
@@ -120,6 +122,7 @@ impl<'a> ResultCollector<'a> {
             writer: files.map(|files| OutputWriter::new(client, app, job, files)),
             part_files: PartFiles::default(),
             printer: TaskPrinter::new(client, app),
+            held_back: Vec::new(),
             live: LiveOutput::new(client, app, live),
             first_container: None,
             failed: BTreeMap::new(),
@@ -127,6 +130,30 @@ impl<'a> ResultCollector<'a> {
     }
 
     async fn run(mut self) -> Result<ResultSummary> {
+        let handled = self.handle_all().await;
+        // Even after an error, the files of the tasks that were handled are delivered.
+        let unwritten = match self.writer {
+            Some(writer) => writer.finish().await,
+            None => Default::default(),
+        };
+        let mut summary = handled?;
+        (summary.problems, summary.kept) = unwritten;
+        summary.failed = self.failed.into_values().collect();
+        Ok(summary)
+    }
+
+    /// Finishes the queued files, and then prints what was held back for them.
+    async fn flush(&mut self) -> Result<()> {
+        if let Some(writer) = &mut self.writer {
+            writer.flush().await;
+        }
+        for (id, printout) in std::mem::take(&mut self.held_back) {
+            self.printer.add(id, printout, self.observer).await?;
+        }
+        Ok(())
+    }
+
+    async fn handle_all(&mut self) -> Result<ResultSummary> {
         loop {
             match self.live.show_until(self.results.next(), self.observer).await? {
                 ResultEvent::Result(result) => match result.producer {
@@ -137,9 +164,7 @@ impl<'a> ResultCollector<'a> {
                     self.live.finish(LogOf::Attempt(attempts), &outcome, self.observer).await?;
                 }
                 ResultEvent::BatchEnded => {
-                    if let Some(writer) = &mut self.writer {
-                        writer.flush().await;
-                    }
+                    self.flush().await?;
                     self.observer.flush()?;
                 }
                 ResultEvent::Status(status) => {
@@ -230,7 +255,12 @@ impl<'a> ResultCollector<'a> {
         });
         let label = if name.item.is_empty() { &step.name } else { &name.item };
         let printout = Printout { tag: step.delivery.tag.then(|| label.clone()), streams };
-        self.printer.add(name.id, printout, self.observer).await
+        if self.held_back.is_empty() && !self.writer.as_ref().is_some_and(OutputWriter::has_queued)
+        {
+            return self.printer.add(name.id, printout, self.observer).await;
+        }
+        self.held_back.push((name.id, printout));
+        Ok(())
     }
 
     /// Hands over what the user's own program or master left.
@@ -239,11 +269,13 @@ impl<'a> ResultCollector<'a> {
         let TaskResult { name, attempts, outcome, .. } = &result.task;
         self.write_outputs(result).await?;
         self.write_streams(name, result).await?;
+        self.flush().await?;
         let mut once = LiveOutput::new(client, app, self.routes[0].shown(Show::Once));
         once.finish(LogOf::Attempt(*attempts), outcome, self.observer).await
     }
 
-    async fn finish(mut self, status: AppStatus) -> Result<ResultSummary> {
+    async fn finish(&mut self, status: AppStatus) -> Result<ResultSummary> {
+        self.flush().await?;
         self.printer.finish(self.observer).await?;
         if status.node.is_some() {
             self.live.snapshot(LogOf::Attempt(status.attempts), self.observer).await?;
@@ -253,17 +285,12 @@ impl<'a> ResultCollector<'a> {
             self.handle_first_container(&result).await?;
             summary.failure = result.task.outcome.failure;
         }
-        if let Some(mut writer) = self.writer {
-            writer.flush().await;
-            if summary.status.state == AppState::Succeeded {
-                self.part_files.write(self.job, &mut writer).await;
-                writer.flush().await;
-            }
-            summary.problems = writer.problems;
-            summary.kept = writer.kept;
+        if let Some(writer) = &mut self.writer
+            && summary.status.state == AppState::Succeeded
+        {
+            std::mem::take(&mut self.part_files).write(self.job, writer).await;
         }
         self.observer.flush()?;
-        summary.failed = self.failed.into_values().collect();
         Ok(summary)
     }
 }

@@ -37,24 +37,29 @@ impl Client {
         let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, false);
         let mut writer = OutputWriter::new(self, app, &job, into);
         let mut count = 0;
-        while let Some(result) = results.next_result().await? {
-            let outcome = &result.task.outcome;
-            if result.producer == Producer::Master || outcome.failure.is_none() {
-                continue;
+        let written = async {
+            while let Some(result) = results.next_result().await? {
+                let outcome = &result.task.outcome;
+                if result.producer == Producer::Master || outcome.failure.is_none() {
+                    continue;
+                }
+                count += 1;
+                let name = &result.task.name;
+                let folder: TaskPath =
+                    format!("{}/{}", job.steps[result.step].name, name.index).parse()?;
+                for (file, content) in [("stdout", &outcome.stdout), ("stderr", &outcome.stderr)] {
+                    writer.write_inside(&folder.join(&file.parse()?), Some(content)).await;
+                }
+                let write = async |entry: OutputEntry<'_>| {
+                    writer.write_inside(&folder.join(entry.path), entry.content).await;
+                    Ok(())
+                };
+                results.job.outputs(name.id, &outcome.outputs, write).await?;
             }
-            count += 1;
-            let name = &result.task.name;
-            let folder: TaskPath =
-                format!("{}/{}", job.steps[result.step].name, name.index).parse()?;
-            for (file, content) in [("stdout", &outcome.stdout), ("stderr", &outcome.stderr)] {
-                writer.write_inside(&folder.join(&file.parse()?), Some(content)).await;
-            }
-            let write = async |entry: OutputEntry<'_>| {
-                writer.write_inside(&folder.join(entry.path), entry.content).await;
-                Ok(())
-            };
-            results.job.outputs(name.id, &outcome.outputs, write).await?;
-        }
-        Ok((count, writer.problems))
+            Result::<()>::Ok(())
+        };
+        let written = written.await;
+        let (problems, _) = writer.finish().await;
+        written.map(|()| (count, problems))
     }
 }

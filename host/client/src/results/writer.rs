@@ -37,9 +37,9 @@ pub struct OutputWriter<'a> {
     /// Files that are waiting, in order, to have their blobs downloaded together.
     queued: Vec<QueuedFile>,
     /// Why the first of the unwritten results could not be written.
-    pub problems: Vec<Refusal>,
+    problems: Vec<Refusal>,
     /// The first of the files that [`IfExists::Keep`] has left as they were.
-    pub kept: Vec<String>,
+    kept: Vec<String>,
 }
 
 struct QueuedFile {
@@ -139,6 +139,17 @@ impl<'a> OutputWriter<'a> {
         if is_urgent || self.queued.len() >= MAX_QUEUED {
             self.flush().await;
         }
+    }
+
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
+    /// Finishes the queued files, which are lost if this is not called. Returns why results could
+    /// not be written, and the files that were kept as they were.
+    pub async fn finish(mut self) -> (Vec<Refusal>, Vec<String>) {
+        self.flush().await;
+        (self.problems, self.kept)
     }
 
     /// Finishes every file that has been written so far.

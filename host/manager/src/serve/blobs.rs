@@ -295,11 +295,17 @@ impl PendingUpload<'_> {
                 Result::<()>::Ok(())
             })
         })?;
-        if spare.is_empty() {
-            Ok(())
-        } else {
-            self.active.blobs.delete(&self.owner, pack, &spare).await
-        }
+        let deleted = match (pack, &spare[..]) {
+            (_, []) => Ok(()),
+            (None, [blob, ..]) => self.active.blobs.delete(&self.owner, *blob).await,
+            (Some(pack), _) => {
+                self.active.blobs.retain(&self.owner, pack, |hash| !spare.contains(&hash)).await
+            }
+        };
+        // The upload itself has succeeded, and the collector's daily listing finds what is left.
+        deleted
+            .unwrap_or_else(|why| tracing::warn!("a second copy of a blob was not deleted: {why}"));
+        Ok(())
     }
 }
 

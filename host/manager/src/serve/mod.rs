@@ -17,13 +17,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use creel_auth::Member;
-use creel_model::bounds;
+
 use creel_model::wire::ManagerCall;
 use creel_model::wire::blob::{LocalSocket, OpenLocal};
 use creel_model::{Hash, NodeName, Result, User, refusal, refuse, token::Secret, units::KIB};
 use creel_net::{Connection, LocalListener};
 use creel_rpc::Stream;
-use tokio::sync::{Semaphore, SetOnce};
+use tokio::sync::SetOnce;
 
 pub use self::{http_backend::HttpBackend, snapshot::ClusterSnapshot};
 use crate::cluster::{Cluster, Credential};
@@ -117,6 +117,9 @@ impl Caller {
 
     fn open_local(&self, open: OpenLocal) -> Result<LocalSocket> {
         self.member()?;
+        if !self.connection()?.is_on_this_machine() {
+            refuse!(Invalid, "a local socket is for callers on the manager's machine");
+        }
         let (listener, socket) = LocalListener::bind(open)?;
         self.local
             .set(listener)
@@ -124,12 +127,15 @@ impl Caller {
         Ok(socket)
     }
 
-    /// Serves the streams on the caller's local socket, with the limits that QUIC puts on the others.
+    /// Serves the streams on the caller's local socket. A user's are paced and limited in number.
     async fn accept_local(self: &Arc<Self>, connection: &Connection) {
         let listener = self.local.wait().await;
-        let streams = Arc::new(Semaphore::new(bounds::STREAMS_PER_CONNECTION as usize));
-        while let Ok(permit) = streams.clone().acquire_owned().await {
+        loop {
             let stream = listener.accept(|| connection.until_closed()).await;
+            let permit = match &self.limits {
+                Some(limits) => limits.local_streams.clone().acquire_owned().await.ok(),
+                None => None,
+            };
             self.pace().await;
             let answer = self.clone().answer(stream);
             self.process.spawn(async move {
