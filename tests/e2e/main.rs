@@ -39,6 +39,7 @@ mod sandbox_files;
 mod sandbox_permits;
 mod scheduling;
 mod services;
+mod shared_files;
 mod sick_machines;
 mod soak;
 mod starters;

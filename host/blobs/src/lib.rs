@@ -6,6 +6,7 @@
 //! This crate does not know who may read a blob, nor which are still wanted.
 
 mod backend;
+mod files;
 mod listing;
 mod objects;
 mod pack;
@@ -61,6 +62,9 @@ pub struct Blobs {
     scope: Key,
     /// Blobs that were lately seen, so that offering one again costs no trip to the store.
     seen: Arc<Mutex<HashSet<Key>>>,
+    /// The folders that [`Self::receive_files`] has made durable.
+    synced_folders: Arc<Mutex<HashSet<std::path::PathBuf>>>,
+    is_linking: bool,
 }
 
 impl Blobs {
@@ -73,7 +77,14 @@ impl Blobs {
     fn over(backend: Backend) -> Self {
         let backend = Arc::new(backend);
         let packs = Arc::new(Packs::new(backend.clone()));
-        Self { backend, packs, scope: Key::default(), seen: Arc::default() }
+        Self {
+            backend,
+            packs,
+            scope: Key::default(),
+            seen: Arc::default(),
+            synced_folders: Arc::default(),
+            is_linking: false,
+        }
     }
 
     /// Makes a shared folder that is to be used for the first time.

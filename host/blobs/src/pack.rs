@@ -24,13 +24,17 @@ const READ_ATTEMPTS: usize = 8;
 
 /// Joins the index of `blobs` and their bytes, which `chunks` hold in order.
 pub fn encode(blobs: &[Blob], chunks: Vec<Bytes>) -> PutPayload {
+    [encode_index(blobs).into()].into_iter().chain(chunks).collect()
+}
+
+pub fn encode_index(blobs: &[Blob]) -> Vec<u8> {
     let mut index = MAGIC.to_vec();
     index.put_u32(blobs.len() as u32);
     for blob in blobs {
         index.put_slice(&blob.hash.0);
         index.put_u64(blob.size);
     }
-    [index.into()].into_iter().chain(chunks).collect()
+    index
 }
 
 struct PackIndex {
@@ -98,6 +102,12 @@ impl Packs {
             self.indexes.lock().remove(pack);
         }
         refuse!(Unavailable, "pack {pack} keeps changing while it is read")
+    }
+
+    /// Where a blob's bytes started when the pack's index was last read.
+    pub async fn offset_of(&self, pack: &Key, blob: Blob) -> Result<u64> {
+        let range = self.index(pack).await?.and_then(|index| index.range_of(blob));
+        range.map(|range| range.start).ok_or_else(|| self.backend.missing(blob.hash))
     }
 
     async fn read_unless_replaced(&self, pack: &Key, blobs: &[Blob]) -> Result<Option<Vec<Bytes>>> {

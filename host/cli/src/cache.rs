@@ -1,8 +1,9 @@
-//! The folder in which embedded runs keep their state and their compiled code.
+//! The folder in which embedded runs keep their state, compiled code and large inputs.
 
 use std::os::unix::fs::MetadataExt;
-use std::{env, fs, path::Path, path::PathBuf};
+use std::{env, fs, path::Path, path::PathBuf, sync::Arc};
 
+use creel_client::InputCache;
 use creel_model::{Result, refusal};
 use rustix::fs::{Access, access};
 
@@ -34,6 +35,10 @@ pub fn writable_folder() -> Result<PathBuf> {
             env::temp_dir().display()
         )
     })
+}
+
+pub fn inputs() -> Result<Arc<InputCache>> {
+    Ok(Arc::new(InputCache::new(writable_folder()?.join("inputs"))))
 }
 
 fn is_private(folder: &Path) -> bool {

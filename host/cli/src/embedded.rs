@@ -56,9 +56,27 @@ impl RunFolder {
 impl Drop for RunFolder {
     fn drop(&mut self) {
         if kept(&self.path).is_none() {
-            fs::remove_dir_all(&self.path).ok();
+            remove_folder(&self.path);
         }
     }
+}
+
+/// Removing a file may wait for the disk, so several threads share a run that has many.
+fn remove_folder(folder: &Path) {
+    const THREADS: usize = 8;
+    /// A run that has stored no large file has fewer than this.
+    const FEW_FILES: usize = 32;
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    let files = Vec::from_iter(entries.filter(|entry| entry.file_type().is_file()));
+    if files.len() > FEW_FILES {
+        std::thread::scope(|scope| {
+            for share in files.chunks(files.len().div_ceil(THREADS)) {
+                let remove = || share.iter().for_each(|file| drop(fs::remove_file(file.path())));
+                std::thread::Builder::new().spawn_scoped(scope, remove).ok();
+            }
+        });
+    }
+    fs::remove_dir_all(folder).ok();
 }
 
 /// Returns the status of the run in `folder`, if it was kept and has not expired.
@@ -88,7 +106,9 @@ pub struct EmbeddedCluster {
 impl EmbeddedCluster {
     pub async fn create() -> Result<Self> {
         let cluster = ClusterId(u32::from_le_bytes(creel_os::random()));
-        let path = cache::writable_folder()?.join("runs").join(cluster.to_string());
+        let runs = cache::writable_folder()?.join("runs");
+        creel_os::spread_subfolders(&runs);
+        let path = runs.join(cluster.to_string());
         creel_os::create_private_folder(&path)?;
         let folder = RunFolder::lock(&path)
             .ok_or_else(|| refusal!(Failed, "could not lock {}", path.display()))?;

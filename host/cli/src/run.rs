@@ -1,10 +1,11 @@
 //! `run`, `submit`, `wait` and `retry`: the commands that start work and follow it.
 
 use std::io::{self, IsTerminal};
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use creel_client::{
-    Client, CollectOptions, DefaultStdin, Destination, JobSpec, LocalContext, PreparedJob, Show,
+    Client, CollectOptions, DefaultStdin, Destination, InputCache, JobSpec, LocalContext,
+    PreparedJob, Show,
 };
 use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{self, GetJob, LimitChanges};
@@ -15,7 +16,7 @@ use crate::embedded::{EmbeddedCluster, Purpose};
 use crate::signals::{self, StopSignals};
 use crate::stdin::{self, WatchedStdin};
 use crate::{advice::JobFile, follow::Follower, options::JobFlags, runtime::block_on};
-use crate::{console, dry_run, outage, shell_expansion, terminal};
+use crate::{cache, console, dry_run, outage, shell_expansion, terminal};
 
 pub const RUN_EXAMPLES: &str = "\
 In an array, {} is the item, {.} drops its extension, {/} its folders, {/.} both, and {#} is its
@@ -53,7 +54,9 @@ pub struct JobArgs {
 
 impl JobArgs {
     pub fn run(self, profile: &Profile) -> Result<u8> {
-        let Some((spec, prepared)) = self.prepare(true)? else { return Ok(0) };
+        let is_embedded = profile.file().is_none() && !self.dry_run;
+        let input_cache = is_embedded.then(cache::inputs).transpose()?;
+        let Some((spec, prepared)) = self.prepare(true, input_cache.clone())? else { return Ok(0) };
         let options = CollectOptions {
             follow: true,
             stdout: if io::stdout().is_terminal() { Show::Live } else { Show::Once },
@@ -67,7 +70,7 @@ impl JobArgs {
         if !self.dry_run {
             profile.require()?;
         }
-        let Some((_, prepared)) = self.prepare(false)? else { return Ok(0) };
+        let Some((_, prepared)) = self.prepare(false, None)? else { return Ok(0) };
         let submit = async |client: &Client| {
             let client =
                 outage::wait_out(client, SUBMIT_TIMEOUT, console::Console::new().notices());
@@ -79,7 +82,11 @@ impl JobArgs {
 
     /// Reads the job and its files. Returns `None` after a dry run. `attached` says that this
     /// command will stay for the results.
-    fn prepare(self, attached: bool) -> Result<Option<(JobSpec, PreparedJob)>> {
+    fn prepare(
+        self,
+        attached: bool,
+        input_cache: Option<Arc<InputCache>>,
+    ) -> Result<Option<(JobSpec, PreparedJob)>> {
         let Self { mut command, dry_run, flags: JobFlags(mut options) } = self;
         shell_expansion::check(&options, &command)?;
         let first = command.remove(0);
@@ -106,6 +113,7 @@ impl JobArgs {
                 stdin::default_for_task(attached)
             },
             delivers_here: attached,
+            input_cache,
         };
         let prepared = PreparedJob::new(&spec, context).map_err(|refusal| match is_job_file {
             true => Refusal { message: JobFile.reword(&refusal.message), ..refusal },

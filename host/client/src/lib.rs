@@ -28,7 +28,7 @@ pub use self::mapreduce::{CheckedMapReduce, MapReduceInputs};
 pub use self::numbers::NumberRanges;
 pub use self::options::{OPTION_SECTIONS, OptionDefinition, OptionValues, ValueForm};
 pub use self::outage::{Dependency, OutageEvent};
-pub use self::prepare::{DefaultStdin, LocalContext, PreparedJob, StagedStdin};
+pub use self::prepare::{DefaultStdin, InputCache, LocalContext, PreparedJob, StagedStdin};
 pub use self::results::*;
 pub use self::spec::{
     FileOrStdin, InputSpec, ItemSource, JobSpec, MapReduceSpec, ProgramSpec, StepSpec,

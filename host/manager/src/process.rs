@@ -34,6 +34,7 @@ pub struct ManagerProcess {
     pub config_file: Option<PathBuf>,
     pub parse_config: ConfigParser,
     pub leave_blobs: bool,
+    pub is_embedded: bool,
     pub ballast: Arc<Mutex<Ballast>>,
     /// The id to give the cluster, if this manager turns out to be founding it.
     pub new_id: ClusterId,
@@ -138,7 +139,8 @@ impl ManagerProcess {
     }
 
     pub fn open_blobs(&self, config: &Config) -> Result<Blobs> {
-        Blobs::open(&config.storage, &self.home.dir().join(layout::BLOBS))
+        let blobs = Blobs::open(&config.storage, &self.home.dir().join(layout::BLOBS))?;
+        Ok(if self.is_embedded { blobs.linking() } else { blobs })
     }
 }
 

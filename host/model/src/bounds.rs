@@ -34,6 +34,9 @@ pub const BLOBS_PER_JOB: usize = 200_000;
 pub const BATCH_BLOBS: usize = 256;
 /// The size of a batch of several blobs.
 pub const BATCH_BYTES: u64 = 8 * MIB;
+/// An embedded cluster links a file of this size or more. A smaller one is copied into a pack,
+/// which costs less than a sync of its own.
+pub const LINK_BYTES: u64 = 256 * KIB;
 /// The maps of one MapReduce, and the objects in one listing of S3.
 pub const SPLITS: usize = 50_000;
 /// The partitions of a kept output, and so the reducers of a MapReduce.

@@ -313,6 +313,19 @@ impl Connection {
     pub fn close(&self, why: &str) {
         self.quic.close(VarInt::from_u32(0), why.as_bytes());
     }
+
+    /// Opens a stream on the peer's local socket, if it has one that `will_do`.
+    async fn dial_local(&self, will_do: fn(&LocalSocket) -> bool) -> Option<Stream> {
+        let ask = async || match self.is_on_this_machine() {
+            true => self.call(OpenLocal { pid: local::own_pid() }).await.ok(),
+            false => None,
+        };
+        let socket = self.local.get_or_init(ask).await.as_ref().filter(|it| will_do(it))?;
+        let permit = self.local_streams.clone().try_acquire_owned().ok()?;
+        let mut stream = local::connect(socket, self.until_closed()).await.ok()?;
+        stream.reader.keep(permit);
+        Some(stream)
+    }
 }
 
 #[async_trait]
@@ -322,18 +335,14 @@ impl Dial for Connection {
     }
 
     async fn dial_for_blobs(&self) -> Result<Stream> {
-        let ask = async || match self.is_on_this_machine() {
-            true => self.call(OpenLocal { pid: local::own_pid() }).await.ok(),
-            false => None,
-        };
-        if let Some(socket) = self.local.get_or_init(ask).await
-            && let Ok(permit) = self.local_streams.clone().try_acquire_owned()
-            && let Ok(mut stream) = local::connect(socket, self.until_closed()).await
-        {
-            stream.reader.keep(permit);
-            return Ok(stream);
+        match self.dial_local(|_| true).await {
+            Some(stream) => Ok(stream),
+            None => self.dial().await,
         }
-        self.dial().await
+    }
+
+    async fn dial_for_files(&self) -> Option<Stream> {
+        self.dial_local(|socket| socket.shares_files).await
     }
 }
 

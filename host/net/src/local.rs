@@ -7,8 +7,8 @@
 
 use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::SocketAddr;
-use std::{io, time::Duration};
+use std::os::unix::{fs::MetadataExt, net::SocketAddr};
+use std::{fs, io, time::Duration};
 
 use creel_model::wire::blob::{LocalSocket, OpenLocal};
 use creel_model::{Context, Hash, Result, token::Secret};
@@ -26,11 +26,13 @@ pub struct LocalListener {
     listener: UnixListener,
     caller: OpenLocal,
     secret: Secret,
+    shares_files: bool,
 }
 
 impl LocalListener {
-    /// Returns the listener, and what to tell its caller.
-    pub fn bind(caller: OpenLocal) -> Result<(Self, LocalSocket)> {
+    /// Returns the listener, and what to tell its caller. With `has_files`, this process has blobs
+    /// in files that it would share.
+    pub fn bind(caller: OpenLocal, has_files: bool) -> Result<(Self, LocalSocket)> {
         let name = format!("creel-{}", Hash(creel_os::random()));
         let bind = || {
             let address = SocketAddr::from_abstract_name(&name)?;
@@ -41,7 +43,14 @@ impl LocalListener {
         let listener = bind().context(|| "make a local socket")?;
         let secret = Secret(creel_os::random());
         let uid = rustix::process::geteuid().as_raw();
-        Ok((Self { listener, caller, secret }, LocalSocket { name, pid: own_pid(), uid, secret }))
+        let shares_files = has_files && sees_the_same_files(caller.pid);
+        let socket = LocalSocket { name, pid: own_pid(), uid, secret, shares_files };
+        Ok((Self { listener, caller, secret, shares_files }, socket))
+    }
+
+    /// Whether the process at the other end of each stream could open this process's files anyway.
+    pub fn shares_files(&self) -> bool {
+        self.shares_files
     }
 
     /// Waits for the caller's next stream, which will be cut when `closed` completes.
@@ -68,6 +77,17 @@ impl LocalListener {
         // Comparing a `blake3::Hash` takes constant time.
         matches!(shown, Ok(Ok(shown)) if blake3::Hash::from(shown.0) == self.secret.0)
     }
+}
+
+/// Whether a process has this one's user, root folder and mounts, and so can read its keys.
+fn sees_the_same_files(pid: i32) -> bool {
+    let view = |process: &str| {
+        let found = |name| fs::metadata(format!("/proc/{process}/{name}")).ok();
+        let inode = |name| found(name).map(|it| (it.dev(), it.ino()));
+        // A process's folder belongs to its effective user.
+        Some((found(".")?.uid(), inode("root")?, inode("ns/mnt")?, inode("ns/user")?))
+    };
+    view(&pid.to_string()).is_some_and(|theirs| Some(theirs) == view("self"))
 }
 
 pub fn own_pid() -> i32 {
@@ -126,7 +146,7 @@ mod tests {
 
     #[tokio::test]
     async fn both_ends_must_be_the_right_process_and_the_caller_must_have_the_secret() {
-        let (listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() }).unwrap();
+        let (listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() }, true).unwrap();
         assert!(gets_through(&listener, &socket).await);
         let wrong = [
             LocalSocket { secret: Secret([0; 32]), ..socket.clone() },
@@ -136,13 +156,20 @@ mod tests {
         for socket in wrong {
             assert!(!gets_through(&listener, &socket).await, "{socket:?}");
         }
-        let (listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() + 1 }).unwrap();
+        let (listener, socket) =
+            LocalListener::bind(OpenLocal { pid: own_pid() + 1 }, true).unwrap();
         assert!(!gets_through(&listener, &socket).await);
     }
 
     #[tokio::test]
+    async fn files_are_shared_only_with_a_process_that_is_known_to_see_them() {
+        let shares = |pid| LocalListener::bind(OpenLocal { pid }, true).unwrap().1.shares_files;
+        assert_eq!([own_pid(), i32::MAX].map(shares), [true, false]);
+    }
+
+    #[tokio::test]
     async fn a_stream_ends_with_its_connection() {
-        let (_listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() }).unwrap();
+        let (_listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() }, true).unwrap();
         let (connection, closed) = oneshot::channel::<()>();
         let mut stream = connect(&socket, async { drop(closed.await) }).await.unwrap();
         drop(connection);

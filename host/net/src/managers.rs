@@ -204,6 +204,10 @@ impl Dial for Managers {
     async fn dial_for_blobs(&self) -> Result<Stream> {
         self.connection().await?.dial_for_blobs().await
     }
+
+    async fn dial_for_files(&self) -> Option<Stream> {
+        self.connection().await.ok()?.dial_for_files().await
+    }
 }
 
 type ManagerUpdate = (String, Result<(Connection, ManagerRole)>);

@@ -92,8 +92,7 @@ impl Cache {
         is_intact: impl FnOnce(File) -> bool + Send + 'static,
         make: impl AsyncFnOnce(File) -> Result<()>,
     ) -> Result<u64> {
-        let file_lock = self.file_lock(path);
-        let _locked = file_lock.lock().await;
+        let _locked = self.lock(path).await;
         let found = Fingerprint::of(path);
         let known = self.index.lock().entries.get(path).and_then(|entry| entry.verified);
         let is_hit = found.is_some() && (found == known || check(path, is_intact).await);
@@ -110,6 +109,18 @@ impl Cache {
             self.trim();
         }
         Ok(size)
+    }
+
+    /// Keeps others from making the file at `path` while the guard lasts.
+    pub async fn lock(&self, path: &Path) -> tokio::sync::OwnedMutexGuard<()> {
+        self.file_lock(path).lock_owned().await
+    }
+
+    /// Takes in a file that its maker has verified, and put in place under [`Self::lock`].
+    pub fn adopt(&self, path: &Path) {
+        let verified = Fingerprint::of(path);
+        let size = verified.map_or(0, |fingerprint| fingerprint.size);
+        self.index.lock().insert(path, CacheEntry { size, used: SystemTime::now(), verified });
     }
 
     fn file_lock(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {

@@ -13,7 +13,7 @@ use creel_model::{Context, Result, refuse};
 use creel_rpc::{Dial, Stream};
 use tokio::net::UnixListener;
 
-use crate::{compile, localize, master_session, shuffle, tenant::Tenant};
+use crate::{compile, localize, master_session, shared_files, shuffle, tenant::Tenant};
 
 /// How long to wait after `accept` fails, as it does when the daemon is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -48,6 +48,9 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
         }
         DaemonCall::Prefetch(wanted) => {
             reply_unless_hung_up(&mut stream, localize::prefetch(&tenant, *wanted)).await
+        }
+        DaemonCall::StoreFiles(files) => {
+            reply_unless_hung_up(&mut stream, shared_files::store(&tenant, *files)).await
         }
         DaemonCall::Compile(wanted) => {
             reply_unless_hung_up(&mut stream, compile::compile(&tenant, *wanted)).await

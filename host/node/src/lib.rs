@@ -34,6 +34,7 @@ mod peers;
 mod process;
 mod runners;
 mod services;
+mod shared_files;
 mod shuffle;
 mod supervisor;
 mod tenant;

@@ -8,7 +8,7 @@ use creel_model::{AppId, Blob, Context, Result, Visibility, refuse};
 use creel_rpc::Calls;
 use creel_rpc::blob::{IncomingBlob, download};
 
-use crate::{daemon::Daemon, layout::Scope, tenant::Tenant};
+use crate::{daemon::Daemon, layout::Scope, shared_files, tenant::Tenant};
 
 /// Returns the user's own copy of a blob. Even a public one is copied, so that two users never
 /// share an inode.
@@ -46,7 +46,8 @@ pub async fn prefetch(tenant: &Tenant, Prefetch { app, blobs }: Prefetch) -> Res
         |wanted: &(Blob, Visibility)| wanted.1 != Visibility::Public && !path_of(*wanted).exists();
     let (missing, others): (Vec<_>, Vec<_>) = blobs.iter().copied().partition(is_missing);
 
-    if !missing.is_empty() {
+    let paths = Vec::from_iter(missing.iter().map(|wanted| (wanted.0, path_of(*wanted))));
+    if !missing.is_empty() && !shared_files::localize(daemon, app, paths).await {
         let _room = daemon.disk.reserve(missing.iter().map(|(blob, _)| blob.size).sum())?;
         let mut stream =
             download(&daemon.managers, app, missing.iter().map(|(blob, _)| *blob).collect())
@@ -91,6 +92,9 @@ pub async fn authorize(daemon: &Daemon, app: AppId, mut blobs: Vec<Blob>) -> Res
 /// Returns the copy that `scope` shares.
 pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<PathBuf> {
     let path = daemon.layout.blob(scope, blob.hash);
+    if shared_files::localize(daemon, scope.app, vec![(blob, path.clone())]).await {
+        return Ok(path);
+    }
     let fetch = async |file: File| {
         let _room = daemon.disk.reserve(blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);

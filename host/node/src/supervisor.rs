@@ -165,6 +165,7 @@ impl Supervisor {
     fn listen(&self) -> Result<UnixListener> {
         let dir = self.daemon.layout.user(&self.user);
         creel_os::create_private_folder(&dir)?;
+        creel_os::spread_subfolders(&dir);
         let bind = || {
             // A socket's path may have only 108 bytes, so reach the folder by its descriptor.
             let folder = fs::File::open(&dir)?;

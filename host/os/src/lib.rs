@@ -2,11 +2,12 @@
 //!
 //! The pure cores do not use this crate. They are handed the time and a seed.
 
+mod open_file;
 mod private;
 mod range;
 mod text;
 
-pub use self::{private::*, range::*, text::*};
+pub use self::{open_file::*, private::*, range::*, text::*};
 
 /// This machine's clock.
 pub fn now() -> creel_model::Time {

@@ -7,7 +7,7 @@ use creel_model::wire::blob::{Download, Upload};
 use creel_model::{AppId, Blob, Content, Context, Result, bounds, refusal, refuse, units::Size};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{Dial, Reader, Stream, broken};
+use crate::{Dial, Reader, Stream, broken, shared};
 
 const CHUNK: usize = 1 << 20;
 
@@ -18,6 +18,13 @@ pub enum BlobSource {
     Path(PathBuf),
     /// The part of an open file that starts at this offset.
     File(Arc<fs::File>, u64),
+    /// A whole open file that nobody will write to again.
+    Finished(Arc<fs::File>),
+    /// One of the user's files, with a private copy that never changes but may be deleted.
+    Snapshot {
+        original: PathBuf,
+        copy: PathBuf,
+    },
 }
 
 impl BlobSource {
@@ -34,10 +41,11 @@ impl BlobSource {
         };
         match self {
             Self::Memory(bytes) => Ok(bytes.slice(offset as usize..).split_to(length)),
-            Self::Path(path) => {
+            Self::Path(path) | Self::Snapshot { original: path, .. } => {
                 read(&fs::File::open(path).context(|| format!("read {}", path.display()))?, 0)
             }
             Self::File(file, start) => read(file, *start),
+            Self::Finished(file) => read(file, 0),
         }
     }
 }
@@ -50,6 +58,7 @@ pub async fn upload(
     blobs: &[(Blob, BlobSource)],
     progress: &(dyn Fn(u64) + Send + Sync),
 ) -> Result<()> {
+    let blobs = &*shared::hand_over(manager, app, blobs, progress).await;
     if blobs.is_empty() {
         return Ok(());
     }
@@ -153,12 +162,8 @@ impl<'a> IncomingBlob<'a> {
 
     /// The next part, or `None` once all have come and the hash is right.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let Blob { hash, size } = self.blob;
         if self.source.limit() == 0 {
-            if self.hasher.finalize() != hash.0 {
-                refuse!(Failed, "the {} that arrived for blob {hash} do not match it", Size(size));
-            }
-            return Ok(None);
+            return check_hash(self.blob, &self.hasher).map(|()| None);
         }
         self.read_part(CHUNK as u64).await.map(Some)
     }
@@ -174,6 +179,13 @@ impl<'a> IncomingBlob<'a> {
         self.hasher.update(&chunk);
         Ok(chunk.into())
     }
+}
+
+pub(crate) fn check_hash(Blob { hash, size }: Blob, arrived: &blake3::Hasher) -> Result<()> {
+    if arrived.finalize() != hash.0 {
+        refuse!(Failed, "the {} that arrived for blob {hash} do not match it", Size(size));
+    }
+    Ok(())
 }
 
 /// Starts the download of one batch of blobs. Each is then read from the stream with [`IncomingBlob`].

@@ -5,6 +5,7 @@
 
 pub mod blob;
 mod local;
+pub mod shared;
 mod stream;
 
 pub use self::stream::*;

@@ -280,6 +280,12 @@ pub trait Dial: Send + Sync {
     async fn dial_for_blobs(&self) -> Result<Stream> {
         self.dial().await
     }
+
+    /// Opens a stream on which blobs are named by their paths, if the peer shares this process's
+    /// files.
+    async fn dial_for_files(&self) -> Option<Stream> {
+        None
+    }
 }
 
 /// Calls on whatever can be dialled.

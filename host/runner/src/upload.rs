@@ -3,11 +3,13 @@
 use std::{fs::File, io::Read, sync::Arc};
 
 use bytes::Bytes;
+use creel_model::wire::runner::{StoreFiles, WORK};
 use creel_model::{Blob, Content, Context, Result, bounds::INLINE_BYTES, units::KIB, units::MIB};
 use creel_rpc::blob::{self, BlobSource};
 
 use creel_sandbox::{stdio::LogContent, yield_if_due};
 
+use tempfile::TempPath;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::bounds;
@@ -19,11 +21,32 @@ const BATCH: usize = 32;
 const INLINE_BUDGET: usize = MIB as usize;
 const HASH_CHUNK: u64 = 256 * KIB;
 
+/// A blob that is yet to be uploaded.
+#[derive(Clone)]
+pub struct PendingBlob {
+    blob: Blob,
+    source: BlobSource,
+    /// A name for its file, by which the daemon reads it even after the task's folder is cleared.
+    name: Option<Arc<TempPath>>,
+}
+
+impl PendingBlob {
+    fn new(blob: Blob, source: BlobSource) -> Self {
+        let name = match &source {
+            BlobSource::Finished(file) => {
+                tempfile::Builder::new().make_in(WORK, |path| creel_os::link(file, path)).ok()
+            }
+            _ => None,
+        };
+        Self { blob, source, name: name.map(|name| name.into_temp_path().into()) }
+    }
+}
+
 /// Blobs that are uploaded while the container's next task runs. The default value has no room, so
 /// nothing is deferred.
 #[derive(Default)]
 pub struct DeferredUploads {
-    pub blobs: Vec<(Blob, BlobSource)>,
+    pub blobs: Vec<PendingBlob>,
     /// The container's room for deferred blobs, in KiB, and the part of it that these hold.
     budget: Option<Arc<Semaphore>>,
     held: Vec<OwnedSemaphorePermit>,
@@ -47,8 +70,12 @@ impl DeferredUploads {
         Some(())
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.blobs.iter().map(|pending| pending.blob.size).sum()
+    }
+
     pub fn holds(&self, content: &Content) -> bool {
-        self.blobs.iter().any(|(blob, _)| *content == Content::Blob(*blob))
+        self.blobs.iter().any(|pending| *content == Content::Blob(pending.blob))
     }
 }
 
@@ -56,7 +83,7 @@ impl DeferredUploads {
 /// [`Uploader::finish`] has succeeded.
 pub struct Uploader<'a> {
     app: &'a AppClient,
-    waiting: Vec<(Blob, BlobSource)>,
+    waiting: Vec<PendingBlob>,
     inline: usize,
 }
 
@@ -68,7 +95,7 @@ impl<'a> Uploader<'a> {
     pub async fn printed(&mut self, printed: LogContent) -> Result<Content> {
         match printed {
             LogContent::Small(bytes) => Ok(Content::Inline(bytes)),
-            LogContent::Large(blob, file) => self.add(blob, BlobSource::File(file, 0)).await,
+            LogContent::Large(blob, file) => self.add(blob, BlobSource::Finished(file)).await,
         }
     }
 
@@ -98,12 +125,12 @@ impl<'a> Uploader<'a> {
             hasher.update(&chunk);
             yield_if_due().await;
         }
-        self.add(Blob::from(&hasher), BlobSource::File(Arc::new(file), 0)).await
+        self.add(Blob::from(&hasher), BlobSource::Finished(Arc::new(file))).await
     }
 
     async fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Content> {
-        if self.waiting.iter().all(|(waiting, _)| *waiting != blob) {
-            self.waiting.push((blob, origin));
+        if self.waiting.iter().all(|waiting| waiting.blob != blob) {
+            self.waiting.push(PendingBlob::new(blob, origin));
         }
         if self.waiting.len() >= BATCH {
             upload(self.app, &std::mem::take(&mut self.waiting)).await?;
@@ -113,7 +140,7 @@ impl<'a> Uploader<'a> {
 
     /// Uploads the remaining blobs, unless they fit in `deferred`.
     pub async fn finish(mut self, deferred: &mut DeferredUploads) -> Result<()> {
-        let bytes = self.waiting.iter().map(|(blob, _)| blob.size).sum();
+        let bytes = self.waiting.iter().map(|waiting| waiting.blob.size).sum();
         if self.waiting.is_empty() || deferred.reserve(bytes).is_none() {
             return upload(self.app, &self.waiting).await;
         }
@@ -123,10 +150,20 @@ impl<'a> Uploader<'a> {
 }
 
 /// Uploads blobs, waiting for the daemon and the manager if they are away.
-pub async fn upload(app: &AppClient, blobs: &[(Blob, BlobSource)]) -> Result<()> {
-    if blobs.is_empty() {
+pub async fn upload(app: &AppClient, blobs: &[PendingBlob]) -> Result<()> {
+    let (mut named, mut sent) = (Vec::new(), Vec::new());
+    for PendingBlob { blob, source, name } in blobs {
+        match name.as_ref().and_then(|path| path.file_name()?.to_str()) {
+            Some(name) => named.push((*blob, name.to_owned())),
+            None => sent.push((*blob, source.clone())),
+        }
+    }
+    for files in named.chunks(StoreFiles::MAX_FILES) {
+        Box::pin(app.daemon.ask(StoreFiles { app: app.id, files: files.to_vec() })).await?;
+    }
+    if sent.is_empty() {
         return Ok(());
     }
     let manager = app.daemon.manager();
-    Box::pin(retry_transient(|| blob::upload(&manager, Some(app.id), blobs, &|_| ()))).await
+    Box::pin(retry_transient(|| blob::upload(&manager, Some(app.id), &sent, &|_| ()))).await
 }

@@ -17,7 +17,12 @@ pub async fn ready(machine: &Workstation) -> (Client, PreparedJob) {
     let step = StepSpec { program: Some(HELLO.into()), ..StepSpec::default() };
     let spec = JobSpec { steps: vec![step], ..JobSpec::default() };
     let stdin = &mut std::io::empty();
-    let context = LocalContext { stdin, default_stdin: DefaultStdin::Empty, delivers_here: false };
+    let context = LocalContext {
+        stdin,
+        default_stdin: DefaultStdin::Empty,
+        delivers_here: false,
+        input_cache: None,
+    };
     let prepared = PreparedJob::new(&spec, context).unwrap();
     let client = Client::new(Arc::new(wire::connect(&machine.profile())));
     client.upload(&prepared, &|_| ()).await.unwrap();

@@ -37,6 +37,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("million", wide::million),
     ("interfaces", interfaces::crowded),
     ("folder", wide::folder),
+    ("shapes", wide::shapes),
     ("users", wide::users),
 ];
 

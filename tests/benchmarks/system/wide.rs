@@ -40,6 +40,53 @@ pub fn folder() {
     report("an input folder of 50,000 files", format!("{time:.2?}"));
 }
 
+/// Files in shapes that the data path was not tuned to, with no cluster.
+pub fn shapes() {
+    let machine = Workstation::new();
+    machine.guest("run --array 1-2", "true").ok();
+    let timed = |what: &str, command: Creel| {
+        rustix::fs::sync();
+        report(what, format!("{:.2?}", time(command).0));
+    };
+
+    // The sizes double from 1 KB to 16 MB, and each is half as common as the last.
+    let size_of = |number: u32| 1000 << number.trailing_zeros();
+    (1..=16_384).for_each(|n| machine.write(&format!("mixed/{n}"), text_of_size(n, size_of(n))));
+    let upper = machine.guest("run --each-file mixed/* --output upper/{/}", "upper {} upper/{/}");
+    timed("16,384 tasks with files of 1 KB to 16 MB, 131 MB in all", upper);
+    assert!(machine.read("upper/4096") == machine.read("mixed/4096").to_uppercase());
+
+    let scatter = machine.guest("run --output many/", "scatter many 100000 1000");
+    timed("one task that writes 100,000 files", scatter);
+    assert_eq!(machine.list("many").len(), 100_000);
+
+    let path_of = |n: u32| format!("deep/{}{n}", "d/".repeat(n as usize / 20));
+    (0..4000).for_each(|n| machine.write(&path_of(n), text_of_size(n, 50_000)));
+    let last = format!("cp {} last", path_of(3999));
+    timed(
+        "an input of 4,000 files of 50 KB, 200 folders deep",
+        machine.guest("run --input deep --output last", &last),
+    );
+    assert!(machine.read("last") == text_of_size(3999, 50_000));
+
+    let steps = format!(
+        "program = {GUEST_P2:?}\ndisk = '2GiB'\n\
+         [steps.make]\nargs = ['fill', 'big', '1000000000']\noutput = 'big'\n\
+         [steps.use]\nafter = ['make']\nargs = ['inode', 'big']\n"
+    );
+    machine.write("steps.toml", steps);
+    timed("a workflow that passes 1 GB between two steps", machine.creel(&["run", "steps.toml"]));
+    assert_eq!(machine.path("big").metadata().unwrap().len(), 1_000_000_000);
+
+    for what in ["a 1 GB input, from client to running task", "the same input again"] {
+        timed(what, machine.guest("run --input big", "inode big"));
+    }
+}
+
+fn text_of_size(number: u32, size: usize) -> String {
+    format!("file{number:06}").repeat(size / 10)
+}
+
 pub fn users() {
     let cluster = warm_cluster();
     let users = Vec::from_iter((0..50).map(|n| cluster.user(&format!("u{n}"), &[])));

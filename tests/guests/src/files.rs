@@ -21,10 +21,17 @@ pub fn run(command: &[&str]) -> io::Result<()> {
             file.write_all(text.as_bytes())
         }
         ["fill", path, bytes] => fill(&mut File::create(path)?, number(bytes)),
+        ["scatter", folder, count, bytes] => (0..number::<u64>(count))
+            .try_for_each(|name| run(&["fill", &format!("{folder}/{name}"), bytes])),
         ["truncate", path, bytes] => for_writing(path)?.set_len(number(bytes)),
         ["touch", path] => File::open(path)?.set_modified(SystemTime::UNIX_EPOCH),
         ["touch-path", path] => system::touch(path),
         ["cp", from, to] => fs::write(to, fs::read(from)?),
+        ["upper", from, to] => {
+            let mut bytes = fs::read(from)?;
+            bytes.make_ascii_uppercase();
+            fs::write(to, bytes)
+        }
         ["mv", from, to] => fs::rename(from, to),
         ["ln", from, to] => fs::hard_link(from, to),
         ["symlink", target, path] => system::symlink(target, path),

@@ -1,6 +1,8 @@
 //! What preparing a job needs to know about the process that prepares it.
 
-use std::io::Read;
+use std::{io::Read, sync::Arc};
+
+use super::input_cache::InputCache;
 
 pub struct LocalContext<'a> {
     /// The user's standard input, which is read only if the job needs it now.
@@ -9,6 +11,8 @@ pub struct LocalContext<'a> {
     /// Whether the results will be written into the job's base folder. If so, a result that could
     /// not be written there is refused before anything runs.
     pub delivers_here: bool,
+    /// Where large inputs are copied as they are read, for a cluster that can link them from there.
+    pub input_cache: Option<Arc<InputCache>>,
 }
 
 /// What a single task reads if its job names no standard input.

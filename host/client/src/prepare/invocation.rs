@@ -1,12 +1,12 @@
 //! What a step's tasks are started with, before their placeholders are filled in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use creel_model::{File, Invocation, JobOption, Result, Source, TaskPath, Visibility, refuse};
 
 use super::stager::FileStager;
 use super::stale_inputs::{InputHandling, StaleInputChecker};
-use crate::placeholder::{Pattern, Syntax, TaskValues, TextBudget};
+use crate::placeholder::{Pattern, PlaceholderValues, Syntax, TaskValues, TextBudget};
 use crate::spec::{FileOrStdin, InputSpec, StepSpec};
 
 /// The most bytes that one task's files may hold inline, all together.
@@ -106,6 +106,16 @@ impl<'a> InvocationPattern<'a> {
     /// Whether the program can see any of this. It cannot see which outputs are declared.
     fn is_seen_by_the_task(&self) -> bool {
         self.args.len() + self.env.len() + self.inputs.len() > 0 || self.stdin.is_some()
+    }
+
+    /// The local paths that [`Self::fill`] may read.
+    pub fn local_paths(&self, values: PlaceholderValues) -> Vec<PathBuf> {
+        let patterns = self.inputs.iter().map(|input| &input.source).chain(&self.stdin);
+        patterns.filter_map(|pattern| Some(self.base.join(pattern.fill(values).ok()?))).collect()
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.inputs.is_empty() || self.stdin.is_some()
     }
 
     /// Fills in the placeholders and stages the files. `shared` has the inputs that the task gets

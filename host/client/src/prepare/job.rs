@@ -45,8 +45,12 @@ impl PreparedJob {
         confinement: Option<Confinement>,
     ) -> Result<Self> {
         let stdin = &mut io::empty();
-        let context =
-            LocalContext { stdin, default_stdin: DefaultStdin::Empty, delivers_here: false };
+        let context = LocalContext {
+            stdin,
+            default_stdin: DefaultStdin::Empty,
+            delivers_here: false,
+            input_cache: None,
+        };
         Self::build(kind, spec, context, confinement)
     }
 
@@ -60,7 +64,8 @@ impl PreparedJob {
     ) -> Result<Self> {
         check_step_order(spec)?;
         check_stdin_readers(spec)?;
-        let mut builder = StepBuilder::new(kind, spec, context, FileStager::new(confinement));
+        let stager = FileStager::new(confinement, context.input_cache.clone());
+        let mut builder = StepBuilder::new(kind, spec, context, stager);
         let steps = spec.steps.iter().enumerate().map(|(position, step)| {
             builder.build(position).map_err(|mut refusal| {
                 if !step.name.is_empty() {

@@ -3,6 +3,7 @@
 
 mod confine;
 mod context;
+mod input_cache;
 mod invocation;
 mod items;
 mod job;
@@ -14,6 +15,7 @@ mod stale_inputs;
 mod steps;
 
 pub use self::context::{DefaultStdin, LocalContext};
+pub use self::input_cache::InputCache;
 pub use self::job::{PreparedJob, StagedStdin};
 pub(crate) use self::program::stage_program;
 pub(crate) use self::stager::{FileStager, PageWriter};

@@ -13,29 +13,37 @@ use creel_model::{
 };
 use creel_model::{File, TaskPath, Visibility};
 use creel_rpc::blob::BlobSource;
+use rayon::prelude::*;
 use serde::Serialize;
 
-use super::confine::Confinement;
+use super::{confine::Confinement, input_cache::InputCache};
 use crate::local::{open, unreadable, utf8};
 
 /// Blobs with no file of their own wait in memory up to this total, and then in a temporary file.
 const MEMORY_BYTES: usize = 4 << 20;
+
+/// How many tasks, or entries of a folder, have their files hashed together.
+pub const HASHED_AHEAD: usize = 256;
 
 #[derive(Default)]
 pub struct FileStager {
     blobs: Vec<(Blob, BlobSource)>,
     known: HashSet<Hash>,
     /// The large files that have been hashed, since many tasks may name the same one.
-    hashed: HashMap<PathBuf, Blob>,
+    hashed: HashMap<PathBuf, (Blob, BlobSource)>,
     /// How much of [`MEMORY_BYTES`] has been used.
     in_memory: usize,
     overflow: Option<Arc<fs::File>>,
     confinement: Option<Confinement>,
+    input_cache: Option<Arc<InputCache>>,
 }
 
 impl FileStager {
-    pub(super) fn new(confinement: Option<Confinement>) -> Self {
-        Self { confinement, ..Self::default() }
+    pub(super) fn new(
+        confinement: Option<Confinement>,
+        input_cache: Option<Arc<InputCache>>,
+    ) -> Self {
+        Self { confinement, input_cache, ..Self::default() }
     }
 
     /// Returns the blobs to upload, each with the place where its bytes are.
@@ -76,14 +84,34 @@ impl FileStager {
         if !metadata.is_file() || metadata.len() <= INLINE_BYTES as u64 {
             return self.stream(&mut file, &path.display());
         }
-        if let Some(blob) = self.hashed.get(path) {
-            return Ok(Content::Blob(*blob));
+        if !self.hashed.contains_key(path) {
+            let hashed = hash_file(path, &file, metadata.len(), self.input_cache.as_deref());
+            let hashed = hashed.context(|| format!("read {}", path.display()))?;
+            self.hashed.insert(path.into(), hashed);
         }
-        let mut hasher = blake3::Hasher::new();
-        hasher.update_reader(file).context(|| format!("read {}", path.display()))?;
-        let blob = Blob::from(&hasher);
-        self.hashed.insert(path.into(), blob);
-        self.add(blob, BlobSource::Path(path.into())).map(Content::Blob)
+        let (blob, source) = self.hashed[path].clone();
+        self.add(blob, source).map(Content::Blob)
+    }
+
+    /// Hashes the large files among `paths` on all cores, so that they are quick to stage. Any
+    /// trouble is left for the staging to meet.
+    pub fn hash_ahead(&mut self, paths: impl Iterator<Item = PathBuf>) {
+        let is_large = |found: fs::Metadata| found.is_file() && found.len() > INLINE_BYTES as u64;
+        let is_wanted = |path: &PathBuf| {
+            !self.hashed.contains_key(path)
+                && self.check_readable(path).is_ok()
+                && path.metadata().is_ok_and(is_large)
+        };
+        let wanted = HashSet::<PathBuf>::from_iter(paths.filter(is_wanted));
+        if wanted.len() < 2 {
+            return;
+        }
+        let cache = self.input_cache.as_deref();
+        self.hashed.par_extend(Vec::from_iter(wanted).into_par_iter().filter_map(|path| {
+            let (file, metadata) = open(&path).ok()?;
+            let hashed = hash_file(&path, &file, metadata.len(), cache).ok()?;
+            Some((path, hashed))
+        }));
     }
 
     /// Reads `source` to its end.
@@ -159,26 +187,56 @@ impl FileStager {
     fn folder(&mut self, root: &Path) -> Result<Vec<Content>> {
         let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(true);
         let mut pages = PageWriter::default();
-        for entry in walk.sort_by(|a, b| a.file_name().cmp(b.file_name())) {
-            let entry = entry.map_err(|error| {
-                let path = error.path().unwrap_or(root);
-                error.io_error().map_or_else(|| link_loop(path), |error| unreadable(path, error))
-            })?;
-            let (local, kind) = (entry.path(), entry.file_type());
-            if !kind.is_dir() && !kind.is_file() {
-                refuse!(
-                    Invalid,
-                    "{} is not a file or a folder\nhelp: move it out of {}",
-                    local.display(),
-                    root.display()
-                );
+        let mut entries = walk.sort_by(|a, b| a.file_name().cmp(b.file_name())).into_iter();
+        while let chunk = Vec::from_iter(entries.by_ref().take(HASHED_AHEAD))
+            && !chunk.is_empty()
+        {
+            self.hash_ahead(chunk.iter().flatten().map(|entry| entry.path().into()));
+            for entry in chunk {
+                pages.push(self.folder_entry(root, entry)?, self)?;
             }
-            let path = utf8(local.strip_prefix(root).unwrap_or(local))?.parse()?;
-            let content = kind.is_file().then(|| self.file(local)).transpose()?;
-            pages.push(FolderEntry { path, content }, self)?;
         }
         pages.finish(self)
     }
+
+    fn folder_entry(
+        &mut self,
+        root: &Path,
+        entry: Result<walkdir::DirEntry, walkdir::Error>,
+    ) -> Result<FolderEntry> {
+        let entry = entry.map_err(|error| {
+            let path = error.path().unwrap_or(root);
+            error.io_error().map_or_else(|| link_loop(path), |error| unreadable(path, error))
+        })?;
+        let (local, kind) = (entry.path(), entry.file_type());
+        if !kind.is_dir() && !kind.is_file() {
+            refuse!(
+                Invalid,
+                "{} is not a file or a folder\nhelp: move it out of {}",
+                local.display(),
+                root.display()
+            );
+        }
+        let path = utf8(local.strip_prefix(root).unwrap_or(local))?.parse()?;
+        let content = kind.is_file().then(|| self.file(local)).transpose()?;
+        Ok(FolderEntry { path, content })
+    }
+}
+
+/// Reads a large file, through the cache if there is one.
+fn hash_file(
+    path: &Path,
+    mut file: &fs::File,
+    size: u64,
+    cache: Option<&InputCache>,
+) -> io::Result<(Blob, BlobSource)> {
+    if let Some((blob, copy)) = cache.and_then(|cache| cache.snapshot(path, file, size)) {
+        return Ok((blob, BlobSource::Snapshot { original: path.into(), copy }));
+    }
+    let mut hasher = blake3::Hasher::new();
+    file.rewind()?;
+    hasher.update_reader(file)?;
+    Ok((Blob::from(&hasher), BlobSource::Path(path.into())))
 }
 
 fn link_loop(link: &Path) -> Refusal {

@@ -13,7 +13,7 @@ use super::context::{DefaultStdin, LocalContext};
 use super::invocation::{FilledInvocation, InvocationPattern, default_place};
 use super::items::{self, ArrayItem};
 use super::outputs::{OutputChecker, OutputPatterns};
-use super::stager::{FileStager, InputBundle, PageWriter};
+use super::stager::{FileStager, HASHED_AHEAD, InputBundle, PageWriter};
 use super::{program::stage_program, stale_inputs::StaleInputChecker};
 use crate::columns::ColumnSplitter;
 use crate::placeholder::{PlaceholderValues, Syntax, TaskValues};
@@ -204,9 +204,22 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
         }
         let mut splitter = spec.delivery.colsep.as_deref().map(ColumnSplitter::new).transpose()?;
         let mut pages = PageWriter::default();
-        for (item, position) in items::list(spec, &self.spec.base, self.context.stdin)?.zip(1..) {
-            let task = tasks.build(step, item?, position, splitter.as_mut())?;
-            pages.push(task, &mut tasks.stager)?;
+        let mut items = items::list(spec, &self.spec.base, self.context.stdin)?.zip(1..);
+        while let chunk = Vec::from_iter(items.by_ref().take(HASHED_AHEAD))
+            && !chunk.is_empty()
+        {
+            if step.own.has_files() {
+                let listed =
+                    chunk.iter().filter_map(|(item, at)| Some((&item.as_ref().ok()?.text, *at)));
+                tasks.stager.hash_ahead(listed.flat_map(|(item, position)| {
+                    let columns = &splitter.as_mut().map_or(Vec::new(), |it| it.split(item));
+                    step.own.local_paths(PlaceholderValues { item, position, columns })
+                }));
+            }
+            for (item, position) in chunk {
+                let task = tasks.build(step, item?, position, splitter.as_mut())?;
+                pages.push(task, &mut tasks.stager)?;
+            }
         }
         pages.finish(&mut tasks.stager)
     }

@@ -2,12 +2,11 @@
 //! one.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::{fs, io, io::Write, path::Path, sync::Arc};
+use std::{fs, io, io::Seek, io::Write, path::Path, sync::Arc};
 
 use cap_std::fs::{Dir, MetadataExt as _};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat, openat};
+use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 
 const NEW_FILE_MODE: Mode = Mode::from_raw_mode(0o666);
@@ -76,18 +75,25 @@ impl PendingFile {
         self.file.write_all(bytes)
     }
 
+    /// Whether [`Self::restart`] can take back what has been written.
+    pub fn can_restart(&self) -> bool {
+        self.final_name.is_some()
+    }
+
+    pub fn restart(&mut self) -> io::Result<()> {
+        self.file.set_len(0).and_then(|()| self.file.rewind())
+    }
+
     pub fn finish(mut self) -> io::Result<()> {
         let Some(FinalName { folder, name, temporary }) = &mut self.final_name else {
             return Ok(());
         };
         if temporary.is_none() {
-            let source = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-            let link =
-                |name: &OsStr| linkat(CWD, &source, &**folder, name, AtFlags::SYMLINK_FOLLOW);
+            let link = |name: &OsStr| creel_os::link_in(&self.file, &**folder, name.as_ref());
             // A link cannot replace a file, but a rename can.
             match link(name) {
-                Err(Errno::EXIST) => {}
-                linked => return Ok(linked?),
+                Err(taken) if taken.kind() == io::ErrorKind::AlreadyExists => {}
+                linked => return linked,
             }
             let unique = format!(".creel-{:016x}.tmp", u64::from_le_bytes(creel_os::random()));
             link(unique.as_ref())?;

@@ -6,6 +6,8 @@ use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
 use creel_model::wire::blob::batches;
 use creel_model::{AppId, Content, Context, Job, JobOption, Refusal, Result, TaskPath, refusal};
 
+use creel_rpc::shared::OpenBlob;
+
 use super::read_ahead::ReadAhead;
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
 use crate::client::Client;
@@ -31,6 +33,8 @@ pub struct OutputWriter<'a> {
     client: &'a Client,
     app: AppId,
     destination: Destination,
+    /// Whether tasks may still read the outputs that are being delivered.
+    has_later_steps: bool,
     /// The cluster knows nothing of links, or of the files that streams go to, so results that it
     /// has accepted can still clash here.
     clashes: ClashDetector,
@@ -55,6 +59,7 @@ impl<'a> OutputWriter<'a> {
             client,
             app,
             destination,
+            has_later_steps: job.steps.len() > 1,
             clashes,
             queued: Vec::new(),
             problems: Vec::new(),
@@ -166,16 +171,29 @@ impl<'a> OutputWriter<'a> {
             });
             let mut read_ahead = ReadAhead::start(self.client, self.app, blobs.collect()).await;
             for QueuedFile { file, path, content } in batch {
-                let content = read_ahead.take(content).await;
-                let written = self.fill(file, &path, &content).await;
+                let written = self.fill(file, &path, read_ahead.take(content).await).await;
                 self.record(written);
             }
         }
     }
 
-    async fn fill(&self, mut file: PendingFile, path: &str, content: &Content) -> Result<()> {
+    async fn fill(
+        &self,
+        mut file: PendingFile,
+        path: &str,
+        (content, stored): (Content, Option<OpenBlob>),
+    ) -> Result<()> {
         let explain = |written: io::Result<()>| written.context(|| writing(path));
-        self.client.download(self.app, content, 0, |bytes| explain(file.write(bytes))).await?;
+        if let Some(stored) = stored.filter(|_| file.can_restart()) {
+            if stored.copy(|bytes| explain(file.write(bytes))).is_ok() {
+                if !self.has_later_steps {
+                    stored.uncache();
+                }
+                return explain(file.finish());
+            }
+            explain(file.restart())?;
+        }
+        self.client.download(self.app, &content, 0, |bytes| explain(file.write(bytes))).await?;
         explain(file.finish())
     }
 

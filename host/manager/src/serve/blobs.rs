@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use bytes::Bytes;
 use creel_auth::Member;
 use creel_blobs::StoredBlob;
-use creel_model::wire::blob::{Download, Upload, batches};
+use creel_model::wire::blob::{Download, SharedFile, Upload, batches};
 use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_rpc::{Reader, Stream};
@@ -45,8 +45,20 @@ impl Drop for HoldGuard {
     }
 }
 
+/// What the caller writes for each blob that is missing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UploadBody {
+    Bytes,
+    Files,
+}
+
 impl RequestContext<'_> {
-    pub async fn upload(&self, Upload { app, blobs }: Upload, stream: &mut Stream) -> Result<()> {
+    pub async fn upload(
+        &self,
+        Upload { app, blobs }: Upload,
+        body: UploadBody,
+        stream: &mut Stream,
+    ) -> Result<()> {
         let owner = match app {
             Some(app) => self.as_node(|cluster, node| cluster.owner_for_node(node, app))?,
             None => self.as_user_unsaved(|_, user| Ok(user.name.clone())).await?,
@@ -68,12 +80,15 @@ impl RequestContext<'_> {
             active: self.active,
             hold: hold.id,
             owner,
+            body,
             pinned: Vec::new(),
             lost: HashSet::new(),
             reserved: 0,
         };
         let stored = async {
-            let missing = upload.open(&blobs).await?;
+            let mut missing = upload.open(&blobs).await?;
+            // A blob that stands alone would otherwise end the pack that it falls in.
+            missing.sort_by_key(|at| upload.stands_alone(blobs[*at as usize]));
             stream.writer.reply(&missing).await?;
             let missing = missing.into_iter().map(|at| blobs[at as usize]);
             upload.receive(missing.collect(), &mut stream.reader).await?;
@@ -144,11 +159,11 @@ impl RequestContext<'_> {
         Ok((owner, stored?))
     }
 
-    pub async fn download(
+    /// Like [`Self::readable`], and notes that a node which asks will have the blobs.
+    async fn start_fetch(
         &self,
         Download { app, blobs }: Download,
-        stream: &mut Stream,
-    ) -> Result<()> {
+    ) -> Result<(UserName, Vec<StoredBlob>)> {
         let (owner, stored) = self.readable(app, &blobs).await?;
         if let Ok(Member::Node(node)) = self.caller.member() {
             let mut locations = self.active.blob_locations.lock();
@@ -156,6 +171,16 @@ impl RequestContext<'_> {
                 .iter()
                 .for_each(|blob| locations.note_fetch((owner.clone(), blob.hash), node.clone()));
         }
+        Ok((owner, stored))
+    }
+
+    pub async fn find_files(&self, wanted: Download) -> Result<Vec<SharedFile>> {
+        let (owner, stored) = self.start_fetch(wanted).await?;
+        self.active.blobs.find_files(&owner, &stored).await
+    }
+
+    pub async fn download(&self, wanted: Download, stream: &mut Stream) -> Result<()> {
+        let (owner, stored) = self.start_fetch(wanted).await?;
         let _permit = self.transfer_permit().await;
         let chunks = self.active.note_outage(self.active.blobs.get(&owner, &stored).await)?;
         self.send_body(chunks.map(|chunk| self.active.note_outage(chunk)).boxed(), stream).await
@@ -195,6 +220,7 @@ struct PendingUpload<'a> {
     active: &'a ActiveTerm,
     hold: HoldId,
     owner: UserName,
+    body: UploadBody,
     pinned: Vec<Hash>,
     /// The blobs that are recorded, and yet are not in the store.
     lost: HashSet<Hash>,
@@ -203,6 +229,11 @@ struct PendingUpload<'a> {
 }
 
 impl PendingUpload<'_> {
+    /// Whether a blob is kept out of packs, so that it can be linked.
+    fn stands_alone(&self, blob: Blob) -> bool {
+        self.body == UploadBody::Files && self.active.blobs.would_link(blob)
+    }
+
     /// Pins the blobs, makes room for those that are not stored, and returns their positions.
     async fn open(&mut self, blobs: &[Blob]) -> Result<Vec<u32>> {
         let (mut seen, mut missing) = (HashSet::new(), Vec::<u32>::new());
@@ -264,10 +295,14 @@ impl PendingUpload<'_> {
             active.measure_disks();
             active.with(|cluster| cluster.disks.check_blob_room(bytes, 0))
         };
-        let all = batches(&blobs, |blob| blob.size).collect::<Vec<_>>().into_iter();
-        let received = stream::try_unfold((all, reader), |(mut rest, reader)| async {
+        let weight = |blob: &Blob| if self.stands_alone(*blob) { u64::MAX } else { blob.size };
+        let (all, body) = (batches(&blobs, weight).collect::<Vec<_>>().into_iter(), self.body);
+        let received = stream::try_unfold((all, reader), move |(mut rest, reader)| async move {
             let Some(batch) = rest.next() else { return Ok(None) };
-            let (pack, commit) = store.receive(owner, batch, reader, check_room).await?;
+            let (pack, commit) = match body {
+                UploadBody::Bytes => store.receive(owner, batch, reader, check_room).await?,
+                UploadBody::Files => store.receive_files(owner, batch, reader, check_room).await?,
+            };
             Ok(Some((commit.map_ok(move |()| (batch, pack)), (rest, reader))))
         });
         let writes = received.map(|write: Result<_>| async { write?.await });

@@ -110,7 +110,7 @@ impl Dial for InProcess {
     async fn dial(&self) -> Result<Stream> {
         self.0.pace().await;
         let (near, far) = Stream::pair();
-        self.0.process.spawn(self.0.clone().answer(far));
+        self.0.process.spawn(self.0.clone().answer(far, false));
         Ok(near)
     }
 }

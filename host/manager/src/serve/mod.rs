@@ -89,7 +89,7 @@ async fn connect(process: Arc<ManagerProcess>, connection: Connection) {
     let accept = async {
         while let Some(stream) = connection.accept().await {
             caller.pace().await;
-            process.spawn(caller.clone().answer(stream));
+            process.spawn(caller.clone().answer(stream, false));
         }
     };
     let unwelcome = async {
@@ -120,7 +120,8 @@ impl Caller {
         if !self.connection()?.is_on_this_machine() {
             refuse!(Invalid, "a local socket is for callers on the manager's machine");
         }
-        let (listener, socket) = LocalListener::bind(open)?;
+        let has_files = self.process.active().is_ok_and(|active| active.blobs.folder().is_some());
+        let (listener, socket) = LocalListener::bind(open, has_files)?;
         self.local
             .set(listener)
             .map_err(|_| refusal!(Limit, "a connection may have one local socket"))?;
@@ -137,7 +138,7 @@ impl Caller {
                 None => None,
             };
             self.pace().await;
-            let answer = self.clone().answer(stream);
+            let answer = self.clone().answer(stream, listener.shares_files());
             self.process.spawn(async move {
                 answer.await;
                 drop(permit);
@@ -145,8 +146,12 @@ impl Caller {
         }
     }
 
-    async fn answer(self: Arc<Self>, mut stream: Stream) {
+    /// `shares_files` says that the stream comes from a process which can open this one's files.
+    async fn answer(self: Arc<Self>, mut stream: Stream, shares_files: bool) {
         let answered = match self.read(&mut stream).await {
+            Ok(ManagerCall::UploadFiles(_) | ManagerCall::FindFiles(_)) if !shares_files => {
+                Err(refusal!(Denied, "that is for callers who share the manager's files"))
+            }
             Ok(ManagerCall::Follow(_)) => members::follow(&self.process, &mut stream).await,
             Ok(ManagerCall::Replicate(_)) if self.member() == Ok(Member::Manager) => {
                 if stream.writer.reply(()).await.is_ok() {

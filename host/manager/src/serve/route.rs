@@ -6,7 +6,7 @@ use creel_rpc::Stream;
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::RequestContext;
+use super::{RequestContext, blobs::UploadBody};
 
 impl RequestContext<'_> {
     pub async fn route(&self, call: ManagerCall, stream: &mut Stream) -> Result<()> {
@@ -52,7 +52,9 @@ impl RequestContext<'_> {
             RenewToken(token) => reply(stream, self.renew_token(token.0)).await,
             CancelToken(token) => reply(stream, self.cancel_token(token.0)).await,
 
-            Upload(upload) => self.upload(*upload, stream).await,
+            Upload(upload) => self.upload(*upload, UploadBody::Bytes, stream).await,
+            UploadFiles(upload) => self.upload(upload.0, UploadBody::Files, stream).await,
+            FindFiles(wanted) => reply(stream, self.find_files(wanted.0)).await,
             Download(download) => self.download(*download, stream).await,
             Authorize(ask) => reply(stream, self.readable(ask.app, &ask.blobs).map_ok(drop)).await,
             Locate(blobs) => reply(stream, self.locate(*blobs)).await,

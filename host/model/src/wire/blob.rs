@@ -1,5 +1,7 @@
 //! Moving blobs to and from the manager.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{AppId, Blob, bounds, token::Secret};
@@ -63,7 +65,27 @@ pub struct LocalSocket {
     pub uid: u32,
     /// The first frame on each stream.
     pub secret: Secret,
+    /// Whether the caller may use [`UploadFiles`] and [`FindFiles`] on it.
+    pub shares_files: bool,
 }
+
+/// Where a blob's bytes are, among the files that a manager and its caller can both open.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedFile {
+    pub path: PathBuf,
+    pub offset: u64,
+    /// The file holds only the blob and will never change, so a link may stand in for a copy.
+    pub may_link: bool,
+}
+
+/// Like [`Upload`], but the caller writes a [`SharedFile`] frame in place of each blob's bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UploadFiles(pub Upload);
+
+/// Like [`Download`], but the reply says where each blob is. A pack may be replaced at any moment,
+/// so a caller who finds other bytes there downloads the blob.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindFiles(pub Download);
 
 #[cfg(test)]
 mod tests {

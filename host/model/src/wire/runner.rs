@@ -105,6 +105,19 @@ pub struct Prefetch {
     pub blobs: Vec<(Blob, Visibility)>,
 }
 
+/// Uploads files from [`WORK`], given by their names there, and returns once they are durable. The
+/// runner must never write to them again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoreFiles {
+    pub app: AppId,
+    pub files: Vec<(Blob, String)>,
+}
+
+impl StoreFiles {
+    /// The most files in one call, since the daemon has them all open.
+    pub const MAX_FILES: usize = 64;
+}
+
 /// Returns the path of a program's native code, which may be evicted like a [`Localize`]d file.
 /// An `Invalid` refusal means that the program cannot be run.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -131,6 +131,10 @@ impl Mailbox {
         .await
     }
 
+    pub fn has_queued(&self) -> bool {
+        !self.state.lock().queue.is_empty()
+    }
+
     /// The blobs that the queued tasks name as their own inputs, in order, up to one batch.
     pub fn upcoming_inputs(&self) -> Vec<(Blob, Visibility)> {
         let state = self.state.lock();

@@ -1,6 +1,8 @@
 //! Turns what a task left into an outcome, and reports that once the outcome's blobs are durable.
 
-use creel_model::{Context, Outcome, Refusal};
+use std::time::Duration;
+
+use creel_model::{Context, Outcome, Refusal, units::MIB};
 use creel_sandbox::stdio::{StdStream, TaskLogs};
 use futures::{StreamExt, channel::mpsc::Receiver};
 
@@ -9,6 +11,11 @@ use super::task::{FinishedTask, TaskSpec};
 use super::{executor::TaskExecutor, mailbox::Mailbox};
 use crate::upload::{self, DeferredUploads, Uploader};
 use crate::{bounds, daemon::AppClient, workdir};
+
+/// An upload costs two syncs and a commit, whatever its size. So while more tasks are queued, one
+/// of less than [`GATHER_BYTES`] waits up to this long for theirs.
+const GATHER_TIME: Duration = Duration::from_millis(20);
+const GATHER_BYTES: u64 = 4 * MIB;
 
 /// A task's id and outcome, and what has yet to be stored of that.
 pub type UnreportedTask = (u64, Outcome, DeferredUploads);
@@ -70,10 +77,24 @@ pub async fn gather_logs(
     }
 }
 
+fn is_small_upload(batch: &[UnreportedTask]) -> bool {
+    let bytes = batch.iter().map(|(.., deferred)| deferred.bytes()).sum();
+    batch.len() < bounds::UNREPORTED_TASKS && (1..GATHER_BYTES).contains(&bytes)
+}
+
 /// Reports outcomes in order. Tasks that finish during one upload share the next upload.
 pub async fn report(app: &AppClient, mailbox: &Mailbox, finished: Receiver<UnreportedTask>) {
     let mut batches = finished.ready_chunks(bounds::UNREPORTED_TASKS);
-    while let Some(batch) = batches.next().await {
+    while let Some(mut batch) = batches.next().await {
+        if is_small_upload(&batch) {
+            let gather = async {
+                while mailbox.has_queued() && is_small_upload(&batch) {
+                    let Some(more) = batches.next().await else { break };
+                    batch.extend(more);
+                }
+            };
+            Box::pin(tokio::time::timeout(GATHER_TIME, gather)).await.ok();
+        }
         let blobs = Vec::from_iter(batch.iter().flat_map(|(.., deferred)| deferred.blobs.clone()));
         let is_stored = upload::upload(app, &blobs).await.is_ok();
         for (task, mut outcome, deferred) in batch {
