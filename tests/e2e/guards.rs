@@ -3,10 +3,12 @@
 use std::{fs, net::UdpSocket, sync::Arc, thread, time::Duration};
 
 use creel_auth::Member;
+use creel_model::index::{BatchSummary, Lookup};
 use creel_model::journal::{Batch, Entry, Tally, TaskResult};
 use creel_model::wire::lease::{Channel, Command, FromLease, OpenSession, Report, ToLease};
 use creel_model::wire::master::{FromMaster, ToMaster};
-use creel_model::wire::{Follow, ManagerCall, ManagerRole, user::Submit};
+use creel_model::wire::user::{Submit, Update, Watch};
+use creel_model::wire::{Follow, ManagerCall, ManagerRole};
 use creel_model::{Cause, Content, End, File, Job, Outcome, Result, Source, Task, TaskName, codec};
 use creel_net::{Connection, Credentials, Endpoint, Managers};
 use creel_rpc::{Calls, Dial, Stream};
@@ -212,10 +214,46 @@ fn failure() -> Outcome {
 async fn with_journal(job: Job, page: Vec<u8>) -> (Cluster, String) {
     let cluster = Cluster::with_config(NO_EXPIRY, 0);
     let (id, _host, _link, mut master) = play_master(&cluster, job).await;
-    let batch = Batch { page: Content::Inline(page.into()), tally: Tally::default() };
+    let batch =
+        Batch { page: Content::Inline(page.into()), tally: Tally::default(), summary: None };
     master.send(FromMaster::Append { offset: 0, batch }).await;
     master.next(|message| matches!(message, ToMaster::Appended(1)).then_some(())).await;
     (cluster, id)
+}
+
+#[test]
+fn a_search_skips_a_batch_only_for_a_summary_that_is_within_bounds() {
+    #[derive(serde::Serialize)]
+    struct Summary {
+        tasks: Vec<(u64, u64)>,
+    }
+    let summary = |tasks: &[(u64, u64)]| -> Option<BatchSummary> {
+        Some(codec::decode(&codec::encode(&Summary { tasks: tasks.into() })).unwrap())
+    };
+    in_time(async {
+        let cluster = Cluster::with_config(NO_EXPIRY, 0);
+        let (id, _host, _link, mut master) = play_master(&cluster, empty_array()).await;
+        // The manager searches 1,024 batches at a time.
+        let mut summaries = vec![summary(&[(1, 4)]); 1030];
+        summaries[1] = None;
+        summaries[3] = summary(&[(1, 4); creel_model::bounds::SUMMARY_RANGES + 1]);
+        summaries[1023..1025].fill(summary(&[(1, 2), (5, 5)]));
+        for (offset, summary) in (0..).zip(summaries) {
+            let batch = Batch { page: Content::default(), tally: Tally::default(), summary };
+            master.send(FromMaster::Append { offset, batch }).await;
+        }
+        master.next(|message| matches!(message, ToMaster::Appended(1030)).then_some(())).await;
+
+        let (app, only) = (id.parse().unwrap(), Some(Lookup::Task(5)));
+        let manager = connect(&cluster.profile());
+        let watch = Watch { app, journal: Some(0), only, follow: false };
+        let (_, mut stream) = manager.open(watch).await.unwrap();
+        let mut offsets = Vec::new();
+        while let Update::Batch(batch) = stream.reader.receive().await.unwrap() {
+            offsets.push(batch.offset);
+        }
+        assert_eq!(offsets, [1, 3, 1023, 1024]);
+    });
 }
 
 /// Runs `creel fetch`, checks that it wrote nothing outside [`INTO`], and lists what is inside.

@@ -15,6 +15,7 @@ mod guards;
 mod harness;
 mod input_files;
 mod localization;
+mod lookups;
 mod manual;
 mod mapreduce;
 mod mapreduce_data;

@@ -122,8 +122,13 @@ impl MapReduceArgs {
             return names.try_for_each(|name| terminal::print(terminal::escaped(name))).map(|()| 0);
         }
         let files = Some(Destination::open(Path::new(""), true)?);
-        let options =
-            CollectOptions { follow: true, stdout: Show::Never, stderr: Show::Once, files };
+        let options = CollectOptions {
+            follow: true,
+            stdout: Show::Never,
+            stderr: Show::Once,
+            files,
+            journal: None,
+        };
         run::run_to_end(profile, options, async |client: &Client| {
             let bar = console::upload_bar(checked.inputs.local_bytes);
             let prepared = checked.prepare(client, &|read| bar.set_position(read)).await;

@@ -62,6 +62,7 @@ impl JobArgs {
             stdout: if io::stdout().is_terminal() { Show::Live } else { Show::Once },
             stderr: Show::Live,
             files: Some(Destination::open(&spec.base, true)?),
+            journal: None,
         };
         run_to_end(profile, options, async |_| Ok(prepared))
     }
@@ -154,13 +155,16 @@ pub fn run_to_end(
             };
             // A signal waits for the submission, since without the application's id it cannot be
             // killed.
-            let app = match signals.defer_during(follower.client.submit(&prepared)).await {
-                Ok(submitted) => submitted?,
-                Err(signal) => {
-                    terminal::say("the job may have been submitted; `creel ls` would show it");
-                    return Ok(signals::exit_code(signal));
-                }
-            };
+            let journal =
+                match signals.defer_during(follower.client.submit_and_follow(&prepared)).await {
+                    Ok(submitted) => submitted?,
+                    Err(signal) => {
+                        terminal::say("the job may have been submitted; `creel ls` would show it");
+                        return Ok(signals::exit_code(signal));
+                    }
+                };
+            let app = journal.app();
+            let options = CollectOptions { journal: Some(journal), ..options };
             follower.follow(app, &prepared.job, options, Some(signals)).await
         };
         cluster.run_and_close(work).await

@@ -127,7 +127,7 @@ impl Client {
     }
 
     /// Repeats `attempt` until it succeeds, fails for good, or has outlasted the retry policy.
-    async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    pub(crate) async fn retry<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {

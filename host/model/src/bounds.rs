@@ -22,6 +22,10 @@ pub const INLINE_BYTES: usize = 32 * KIB as usize;
 pub const PAGE_TARGET_BYTES: usize = MIB as usize;
 /// Readers refuse a page that unpacks to more than this.
 pub const PAGE_BYTES: usize = 16 * MIB as usize;
+/// The ranges of tasks in the summary of one batch of a journal.
+pub const SUMMARY_RANGES: usize = 8;
+/// The outputs that such a summary names. A batch with more is read in the search for any output.
+pub const SUMMARY_OUTPUTS: usize = 16_384;
 /// An encoded job. Its tasks and its folders' listings are in pages, which do not count.
 pub const JOB_BYTES: usize = 4 * MIB as usize;
 /// The encoded jobs of all of one user's applications that have not ended.

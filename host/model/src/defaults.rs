@@ -29,6 +29,7 @@ impl Step {
             max_fails: None,
             max_running: None,
             pages: Vec::new(),
+            summaries: Vec::new(),
             tasks: 0,
             delivery: Default::default(),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{Acl, Code, Content, Label, Program, QueueName, Resource, Template};
-use crate::{Visibility, units::MIB};
+use crate::{Visibility, index::PageSummary, is_default, units::MIB};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -64,6 +64,9 @@ pub struct Step {
     pub max_running: Option<u64>,
     /// The tasks in order, as [packed](crate::codec::pack) pages of [`crate::Task`].
     pub pages: Vec<Content>,
+    /// A summary of each page, or none at all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub summaries: Vec<PageSummary>,
     /// How many tasks the pages hold.
     pub tasks: u64,
     pub delivery: Delivery,

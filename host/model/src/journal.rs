@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::index::BatchSummary;
 use crate::{Content, NodeName, Outcome, Result, TaskName, codec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,7 @@ pub struct Batch {
     /// A [packed](codec::pack) page of [`Entry`].
     pub page: Content,
     pub tally: Tally,
+    pub summary: Option<BatchSummary>,
 }
 
 /// The task results in a batch, so that the manager can count them without unpacking it.

@@ -13,6 +13,7 @@ mod defaults;
 mod file;
 mod glob;
 mod id;
+pub mod index;
 mod job;
 pub mod journal;
 mod name;

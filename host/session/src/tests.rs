@@ -102,7 +102,11 @@ impl TestSession {
     fn pack(&mut self) -> usize {
         assert!(self.state.journal.has_page());
         let entries = self.state.journal.take_page();
-        self.state.journal.packed(Batch { page: Content::default(), tally: Tally::default() });
+        self.state.journal.packed(Batch {
+            page: Content::default(),
+            tally: Tally::default(),
+            summary: None,
+        });
         entries.len()
     }
 

@@ -96,6 +96,26 @@ pub fn crowded() {
     time_command(&cluster, "rm ID", "");
 }
 
+/// One task's log and one output, of an array in which every task writes a file.
+pub fn lookups() {
+    let mut cluster = warm_cluster();
+    let submit =
+        cluster.guest("submit --array 1-1000000 --output out/{}", "echo {} then write out/{} {}");
+    let id = submit.ok().word();
+    cluster.creel(&["wait", &id]).ok();
+    let command = median_of(21, || time(cluster.creel(&["logs", &id, "--task", "777777"])).0);
+    report("`creel logs --task`, of 1,000,000 tasks", format!("{command:.1?}"));
+    let http = Http::to(&mut cluster.managers[0]).by(&cluster);
+    for path in ["log?task=777777", "outputs/out/777777"] {
+        let request = median_of(21, || {
+            let start = Instant::now();
+            http.get(&format!("/api/v1/apps/{id}/{path}")).is(200).says("777777");
+            start.elapsed()
+        });
+        report(&format!("GET {path}"), format!("{request:.1?}"));
+    }
+}
+
 fn time_endpoints(http: &Http, id: &str) {
     let timed = |what: &str, ask: &dyn Fn()| {
         let start = Instant::now();

@@ -30,8 +30,9 @@ pub async fn ready(machine: &Workstation) -> (Client, PreparedJob) {
 }
 
 pub async fn submit_and_wait(client: &Client, prepared: &PreparedJob) {
-    let app = client.submit(prepared).await.unwrap();
-    let mut results = ResultStream::new(SubmittedJob::new(client, app, &prepared.job), 0, true);
+    let journal = client.submit_and_follow(prepared).await.unwrap();
+    let job = SubmittedJob::new(client, journal.app(), &prepared.job);
+    let mut results = ResultStream::follow(job, journal);
     let result = results.next_result().await.unwrap().expect("a result");
     assert!(result.succeeded);
     assert_eq!((result.task.attempts, result.task.outcome.stdout.size()), (1, 14));

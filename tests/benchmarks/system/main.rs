@@ -36,6 +36,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("scale", scale::allocations),
     ("million", wide::million),
     ("interfaces", interfaces::crowded),
+    ("lookups", interfaces::lookups),
     ("folder", wide::folder),
     ("shapes", wide::shapes),
     ("users", wide::users),

@@ -7,6 +7,7 @@ use std::{
     time::Instant,
 };
 
+use creel_model::index::BatchSummary;
 use creel_model::journal::{Batch, Entry, Tally, TaskResult};
 use creel_model::wire::lease::Command;
 use creel_model::wire::master::{NodeAccess, ToMaster};
@@ -132,7 +133,8 @@ impl Master {
         if self.session.journal.has_page() {
             let entries = self.session.journal.take_page();
             let (page, tally) = (Content::Inline(codec::pack(&entries)), Tally::of(&entries));
-            self.session.journal.packed(Batch { page, tally });
+            let summary = BatchSummary::of(&entries);
+            self.session.journal.packed(Batch { page, tally, summary });
         }
         for (node, frame) in take(&mut self.session.containers.outbox) {
             if let Some((_, Some((stream, true)))) = self.nodes.get(&node) {

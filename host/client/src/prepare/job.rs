@@ -91,6 +91,12 @@ impl PreparedJob {
         Ok(Self { job, blobs: builder.into_stager().into_blobs(), uploaded: Vec::new() })
     }
 
+    pub(crate) fn submission(&self, key: SubmissionKey) -> Submit {
+        let blobs = self.blobs.iter().map(|(blob, _)| blob.hash);
+        let blobs = blobs.chain(self.uploaded.iter().copied()).collect();
+        Submit { key, job: self.job.clone(), blobs }
+    }
+
     /// The size of the blobs to upload, whether or not the cluster has them already.
     pub fn upload_bytes(&self) -> u64 {
         self.blobs.iter().map(|(blob, _)| blob.size).sum()
@@ -168,9 +174,7 @@ impl Client {
 
     /// Starts an application, or returns the one that this user has submitted with `key` already.
     pub async fn submit_as(&self, key: SubmissionKey, prepared: &PreparedJob) -> Result<AppId> {
-        let blobs = prepared.blobs.iter().map(|(blob, _)| blob.hash);
-        let blobs = blobs.chain(prepared.uploaded.iter().copied()).collect();
-        self.call(Submit { key, job: prepared.job.clone(), blobs }).await
+        self.call(prepared.submission(key)).await
     }
 
     /// Gives standard input to an application that takes it on demand.

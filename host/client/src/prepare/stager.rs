@@ -304,6 +304,11 @@ impl<T: Serialize> PageWriter<T> {
         Ok(())
     }
 
+    /// The position of the page that the next element will be in.
+    pub fn position(&self) -> usize {
+        self.pages.len()
+    }
+
     fn close(&mut self, stager: &mut FileStager) -> Result<Bytes> {
         stager.confinement.iter_mut().try_for_each(|limits| limits.charge(self.encoded.len()))?;
         let page = codec::pack(&self.open);

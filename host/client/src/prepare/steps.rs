@@ -5,6 +5,7 @@
 //! and does not know where the items come from or how many there are.
 
 use creel_clashes::{ClashDetector, StepOrder, Writer};
+use creel_model::index::PageSummary;
 use creel_model::units::MIB;
 use creel_model::{Code, Content, File, Invocation, Job, JobKind, Program};
 use creel_model::{Result, Step, Task, TaskName, TaskPath, Template, bounds, refuse};
@@ -56,6 +57,8 @@ struct OpenStep<'a> {
     to_share: InputBundle,
     /// The tasks' inputs that are also their outputs. This is `None` if no step follows.
     edited_in_place: Option<InputBundle>,
+    /// A summary of each page of tasks so far.
+    summaries: Vec<PageSummary>,
 }
 
 impl<'a, 'b> StepBuilder<'a, 'b> {
@@ -101,6 +104,7 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
         let stdin_on_demand = self.take_stdin(spec, &mut step.shared.invocation)?;
         let first_id = self.tasks.next_id;
         let pages = self.list_tasks(&mut step)?;
+        let summaries = std::mem::take(&mut step.summaries);
         let template = Template {
             invocation: self.close(step)?,
             fuel: spec.fuel,
@@ -119,6 +123,7 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
             max_fails: spec.max_fails,
             max_running: spec.max_running.map(u64::from),
             pages,
+            summaries,
             tasks: self.tasks.next_id - first_id,
             delivery: spec.delivery.clone(),
         })
@@ -166,6 +171,7 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
             own,
             to_share: InputBundle::default(),
             edited_in_place: self.order.is_followed(position).then(InputBundle::default),
+            summaries: Vec::new(),
         })
     }
 
@@ -218,6 +224,7 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
             }
             for (item, position) in chunk {
                 let task = tasks.build(step, item?, position, splitter.as_mut())?;
+                step.summarize(pages.position(), task.name.index);
                 pages.push(task, &mut tasks.stager)?;
             }
         }
@@ -283,6 +290,14 @@ impl TaskBuilder<'_> {
 }
 
 impl OpenStep<'_> {
+    /// Notes that the task with this index is the next in the page at this position.
+    fn summarize(&mut self, page: usize, index: u64) {
+        match self.summaries.get_mut(page) {
+            Some(summary) => summary.add(index),
+            None => self.summaries.push(PageSummary::new(index)),
+        }
+    }
+
     /// Keeps those of a task's inputs that the step must hold, and returns the task's own part.
     fn add_task(&mut self, task: FilledInvocation, stager: &mut FileStager) -> Result<Invocation> {
         let FilledInvocation { invocation, to_share, .. } = task;

@@ -8,6 +8,7 @@ use creel_model::wire::user::LogOf;
 use creel_model::{AppId, AppState, AppStatus, Failure, Job, JobKind, Refusal, Result, TaskName};
 
 use super::destination::Destination;
+use super::journal::OpenJournal;
 use super::live::LiveOutput;
 use super::observer::{Observer, StdStream};
 use super::part_files::PartFiles;
@@ -30,6 +31,8 @@ pub struct CollectOptions {
     pub stderr: Show,
     /// Where to write the outputs, and the streams that the job sends to files.
     pub files: Option<Destination>,
+    /// The stream to read on, if the application has just been submitted and `follow` is set.
+    pub journal: Option<OpenJournal>,
 }
 
 pub struct ResultSummary {
@@ -106,7 +109,7 @@ impl<'a> ResultCollector<'a> {
         observer: &'a mut dyn Observer,
     ) -> Result<Self> {
         let SubmittedJob { client, app, job, .. } = submitted;
-        let CollectOptions { follow, stdout, stderr, files } = options;
+        let CollectOptions { follow, stdout, stderr, files, journal } = options;
         let is_array = job.kind == JobKind::Tasks;
         let routes = job.steps.iter().map(|step| {
             StreamRoutes::new(&step.delivery, is_array, [stdout, stderr], files.is_some())
@@ -115,7 +118,10 @@ impl<'a> ResultCollector<'a> {
         let live = if job.kind.is_built_in() { [false; 2] } else { routes[0].shown(Show::Live) };
         Ok(Self {
             job,
-            results: ResultStream::new(submitted, 0, follow),
+            results: match journal {
+                Some(journal) => ResultStream::follow(submitted, journal),
+                None => ResultStream::new(submitted, 0, follow),
+            },
             observer,
             follow,
             routes,

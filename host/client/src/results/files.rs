@@ -1,5 +1,6 @@
 //! An application's files for callers that do not [collect](Client::collect) them into one folder.
 
+use creel_model::index::Lookup;
 use creel_model::wire::user::GetJob;
 use creel_model::{AppId, Content, Refusal, Result, TaskPath};
 
@@ -24,6 +25,30 @@ impl Client {
             results.job.outputs(result.task.name.id, result.output_files(), each).await?;
         }
         Ok(())
+    }
+
+    /// Returns the file that [`Self::collect`] would write at `path`, if there is one.
+    pub async fn output(
+        &self,
+        app: AppId,
+        path: &TaskPath,
+        follow: bool,
+    ) -> Result<Option<Content>> {
+        let job = self.call(GetJob(app)).await?;
+        let submitted = SubmittedJob::new(self, app, &job);
+        let mut results = ResultStream::search(submitted, Lookup::Output(path.clone()), follow);
+        let mut found = None;
+        while let Some(result) = results.next_result().await? {
+            let files = result.output_files().iter().filter(|file| file.path.contains(path));
+            let note = async |entry: OutputEntry<'_>| {
+                if entry.path == path {
+                    found = entry.content.cloned();
+                }
+                Ok(())
+            };
+            results.job.outputs(result.task.name.id, &Vec::from_iter(files.cloned()), note).await?;
+        }
+        Ok(found)
     }
 
     /// Writes what each failed task left into the folder `[STEP/]INDEX`: its `stdout`, its `stderr`

@@ -1,12 +1,21 @@
 //! An application's journal and statuses, as a stream that outlasts a lost connection.
 
 use creel_model::journal::Entry;
-use creel_model::wire::user::{Update, Watch};
+use creel_model::wire::user::{SubmitAndWatch, Update, Watch, Watching};
 use creel_model::{AppId, AppStatus, ClusterId, Result, refuse};
 use creel_rpc::Calls;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use crate::client::Client;
+use crate::{client::Client, prepare::PreparedJob};
+
+/// A stream on which the manager has begun to send an application's journal.
+pub struct OpenJournal(Box<Watching>, creel_rpc::Stream);
+
+impl OpenJournal {
+    pub fn app(&self) -> AppId {
+        self.0.status.id
+    }
+}
 
 pub enum JournalUpdate {
     /// The entries of one batch that still count. Each batch comes once.
@@ -22,10 +31,12 @@ pub enum JournalUpdate {
 pub struct JournalStream(BoxStream<'static, Result<JournalUpdate>>);
 
 impl JournalStream {
-    pub fn new(client: &Client, watch: Watch) -> Self {
+    /// `open` is the answer to `watch`, if that has been asked already.
+    pub fn new(client: &Client, watch: Watch, open: Option<OpenJournal>) -> Self {
         let reader = JournalReader {
             client: client.clone(),
             watch,
+            open,
             stream: None,
             read_from: None,
             incarnation: None,
@@ -44,6 +55,7 @@ struct JournalReader {
     client: Client,
     /// The request that would resume the stream if it broke now.
     watch: Watch,
+    open: Option<OpenJournal>,
     stream: Option<creel_rpc::Stream>,
     /// The incarnation of the cluster that the batches so far came from, once one has come. A
     /// cluster that is restored from a backup has a new incarnation, and other batches.
@@ -79,7 +91,10 @@ impl JournalReader {
         let (status, mut stream) = match self.stream.take() {
             Some(stream) => (None, stream),
             None => {
-                let (watching, stream) = self.client.manager().open(self.watch.clone()).await?;
+                let (watching, stream) = match self.open.take() {
+                    Some(OpenJournal(watching, stream)) => (*watching, stream),
+                    None => self.client.manager().open(self.watch.clone()).await?,
+                };
                 self.incarnation = Some(watching.incarnation);
                 if self.read_from.is_some_and(|before| before != watching.incarnation) {
                     let app = self.watch.app;
@@ -103,6 +118,13 @@ impl JournalReader {
 }
 
 impl Client {
+    /// Like [`Self::submit`], but the same call goes on to follow the application's journal.
+    pub async fn submit_and_follow(&self, job: &PreparedJob) -> Result<OpenJournal> {
+        let submit = SubmitAndWatch(job.submission(u128::from_le_bytes(creel_os::random()).into()));
+        let (watching, stream) = self.retry(|| self.manager().open(submit.clone())).await?;
+        Ok(OpenJournal(Box::new(watching), stream))
+    }
+
     /// Returns an application's status, without reading its results. With `follow` this waits until
     /// the application has settled, and gives `on_change` each status before that.
     pub async fn last_status(
@@ -111,7 +133,8 @@ impl Client {
         follow: bool,
         mut on_change: impl FnMut(&AppStatus),
     ) -> Result<AppStatus> {
-        let mut updates = JournalStream::new(self, Watch { app, journal: None, follow });
+        let mut updates =
+            JournalStream::new(self, Watch { app, journal: None, only: None, follow }, None);
         loop {
             match updates.next().await? {
                 JournalUpdate::Batch(_) => {}

@@ -1,5 +1,6 @@
 //! Shows the standard streams of an application, or of one of its tasks.
 
+use creel_model::index::Lookup;
 use creel_model::journal::TaskResult;
 use creel_model::wire::user::{GetJob, LogOf};
 use creel_model::{AppId, JobKind, Refusal, Result, TaskName, refusal, refuse};
@@ -57,8 +58,12 @@ impl Client {
         let mut submitted = SubmittedJob::new(self, app, &job);
         let (index, id) = match (job.kind, index.or(step.map(|_| 1))) {
             (_, None) | (JobKind::Program, Some(1)) => {
-                let options =
-                    CollectOptions { follow, stdout: Show::Live, stderr: Show::Live, files: None };
+                let options = CollectOptions {
+                    follow,
+                    stdout: Show::Live,
+                    stderr: Show::Live,
+                    ..Default::default()
+                };
                 self.collect(app, &job, options, observer).await?;
                 return Ok(());
             }
@@ -88,12 +93,7 @@ async fn find_task(
             steps: steps.iter().map(|it| it.name.clone()).collect(),
         });
     };
-    for id in job.ids(position) {
-        if job.task(id).await?.is_some_and(|task| task.name.index == index) {
-            return Ok(id);
-        }
-    }
-    Err(LogError::UnknownTask { app: job.app, index })
+    job.find(position, index).await?.ok_or(LogError::UnknownTask { app: job.app, index })
 }
 
 /// Shows a task's output live while it runs, and the rest once it has a result. The `id` of a task
@@ -111,7 +111,7 @@ async fn show_task(
     // An id that is not known is taken to be the one that the SDK would give.
     let of = LogOf::Task(id.unwrap_or(index.saturating_sub(1)));
     let mut live = LiveOutput::new(job.client, app, [true; 2]);
-    let mut results = ResultStream::new(job, 0, follow);
+    let mut results = ResultStream::search(job, Lookup::Task(index), follow);
     let mut found = None;
     let TaskResult { attempts, outcome, .. } = loop {
         match live.show_until(results.next(), observer).await? {

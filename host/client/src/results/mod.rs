@@ -30,6 +30,7 @@ mod writer;
 
 pub use self::collect::{CollectOptions, FailedTask, ResultSummary};
 pub use self::destination::Destination;
+pub use self::journal::OpenJournal;
 pub use self::logs::LogError;
 pub use self::observer::{Observer, StdStream};
 pub use self::routes::Show;

@@ -9,11 +9,12 @@
 
 use std::vec;
 
+use creel_model::index::Lookup;
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::wire::user::Watch;
 use creel_model::{AppState, AppStatus, File, JobKind, Result, TaskName};
 
-use super::journal::{JournalStream, JournalUpdate};
+use super::journal::{JournalStream, JournalUpdate, OpenJournal};
 use super::submitted_job::SubmittedJob;
 
 /// What ran to produce a result.
@@ -73,8 +74,24 @@ impl<'a> ResultStream<'a> {
     /// Reads from the batch at the offset `from`. With `follow` the stream goes on until the
     /// application has settled, and otherwise it ends with what has been recorded so far.
     pub fn new(job: SubmittedJob<'a>, from: u64, follow: bool) -> Self {
-        let journal =
-            JournalStream::new(job.client, Watch { app: job.app, journal: Some(from), follow });
+        let watch = Watch { app: job.app, journal: Some(from), only: None, follow };
+        Self::read(job, watch, None)
+    }
+
+    /// Follows an application that has just been submitted, on the stream that submitted it.
+    pub fn follow(job: SubmittedJob<'a>, journal: OpenJournal) -> Self {
+        let watch = Watch { app: job.app, journal: Some(0), only: None, follow: true };
+        Self::read(job, watch, Some(journal))
+    }
+
+    /// Like [`Self::new`], but leaves out most of the results that `lookup` does not want.
+    pub(super) fn search(job: SubmittedJob<'a>, lookup: Lookup, follow: bool) -> Self {
+        let watch = Watch { app: job.app, journal: Some(0), only: Some(lookup), follow };
+        Self::read(job, watch, None)
+    }
+
+    fn read(job: SubmittedJob<'a>, watch: Watch, open: Option<OpenJournal>) -> Self {
+        let journal = JournalStream::new(job.client, watch, open);
         Self { job, journal, batch: None, last_attempt: None, last_status: None }
     }
 

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
+use creel_model::index::PageSummary;
 use creel_model::{AppId, Content, File, FolderEntry, Hash, Job, JobKind, Result, Source};
 use creel_model::{Task, TaskPath, codec};
 
@@ -21,7 +22,9 @@ pub struct SubmittedJob<'a> {
     step_ends: Vec<u64>,
     /// The pages of all the steps, in order.
     pages: Vec<&'a Content>,
-    /// For each page that has been read so far, the id that follows its last task.
+    /// The summaries of those pages, if they all have one.
+    summaries: Vec<PageSummary>,
+    /// For each page that has a summary or has been read, the id that follows its last task.
     page_ends: Vec<u64>,
     /// The pages that were read last, by their positions in `pages`.
     cached: VecDeque<(usize, Vec<Task>)>,
@@ -41,17 +44,17 @@ pub struct OutputEntry<'a> {
 
 impl<'a> SubmittedJob<'a> {
     pub fn new(client: &'a Client, app: AppId, job: &'a Job) -> Self {
-        let step_ends = job.steps.iter().scan(0_u64, |end, step| {
-            *end = end.saturating_add(step.tasks);
-            Some(*end)
-        });
+        let is_summarized = job.steps.iter().all(|step| step.summaries.len() == step.pages.len());
+        let summarized = job.steps.iter().filter(|_| is_summarized);
+        let summaries = Vec::from_iter(summarized.flat_map(|step| &step.summaries).copied());
         Self {
             client,
             app,
             job,
-            step_ends: step_ends.collect(),
+            step_ends: running_totals(job.steps.iter().map(|step| step.tasks)),
             pages: job.steps.iter().flat_map(|step| &step.pages).collect(),
-            page_ends: Vec::new(),
+            page_ends: running_totals(summaries.iter().map(|page| page.tasks)),
+            summaries,
             cached: VecDeque::new(),
             master_inputs: None,
         }
@@ -70,6 +73,29 @@ impl<'a> SubmittedJob<'a> {
         }
         let step = self.step_ends.partition_point(|end| *end <= id);
         (step < self.step_ends.len()).then(|| (step, id - self.ids(step).start + 1))
+    }
+
+    /// Returns the id of a step's first task with this index.
+    pub(super) async fn find(&mut self, step: usize, index: u64) -> Result<Option<u64>> {
+        let mut ids = self.ids(step);
+        while let Some(id) = ids.next() {
+            let page = self.page_ends.partition_point(|end| *end <= id);
+            if let Some(&PageSummary { tasks, indexes: (lowest, highest), is_consecutive }) =
+                self.summaries.get(page)
+            {
+                if !(lowest..=highest).contains(&index) {
+                    ids.start = self.page_ends[page];
+                    continue;
+                }
+                if is_consecutive {
+                    return Ok((self.page_ends[page] - tasks).checked_add(index - lowest));
+                }
+            }
+            if self.task(id).await?.is_some_and(|task| task.name.index == index) {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     /// Returns a task as it was submitted.
@@ -161,6 +187,14 @@ impl<'a> SubmittedJob<'a> {
         }
         Ok(())
     }
+}
+
+fn running_totals(counts: impl Iterator<Item = u64>) -> Vec<u64> {
+    let add = |total: &mut u64, count| {
+        *total = total.saturating_add(count);
+        Some(*total)
+    };
+    counts.scan(0, add).collect()
 }
 
 fn hash(content: &Content) -> Hash {

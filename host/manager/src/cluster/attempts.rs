@@ -1,5 +1,6 @@
 //! Running a live application: carrying out what its lifecycle asks, from one attempt to the next.
 
+use creel_model::index::BatchSummary;
 use creel_model::units::Span;
 use creel_model::wire::node::{Launch, MasterLaunch, ToNode};
 use creel_model::{AppId, AppState, Cause, Content, End, JobOption, Need, Refusal, RequestId};
@@ -64,7 +65,7 @@ impl Cluster {
                 Consequence::EndAttempt => self.end_attempt(id),
                 Consequence::RecordOutcome(node, outcome) => {
                     let page = self.apps[id].attempt_page(node, *outcome);
-                    self.append_to_journal(id, &page);
+                    self.append_to_journal(id, &page, None);
                 }
                 Consequence::Requeue => self.request_first_container(id),
                 Consequence::Settle => self.settle_app(id),
@@ -80,11 +81,16 @@ impl Cluster {
         self.outbox.changed.insert(id);
     }
 
-    pub(super) fn append_to_journal(&mut self, id: AppId, page: &Content) {
-        self.apps[id].append(&mut self.records, page);
+    pub(super) fn append_to_journal(
+        &mut self,
+        id: AppId,
+        page: &Content,
+        summary: Option<&BatchSummary>,
+    ) {
+        self.apps[id].append(&mut self.records, page, summary);
         self.save_app(id);
         let user = &self.apps[id].record.user;
-        let cost = Account::of_bytes(journal_cost(page));
+        let cost = Account::of_bytes(journal_cost(page, summary));
         if let Err(refusal) = accounts::charge(&mut self.records, user, cost) {
             tracing::error!(%user, "a journal's bytes were not counted: {refusal}");
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use creel_model::index::BatchSummary;
 use creel_model::journal::Batch;
 use creel_model::wire::master::{Ask, FromMaster, Resume, Resumed, ToMaster};
 use creel_model::{AppId, AttemptId, ContainerId, End, Hash, Need, NodeName, Progress, Refusal};
@@ -207,11 +208,13 @@ impl Cluster {
         }
         let limits = &self.config.limits;
         app.check_journal_room(limits, &batch.page)?;
-        let cost = journal_cost(&batch.page);
+        // A batch does without a summary that is too large. Every search then reads it.
+        let summary = batch.summary.filter(BatchSummary::is_within_bounds);
+        let cost = journal_cost(&batch.page, summary.as_ref());
         accounts::check_room_for_bytes(&self.records, limits, &app.record.user, cost, 0)?;
         app.record.journal.tally.add(batch.tally);
         self.totals.count_tasks(batch.tally);
-        self.append_to_journal(id, &batch.page);
+        self.append_to_journal(id, &batch.page, summary.as_ref());
         Ok(length + 1)
     }
 

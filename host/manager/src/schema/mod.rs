@@ -10,6 +10,7 @@ mod tests;
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
+use creel_model::index::BatchSummary;
 use creel_model::journal::Tally;
 use creel_model::token::SigningKey;
 use creel_model::wire::admin::{Invitee, NodeService};
@@ -41,6 +42,8 @@ pub const EXPIRY: Table<(Time, u64), ()> = Table::new(b'e');
 pub const SUBMISSIONS: Table<(UserName, u128), u64> = Table::new(b's');
 /// The pages of journals, by application and offset.
 pub const JOURNALS: Table<(u64, u64), Content> = Table::new(b'j');
+/// The summaries of those pages that have one. They are apart, so that a search reads no page.
+pub const SUMMARIES: Table<(u64, u64), BatchSummary> = Table::new(b'i');
 
 pub const BLOBS: Table<(UserName, Hash), BlobRecord> = Table::new(b'o');
 /// The blobs that each application names, with their owner. The collector deletes all others.

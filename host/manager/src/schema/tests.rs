@@ -6,6 +6,7 @@
 
 use std::{collections::BTreeSet, fs};
 
+use creel_model::index::PageSummary;
 use creel_model::journal::{Entry, TaskResult};
 use creel_model::token::Secret;
 use creel_model::{
@@ -128,6 +129,7 @@ fn job() -> Job {
         max_fails: Some(2),
         max_running: Some(3),
         pages: vec![inline()],
+        summaries: Vec::new(),
         tasks: 4,
         delivery,
     };
@@ -293,11 +295,21 @@ fn add_pages_and_variants(all: &mut Samples) {
     all.value("causes", vec![Trap, Killed, Crashes, MissingOutput, Unrunnable, Lost, Error]);
 }
 
+/// Format 2 added these.
+fn add_summaries(all: &mut Samples) {
+    let name = TaskName { id: 1, index: 2, item: "item".into() };
+    let result = TaskResult { name, attempts: 2, node: parse("n1"), outcome: outcome() };
+    all.row(SUMMARIES, (12, 3), BatchSummary::of(&[Entry::Task(result)]).unwrap());
+    let step = Step::of(Template::of(program()), RESOURCE);
+    all.value("step", Step { summaries: vec![PageSummary::new(7)], ..step });
+}
+
 #[test]
 fn stored_records_encode_as_they_did_in_format_1() {
     let mut samples = Samples::default();
     add_rows(&mut samples);
     add_pages_and_variants(&mut samples);
+    add_summaries(&mut samples);
     if std::env::var_os("CREEL_UPDATE_GOLDEN").is_some() {
         fs::write(GOLDEN_FILE, samples.lines.join("\n") + "\n").unwrap();
     }
@@ -312,5 +324,6 @@ fn stored_records_encode_as_they_did_in_format_1() {
 fn every_table_has_a_prefix_of_its_own_and_a_golden_row() {
     let mut samples = Samples::default();
     add_rows(&mut samples);
+    add_summaries(&mut samples);
     assert_eq!(samples.tables.len(), include_str!("mod.rs").matches("Table::new(").count());
 }

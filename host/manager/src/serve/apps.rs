@@ -3,26 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use creel_model::journal::StoredBatch;
 use creel_model::token::{ClientClaims, Token};
-use creel_model::units::{KIB, MIB, Size};
-use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority, Update};
-use creel_model::wire::user::{Watch, Watching};
+use creel_model::units::Size;
+use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority};
 use creel_model::wire::{master::ToMaster, node::Tail};
-use creel_model::{
-    AppId, AppStatus, Context, Refusal, Result, User, UserName, bounds, refusal, refuse,
-};
-use creel_rpc::{Calls, Stream, Writer};
+use creel_model::{AppId, AppStatus, Context, Result, User, UserName, bounds, refusal, refuse};
+use creel_rpc::{Calls, Stream};
 use tokio::sync::oneshot;
 
 use super::RequestContext;
-use crate::active::{ActiveTerm, DurableStatus};
+use crate::active::ActiveTerm;
 use crate::{cluster::Right, schema, schema::AppRecord};
 
 /// How many records are read from the store, and judged under the cluster's lock, at a time.
 const SCAN_BATCH: usize = 128;
-/// How much of a journal is read from the store at a time.
-const JOURNAL_READ_BYTES: u64 = MIB;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl RequestContext<'_> {
@@ -65,76 +59,6 @@ impl RequestContext<'_> {
                 self.as_user_unsaved(|c, user| Ok(c.record_for(user, app, Right::View)?.user)).await
             }
         }
-    }
-
-    pub async fn watch(
-        &self,
-        Watch { app, journal, follow }: Watch,
-        stream: &mut Stream,
-    ) -> Result<()> {
-        self.check_viewer(app).await?;
-        let mut changes = self.active.watch(app).await?;
-        let mut now = changes.borrow_and_update().clone()?;
-        let Stream { reader, writer } = stream;
-        let watching = Watching { status: now.status.clone(), incarnation: now.incarnation };
-        writer.queue(&Ok::<_, Refusal>(watching))?;
-
-        // From here a failure only ends the stream: the reader calls again, and is told why.
-        let updates = async {
-            let mut next = journal.unwrap_or(u64::MAX);
-            loop {
-                self.send_batches(&now, &mut next, writer).await?;
-                let is_last = !follow || now.status.is_settled();
-                writer.send(&Update::Status(Box::new(now.status))).await?;
-                if is_last || changes.changed().await.is_err() {
-                    return Result::<()>::Ok(());
-                }
-                // A delegation token may have expired meanwhile.
-                self.check_viewer(app).await?;
-                now = changes.borrow_and_update().clone()?;
-            }
-        };
-        tokio::select! {
-            biased;
-            _ = updates => {}
-            _ = reader.next::<()>() => {}
-        }
-        Ok(())
-    }
-
-    async fn send_batches(
-        &self,
-        app: &DurableStatus,
-        next: &mut u64,
-        to: &mut Writer,
-    ) -> Result<()> {
-        let (number, length) = (app.status.id.number, app.status.journal);
-        while *next < length {
-            let start = *next;
-            let mut batches = Vec::new();
-            let mut bytes = 0;
-            schema::JOURNALS.scan_from(&self.active.store, &(number, start), |key, page| {
-                let is_next = key == (number, *next) && *next < length;
-                if is_next {
-                    bytes += page.size().max(KIB);
-                    batches.push(StoredBatch {
-                        offset: *next,
-                        page,
-                        retried: *next < app.retried_at,
-                    });
-                    *next += 1;
-                }
-                is_next && bytes < JOURNAL_READ_BYTES
-            })?;
-            if *next == start {
-                refuse!(NotFound, "{} has been removed", app.status.id);
-            }
-            batches.into_iter().try_for_each(|batch| to.queue(&Update::Batch(batch)))?;
-            if *next < length {
-                to.flush().await?;
-            }
-        }
-        Ok(())
     }
 
     pub async fn read_log(&self, read: ReadLog, stream: &mut Stream) -> Result<()> {

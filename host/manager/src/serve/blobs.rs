@@ -119,11 +119,17 @@ impl RequestContext<'_> {
 
     /// Admits a job. Once the application names its blobs, the caller's hold stops pinning them.
     pub async fn submit(&self, submit: Submit) -> Result<AppId> {
+        let app = self.submit_unsaved(submit).await;
+        self.active.saved().await.and(app)
+    }
+
+    /// Admits a job. The answer must not be shown until it is durable.
+    pub async fn submit_unsaved(&self, submit: Submit) -> Result<AppId> {
         self.active.measure_state_disk();
         let hold =
             self.caller.hold.lock().clone().filter(|hold| hold.active.term == self.active.term);
         let blobs = submit.blobs.clone();
-        self.as_user(|cluster, user| {
+        self.as_user_unsaved(|cluster, user| {
             let app = cluster.submit(user, submit);
             match (&hold, &app) {
                 (Some(hold), Ok(_)) => cluster.blobs.unpin(hold.id, &blobs),

@@ -11,6 +11,7 @@ mod shuffle;
 mod snapshot;
 mod stdin;
 mod usage;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -21,6 +21,7 @@ impl RequestContext<'_> {
             }
 
             Submit(submit) => reply(stream, self.submit(*submit)).await,
+            SubmitAndWatch(submit) => self.submit_and_watch(submit.0, stream).await,
             FindSubmission(find) => {
                 reply(stream, self.as_user(|c, user| c.find_submission(user, find.0))).await
             }

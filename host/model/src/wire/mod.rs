@@ -65,6 +65,7 @@ calls! {
         CheckConfig -> ConfigCheck,
 
         Submit -> AppId,
+        SubmitAndWatch -> Watching,
         FindSubmission -> Option<AppId>,
         AwaitStdinRead -> bool,
         SupplyStdin -> (),

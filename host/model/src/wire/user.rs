@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::journal::StoredBatch;
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppState, AppStatus, ClusterId, Content, Hash, Job, NodeName, QueueName};
-use crate::{Time, UserName};
+use crate::{Time, UserName, index::Lookup};
 
 /// Makes a submission safe to repeat: a second one with the same key gets the first one's id.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,6 +35,10 @@ pub struct Submit {
     /// Every blob that the job names, directly or inside its pages, all uploaded already.
     pub blobs: Vec<Hash>,
 }
+
+/// Submits a job, and goes on as a [`Watch`] that follows its whole journal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SubmitAndWatch(pub Submit);
 
 /// Lists the applications that the caller may view, newest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,6 +76,8 @@ pub struct Watch {
     pub app: AppId,
     /// The first batch wanted, or `None` for statuses alone.
     pub journal: Option<u64>,
+    /// Leave out the batches that are known not to hold this.
+    pub only: Option<Lookup>,
     pub follow: bool,
 }
 

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use creel_model::index::BatchSummary;
 use creel_model::journal::{Batch, Tally};
 use creel_model::wire::lease::{OpenSession, ToLease};
 use creel_model::wire::master::{NodeAccess, ToMaster};
@@ -177,11 +178,12 @@ async fn store_journal(shared: &SharedSession) -> Result<Infallible> {
         shared.until(|state| state.journal.has_page()).await?;
         let entries = shared.update(|state| state.journal.take_page());
         let (tally, packed) = (Tally::of(&entries), codec::pack(&entries));
+        let summary = BatchSummary::of(&entries);
         drop(entries);
         match retry_transient(|| blob::publish(&manager, app, packed.clone(), bounds::INLINE_BYTES))
             .await
         {
-            Ok(page) => shared.update(|state| state.journal.packed(Batch { page, tally })),
+            Ok(page) => shared.update(|state| state.journal.packed(Batch { page, tally, summary })),
             Err(refusal) => {
                 shared.update(|state| state.lose_journal(&refusal));
                 shared.until(SessionState::is_durable).await?;

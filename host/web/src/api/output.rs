@@ -226,15 +226,7 @@ pub async fn file(
 ) -> HttpResult<Response> {
     stream_response(caller, OCTET_STREAM, async move |client, writer| {
         let follow = query.should_follow(client, app).await?;
-        let mut found = None;
-        let note = async |path: &TaskPath, content: Option<&Content>| {
-            if *path == wanted {
-                found = content.cloned();
-            }
-            Ok(())
-        };
-        client.outputs(app, follow, note).await?;
-        let content = found.ok_or_else(|| {
+        let content = client.output(app, &wanted, follow).await?.ok_or_else(|| {
             refusal!(
                 NotFound,
                 "{app} has no output file {wanted}\nhelp: /api/v1/apps/{app}/outputs has them all"

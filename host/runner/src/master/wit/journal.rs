@@ -53,7 +53,7 @@ impl MasterContext {
     async fn watch(&self, offset: u64) -> Result<JournalCursor> {
         let mut stream = self.shared.daemon.manager().dial().await?;
         let app = self.shared.attempt.app;
-        stream.call(Watch { app, journal: Some(offset), follow: false }).await?;
+        stream.call(Watch { app, journal: Some(offset), only: None, follow: false }).await?;
         Ok(JournalCursor { offset, stream })
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use creel_model::config::Limits;
+use creel_model::index::BatchSummary;
 use creel_model::journal::Entry;
 use creel_model::{Container, ContainerId, Content, Job, JobKind, NodeName, Outcome, Permit};
 use creel_model::{Result, Time, bounds, clip, codec, refuse};
@@ -43,11 +44,12 @@ pub fn first_kind(job: &Job) -> ContainerKind {
 
 /// What a journal's page counts against its owner's stored bytes. A page that is a blob has been
 /// charged for as one.
-pub fn journal_cost(page: &Content) -> u64 {
-    match page {
-        Content::Inline(bytes) => BATCH_OVERHEAD + bytes.len() as u64,
-        Content::Blob(_) => BATCH_OVERHEAD,
-    }
+pub fn journal_cost(page: &Content, summary: Option<&BatchSummary>) -> u64 {
+    let inline = match page {
+        Content::Inline(bytes) => bytes.len(),
+        Content::Blob(_) => 0,
+    };
+    BATCH_OVERHEAD + (inline + summary.map_or(0, codec::encoded_len)) as u64
 }
 
 impl LiveApp {
@@ -188,11 +190,20 @@ impl LiveApp {
     }
 
     /// Adds a page to the journal. The caller saves the record and charges its owner.
-    pub fn append(&mut self, records: &mut Records, page: &Content) {
+    pub fn append(
+        &mut self,
+        records: &mut Records,
+        page: &Content,
+        summary: Option<&BatchSummary>,
+    ) {
         let journal = &mut self.record.journal;
-        records.put(schema::JOURNALS, &(self.record.id.number, journal.batches), page);
+        let key = (self.record.id.number, journal.batches);
+        records.put(schema::JOURNALS, &key, page);
+        if let Some(summary) = summary {
+            records.put(schema::SUMMARIES, &key, summary);
+        }
         journal.batches += 1;
         journal.size = journal.size.saturating_add(page.size());
-        self.record.bytes += journal_cost(page);
+        self.record.bytes += journal_cost(page, summary);
     }
 }

@@ -146,4 +146,5 @@ pub fn delete(records: &mut Records, record: &AppRecord) {
     records.delete(schema::JOBS, &number);
     records.delete(schema::SUBMISSIONS, &(record.user.clone(), record.submission));
     records.delete_under(schema::JOURNALS, &number);
+    records.delete_under(schema::SUMMARIES, &number);
 }
