@@ -101,6 +101,8 @@ fn check_results(cluster: &Cluster) {
     assert_eq!(cluster.read("folder/file"), "kept");
     assert_eq!(cluster.read("sorted/part-00000"), "a\t2\nb\t1\n");
     cluster.creel(&["logs", &id_of(cluster, "program")]).ok().says("aside");
+    let log = cluster.creel(&["logs", &id_of(cluster, "array"), "--task", "2"]).ok();
+    assert_eq!(log.out(), "2\n");
     let failed = cluster.json(&["tasks", &id_of(cluster, "array"), "--failed"]);
     assert_eq!((&failed[1]["exit_code"], &failed[1]["attempts"]), (&json!(2), &json!(2)));
 }
@@ -129,8 +131,13 @@ async fn every_row_of_every_table_is_understood() {
     let dir = tempfile::tempdir().unwrap();
     copy_folder(&fixture().join("store"), dir.path());
     let (dir, address) = (dir.path().into(), "here".into());
-    let options =
-        creel_store::Options { dir, address, start: Start::Join, network: Arc::new(Nobody) };
+    let options = creel_store::Options {
+        dir,
+        address,
+        start: Start::Join,
+        network: Arc::new(Nobody),
+        syncs: Default::default(),
+    };
     let store = Store::open(options).await.unwrap();
     macro_rules! rows {
         ($($table:ident)+) => { [$(schema::$table.all(&store).expect(stringify!($table)).len()),+] };

@@ -2,6 +2,9 @@
 //!
 //! Each run is a cluster of its own, in `creel/runs/CLUSTER` under the user's cache folder, so an
 //! application's id leads to its folder. The process that has the cluster running locks the folder.
+//!
+//! A run that crashes before it is kept is removed. So a new cluster starts, and one that is not
+//! kept stops, without waiting for the disk. In between it syncs as any cluster does.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -9,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use creel_client::Client;
-use creel_manager::Manager;
+use creel_manager::{Manager, SyncSwitch};
 use creel_model::wire::user::ListApps;
 use creel_model::{AppStatus, ClusterId, Context, Result, codec, refusal};
 use creel_net::{Credentials, Endpoint, Managers};
@@ -99,6 +102,7 @@ fn sweep() {
 pub struct EmbeddedCluster {
     node: Option<Node>,
     manager: Manager,
+    syncs: SyncSwitch,
     folder: RunFolder,
     sweeping: Option<tokio::task::JoinHandle<()>>,
 }
@@ -118,6 +122,8 @@ impl EmbeddedCluster {
 
     async fn start(folder: RunFolder, cluster: ClusterId, purpose: Purpose) -> Result<Self> {
         log::start_embedded_log();
+        let syncs = SyncSwitch::default();
+        syncs.set(kept(&folder.path).is_some());
         let dir = folder.path.join("manager");
         let listen = Some(([127, 0, 0, 1], 0).into());
         let options = creel_manager::Options {
@@ -125,22 +131,25 @@ impl EmbeddedCluster {
             listen,
             cluster: Some(cluster),
             is_embedded: true,
+            syncs: syncs.clone(),
             ..Default::default()
         };
-        let mut embedded =
-            Self { node: None, manager: Manager::start(options).await?, folder, sweeping: None };
+        let manager = Manager::start(options).await?;
+        let mut embedded = Self { node: None, manager, syncs, folder, sweeping: None };
         if purpose == Purpose::Run {
             let options = creel_node::Options {
                 dir: embedded.folder.path.join("node"),
                 name: Some("local".parse()?),
                 code_cache: embedded.folder.path.ancestors().nth(2).map(|cache| cache.join("code")),
                 orphan_limit: Duration::ZERO,
+                first_user: Some(creel_manager::FIRST_ADMINISTRATOR.parse()?),
                 ..daemons::node_defaults()
             };
             embedded.node = Some(daemons::start_local_node(&embedded.manager, options).await?);
             let link = embedded.folder.path.join(PROFILE);
             symlink("manager/admin.toml", &link).context(|| format!("make {}", link.display()))?;
         }
+        embedded.syncs.set(true);
         Ok(embedded)
     }
 
@@ -151,6 +160,9 @@ impl EmbeddedCluster {
 
     /// Makes the run outlast this process, until it expires.
     pub fn keep(&self, status: &AppStatus) -> Result<()> {
+        for unsynced in ["manager/store", "manager", "node"] {
+            creel_os::sync_folder(&self.folder.path.join(unsynced))?;
+        }
         creel_os::write_private(&self.folder.path.join(KEPT), &codec::encode(status))
     }
 
@@ -159,6 +171,7 @@ impl EmbeddedCluster {
     }
 
     pub async fn stop(self) {
+        self.syncs.set(kept(&self.folder.path).is_some());
         if let Some(node) = self.node {
             fs::remove_file(self.folder.path.join(PROFILE)).ok();
             node.stop(true).await;

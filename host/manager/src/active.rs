@@ -242,7 +242,14 @@ impl ActiveTerm {
         }
     }
 
-    /// Waits until every change made so far is durable.
+    /// Releases the messages that waited for a commit which is durable, but cannot be read from the
+    /// store yet. Callers of [`Self::saved`] may go on to read the store, so they are left waiting.
+    fn release_early(&self, after_commit: &mut Vec<AfterCommit>) {
+        let messages = after_commit.extract_if(.., |it| !matches!(it, AfterCommit::Wake(_)));
+        self.release(&mut self.state.lock(), messages.collect());
+    }
+
+    /// Waits until every change made so far is durable, and can be read from the store.
     pub async fn saved(&self) -> Result<()> {
         let (waiter, woken) = oneshot::channel();
         self.step(|state| state.after_commit.push(AfterCommit::Wake(waiter)));
@@ -254,13 +261,20 @@ impl ActiveTerm {
         loop {
             self.unsaved.notified().await;
             self.measure_state_disk();
-            let (commits, after_commit) = {
+            let (commits, mut after_commit) = {
                 let mut state = self.state.lock();
                 state.is_saving = true;
                 (state.cluster.records.take_commits(), std::mem::take(&mut state.after_commit))
             };
-            for changes in commits {
-                let Err(refusal) = self.store.commit(self.term, changes).await else { continue };
+            let mut commits = commits.into_iter();
+            while let Some(changes) = commits.next() {
+                let on_durable = || {
+                    if commits.as_slice().is_empty() {
+                        self.release_early(&mut after_commit);
+                    }
+                };
+                let made = self.store.commit_and_notify(self.term, changes, on_durable).await;
+                let Err(refusal) = made else { continue };
                 // Memory is ahead of the store, and only loading a new term can mend that.
                 if !refusal.is_transient() {
                     failure.send_replace(Some(refusal));

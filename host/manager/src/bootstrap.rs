@@ -13,11 +13,11 @@ use creel_model::wire::Role;
 use creel_model::{ClusterId, Context, Result, refusal, refuse};
 use creel_net::{ConnectionPool, Credentials, DaemonDir, Endpoint, Managers};
 use creel_rpc::Stream;
-use creel_store::{Network, Start, Store};
+use creel_store::{Network, Start, Store, SyncSwitch};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
-use crate::certificates::{manager_certificate_life, renew_if_due};
+use crate::certificates::{self, manager_certificate_life, renew_if_due};
 use crate::layout::{ADMIN_PROFILE, RESTORED_MARK, SAVED_OPTIONS, STORE};
 use crate::process::{ConfigParser, ManagerProcess, read_config};
 use crate::{Options, ballast::Ballast, membership, rate_limits::RateLimits, schema};
@@ -55,7 +55,8 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
         Some(credentials) => credentials,
         None => {
             let credentials = first_credentials(&home, &options).await?;
-            credentials.save(&home.credentials_file()).map(|()| credentials)?
+            certificates::save(&credentials, &home.credentials_file(), &options.syncs)?;
+            credentials
         }
     };
     let authority_key = credentials.authority_key.as_deref().unwrap_or_default();
@@ -73,9 +74,11 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
         &address,
         start,
         Arc::new(VoterNetwork(ConnectionPool::new(endpoint.clone()))),
+        options.syncs.clone(),
     );
     Ok(Arc::new(ManagerProcess {
         store: store.await?,
+        syncs: options.syncs,
         home,
         bound,
         address,
@@ -150,7 +153,9 @@ async fn restore(home: &DaemonDir, backup: &Path) -> Result<Authority> {
 /// Reads the authority from state that has come without its manager's credentials.
 async fn stored_authority(home: &DaemonDir) -> Result<Authority> {
     creel_os::write_private(&home.dir().join(RESTORED_MARK), b"")?;
-    let store = open_store(home, "restoring", Start::Found, Arc::new(NoNetwork)).await?;
+    let store =
+        open_store(home, "restoring", Start::Found, Arc::new(NoNetwork), SyncSwitch::default())
+            .await?;
     let record = schema::CLUSTER.get(&store, &());
     store.close().await;
     let missing = || refusal!(Invalid, "{} holds no cluster", home.dir().join(STORE).display());
@@ -163,9 +168,10 @@ async fn open_store(
     address: &str,
     start: Start,
     network: Arc<dyn Network>,
+    syncs: SyncSwitch,
 ) -> Result<Store> {
     let (dir, address) = (home.dir().join(STORE), address.into());
-    Store::open(creel_store::Options { dir, address, start, network }).await
+    Store::open(creel_store::Options { dir, address, start, network, syncs }).await
 }
 
 /// Chooses the address to advertise, which must be a real one even for a socket on every interface.

@@ -1,14 +1,18 @@
 //! The certificates that a manager issues to itself: its own, and its first administrator's.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use creel_auth::{Authority, Member, PrivateKey};
 use creel_model::config::Timing;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{Result, UserName};
 use creel_net::Credentials;
+use creel_store::SyncSwitch;
 
 use crate::{layout::ADMIN_PROFILE, process::ManagerProcess};
+
+/// The user whose profile a new cluster writes.
+pub const FIRST_ADMINISTRATOR: &str = "admin";
 
 /// This keeps renewal from spinning when the clock runs so far ahead that a new certificate is due.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(200);
@@ -16,6 +20,13 @@ const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a manager's own certificate lasts.
 pub fn manager_certificate_life() -> Duration {
     Timing::default().certificate_life.0
+}
+
+pub fn save(credentials: &Credentials, file: &Path, syncs: &SyncSwitch) -> Result<()> {
+    match syncs.is_on() {
+        true => credentials.save(file),
+        false => creel_os::write_private_unsynced(file, credentials.to_toml()?.as_bytes()),
+    }
 }
 
 /// Keeps `DIR/admin.toml` usable. Deleting it and restarting makes a new one, with a new key.
@@ -35,14 +46,14 @@ pub async fn admin_profile(process: &ManagerProcess) -> Result<Option<Credential
             renew_if_due(&process.authority, profile, timing.certificate_life.0)?
         }
         None if process.is_sole() => {
-            let name: UserName = "admin".parse()?;
+            let name: UserName = FIRST_ADMINISTRATOR.parse()?;
             let invitee = Invitee::User { name: name.clone(), groups: vec![], administrator: true };
             process.enrol(Member::User(name), invitee, Role::User).await?
         }
         None => return Ok(None),
     };
     if known.as_ref() != Some(&current) {
-        current.save(&file)?;
+        save(&current, &file, &process.syncs)?;
     }
     Ok(Some(current))
 }

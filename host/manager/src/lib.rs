@@ -41,7 +41,9 @@ use creel_auth::{Member, Ticket};
 use creel_model::wire::{Role, admin::Invitee, admin::Revoke};
 use creel_model::{ClusterId, NodeName, Refusal, Result, config::Config, refusal};
 use creel_net::{Credentials, DaemonDir};
+pub use creel_store::SyncSwitch;
 
+pub use self::certificates::FIRST_ADMINISTRATOR;
 use self::process::{ConfigParser, ManagerProcess};
 pub use self::serve::{ClusterSnapshot, HttpBackend};
 
@@ -59,6 +61,8 @@ pub struct Options {
     pub leave_blobs: bool,
     /// The manager lasts only as long as one command.
     pub is_embedded: bool,
+    /// While this is off, a new cluster's keys and records are not synced. Blobs always are.
+    pub syncs: SyncSwitch,
     /// A ticket to join other managers with, at the first start.
     pub join: Option<Ticket>,
     /// A backup to start from, at the first start.
@@ -139,7 +143,7 @@ impl Manager {
                 process.enrol(Member::Node(name.clone()), Invitee::Node, Role::Node(name)).await?
             }
         };
-        credentials.save(&home.credentials_file())
+        certificates::save(&credentials, &home.credentials_file(), &process.syncs)
     }
 
     /// Waits until it can go on no longer, as when its disk is full, and says why.

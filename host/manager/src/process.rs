@@ -12,7 +12,7 @@ use creel_model::config::Config;
 use creel_model::wire::{Role, admin::Invitee};
 use creel_model::{ClusterId, Refusal, Result, refusal};
 use creel_net::{ConnectionPool, Credentials, DaemonDir, Endpoint};
-use creel_store::Store;
+use creel_store::{Store, SyncSwitch};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
@@ -42,6 +42,7 @@ pub struct ManagerProcess {
     pub authority: Authority,
     pub endpoint: Endpoint,
     pub store: Store,
+    pub syncs: SyncSwitch,
     /// Connections for calls to the other managers. The store has its own.
     pub peers: ConnectionPool,
     pub rate_limits: RateLimits,

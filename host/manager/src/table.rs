@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use creel_model::{Hash, NodeName, QueueName, Result, Time, UserName, codec, refusal};
 use creel_store::{COMMIT_BYTES, Change, Store};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub type Range = (Bound<Vec<u8>>, Bound<Vec<u8>>);
@@ -250,11 +250,37 @@ impl Records {
         (self.batch, self.bytes) = (self.batch + 1, 0);
         let mut commits = std::mem::take(&mut self.full);
         commits.extend(Some(std::mem::take(&mut self.changes)).filter(|last| !last.is_empty()));
+        commits.iter_mut().for_each(drop_overwritten);
         commits
     }
 
     pub fn saved(&mut self) {
         self.unsaved.retain(|_, (batch, _)| *batch == self.batch);
         self.unsaved.shrink_to(1024);
+    }
+}
+
+/// Drops each change to a row that a later change in the same commit replaces. One event may save
+/// an application's record several times.
+fn drop_overwritten(changes: &mut Vec<Change>) {
+    let mut later = FxHashSet::default();
+    let mut is_last = Vec::from_iter(changes.iter().rev().map(|change| match change {
+        Change::Put(key, _) | Change::Delete(key) => later.insert(key),
+        Change::DeletePrefix(_) => true,
+    }));
+    changes.retain(|_| is_last.pop() == Some(true));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_writes_each_row_once_and_keeps_its_order() {
+        let put = |key: &str, value: &'static str| Change::Put(key.into(), value.into());
+        let kept = [put("b", "1"), Change::DeletePrefix("a".into()), put("a", "2")];
+        let mut changes = [&[put("a", "1"), Change::Delete("b".into())], &kept[..]].concat();
+        drop_overwritten(&mut changes);
+        assert_eq!(changes, kept);
     }
 }

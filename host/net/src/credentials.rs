@@ -66,7 +66,11 @@ impl Credentials {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        write_private(path, toml::to_string(self).context(|| "write a profile")?.as_bytes())
+        write_private(path, self.to_toml()?.as_bytes())
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).context(|| "write a profile")
     }
 
     pub fn member(&self) -> Result<Member> {

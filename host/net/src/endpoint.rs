@@ -84,7 +84,8 @@ impl Endpoint {
         config.min_reset_interval(Duration::ZERO);
 
         let mut server = quinn::ServerConfig::with_crypto(Arc::new(endpoint.tls.server()));
-        server.transport_config(transport(STRANGER_STREAMS, STRANGER_WINDOW));
+        let is_loopback = socket.local_addr().is_ok_and(|at| at.ip().is_loopback());
+        server.transport_config(transport(STRANGER_STREAMS, STRANGER_WINDOW, is_loopback));
         endpoint.listener = Some(open(config, Some(server), socket).context(|| "start QUIC")?);
         Ok(endpoint)
     }
@@ -120,7 +121,11 @@ impl Endpoint {
     async fn handshake(&self, at: SocketAddr, name: &str) -> Result<quinn::Connection> {
         let unavailable = |error: &dyn std::fmt::Display| refusal!(Unavailable, "{error}");
         let mut config = quinn::ClientConfig::new(Arc::new(self.tls.client()));
-        config.transport_config(transport(FIRST_DAEMON_STREAMS, DAEMON_WINDOW));
+        config.transport_config(transport(
+            FIRST_DAEMON_STREAMS,
+            DAEMON_WINDOW,
+            at.ip().is_loopback(),
+        ));
         let dialler = self.dialler(at).map_err(|error| unavailable(&error))?;
         let connecting = dialler.connect_with(config, at, name).map_err(|e| unavailable(&e))?;
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await {
@@ -195,10 +200,14 @@ fn open(
     quinn::Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
 }
 
-fn transport(streams: u32, window: u32) -> Arc<TransportConfig> {
+fn transport(streams: u32, window: u32, is_loopback: bool) -> Arc<TransportConfig> {
     let (mut transport, mut discovery) =
         (TransportConfig::default(), MtuDiscoveryConfig::default());
     discovery.upper_bound(PACKET_BYTES);
+    // Probing for the largest packet would cost each new connection a millisecond.
+    if is_loopback {
+        transport.initial_mtu(PACKET_BYTES);
+    }
     // Two large packets fill the default window, and then not even the packet that closes the
     // connection can leave.
     let mut congestion = CubicConfig::default();

@@ -36,7 +36,11 @@ pub(crate) struct Tls {
 impl Tls {
     pub fn new(pin: Hash, key: &PrivateKey, chain: &[Bytes]) -> Result<Arc<Self>> {
         #[expect(deprecated, reason = "the post-quantum provider needs a far longer C build")]
-        let provider = Arc::new(ring::default_provider());
+        let mut provider = ring::default_provider();
+        // Rustls would choose P-384 whatever the order here. That takes most of a handshake's time,
+        // and X25519 is as strong as the Ed25519 keys that vouch for the exchange.
+        provider.kx_groups = vec![ring::kx_group::X25519];
+        let provider = Arc::new(provider);
         let chain = chain.iter().map(|certificate| certificate.to_vec().into()).collect();
         let key = PrivateKeyDer::Pkcs8(key.der().into());
         let presented = CertifiedKey::from_der(chain, key, &provider).context(|| "load the key")?;

@@ -81,6 +81,7 @@ impl Node {
 
         daemon.spawn(supervisor::supervise_new_users(daemon.clone(), unsupervised));
         supervisor::adopt(&daemon).await?;
+        supervisor::start_first_runner(&daemon);
         start_services(&daemon).await?;
         daemon.spawn(peers::listen(daemon.clone()));
         start_health_checks(&daemon).await;

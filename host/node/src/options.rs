@@ -9,7 +9,7 @@ use std::{
 use creel_auth::Ticket;
 use creel_model::units::{GIB, MIB, Size, Vcores};
 use creel_model::wire::service::Service;
-use creel_model::{Job, Label, NodeName, NodeOffer, RackName, Resource, Result};
+use creel_model::{Job, Label, NodeName, NodeOffer, RackName, Resource, Result, UserName};
 
 use crate::{cgroup, disk::free_disk};
 
@@ -44,6 +44,8 @@ pub struct Options {
     pub built_in: &'static [u8],
     /// How long a runner carries on without its daemon.
     pub orphan_limit: Duration,
+    /// A user whose runner starts with the node, so that their first task need not wait for it.
+    pub first_user: Option<UserName>,
 }
 
 impl Options {

@@ -46,9 +46,13 @@ impl Runners {
         receiver
     }
 
+    pub fn has(&self, user: &UserName) -> bool {
+        self.handles.contains_key(user)
+    }
+
     /// Makes sure that `user` has an inbox and a supervisor.
     pub fn ensure(&mut self, user: &UserName) {
-        if !self.handles.contains_key(user) {
+        if !self.has(user) {
             let inbox = self.insert(user.clone());
             self.unsupervised.send((user.clone(), inbox)).ok();
         }

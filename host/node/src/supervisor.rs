@@ -45,7 +45,7 @@ pub async fn adopt(daemon: &Arc<Daemon>) -> Result<()> {
             Some(process) => {
                 let adopted = Some((process, pending.clone()));
                 let inbox = daemon.state.lock().runners.insert(user.clone());
-                daemon.spawn(Supervisor { daemon: daemon.clone(), user, inbox }.run(adopted));
+                daemon.spawn(Supervisor { daemon: daemon.clone(), user, inbox }.run(adopted, true));
             }
             None => remove_work(daemon, &user).await,
         }
@@ -55,13 +55,22 @@ pub async fn adopt(daemon: &Arc<Daemon>) -> Result<()> {
     Ok(())
 }
 
+/// Starts the runner of [`crate::Options::first_user`], unless it has been adopted.
+pub fn start_first_runner(daemon: &Arc<Daemon>) {
+    let runners = &mut daemon.state.lock().runners;
+    if let Some(user) = daemon.options.first_user.clone().filter(|user| !runners.has(user)) {
+        let inbox = runners.insert(user.clone());
+        daemon.spawn(Supervisor { daemon: daemon.clone(), user, inbox }.run(None, true));
+    }
+}
+
 /// Starts a supervisor for each user who has a container here for the first time.
 pub async fn supervise_new_users(
     daemon: Arc<Daemon>,
     mut unsupervised: mpsc::UnboundedReceiver<(UserName, RunnerInbox)>,
 ) {
     while let Some((user, inbox)) = unsupervised.recv().await {
-        daemon.spawn(Supervisor { daemon: daemon.clone(), user, inbox }.run(None));
+        daemon.spawn(Supervisor { daemon: daemon.clone(), user, inbox }.run(None, false));
     }
 }
 
@@ -75,11 +84,12 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    async fn run(mut self, mut adopted: Option<Adopted>) {
+    /// Unless `at_once` is set, the first runner waits for a container, as every later one does.
+    async fn run(mut self, mut adopted: Option<Adopted>, mut at_once: bool) {
         loop {
-            let first = match adopted {
-                Some(_) => ToRunner::Ping,
-                None => match self.wait_for_work().await {
+            let first = match std::mem::take(&mut at_once) {
+                true => ToRunner::Ping,
+                false => match self.wait_for_work().await {
                     Some(work) => work,
                     None => return,
                 },

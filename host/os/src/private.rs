@@ -18,13 +18,36 @@ pub fn create_private_folder(dir: &Path) -> Result<()> {
 
 /// Replaces a file, and makes its folder if need be.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, bytes, Replacement::commit)
+}
+
+/// Like [`write_private`], but the file may not outlast a crash until [`sync_folder`] has covered it.
+pub fn write_private_unsynced(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, bytes, |new| Ok(new.draft.persist(new.path).map(drop)?))
+}
+
+fn replace(path: &Path, bytes: &[u8], commit: fn(Replacement) -> io::Result<()>) -> Result<()> {
     let write = || {
         path.parent().map(fs::create_dir_all).transpose()?;
         let replacement = Replacement::of(path)?;
         replacement.file().write_all(bytes)?;
-        replacement.commit()
+        commit(replacement)
     };
     write().context(|| format!("write {}", path.display()))
+}
+
+/// Makes a folder durable, with the files that are directly in it.
+pub fn sync_folder(dir: &Path) -> Result<()> {
+    let sync = || {
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            if entry.file_type()?.is_file() {
+                File::open(entry.path())?.sync_all()?;
+            }
+        }
+        File::open(dir)?.sync_all()
+    };
+    sync().context(|| format!("sync {}", dir.display()))
 }
 
 /// A file that takes another's place at once, and only when all of it is durable.

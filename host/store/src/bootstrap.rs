@@ -5,11 +5,11 @@ use std::{fs, path::Path};
 use creel_model::{Context, Result, refuse};
 
 use crate::disk::{Disk, FILE, StoreFolder, explain};
-use crate::{image::Image, machine};
+use crate::{SyncSwitch, image::Image, machine};
 
 /// Opens a voter's folder. If it is new and `founder` gives an address, this is the sole voter.
-pub fn open(dir: &Path, founder: Option<String>) -> Result<Disk> {
-    Disk::open(dir, |edit, id| match founder {
+pub fn open(dir: &Path, founder: Option<String>, syncs: &SyncSwitch) -> Result<Disk> {
+    Disk::open(dir, syncs, |edit, id| match founder {
         Some(address) => machine::initialize(edit, id, address, Image::empty()),
         None => Ok(()),
     })
@@ -27,7 +27,9 @@ pub fn restore(dir: &Path, image: Image) -> Result<()> {
     }
     // The voter records its address when it first leads.
     folder
-        .create(|edit, id| machine::initialize(edit, id, String::new(), image))
+        .create(&SyncSwitch::default(), |edit, id| {
+            machine::initialize(edit, id, String::new(), image)
+        })
         .map(drop)
         .map_err(|error| explain(dir, error))
 }
@@ -42,7 +44,7 @@ pub fn salvage(survivor: &Path, room: &Path) -> Result<Image> {
     let copying = || format!("copy the state in {}", survivor.display());
     let scratch = tempfile::tempdir_in(room).context(copying)?;
     fs::copy(survivor.join(FILE), scratch.path().join(FILE)).context(copying)?;
-    let disk = open(scratch.path(), None)?;
+    let disk = open(scratch.path(), None, &SyncSwitch::default())?;
     disk.write_now(machine::apply_rest)?;
     let backup = scratch.path().join("backup");
     disk.read(machine::capture)?.snapshot.save(&backup)?;

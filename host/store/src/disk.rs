@@ -18,6 +18,7 @@ use redb::{TableDefinition, WriteTransaction, backends::FileBackend};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
+use crate::syncs::{SwitchedFile, SyncSwitch};
 use crate::{FORMAT, check_format};
 
 pub const FILE: &str = "state.redb";
@@ -96,12 +97,17 @@ impl StoreFolder {
     /// Makes the file of a new voter. `initialize` is given the voter's id, and may add a state.
     pub fn create(
         &self,
+        syncs: &SyncSwitch,
         initialize: impl FnOnce(&WriteTransaction, u64) -> DiskResult,
     ) -> DiskResult<Database> {
         let draft = self.path.join(NEW_FILE);
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).truncate(true).mode(0o600);
-        let database = builder().create_with_backend(FileBackend::new(file.open(&draft)?))?;
+        let file = FileBackend::new(file.open(&draft)?);
+        let database = match syncs.is_on() {
+            true => builder().create_with_backend(file)?,
+            false => builder().create_with_backend(SwitchedFile(file, syncs.clone()))?,
+        };
 
         let id = u64::from_be_bytes(creel_os::random());
         let edit = database.begin_write()?;
@@ -113,8 +119,10 @@ impl StoreFolder {
         edit.commit()?;
 
         fs::rename(draft, self.path.join(FILE))?;
-        self.lock.sync_all()?;
-        File::open(self.path.join(".."))?.sync_all()?;
+        if syncs.is_on() {
+            self.lock.sync_all()?;
+            File::open(self.path.join(".."))?.sync_all()?;
+        }
         Ok(database)
     }
 }
@@ -200,13 +208,14 @@ impl Disk {
     /// Opens a voter's folder. If it is new, its file is made with `initialize`.
     pub fn open(
         dir: &Path,
+        syncs: &SyncSwitch,
         initialize: impl FnOnce(&WriteTransaction, u64) -> DiskResult,
     ) -> Result<Self> {
         let folder = StoreFolder::lock(dir)?;
         let database = if folder.has_state()? {
             builder().set_check_integrity_on_open(true).open(dir.join(FILE)).map_err(Into::into)
         } else {
-            folder.create(initialize)
+            folder.create(syncs, initialize)
         };
         Self::over(database.map_err(|error| explain(dir, error))?, folder)
     }

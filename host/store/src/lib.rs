@@ -16,6 +16,7 @@ mod machine;
 mod peers;
 mod raft;
 mod serve;
+mod syncs;
 #[cfg(test)]
 mod tests;
 mod voter;
@@ -36,6 +37,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::syncs::SyncSwitch;
 use self::{disk::Disk, image::Image, voter::Voter};
 
 /// The version of the layout of stored data and of backups.
@@ -86,6 +88,7 @@ pub struct Options {
     pub address: String,
     pub start: Start,
     pub network: Arc<dyn Network>,
+    pub syncs: SyncSwitch,
 }
 
 /// One voter's view of its place in the cluster.
@@ -112,9 +115,9 @@ pub struct Store {
 impl Store {
     /// Opens a folder, which no other process may have open. A sole voter is leading on return.
     pub async fn open(options: Options) -> Result<Self> {
-        let Options { dir, address, start, network } = options;
+        let Options { dir, address, start, network, syncs } = options;
         let founder = (start == Start::Found).then(|| address.clone());
-        let disk = disk::blocking(move || bootstrap::open(&dir, founder)).await?;
+        let disk = disk::blocking(move || bootstrap::open(&dir, founder, &syncs)).await?;
         Self::start(disk, address, network).await
     }
 
@@ -162,12 +165,23 @@ impl Store {
     /// during the call, but then the changes may have been made: that is settled before the next
     /// term begins.
     pub async fn commit(&self, term: Term, changes: Vec<Change>) -> Result<()> {
+        self.commit_and_notify(term, changes, || ()).await
+    }
+
+    /// Like [`Self::commit`], but may call `on_durable` earlier: once no failure can undo the
+    /// changes, and before they can be read.
+    pub async fn commit_and_notify(
+        &self,
+        term: Term,
+        changes: Vec<Change>,
+        on_durable: impl FnOnce(),
+    ) -> Result<()> {
         let size: usize = changes.iter().map(Change::size).sum();
         if size > COMMIT_BYTES {
             let (size, limit) = (Size(size as u64), Size(COMMIT_BYTES as u64));
             refuse!(Limit, "{size} is too much to store at once; the limit is {limit}");
         }
-        self.voter.commit(term, changes).await
+        self.voter.commit(term, changes, on_durable).await
     }
 
     /// Reads this voter's copy, which may lag unless it is leading.

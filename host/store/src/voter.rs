@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use creel_model::{Context, Refusal, Result, Term, refusal};
+use openraft::impls::ProgressResponder;
 use openraft::{BasicNode, ChangeMembers, Instant as _, ServerState, async_runtime::WatchReceiver};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::disk::Disk;
-use crate::raft::{self, LEASE, Metrics, RaftCommand, Types, Vote};
+use crate::raft::{self, LEASE, LogId, Metrics, RaftCommand, Types, Vote};
 use crate::{Change, Network, VoterStatus, log::Log, machine::StateMachine, peers::Peers};
 
 type Raft = openraft::Raft<Types, StateMachine>;
@@ -61,6 +62,8 @@ pub struct Voter {
     log: Log,
     peers: Peers,
     pub standing: watch::Sender<VoterStatus>,
+    /// The last term that this voter began, and the entry that began it.
+    began: parking_lot::Mutex<Option<(Term, LogId)>>,
     /// No term begins while this is locked.
     pub succession: Mutex<()>,
     /// Locked while the voters are being changed.
@@ -74,8 +77,8 @@ impl Voter {
         let raft =
             Raft::new(id, raft::config(), peers.clone(), log.clone(), StateMachine(disk.clone()));
         let raft = raft.await.context(|| format!("load the state in {}", disk.dir().display()))?;
-        let (standing, succession, changing) = Default::default();
-        Ok(Self { id, address, raft, disk, log, peers, standing, succession, changing })
+        let (standing, began, succession, changing) = Default::default();
+        Ok(Self { id, address, raft, disk, log, peers, standing, began, succession, changing })
     }
 
     /// Waits until the standing is known, which for a sole voter is when it leads.
@@ -120,12 +123,16 @@ impl Voter {
         self.standing.send_if_modified(|now| now.leading.take_if(|it| *it == term).is_some());
     }
 
-    pub async fn commit(&self, term: Term, changes: Vec<Change>) -> Result<()> {
-        let write = RaftCommand::Write { term, changes: Arc::new(changes) };
+    pub async fn commit(
+        &self,
+        term: Term,
+        changes: Vec<Change>,
+        on_durable: impl FnOnce(),
+    ) -> Result<()> {
         let made = self.leads(term)
             && tokio::select! {
                 biased;
-                reply = self.raft.client_write(write) => reply.is_ok_and(|it| it.data == term),
+                applied_in = self.write(term, changes, on_durable) => applied_in == Some(term),
                 () = self.until(|standing| standing.leading != Some(term)) => false,
             };
         if !made {
@@ -135,6 +142,31 @@ impl Voter {
             return Err(self.not_leading());
         }
         Ok(())
+    }
+
+    /// Logs and applies a write, and returns the term that was then in force.
+    pub async fn write(
+        &self,
+        term: Term,
+        changes: Vec<Change>,
+        on_durable: impl FnOnce(),
+    ) -> Option<Term> {
+        let write = RaftCommand::Write { term, changes: Arc::new(changes) };
+        let (responder, committed, applied) = ProgressResponder::new();
+        self.raft.client_write_ff(write, Some(responder)).await.ok()?;
+        if committed.await.is_ok_and(|entry| self.is_in_term(term, entry)) {
+            on_durable();
+        }
+        Some(applied.await.ok()?.ok()?.data)
+    }
+
+    /// Whether a committed entry is sure to be applied in `term`. If one election made both it and
+    /// the term's first entry, then this voter wrote all that lies between them. And this voter
+    /// begins no term until it has ended the last.
+    fn is_in_term(&self, term: Term, entry: LogId) -> bool {
+        let began = self.began.lock().filter(|(began, _)| *began == term);
+        began.is_some_and(|(_, first)| first.leader_id == entry.leader_id)
+            && self.leading() == Some(term)
     }
 
     /// Runs until openraft stops.
@@ -232,7 +264,9 @@ impl Voter {
             let moved = ChangeMembers::SetNodes([(self.id, BasicNode::new(&self.address))].into());
             self.raft.change_membership(moved, true).await.ok()?;
         }
-        Some(self.raft.client_write(RaftCommand::Lead).await.ok()?.data)
+        let lead = self.raft.client_write(RaftCommand::Lead).await.ok()?;
+        *self.began.lock() = Some((lead.data, lead.log_id));
+        Some(lead.data)
     }
 
     /// Waits until this voter no longer holds a lease from the election of `vote`.

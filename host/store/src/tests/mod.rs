@@ -29,7 +29,14 @@ impl Switch {
 
     async fn open(&self, dir: &Path, address: &str, start: Start) -> Result<Store> {
         let network = self.port(address);
-        Store::open(Options { dir: dir.into(), address: address.into(), start, network }).await
+        Store::open(Options {
+            dir: dir.into(),
+            address: address.into(),
+            start,
+            network,
+            syncs: Default::default(),
+        })
+        .await
     }
 
     fn plug(&self, address: &str, store: &Store) {

@@ -151,3 +151,17 @@ async fn a_damaged_or_newer_backup_is_refused() {
     assert_refused(restore(&[b'x'; 100]), "is not a backup");
     assert!(!new.exists());
 }
+
+#[tokio::test]
+async fn only_a_write_that_will_take_effect_is_announced_as_durable() {
+    let dir = tempdir().unwrap();
+    let store = alone(dir.path()).await.unwrap();
+    let old = term(&store).await;
+    store.voter.end_term(old);
+    let new = term(&store).await;
+    let mut announced = Vec::new();
+    for term in [old, new] {
+        store.voter.write(term, vec![put(&term.to_string(), "")], || announced.push(term)).await;
+    }
+    assert_eq!((announced, keys(&store)), (vec![new], vec![new.to_string()]));
+}

@@ -19,7 +19,7 @@ struct Fresh;
 impl StoreBuilder<Types, Log, StateMachine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let dir = tempdir().unwrap();
-        let disk = bootstrap::open(dir.path(), None).unwrap();
+        let disk = bootstrap::open(dir.path(), None, &Default::default()).unwrap();
         Ok((dir, Log::open(disk.clone()).unwrap(), StateMachine(disk)))
     }
 }
@@ -114,7 +114,7 @@ async fn a_damaged_file_is_refused_and_never_founded_anew() {
 #[tokio::test]
 async fn state_from_a_later_release_is_refused_by_its_version() {
     let dir = tempdir().unwrap();
-    let disk = bootstrap::open(dir.path(), None).unwrap();
+    let disk = bootstrap::open(dir.path(), None, &Default::default()).unwrap();
     disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &3)).await.unwrap();
     disk.close().await;
     assert_refused(alone(dir.path()).await, "has format version 3");
@@ -139,9 +139,9 @@ async fn state_and_backups_of_version_1_still_open() {
 #[tokio::test]
 async fn older_state_is_marked_so_that_an_older_release_no_longer_opens_it() {
     let dir = tempdir().unwrap();
-    let disk = bootstrap::open(dir.path(), None).unwrap();
+    let disk = bootstrap::open(dir.path(), None, &Default::default()).unwrap();
     disk.write(Durability::Immediate, |edit| set_metadata(edit, "format", &1)).await.unwrap();
     disk.close().await;
-    let disk = bootstrap::open(dir.path(), None).unwrap();
+    let disk = bootstrap::open(dir.path(), None, &Default::default()).unwrap();
     assert_eq!(disk.read(|view| view.metadata("format")).unwrap(), Some(crate::FORMAT));
 }
