@@ -67,6 +67,15 @@ fn editing_an_input_or_a_result_changes_nothing_in_a_run_that_was_kept() {
 }
 
 #[test]
+fn a_kept_runs_input_that_has_been_damaged_is_not_given_to_a_task() {
+    let machine = Workstation::new();
+    machine.write("big", large("a"));
+    machine.guest("run --array 1-2 --input big", "exit 3").run().exits(1);
+    edit_unseen(&cached_inputs(&machine)[0]);
+    machine.creel(&["retry", &machine.newest_app()]).run().exits(1).says("do not match");
+}
+
+#[test]
 fn a_cluster_for_several_users_links_nothing_to_its_blobs() {
     let cluster = Cluster::with_config(SHARED_FOLDER, 1);
     cluster.write("big", large("a"));

@@ -43,7 +43,7 @@ impl Blobs {
                 None => 0,
             };
             let may_link = pack.is_none() && self.would_link(blob);
-            files.push(SharedFile { path: self.path(&key)?, offset, may_link });
+            files.push(SharedFile { path: self.path(&key)?, offset, inode: None, may_link });
         }
         Ok(files)
     }

@@ -9,6 +9,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{sync::Arc, time::Duration};
 
 use creel_client::Client;
@@ -66,17 +67,21 @@ impl Drop for RunFolder {
 
 /// Removing a file may wait for the disk, so several threads share a run that has many.
 fn remove_folder(folder: &Path) {
-    const THREADS: usize = 8;
+    const THREADS: usize = 16;
     /// A run that has stored no large file has fewer than this.
     const FEW_FILES: usize = 32;
     let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
     let files = Vec::from_iter(entries.filter(|entry| entry.file_type().is_file()));
     if files.len() > FEW_FILES {
-        std::thread::scope(|scope| {
-            for share in files.chunks(files.len().div_ceil(THREADS)) {
-                let remove = || share.iter().for_each(|file| drop(fs::remove_file(file.path())));
-                std::thread::Builder::new().spawn_scoped(scope, remove).ok();
+        let next = AtomicUsize::new(0);
+        let remove = || {
+            while let Some(file) = files.get(next.fetch_add(1, Relaxed)) {
+                fs::remove_file(file.path()).ok();
             }
+        };
+        std::thread::scope(|scope| {
+            (0..THREADS)
+                .for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, remove)));
         });
     }
     fs::remove_dir_all(folder).ok();

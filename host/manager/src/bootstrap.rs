@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
 use crate::certificates::{self, manager_certificate_life, renew_if_due};
-use crate::layout::{ADMIN_PROFILE, RESTORED_MARK, SAVED_OPTIONS, STORE};
+use crate::layout::{ADMIN_PROFILE, BLOBS, RESTORED_MARK, SAVED_OPTIONS, STORE};
 use crate::process::{ConfigParser, ManagerProcess, read_config};
 use crate::{Options, ballast::Ballast, membership, rate_limits::RateLimits, schema};
 
@@ -39,6 +39,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
     membership::check_not_removed(&home)?;
     check_not_wiped(&home)?;
     let SavedOptions { advertise, config } = merge_saved_options(&home, &options)?;
+    let links_blobs = options.is_embedded && !home.dir().join(BLOBS).exists();
     let mut ballast = Ballast::in_folder(home.dir(), !options.is_embedded);
     ballast.adjust();
     let ballast = Arc::new(ballast.into());
@@ -85,7 +86,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
         config_file: config,
         parse_config,
         leave_blobs: options.leave_blobs,
-        is_embedded: options.is_embedded,
+        links_blobs,
         ballast,
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_os::random()))),
         credentials,

@@ -34,7 +34,8 @@ pub struct ManagerProcess {
     pub config_file: Option<PathBuf>,
     pub parse_config: ConfigParser,
     pub leave_blobs: bool,
-    pub is_embedded: bool,
+    /// An embedded cluster links blobs, but not those that have lain on the disk since it last ran.
+    pub links_blobs: bool,
     pub ballast: Arc<Mutex<Ballast>>,
     /// The id to give the cluster, if this manager turns out to be founding it.
     pub new_id: ClusterId,
@@ -141,7 +142,7 @@ impl ManagerProcess {
 
     pub fn open_blobs(&self, config: &Config) -> Result<Blobs> {
         let blobs = Blobs::open(&config.storage, &self.home.dir().join(layout::BLOBS))?;
-        Ok(if self.is_embedded { blobs.linking() } else { blobs })
+        Ok(if self.links_blobs { blobs.linking() } else { blobs })
     }
 }
 

@@ -326,7 +326,11 @@ impl Connection {
     /// Opens a stream on the peer's local socket, if it has one that `will_do`.
     async fn dial_local(&self, will_do: fn(&LocalSocket) -> bool) -> Option<Stream> {
         let ask = async || match self.is_on_this_machine() {
-            true => self.call(OpenLocal { pid: local::own_pid() }).await.ok(),
+            true => self
+                .call(OpenLocal { pid: local::own_pid() })
+                .await
+                .ok()
+                .map(local::with_file_secret),
             false => None,
         };
         let socket = self.local.get_or_init(ask).await.as_ref().filter(|it| will_do(it))?;
@@ -351,7 +355,7 @@ impl Dial for Connection {
     }
 
     async fn dial_for_files(&self) -> Option<Stream> {
-        self.dial_local(|socket| socket.shares_files).await
+        self.dial_local(|socket| socket.file_secret.is_some()).await
     }
 }
 

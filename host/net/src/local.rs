@@ -5,14 +5,17 @@
 //! the socket, and only with a secret that came over the connection. Every stream on it is cut when
 //! the connection closes, so a revocation or a failover ends it as it would a QUIC stream.
 
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::{fs::MetadataExt, net::SocketAddr};
-use std::{fs, io, time::Duration};
+use std::os::unix::net::SocketAddr;
+use std::{path::PathBuf, time::Duration};
 
 use creel_model::wire::blob::{LocalSocket, OpenLocal};
 use creel_model::{Context, Hash, Result, token::Secret};
 use creel_rpc::Stream;
+use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,7 +29,8 @@ pub struct LocalListener {
     listener: UnixListener,
     caller: OpenLocal,
     secret: Secret,
-    shares_files: bool,
+    /// The secret for callers who share this process's files, and the file that they read it from.
+    file_secret: Option<(Secret, File)>,
 }
 
 impl LocalListener {
@@ -41,20 +45,21 @@ impl LocalListener {
             UnixListener::from_std(listener)
         };
         let listener = bind().context(|| "make a local socket")?;
-        let secret = Secret(creel_os::random());
-        let uid = rustix::process::geteuid().as_raw();
-        let shares_files = has_files && sees_the_same_files(caller.pid);
-        let socket = LocalSocket { name, pid: own_pid(), uid, secret, shares_files };
-        Ok((Self { listener, caller, secret, shares_files }, socket))
+        let (secret, file_secret) =
+            (Secret(creel_os::random()), has_files.then(secret_in_file).flatten());
+        let socket = LocalSocket {
+            name,
+            pid: own_pid(),
+            uid: rustix::process::geteuid().as_raw(),
+            secret,
+            file_secret: file_secret.as_ref().map(|(_, file)| creel_os::descriptor_path(file)),
+        };
+        Ok((Self { listener, caller, secret, file_secret }, socket))
     }
 
-    /// Whether the process at the other end of each stream could open this process's files anyway.
-    pub fn shares_files(&self) -> bool {
-        self.shares_files
-    }
-
-    /// Waits for the caller's next stream, which will be cut when `closed` completes.
-    pub async fn accept<F>(&self, closed: impl Fn() -> F) -> Stream
+    /// Waits for the caller's next stream, which will be cut when `closed` completes. Also returns
+    /// whether the caller has shown that it can read this process's files.
+    pub async fn accept<F>(&self, closed: impl Fn() -> F) -> (Stream, bool)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -65,29 +70,43 @@ impl LocalListener {
             };
             if socket.peer_cred().is_ok_and(|peer| peer.pid() == Some(self.caller.pid))
                 && let Ok(mut stream) = into_stream(socket, closed())
-                && self.has_secret(&mut stream).await
+                && let Ok(Ok(Secret(shown))) =
+                    tokio::time::timeout(SECRET_TIMEOUT, stream.reader.receive()).await
             {
-                return stream;
+                // Comparing a `blake3::Hash` takes constant time.
+                let is_shown = |secret: &Secret| blake3::Hash::from(shown) == secret.0;
+                let shares_files = self.file_secret.as_ref().is_some_and(|(it, _)| is_shown(it));
+                if shares_files || is_shown(&self.secret) {
+                    return (stream, shares_files);
+                }
             }
         }
     }
-
-    async fn has_secret(&self, stream: &mut Stream) -> bool {
-        let shown = tokio::time::timeout(SECRET_TIMEOUT, stream.reader.receive::<Secret>()).await;
-        // Comparing a `blake3::Hash` takes constant time.
-        matches!(shown, Ok(Ok(shown)) if blake3::Hash::from(shown.0) == self.secret.0)
-    }
 }
 
-/// Whether a process has this one's user, root folder and mounts, and so can read its keys.
-fn sees_the_same_files(pid: i32) -> bool {
-    let view = |process: &str| {
-        let found = |name| fs::metadata(format!("/proc/{process}/{name}")).ok();
-        let inode = |name| found(name).map(|it| (it.dev(), it.ino()));
-        // A process's folder belongs to its effective user.
-        Some((found(".")?.uid(), inode("root")?, inode("ns/mnt")?, inode("ns/user")?))
+/// Puts a new secret in a file that has no name. Only a process that may inspect this one can open
+/// that, which excludes other users and whatever Landlock confines.
+fn secret_in_file() -> Option<(Secret, File)> {
+    let secret = Secret(creel_os::random());
+    let mut file = File::from(memfd_create("secret", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(&secret.0).ok().map(|()| (secret, file))
+}
+
+/// Returns the socket with the secret that shares files, or with no `file_secret` if this process
+/// cannot read that.
+pub fn with_file_secret(socket: LocalSocket) -> LocalSocket {
+    // The peer has chosen the path, so only one of its own descriptors is opened.
+    let is_its_own =
+        |path: &&PathBuf| path.parent() == Some(format!("/proc/{}/fd", socket.pid).as_ref());
+    let read = |path: &PathBuf| {
+        let is_secret = fs::read_link(path).ok()?.to_str()?.starts_with("/memfd:secret");
+        let mut secret = Secret([0; 32]);
+        is_secret.then(|| File::open(path).ok()?.read_exact(&mut secret.0).ok())?.map(|()| secret)
     };
-    view(&pid.to_string()).is_some_and(|theirs| Some(theirs) == view("self"))
+    match socket.file_secret.as_ref().filter(is_its_own).and_then(read) {
+        Some(secret) => LocalSocket { secret, ..socket },
+        None => LocalSocket { file_secret: None, ..socket },
+    }
 }
 
 pub fn own_pid() -> i32 {
@@ -139,7 +158,7 @@ mod tests {
         let Ok(mut near) = connect(socket, pending()).await else { return false };
         near.writer.send(&7).await.unwrap();
         tokio::select! {
-            mut far = listener.accept(pending) => far.reader.receive::<u8>().await == Ok(7),
+            (mut far, _) = listener.accept(pending) => far.reader.receive::<u8>().await == Ok(7),
             _ = near.reader.next::<()>() => false,
         }
     }
@@ -162,9 +181,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn files_are_shared_only_with_a_process_that_is_known_to_see_them() {
-        let shares = |pid| LocalListener::bind(OpenLocal { pid }, true).unwrap().1.shares_files;
-        assert_eq!([own_pid(), i32::MAX].map(shares), [true, false]);
+    async fn files_are_shared_only_with_a_caller_who_has_read_the_secret_in_the_file() {
+        let (listener, socket) = LocalListener::bind(OpenLocal { pid: own_pid() }, true).unwrap();
+        for (socket, expected) in [(socket.clone(), false), (with_file_secret(socket), true)] {
+            let mut near = connect(&socket, pending()).await.unwrap();
+            near.writer.flush().await.unwrap();
+            assert_eq!(listener.accept(pending).await.1, expected);
+        }
     }
 
     #[tokio::test]

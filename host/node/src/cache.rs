@@ -103,7 +103,12 @@ impl Cache {
         let size = fingerprint.map_or(0, |fingerprint| fingerprint.size);
         let mut index = self.index.lock();
         index.vitals.cache_hits += u64::from(is_hit);
-        index.insert(path, CacheEntry { size, used: SystemTime::now(), verified: fingerprint });
+        let same = index.entries.get(path).filter(|entry| entry.verified == fingerprint);
+        let counted = same.map_or(size, |entry| entry.size);
+        index.insert(
+            path,
+            CacheEntry { size: counted, used: SystemTime::now(), verified: fingerprint },
+        );
         drop(index);
         if !is_hit {
             self.trim();
@@ -116,10 +121,10 @@ impl Cache {
         self.file_lock(path).lock_owned().await
     }
 
-    /// Takes in a file that its maker has verified, and put in place under [`Self::lock`].
-    pub fn adopt(&self, path: &Path) {
+    /// Takes in a file that its maker has verified, and put in place under [`Self::lock`]. It counts
+    /// as `size` against the limit.
+    pub fn adopt(&self, path: &Path, size: u64) {
         let verified = Fingerprint::of(path);
-        let size = verified.map_or(0, |fingerprint| fingerprint.size);
         self.index.lock().insert(path, CacheEntry { size, used: SystemTime::now(), verified });
     }
 

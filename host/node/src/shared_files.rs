@@ -12,7 +12,7 @@ use creel_model::{AppId, Blob, Context, Result, refuse};
 use creel_rpc::blob::{self, BlobSource};
 use creel_rpc::shared::{self, OpenBlob};
 
-use crate::{daemon::Daemon, tenant::Tenant};
+use crate::{cache::PARTIAL, daemon::Daemon, tenant::Tenant};
 
 /// Fills the cache with one batch of blobs, each at its path, straight from the blob store's files.
 /// Returns whether it has placed them all, which also shows that `app` may read them.
@@ -40,8 +40,8 @@ pub async fn localize(daemon: &Daemon, app: AppId, mut wanted: Vec<(Blob, PathBu
         let _locks = locks;
         for ((blob, path), file) in wanted.iter().zip(&files) {
             tracing::debug!(%app, blob = %blob.hash, size = blob.size, "fetching");
-            place(*blob, file, path, is_wanted)?;
-            cache.adopt(path);
+            let bytes = place(*blob, file, path, is_wanted)?;
+            cache.adopt(path, bytes);
             cache.count(|vitals| &mut vitals.fetches);
         }
         cache.trim();
@@ -50,23 +50,24 @@ pub async fn localize(daemon: &Daemon, app: AppId, mut wanted: Vec<(Blob, PathBu
     placed.await == Ok(asked)
 }
 
-/// Links or copies a blob to `path`, where it appears whole or not at all.
+/// Links or copies a blob to `path`, where it appears whole or not at all. Returns the room that it
+/// takes, which for a link is none.
 fn place(
     blob: Blob,
     source: &SharedFile,
     path: &Path,
     is_wanted: &dyn Fn() -> Result<()>,
-) -> Result<()> {
+) -> Result<u64> {
     let writing = || format!("write {}", path.display());
     let (source, folder) = (OpenBlob::open(blob, source)?, path.parent().unwrap_or(path));
     creel_os::create_private_folder(folder)?;
     if source.linkable().is_some_and(|file| creel_os::link(file, path).is_ok()) {
-        return Ok(());
+        return Ok(0);
     }
-    let mut file = tempfile::tempfile_in(folder).context(writing)?;
+    let mut file = tempfile::Builder::new().prefix(PARTIAL).tempfile_in(folder).context(writing)?;
     source.copy(|piece| is_wanted().and_then(|()| file.write_all(piece).context(writing)))?;
     source.uncache();
-    creel_os::link(&file, path).context(writing)
+    file.persist(path).map(|_| blob.size).context(writing)
 }
 
 /// Uploads files that a runner has left in its folder.
@@ -82,14 +83,14 @@ fn open_outputs(home: &Path, files: Vec<(Blob, String)>) -> Result<Vec<(Blob, Bl
     if files.len() > StoreFiles::MAX_FILES {
         refuse!(Limit, "{} files are too many to store at once", files.len());
     }
-    let home = Dir::open_ambient_dir(home, cap_std::ambient_authority());
-    let work = home.and_then(|home| home.open_dir(WORK)).context(opening)?;
+    let folder = Dir::open_ambient_dir(home, cap_std::ambient_authority());
+    let work = folder.and_then(|home| home.open_dir(WORK)).context(opening)?;
     // Without this flag, opening a named pipe would wait for its writer.
     let mut options = OpenOptions::new();
     options.read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32);
     let open = |(blob, name): (Blob, String)| {
-        let file = work.open_with(name, &options).context(opening)?.into_std();
-        Ok((blob, BlobSource::Finished(Arc::new(file))))
+        let file = work.open_with(&name, &options).context(opening)?.into_std();
+        Ok((blob, BlobSource::Finished(Arc::new(file), home.join(WORK).join(name))))
     };
     files.into_iter().map(open).collect()
 }

@@ -18,8 +18,8 @@ pub enum BlobSource {
     Path(PathBuf),
     /// The part of an open file that starts at this offset.
     File(Arc<fs::File>, u64),
-    /// A whole open file that nobody will write to again.
-    Finished(Arc<fs::File>),
+    /// A whole open file that nobody will write to again, and a path that no other file has had.
+    Finished(Arc<fs::File>, PathBuf),
     /// One of the user's files, with a private copy that never changes but may be deleted.
     Snapshot {
         original: PathBuf,
@@ -45,7 +45,7 @@ impl BlobSource {
                 read(&fs::File::open(path).context(|| format!("read {}", path.display()))?, 0)
             }
             Self::File(file, start) => read(file, *start),
-            Self::Finished(file) => read(file, 0),
+            Self::Finished(file, _) => read(file, 0),
         }
     }
 }

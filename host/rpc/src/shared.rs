@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use creel_model::wire::blob::{Download, FindFiles, SharedFile, Upload, UploadFiles};
 use creel_model::{AppId, Blob, Context, Result, bounds::LINK_BYTES, refusal, refuse};
@@ -59,16 +59,24 @@ async fn upload_files(
 }
 
 fn share(source: &BlobSource) -> Option<SharedFile> {
+    let mut inode = None;
     let (path, offset, may_link) = match source {
         BlobSource::Memory(_) => return None,
         BlobSource::Path(path) => (std::path::absolute(path).ok()?, 0, false),
         BlobSource::File(file, offset) => (creel_os::descriptor_path(file), *offset, false),
-        BlobSource::Finished(file) => (creel_os::descriptor_path(file), 0, true),
+        BlobSource::Finished(file, path) => {
+            inode = Some(inode_of(&file.metadata().ok()?));
+            (std::path::absolute(path).ok()?, 0, true)
+        }
         BlobSource::Snapshot { copy, .. } => (copy.clone(), 0, true),
     };
     // Only text can be encoded as a path.
     path.to_str()?;
-    Some(SharedFile { path, offset, may_link })
+    Some(SharedFile { path, offset, inode, may_link })
+}
+
+fn inode_of(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }
 
 /// Returns where each blob of one batch is, if the manager's files can be read from here.
@@ -87,13 +95,17 @@ pub struct OpenBlob {
 }
 
 impl OpenBlob {
-    pub fn open(blob: Blob, SharedFile { path, offset, may_link }: &SharedFile) -> Result<Self> {
+    pub fn open(
+        blob: Blob,
+        SharedFile { path, offset, inode, may_link }: &SharedFile,
+    ) -> Result<Self> {
         let opening = || format!("open {}", path.display());
         // Without `NONBLOCK`, opening a named pipe would wait for its writer.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(path, flags, Mode::empty()).context(opening)?);
         let found = file.metadata().context(opening)?;
-        if !found.is_file() || found.len() < offset.saturating_add(blob.size) {
+        let is_another = inode.is_some_and(|inode| inode != inode_of(&found));
+        if is_another || !found.is_file() || found.len() < offset.saturating_add(blob.size) {
             refuse!(Failed, "{} does not hold blob {}", path.display(), blob.hash);
         }
         Ok(Self { blob, file, offset: *offset, may_link: *may_link && found.len() == blob.size })
@@ -140,4 +152,23 @@ pub async fn copy_on_thread<T: Send + 'static>(
         sender.send(copied).ok();
     });
     copied.await.context(|| "copy a file")?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, sync::Arc};
+
+    use super::*;
+
+    #[test]
+    fn a_finished_file_is_not_taken_from_a_path_that_leads_elsewhere_by_now() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, other) = (dir.path().join("output"), dir.path().join("other"));
+        fs::write(&path, "ours").and_then(|()| fs::write(&other, "keys")).unwrap();
+        let source = BlobSource::Finished(Arc::new(File::open(&path).unwrap()), path.clone());
+        let (blob, shared) = (Blob::of(b"ours"), share(&source).unwrap());
+        assert!(OpenBlob::open(blob, &shared).is_ok());
+        fs::rename(other, path).unwrap();
+        assert!(OpenBlob::open(blob, &shared).is_err());
+    }
 }

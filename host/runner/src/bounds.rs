@@ -18,7 +18,7 @@ pub const OUTPUTS: usize = 1024;
 pub const QUEUE_BYTES: usize = 64 * MIB as usize;
 /// A container runs further tasks while the blobs of this many finished ones are being stored, and
 /// as many again wait their turn.
-pub const UNREPORTED_TASKS: usize = 16;
+pub const UNREPORTED_TASKS: usize = 64;
 /// The most bytes that those finished tasks may have left to store. A small disk limit lowers this.
 pub const UNREPORTED_BYTES: u64 = 64 * MIB;
 /// While an attempt has this much of its reports unacknowledged, its containers start no task.

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::bounds;
 use crate::daemon::{AppClient, retry_transient};
 
-/// Blobs are uploaded once this many wait, since each holds a file open or a page in memory.
+/// Blobs are uploaded once this many wait, since each may hold a page in memory.
 const BATCH: usize = 32;
 /// How much of one outcome's outputs may be inline, which keeps it well inside a frame.
 const INLINE_BUDGET: usize = MIB as usize;
@@ -25,20 +25,29 @@ const HASH_CHUNK: u64 = 256 * KIB;
 #[derive(Clone)]
 pub struct PendingBlob {
     blob: Blob,
-    source: BlobSource,
-    /// A name for its file, by which the daemon reads it even after the task's folder is cleared.
-    name: Option<Arc<TempPath>>,
+    place: PendingPlace,
+}
+
+#[derive(Clone)]
+enum PendingPlace {
+    /// The daemon reads the file by this name, even after the task's folder has been cleared.
+    Named(Arc<TempPath>),
+    /// The runner sends the bytes itself.
+    Held(BlobSource),
 }
 
 impl PendingBlob {
     fn new(blob: Blob, source: BlobSource) -> Self {
-        let name = match &source {
-            BlobSource::Finished(file) => {
-                tempfile::Builder::new().make_in(WORK, |path| creel_os::link(file, path)).ok()
-            }
-            _ => None,
+        let place = if let BlobSource::File(file, 0) = &source
+            && let Ok(name) = tempfile::Builder::new()
+                .rand_bytes(20)
+                .make_in(WORK, |path| creel_os::link(file, path))
+        {
+            PendingPlace::Named(name.into_temp_path().into())
+        } else {
+            PendingPlace::Held(source)
         };
-        Self { blob, source, name: name.map(|name| name.into_temp_path().into()) }
+        Self { blob, place }
     }
 }
 
@@ -95,7 +104,7 @@ impl<'a> Uploader<'a> {
     pub async fn printed(&mut self, printed: LogContent) -> Result<Content> {
         match printed {
             LogContent::Small(bytes) => Ok(Content::Inline(bytes)),
-            LogContent::Large(blob, file) => self.add(blob, BlobSource::Finished(file)).await,
+            LogContent::Large(blob, file) => self.add(blob, BlobSource::File(file, 0)).await,
         }
     }
 
@@ -125,7 +134,7 @@ impl<'a> Uploader<'a> {
             hasher.update(&chunk);
             yield_if_due().await;
         }
-        self.add(Blob::from(&hasher), BlobSource::Finished(Arc::new(file))).await
+        self.add(Blob::from(&hasher), BlobSource::File(Arc::new(file), 0)).await
     }
 
     async fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Content> {
@@ -152,10 +161,12 @@ impl<'a> Uploader<'a> {
 /// Uploads blobs, waiting for the daemon and the manager if they are away.
 pub async fn upload(app: &AppClient, blobs: &[PendingBlob]) -> Result<()> {
     let (mut named, mut sent) = (Vec::new(), Vec::new());
-    for PendingBlob { blob, source, name } in blobs {
-        match name.as_ref().and_then(|path| path.file_name()?.to_str()) {
-            Some(name) => named.push((*blob, name.to_owned())),
-            None => sent.push((*blob, source.clone())),
+    for PendingBlob { blob, place } in blobs {
+        match place {
+            PendingPlace::Named(path) => {
+                named.push((*blob, path.file_name().unwrap_or_default().display().to_string()));
+            }
+            PendingPlace::Held(source) => sent.push((*blob, source.clone())),
         }
     }
     for files in named.chunks(StoreFiles::MAX_FILES) {

@@ -78,6 +78,7 @@ pub fn shapes() {
     timed("a workflow that passes 1 GB between two steps", machine.creel(&["run", "steps.toml"]));
     assert_eq!(machine.path("big").metadata().unwrap().len(), 1_000_000_000);
 
+    machine.write("big", Vec::from_iter((0..125_000_000_u64).flat_map(u64::to_le_bytes)));
     for what in ["a 1 GB input, from client to running task", "the same input again"] {
         timed(what, machine.guest("run --input big", "inode big"));
     }

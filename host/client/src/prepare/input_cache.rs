@@ -18,6 +18,7 @@ use std::time::Duration;
 use creel_model::units::{GIB, MIB};
 use creel_model::{Blob, Hash, bounds};
 use rayon::prelude::*;
+use tempfile::NamedTempFile;
 
 /// The copies that were used longest ago are deleted, until the rest fit in this.
 const MAX_BYTES: u64 = 4 * GIB;
@@ -56,8 +57,7 @@ impl InputCache {
             fs::remove_file(place(hash)).ok();
         }
         let (blob, copy) = self.copy(file, size).ok()?;
-        // If the name is taken, what has it was not compared with this file.
-        creel_os::link(&copy, &place(blob.hash)).ok().map(|()| (blob, place(blob.hash)))
+        copy.persist(place(blob.hash)).ok().map(|_| (blob, place(blob.hash)))
     }
 
     fn list(&self) -> HashMap<String, Hash> {
@@ -74,23 +74,23 @@ impl InputCache {
         fs::read_dir(&self.folder).into_iter().flatten().flatten()
     }
 
-    /// Copies and hashes a file in one pass. The copy has no name yet, so a crash leaves nothing.
-    fn copy(&self, mut file: &File, size: u64) -> io::Result<(Blob, File)> {
+    /// Copies and hashes a file in one pass. What a crash leaves is trimmed like any other copy.
+    fn copy(&self, mut file: &File, size: u64) -> io::Result<(Blob, NamedTempFile)> {
         let disk = rustix::fs::statvfs(&self.folder)?;
         if disk.f_bavail * disk.f_frsize < size.saturating_add(MIN_FREE_BYTES) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        let mut copy = tempfile::tempfile_in(&self.folder)?;
+        let mut copy = NamedTempFile::new_in(&self.folder)?;
         let mut hasher = blake3::Hasher::new();
         let mut piece = vec![0; PIECE_BYTES];
         while let count @ 1.. = file.read(&mut piece)? {
             hasher.update(&piece[..count]);
             copy.write_all(&piece[..count])?;
             if hasher.count().is_multiple_of(SECTION_BYTES) {
-                creel_os::start_writeback(&copy);
+                creel_os::start_writeback(copy.as_file());
             }
         }
-        creel_os::start_writeback(&copy);
+        creel_os::start_writeback(copy.as_file());
         Ok((Blob::from(&hasher), copy))
     }
 

@@ -111,7 +111,8 @@ impl<'a> InvocationPattern<'a> {
     /// The local paths that [`Self::fill`] may read.
     pub fn local_paths(&self, values: PlaceholderValues) -> Vec<PathBuf> {
         let patterns = self.inputs.iter().map(|input| &input.source).chain(&self.stdin);
-        patterns.filter_map(|pattern| Some(self.base.join(pattern.fill(values).ok()?))).collect()
+        let text = &TextBudget::default();
+        patterns.map_while(|it| Some(self.base.join(it.fill_within(values, text).ok()?))).collect()
     }
 
     pub fn has_files(&self) -> bool {

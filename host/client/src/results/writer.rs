@@ -3,10 +3,10 @@
 use std::io;
 
 use creel_clashes::{ClashDetector, EntryKind, StepOrder, Writer};
-use creel_model::wire::blob::batches;
 use creel_model::{AppId, Content, Context, Job, JobOption, Refusal, Result, TaskPath, refusal};
+use creel_model::{bounds, wire::blob::batches};
 
-use creel_rpc::shared::OpenBlob;
+use creel_rpc::shared::{OpenBlob, copy_on_thread};
 
 use super::read_ahead::ReadAhead;
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
@@ -185,10 +185,22 @@ impl<'a> OutputWriter<'a> {
     ) -> Result<()> {
         let explain = |written: io::Result<()>| written.context(|| writing(path));
         if let Some(stored) = stored.filter(|_| file.can_restart()) {
-            if stored.copy(|bytes| explain(file.write(bytes))).is_ok() {
-                if !self.has_later_steps {
+            let keeps_cached = self.has_later_steps;
+            let copy = move |is_wanted: &dyn Fn() -> Result<()>| {
+                let write =
+                    |bytes: &[u8]| is_wanted().and_then(|()| file.write(bytes).context(|| "write"));
+                let is_copied = stored.copy(write).is_ok();
+                if !keeps_cached {
                     stored.uncache();
                 }
+                Ok((file, is_copied))
+            };
+            // A long copy on this thread would hold up a signal.
+            let is_long = content.size() > bounds::BATCH_BYTES;
+            let is_copied;
+            (file, is_copied) =
+                if is_long { copy_on_thread(copy).await? } else { copy(&|| Ok(()))? };
+            if is_copied {
                 return explain(file.finish());
             }
             explain(file.restart())?;

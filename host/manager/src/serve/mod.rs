@@ -133,13 +133,13 @@ impl Caller {
     async fn accept_local(self: &Arc<Self>, connection: &Connection) {
         let listener = self.local.wait().await;
         loop {
-            let stream = listener.accept(|| connection.until_closed()).await;
+            let (stream, shares_files) = listener.accept(|| connection.until_closed()).await;
             let permit = match &self.limits {
                 Some(limits) => limits.local_streams.clone().acquire_owned().await.ok(),
                 None => None,
             };
             self.pace().await;
-            let answer = self.clone().answer(stream, listener.shares_files());
+            let answer = self.clone().answer(stream, shares_files);
             self.process.spawn(async move {
                 answer.await;
                 drop(permit);

@@ -65,8 +65,9 @@ pub struct LocalSocket {
     pub uid: u32,
     /// The first frame on each stream.
     pub secret: Secret,
-    /// Whether the caller may use [`UploadFiles`] and [`FindFiles`] on it.
-    pub shares_files: bool,
+    /// A file that holds another secret. A stream that opens with that one may carry [`UploadFiles`]
+    /// and [`FindFiles`], since whoever can read it can read all of the manager's files.
+    pub file_secret: Option<PathBuf>,
 }
 
 /// Where a blob's bytes are, among the files that a manager and its caller can both open.
@@ -74,6 +75,8 @@ pub struct LocalSocket {
 pub struct SharedFile {
     pub path: PathBuf,
     pub offset: u64,
+    /// The device and inode that the path must lead to, if someone else could change where it leads.
+    pub inode: Option<(u64, u64)>,
     /// The file holds only the blob and will never change, so a link may stand in for a copy.
     pub may_link: bool,
 }

@@ -14,7 +14,7 @@ use crate::{bounds, daemon::AppClient, workdir};
 
 /// An upload costs two syncs and a commit, whatever its size. So while more tasks are queued, one
 /// of less than [`GATHER_BYTES`] waits up to this long for theirs.
-const GATHER_TIME: Duration = Duration::from_millis(20);
+const GATHER_TIME: Duration = Duration::from_millis(50);
 const GATHER_BYTES: u64 = 4 * MIB;
 
 /// A task's id and outcome, and what has yet to be stored of that.
