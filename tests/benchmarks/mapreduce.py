@@ -3,6 +3,7 @@
 
 Each of Creel's runs gets a new one-node cluster, so it uploads all of its input, and is timed from
 the start of `creel mapreduce` until its parts are on disk. Only the compiled programs are warm.
+The mapper uses only Rust's standard library, and the reducer uses the SDK.
 Spark, if asked for, is timed in a session that has already run the same job.
 """
 
@@ -49,7 +50,7 @@ def run(command: list[str | Path], text: Path, output: Path) -> float:
 
 def time_creel(creel: Path, guests: Path, text: Path, runs: int) -> dict[str, list[float]]:
     jobs: dict[str, list[str | Path]] = {
-        "count": ["--mapper", guests / "split-words.wasm", "--reducer", guests / "sum.wasm"],
+        "count": ["--mapper", guests / "plain-mapper.wasm", "--reducer", guests / "sum.wasm"],
         "sort": ["--total-order"],
     }
     seconds: dict[str, list[float]] = {name: [] for name in jobs}

@@ -12,6 +12,7 @@ pub const COUNT: &str = "--mapper split-words.wasm --reducer sum.wasm";
 pub fn mapreduce(machine: &Workstation, options: &str) -> Creel {
     let word = |word| match word {
         "split-words.wasm" => SPLIT_WORDS,
+        "plain-mapper.wasm" => PLAIN_MAPPER,
         "sum.wasm" => SUM,
         "p1.wasm" => GUEST_P1,
         "p2.wasm" => GUEST_P2,
@@ -77,9 +78,10 @@ fn words_are_counted_and_lines_sorted_across_nodes() {
     let (cluster, text) = (Cluster::start(3), prose(30_000));
     cluster.write("in", &text);
     let common = "--input in --split-size 50KiB --reducers 4";
-    for (output, combiner) in [("plain", ""), ("combined", "--combiner sum.wasm")] {
-        let ran =
-            mapreduce(&cluster, &format!("{COUNT} {combiner} {common} --output {output}")).ok();
+    let combined = format!("{COUNT} --combiner sum.wasm");
+    let plain = "--mapper plain-mapper.wasm --reducer sum.wasm";
+    for (output, programs) in [("plain", plain), ("combined", &combined)] {
+        let ran = mapreduce(&cluster, &format!("{programs} {common} --output {output}")).ok();
         ran.says(&format!("map input: 30000 lines, {} bytes", text.len()))
             .says("map output: 90000 lines")
             .says("sum keys: ");

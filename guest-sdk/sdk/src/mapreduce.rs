@@ -9,7 +9,7 @@
 //! ```
 
 use std::io::{self, Read, Write};
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, str::FromStr, str::Utf8Error};
 
 use crate::Result;
 
@@ -18,6 +18,8 @@ pub const COUNTER_PREFIX: &str = "reporter:counter:";
 
 /// Standard input and output are read and written this many bytes at a time.
 const CHUNK_BYTES: usize = 64 << 10;
+/// A key or a value of up to this length takes a faster path.
+const SHORT_BYTES: usize = size_of::<u128>();
 
 /// Calls `mapper` with each line of standard input, without its newline.
 pub fn map(mut mapper: impl FnMut(&[u8], &mut Emitter) -> Result<()>) -> Result<()> {
@@ -39,7 +41,7 @@ pub fn reduce(
     while has_line {
         key.clear();
         key.extend(lines.current().iter().take_while(|byte| **byte != b'\t'));
-        let mut values = Values { lines: &mut lines, key: &key, state: LineState::First };
+        let mut values = Values { lines: &mut lines, key: Key::new(&key), state: LineState::First };
         reducer(&key, &mut values, &mut out)?;
         while values.next_bytes()?.is_some() {}
         has_line = values.state == LineState::NextKey;
@@ -51,7 +53,7 @@ pub fn reduce(
 /// The values of one key, read as they are wanted, so there may be any number.
 pub struct Values<'a> {
     lines: &'a mut LineReader,
-    key: &'a [u8],
+    key: Key<'a>,
     state: LineState,
 }
 
@@ -68,16 +70,16 @@ enum LineState {
 
 impl Values<'_> {
     /// Returns the next value. A line with no tab has an empty value.
-    #[inline]
+    #[inline(always)]
     pub fn next_bytes(&mut self) -> Result<Option<&[u8]>> {
         self.state = match self.state {
             LineState::First => LineState::Returned,
             LineState::Returned if !self.lines.advance()? => LineState::End,
-            LineState::Returned if has_key(self.lines.current(), self.key) => LineState::Returned,
+            LineState::Returned if self.key.is_current(self.lines) => LineState::Returned,
             LineState::Returned => LineState::NextKey,
             LineState::NextKey | LineState::End => return Ok(None),
         };
-        let value = || self.lines.current().get(self.key.len() + 1..).unwrap_or_default();
+        let value = || self.lines.current().get(self.key.bytes.len() + 1..).unwrap_or_default();
         Ok((self.state == LineState::Returned).then(value))
     }
 
@@ -86,14 +88,51 @@ impl Values<'_> {
     pub fn parsed<T: FromStr<Err: std::error::Error>>(
         &mut self,
     ) -> impl Iterator<Item = Result<T>> {
-        let parse = |bytes: &[u8]| Ok(str::from_utf8(bytes)?.parse()?);
+        let parse = |bytes: &[u8]| Ok(as_text(bytes)?.parse()?);
         std::iter::from_fn(move || Some(self.next_bytes().transpose()?.and_then(parse)))
     }
 }
 
-#[inline]
-fn has_key(line: &[u8], key: &[u8]) -> bool {
-    line.get(key.len()).is_none_or(|byte| *byte == b'\t') && line.starts_with(key)
+/// Does what [`str::from_utf8`] does, without the cost of a call for a few ASCII bytes.
+#[inline(always)]
+fn as_text(bytes: &[u8]) -> Result<&str, Utf8Error> {
+    if bytes.len() <= SHORT_BYTES && bytes.iter().all(u8::is_ascii) {
+        // SAFETY: ASCII is valid UTF-8.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    str::from_utf8(bytes)
+}
+
+/// The key whose values are being read. WebAssembly's `memcmp` goes a byte at a time, so a short
+/// key is compared as one number.
+struct Key<'a> {
+    bytes: &'a [u8],
+    /// The key's first bytes in little-endian order, and the bits that those take up.
+    head: u128,
+    mask: u128,
+}
+
+impl<'a> Key<'a> {
+    #[inline]
+    fn new(bytes: &'a [u8]) -> Self {
+        let length = bytes.len().min(SHORT_BYTES);
+        let head = bytes[..length].iter().rev().fold(0, |head, byte| head << 8 | u128::from(*byte));
+        Self { bytes, head, mask: !u128::MAX.unbounded_shl(8 * length as u32) }
+    }
+
+    /// Whether the current line has this key.
+    #[inline(always)]
+    fn is_current(&self, lines: &LineReader) -> bool {
+        // A key holds no newline, so it cannot match beyond the current line.
+        let text = &lines.buffer[lines.start..];
+        matches!(text.get(self.bytes.len()), Some(b'\t' | b'\n'))
+            && match text.first_chunk() {
+                Some(head) if self.bytes.len() <= SHORT_BYTES => {
+                    u128::from_le_bytes(*head) & self.mask == self.head
+                }
+                _ => text.starts_with(self.bytes),
+            }
+    }
 }
 
 /// Standard output, and the task's counters.
@@ -168,7 +207,7 @@ impl LineReader {
     }
 
     /// Moves to the next line, or returns false at the end of the input.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> io::Result<bool> {
         if self.next == self.whole && !self.refill()? {
             return Ok(false);
@@ -202,7 +241,7 @@ impl LineReader {
 
 /// Measures the first line of `text` with its newline, which must be there. It tests eight bytes at
 /// a time.
-#[inline]
+#[inline(always)]
 fn line_length(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 0xff;
     let (words, rest) = text.as_chunks();
@@ -214,4 +253,28 @@ fn line_length(text: &[u8]) -> usize {
         }
     }
     text.len() - rest.len() + rest.iter().take_while(|byte| **byte != b'\n').count() + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_has_a_key_only_if_all_of_its_own_is_the_same() {
+        let keys =
+            Vec::from_iter((0..20).flat_map(|at| ["", "a", "\0"].map(|end| "k".repeat(at) + end)));
+        for (key, other) in keys.iter().flat_map(|key| keys.iter().map(move |other| (key, other))) {
+            for rest in ["\n", "\t1\n", "\nk\t1234567890123456\n"] {
+                let buffer = format!("{other}{rest}").into_bytes();
+                let lines = LineReader { buffer, ..LineReader::default() };
+                assert_eq!(Key::new(key.as_bytes()).is_current(&lines), key == other);
+            }
+        }
+    }
+
+    #[test]
+    fn only_valid_bytes_are_text() {
+        assert_eq!([as_text(b"12"), as_text("é".as_bytes())], [Ok("12"), Ok("é")]);
+        assert!(as_text(b"1\xff").is_err());
+    }
 }

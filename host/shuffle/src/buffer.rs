@@ -8,6 +8,7 @@ use std::mem;
 
 use crate::entry::LineEntry;
 use crate::order::Partitioner;
+use crate::prefetch::prefetch;
 use crate::run::RunWriter;
 use crate::sort::{STRIDE, Sort};
 use crate::{Accounting, Result};
@@ -15,7 +16,7 @@ use crate::{Accounting, Result};
 /// The cache starts small, and grows while it overflows.
 const FIRST_SETS: usize = 1 << 10;
 const MAX_SETS: usize = 1 << 16;
-/// How many entries' memory is [warmed](warm) at a time.
+/// How many entries ahead of their use memory is [prefetched](prefetch).
 const BATCH: usize = 64;
 
 /// The two entries that a line may be in, which share a line of the processor's cache.
@@ -52,9 +53,10 @@ impl Buffer {
         let (mut at, mut batch) = (0, Vec::with_capacity(BATCH));
         while at < end {
             while at < end && batch.len() < BATCH {
-                at += batch.push_mut(LineEntry::of_line(text, at)).length as usize;
+                let entry = batch.push_mut(LineEntry::of_line(text, at));
+                prefetch(&self.cache[self.set_of(entry)]);
+                at += entry.length as usize;
             }
-            warm(batch.iter().map(|entry| self.cache[self.set_of(entry)].0[0].count));
             batch.drain(..).for_each(|entry| self.count(entry, text));
         }
         if self.entries.len() > self.cache.len() && 4 * self.cache.len() <= self.most_sets {
@@ -113,32 +115,63 @@ impl Buffer {
             account.pace().await;
         }
         for stride in entries.chunks(STRIDE) {
-            write_all(stride, &arena, run)?;
+            write_all(stride, &arena, partitioner, run)?;
             account.pace().await;
         }
         Ok(())
     }
 }
 
+/// Sets the bin that each entry is first sorted by. Ranges follow the order of the lines, so those
+/// need only one bin, and are told apart as the lines are written.
 fn assign(entries: &mut [LineEntry], arena: &[u8], partitioner: &Partitioner) {
-    for entry in entries {
-        entry.bin = entry.with_line(arena, |line| partitioner.of(line));
+    if partitioner.follows_order() {
+        return entries.iter_mut().for_each(|entry| entry.bin = 0);
+    }
+    for batch in entries.chunks_mut(BATCH) {
+        let long_keys = batch.iter().filter(|entry| entry.short_key_length().is_none());
+        long_keys.for_each(|entry| prefetch(&arena[entry.at as usize]));
+        for entry in batch {
+            entry.bin = match entry.short_key_length() {
+                Some(length) => partitioner.of_key(&entry.head.to_be_bytes()[..length]),
+                None => partitioner.of(entry.long(arena)),
+            };
+        }
     }
 }
 
-fn write_all(entries: &[LineEntry], arena: &[u8], run: &mut RunWriter) -> Result<()> {
-    let ends = |it: &LineEntry| [it.at, it.at + it.length - 1].map(|at| arena[at as usize].into());
-    for batch in entries.chunks(BATCH) {
-        warm(batch.iter().filter(|entry| entry.is_long()).flat_map(ends));
-        for entry in batch.iter().filter(|entry| entry.count > 0) {
-            run.skip_to(entry.bin)?;
-            entry.with_line(arena, |line| run.push(line, entry.count.into()))?;
-        }
+fn write_all(
+    entries: &[LineEntry],
+    arena: &[u8],
+    partitioner: &Partitioner,
+    run: &mut RunWriter,
+) -> Result<()> {
+    let partition_of = |entry: &LineEntry| match partitioner.follows_order() {
+        true => entry.with_line(arena, |line| partitioner.of(line)),
+        false => entry.bin,
+    };
+    let mut rest = entries;
+    while let Some(first) = rest.first() {
+        let partition = partition_of(first);
+        let others = rest[1..].partition_point(|entry| partition_of(entry) == partition);
+        let (members, later) = rest.split_at(1 + others);
+        run.skip_to(partition)?;
+        write_lines(members, arena, run)?;
+        rest = later;
     }
     Ok(())
 }
 
-/// Does some scattered loads together, so that the processor waits for memory once for them all.
-fn warm(loads: impl Iterator<Item = u32>) {
-    std::hint::black_box(loads.fold(0, u32::wrapping_add));
+fn write_lines(entries: &[LineEntry], arena: &[u8], run: &mut RunWriter) -> Result<()> {
+    for (position, entry) in entries.iter().enumerate() {
+        if let Some(ahead) = entries.get(position + BATCH).filter(|ahead| ahead.is_long()) {
+            let line = ahead.long(arena);
+            prefetch(&line[0]);
+            prefetch(&line[line.len() - 1]);
+        }
+        if entry.count > 0 {
+            entry.with_line(arena, |line| run.push(line, entry.count.into()))?;
+        }
+    }
+    Ok(())
 }

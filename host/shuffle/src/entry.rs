@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use rustc_hash::FxHasher;
 
-use crate::order::{HEAD, NEWLINE};
+use crate::order::{HEAD, NEWLINE, TAB};
 
 /// A line, and how often it came.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,7 @@ impl LineEntry {
         let rest = &text[at..];
         let first = u128::from_le_bytes(*rest.first_chunk().expect("the text is padded"));
         let mut hasher = FxHasher::default();
-        let (first, length) = match first_zero(first) {
+        let (first, length) = match first_below(first, NEWLINE + 1) {
             HEAD => {
                 let length =
                     HEAD + memchr::memchr(NEWLINE, &rest[HEAD..]).expect("the line is whole");
@@ -45,6 +45,11 @@ impl LineEntry {
         self.length as usize > HEAD
     }
 
+    /// The length of the line's key, if that ends within the head. Sorting must not have begun.
+    pub fn short_key_length(&self) -> Option<usize> {
+        Some(first_below(self.head.swap_bytes(), TAB + 1)).filter(|length| *length < HEAD)
+    }
+
     pub fn long<'a>(&self, arena: &'a [u8]) -> &'a [u8] {
         &arena[self.at as usize..][..self.length as usize]
     }
@@ -55,8 +60,10 @@ impl LineEntry {
     }
 }
 
-/// The position of the lowest zero byte, or [`HEAD`] if there is none.
-fn first_zero(bytes: u128) -> usize {
+/// The position of the lowest byte that is less than `limit`, or [`HEAD`] if there is none. The
+/// limit is at most 128.
+fn first_below(bytes: u128, limit: u8) -> usize {
     const ONES: u128 = u128::MAX / 0xff;
-    (bytes.wrapping_sub(ONES) & !bytes & (ONES << 7)).trailing_zeros() as usize / 8
+    let below = bytes.wrapping_sub(ONES * u128::from(limit)) & !bytes & (ONES << 7);
+    below.trailing_zeros() as usize / 8
 }

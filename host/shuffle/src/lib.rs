@@ -11,6 +11,7 @@ mod buffer;
 mod entry;
 mod merge;
 mod order;
+mod prefetch;
 mod run;
 mod run_set;
 mod sample;

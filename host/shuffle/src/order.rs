@@ -4,7 +4,7 @@
 //! and the tab is 1. Comparing ranked bytes then gives the order, and zeros can pad a short line.
 
 pub const NEWLINE: u8 = 0;
-const TAB: u8 = 1;
+pub const TAB: u8 = 1;
 /// How many of a line's bytes are compared as one number.
 pub const HEAD: usize = size_of::<u128>();
 
@@ -58,12 +58,17 @@ impl Partitioner {
         self.partitions
     }
 
+    /// Whether sorted lines are also in the order of their partitions.
+    pub(crate) fn follows_order(&self) -> bool {
+        self.partitions == 1 || self.boundaries.is_some()
+    }
+
     /// `line` is ranked, and has its newline.
     pub(crate) fn of(&self, line: &[u8]) -> u32 {
-        if self.partitions == 1 {
-            return 0;
-        }
-        let key = &line[..memchr::memchr2(NEWLINE, TAB, line).unwrap_or(line.len())];
+        self.of_key(&line[..memchr::memchr2(NEWLINE, TAB, line).unwrap_or(line.len())])
+    }
+
+    pub(crate) fn of_key(&self, key: &[u8]) -> u32 {
         match &self.boundaries {
             Some(all) => (all.partition_point(|it| it[..] <= *key) as u32).min(self.partitions - 1),
             None => ((u64::from(crc32fast::hash(key)) * u64::from(self.partitions)) >> 32) as u32,

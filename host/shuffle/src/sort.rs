@@ -5,9 +5,12 @@ use std::ops::Range;
 
 use crate::entry::LineEntry;
 use crate::order::{HEAD, head, is_whole};
+use crate::prefetch::prefetch;
 
 /// How many entries are gone through between two pauses.
 pub const STRIDE: usize = 1 << 15;
+/// How many entries ahead of the search for ties their lines are prefetched.
+const LOOKAHEAD: usize = 32;
 
 #[derive(Clone, Copy)]
 enum SortKey {
@@ -78,29 +81,52 @@ impl<'a> Sort<'a> {
         range.len()
     }
 
-    /// Deals with the first group of the range.
+    /// Deals with the first group of ties in the range, if one is within a stride.
     fn refine(&mut self, range: Range<usize>, key: SortKey) -> usize {
         let entries = &mut self.entries[range.clone()];
-        let first = entries[0];
-        let tied = match key {
-            SortKey::Partition => entries.partition_point(|entry| entry.bin == first.bin),
-            SortKey::Head(_) => entries.iter().take_while(|entry| entry.head == first.head).count(),
+        let group = match key {
+            SortKey::Partition => 0..entries.partition_point(|entry| entry.bin == entries[0].bin),
+            SortKey::Head(offset) => first_ties(entries, self.arena, offset),
         };
-        let (members, end) = (&mut entries[..tied], range.start + tied);
-        self.steps.extend((end < range.end).then_some(SortStep::Refine(end..range.end, key)));
+        let (seen, members) = (group.end, &mut entries[group.clone()]);
+        let group = range.start + group.start..range.start + group.end;
+        self.steps
+            .extend((group.end < range.end).then_some(SortStep::Refine(group.end..range.end, key)));
         match key {
-            _ if tied == 1 => {}
-            SortKey::Partition => self.plan(range.start..end, SortKey::Head(0)),
-            SortKey::Head(_) if is_whole(first.head) => merge_equal(members),
+            _ if members.len() == 1 => {}
+            SortKey::Partition => self.plan(group, SortKey::Head(0)),
+            SortKey::Head(_) if is_whole(members[0].head) => merge_equal(members),
             SortKey::Head(offset) => {
                 for entry in members {
                     entry.head = head(&entry.long(self.arena)[offset + HEAD..]);
                 }
-                self.plan(range.start..end, SortKey::Head(offset + HEAD));
+                self.plan(group, SortKey::Head(offset + HEAD));
             }
         }
-        tied
+        seen
     }
+}
+
+/// Finds the first entries that have the same head. If there are none within a stride, it returns
+/// only the last entry that it saw. Meanwhile it prefetches the next bytes of later ties.
+fn first_ties(entries: &[LineEntry], arena: &[u8], offset: usize) -> Range<usize> {
+    let mut start = 0;
+    for end in 1..entries.len() {
+        if let Some([first, second]) = entries.get(end + LOOKAHEAD..).and_then(<[_]>::first_chunk)
+            && first.head == second.head
+            && !is_whole(first.head)
+        {
+            prefetch(&first.long(arena)[offset + HEAD]);
+            prefetch(&second.long(arena)[offset + HEAD]);
+        }
+        if entries[end].head != entries[start].head {
+            if end - start > 1 || end >= STRIDE {
+                return start..end;
+            }
+            start = end;
+        }
+    }
+    start..entries.len()
 }
 
 fn merge_equal(equal: &mut [LineEntry]) {

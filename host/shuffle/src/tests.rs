@@ -115,6 +115,37 @@ fn ranges_put_the_partitions_in_order_and_an_unended_line_is_ended() {
 }
 
 #[test]
+fn ranges_divide_many_lines_at_their_boundaries_and_unsorted_ones_lose_no_line() {
+    let (bench, text) = (Bench::new(64 * MIB, 1 << 30), awkward_text(0, 200_000));
+    let mut expected = lines(&text);
+    expected.sort_by_cached_key(|line| fields(line));
+    let parts_of = |boundaries: &[&[u8]; 3]| {
+        let runs = [bench.sort(&text, Partitioner::by_range(4, boundaries)).unwrap()];
+        let parts = [0, 1, 2, 3].map(|partition| bench.merge(&runs, partition).unwrap());
+        assert!(lines(&parts.concat()) == expected);
+        parts
+    };
+    let boundaries: [&[u8]; 3] = [b"a", &[b'x'; 15], &[b'x'; 70]];
+    for (partition, part) in parts_of(&boundaries).iter().enumerate() {
+        let passed = |line: &&[u8]| boundaries.partition_point(|it| *it <= fields(line)[0]);
+        assert!(!part.is_empty() && lines(part).iter().all(|line| passed(line) == partition));
+    }
+    parts_of(&[boundaries[2], boundaries[0], boundaries[1]]);
+}
+
+/// Maps on nodes of different versions must agree on where a key goes.
+#[test]
+fn a_key_of_any_length_goes_to_the_partition_that_its_checksum_names() {
+    let bench = Bench::new(MIB, 1 << 30);
+    for key in (0..20).map(|length| "k".repeat(length)) {
+        let text = format!("{key}\n{key}\t1\n{key}\t{}\n", "v".repeat(20));
+        let runs = [bench.sort(text.as_bytes(), Partitioner::by_hash(256)).unwrap()];
+        let partition = crc32fast::hash(key.as_bytes()) >> 24;
+        assert_eq!(bench.merge(&runs, partition).unwrap(), text.as_bytes());
+    }
+}
+
+#[test]
 fn a_repeated_line_is_stored_once() {
     let (bench, text) = (Bench::new(MIB, 1000), b"the\t1\n".repeat(500_000));
     let runs = [bench.sort(&text, Partitioner::by_hash(1)).unwrap()];

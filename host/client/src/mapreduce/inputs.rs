@@ -7,7 +7,6 @@ use creel_model::units::{GIB, MIB, Size};
 use creel_model::wire::shuffle::{ListObjects, Locate};
 use creel_model::{Blob, Content, Feed, Object, QueueName, Result, Split, Visibility};
 use creel_model::{JobOption, bounds, refuse};
-use creel_rpc::blob::BlobSource;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::splitter::{LocalSplit, Splitter, find_files};
@@ -17,7 +16,7 @@ use crate::client::Client;
 /// [`DEFAULT_SIZES`].
 const DEFAULT_SPLITS: u64 = 8;
 const DEFAULT_SIZES: (u64, u64) = (4 * MIB, 32 * MIB);
-/// A split is in memory while it is uploaded.
+/// A split may be in memory while it is uploaded.
 const LARGEST_SPLIT: u64 = GIB;
 const CONCURRENT_UPLOADS: usize = 2;
 
@@ -96,7 +95,7 @@ impl MapReduceInputs {
         let (sender, mut splits) = tokio::sync::mpsc::channel(1);
         // Tokio would wait for one of its own threads at exit, even if the input is a silent pipe.
         std::thread::spawn(move || {
-            Splitter::new(self.files, size).try_for_each(|it| sender.blocking_send(it)).ok()
+            Splitter::new(self.files, size).try_for_each(|it| sender.blocking_send(it).ok())
         });
         let upload = |split: Result<LocalSplit>| async move {
             upload_split(client, split?, visibility, progress).await
@@ -127,10 +126,9 @@ async fn upload_split(
     visibility: Visibility,
     progress: &(dyn Fn(u64) + Send + Sync),
 ) -> Result<MapInput> {
-    let LocalSplit { label, content, bytes, read } = split;
+    let LocalSplit { label, content, source, read } = split;
     if let Content::Blob(blob) = content {
-        let blobs = [(blob, BlobSource::Memory(bytes))];
-        client.upload_blobs(&blobs, &|_| ()).await?;
+        client.upload_blobs(&[(blob, source)], &|_| ()).await?;
     }
     progress(read);
     Ok(MapInput { label, feed: Feed::Split(Split { content, visibility, nodes: Vec::new() }) })

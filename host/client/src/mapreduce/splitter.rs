@@ -1,4 +1,7 @@
 //! Cuts local files into splits that end at line ends. Small files share a split.
+//!
+//! A split that is one range of an uncompressed file is only hashed here, and is uploaded from that
+//! file. Any other split is put together in memory.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -8,6 +11,7 @@ use bytes::Bytes;
 use creel_decompress::{Decompressor, Format, HEAD_BYTES};
 use creel_model::units::{GIB, MIB, Size};
 use creel_model::{Blob, Content, Context, Hidden, Result, bounds, refuse};
+use creel_rpc::blob::BlobSource;
 use futures::{executor::block_on, io::AllowStdIo};
 
 use crate::local::{PathResolver, files_below, matching_or_below, open};
@@ -16,6 +20,8 @@ use crate::local::{PathResolver, files_below, matching_or_below, open};
 const WINDOW_BYTES: u64 = 2 * GIB;
 /// No task could sort a line that is longer than this.
 const LONGEST_LINE: u64 = GIB;
+/// A piece this small is still in the processor's cache when it is hashed.
+const PIECE_BYTES: usize = 256 << 10;
 /// What the inline splits may hold together, since the master has them all in memory.
 const INLINE_BUDGET: usize = 4 * MIB as usize;
 
@@ -64,22 +70,17 @@ impl Read for DecompressedReader {
     }
 }
 
-fn decompressed(name: &str, file: Arc<File>) -> io::Result<Box<dyn Read + Send>> {
-    let mut head = Vec::new();
-    (&*file).take(HEAD_BYTES as u64).read_to_end(&mut head)?;
-    let format = Format::detect(name, &head)?;
-    let bytes = Cursor::new(head).chain(file);
-    let Some(format) = format else { return Ok(Box::new(bytes)) };
+fn decompressed(format: Format, bytes: impl Read + Send + 'static) -> DecompressedReader {
     let source = Box::new(AllowStdIo::new(BufReader::with_capacity(128 << 10, bytes)));
     let chunks = Decompressor::new(format, source, WINDOW_BYTES);
-    Ok(Box::new(DecompressedReader { chunks, chunk: Cursor::default() }))
+    DecompressedReader { chunks, chunk: Cursor::default() }
 }
 
 pub struct LocalSplit {
     /// The file in which the split starts, and the offset there.
     pub label: String,
-    pub bytes: Bytes,
     pub content: Content,
+    pub source: BlobSource,
     /// How many bytes have been read from disk, up to the end of this split.
     pub read: u64,
 }
@@ -89,31 +90,49 @@ struct OpenInput {
     file: Arc<File>,
     lines: BufReader<Box<dyn Read + Send>>,
     offset: u64,
+    /// How many bytes can be read again from the file, at the same offsets. That is none of a pipe
+    /// or a compressed file.
+    plain_bytes: u64,
 }
 
 impl OpenInput {
     fn open(name: String) -> Result<Self> {
         let file = Arc::new(open(Path::new(&name))?.0);
-        let lines = decompressed(&name, file.clone()).context(|| format!("read {name}"))?;
-        Ok(Self { name, file, lines: BufReader::new(lines), offset: 0 })
+        let reading = || format!("read {name}");
+        let mut head = Vec::new();
+        (&*file).take(HEAD_BYTES as u64).read_to_end(&mut head).context(reading)?;
+        let format = Format::detect(&name, &head).context(reading)?;
+        let found = file.metadata().context(reading)?;
+        let plain_bytes = if found.is_file() && format.is_none() { found.len() } else { 0 };
+        let bytes = Cursor::new(head).chain(file.clone());
+        let lines: Box<dyn Read + Send> = match format {
+            Some(format) => Box::new(decompressed(format, bytes)),
+            None => Box::new(bytes),
+        };
+        let lines = BufReader::with_capacity(PIECE_BYTES, lines);
+        Ok(Self { name, file, lines, offset: 0, plain_bytes })
     }
 
-    /// Fills `split` to `size` and on to a line's end. Returns false if the file ended first.
-    fn read(&mut self, split: &mut Vec<u8>, size: u64) -> io::Result<bool> {
-        let before = split.len();
-        (&mut self.lines).take(size - before as u64).read_to_end(split)?;
-        if split.len() > before && split.last() != Some(&b'\n') {
-            let rest = (&mut self.lines).take(LONGEST_LINE).read_until(b'\n', split)?;
-            if rest as u64 == LONGEST_LINE {
-                return Err(io::Error::other(format!(
-                    "a line is longer than {}",
-                    Size(LONGEST_LINE)
-                )));
+    /// Gives `sink` the next `size` bytes, and those up to the end of their last line. Returns
+    /// whether the file has more.
+    fn read(&mut self, size: u64, mut sink: impl FnMut(&[u8])) -> io::Result<bool> {
+        let last = self.offset + size - 1;
+        while self.offset <= last + LONGEST_LINE {
+            let piece = self.lines.fill_buf()?;
+            if piece.is_empty() {
+                return Ok(false);
             }
-            split.extend((split.last() != Some(&b'\n')).then_some(b'\n'));
+            let skipped = last.saturating_sub(self.offset).min(piece.len() as u64) as usize;
+            let end = memchr::memchr(b'\n', &piece[skipped..]).map(|at| skipped + at + 1);
+            let length = end.unwrap_or(piece.len());
+            sink(&piece[..length]);
+            self.lines.consume(length);
+            self.offset += length as u64;
+            if end.is_some() {
+                return Ok(!self.lines.fill_buf()?.is_empty());
+            }
         }
-        self.offset += (split.len() - before) as u64;
-        Ok(!self.lines.fill_buf()?.is_empty())
+        Err(io::Error::other(format!("a line is longer than {}", Size(LONGEST_LINE))))
     }
 
     /// How far the file on disk has been read. For a pipe this is always 0.
@@ -137,19 +156,26 @@ impl Splitter {
     }
 
     fn next_split(&mut self) -> Result<Option<LocalSplit>> {
-        let mut split = Vec::with_capacity((self.size + self.size / 64) as usize);
+        let mut split = Vec::new();
         let mut label = String::new();
         while (split.len() as u64) < self.size {
-            let source =
+            let input =
                 self.source.take().map(Ok).or_else(|| self.files.next().map(OpenInput::open));
-            let Some(mut source) = source.transpose()? else { break };
+            let Some(input) = input.transpose()? else { break };
             if split.is_empty() {
-                label = format!("{}:{}", source.name, source.offset);
+                label = format!("{}:{}", input.name, input.offset);
+                let may_be_inline = self.size <= bounds::INLINE_BYTES as u64;
+                if input.offset + self.size <= input.plain_bytes && !may_be_inline {
+                    return self.split_in_place(label, input).map(Some);
+                }
+                split.reserve((self.size + self.size / 64) as usize);
             }
-            match source.read(&mut split, self.size).context(|| format!("read {}", source.name))? {
-                true => self.source = Some(source),
-                false => self.read += source.position(),
-            }
+            let room = self.size - split.len() as u64;
+            self.read_from(input, room, |piece| split.extend_from_slice(piece))?;
+            split.extend(split.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+        }
+        if split.is_empty() {
+            return Ok(None);
         }
         let content = if split.len() <= bounds::INLINE_BYTES.min(self.inline_budget) {
             self.inline_budget -= split.len();
@@ -157,8 +183,38 @@ impl Splitter {
         } else {
             Content::Blob(Blob::of(&split))
         };
-        let read = self.read + self.source.as_ref().map_or(0, OpenInput::position);
-        Ok((!split.is_empty()).then(|| LocalSplit { label, bytes: split.into(), content, read }))
+        let source = BlobSource::Memory(split.into());
+        Ok(Some(LocalSplit { label, content, source, read: self.bytes_read() }))
+    }
+
+    /// Makes a split of the next range of `input`. If that ends the file without a newline, the
+    /// map's node adds one.
+    fn split_in_place(&mut self, label: String, input: OpenInput) -> Result<LocalSplit> {
+        let source = BlobSource::File(input.file.clone(), input.offset);
+        let mut hasher = blake3::Hasher::new();
+        self.read_from(input, self.size, |piece| {
+            hasher.update(piece);
+        })?;
+        let content = Content::Blob(Blob::from(&hasher));
+        Ok(LocalSplit { label, content, source, read: self.bytes_read() })
+    }
+
+    /// Reads as [`OpenInput::read`] does, and keeps `input` for the next split if it has more.
+    fn read_from(
+        &mut self,
+        mut input: OpenInput,
+        size: u64,
+        sink: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        match input.read(size, sink).context(|| format!("read {}", input.name))? {
+            true => self.source = Some(input),
+            false => self.read += input.position(),
+        }
+        Ok(())
+    }
+
+    fn bytes_read(&self) -> u64 {
+        self.read + self.source.as_ref().map_or(0, OpenInput::position)
     }
 }
 
@@ -167,5 +223,36 @@ impl Iterator for Splitter {
 
     fn next(&mut self) -> Option<Result<LocalSplit>> {
         self.next_split().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_ranges_stay_in_their_file_and_the_rest_is_joined_in_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let line = |byte: u8, length: usize| [vec![byte; length - 1], vec![b'\n']].concat();
+        let size = 100_000;
+        let exact = line(b'a', size);
+        let overlong = [line(b'b', size - 1), line(b'c', 2 * PIECE_BYTES)].concat();
+        let unended = vec![b'e'; size];
+        let contents =
+            [[&exact[..], &overlong, b"tail"].concat(), line(b'd', size), unended.clone()];
+        let files = contents.iter().enumerate().map(|(number, bytes)| {
+            let path = folder.path().join(number.to_string());
+            std::fs::write(&path, bytes).unwrap();
+            path.display().to_string()
+        });
+
+        let splits = Splitter::new(files.collect(), size as u64).map(|split| {
+            let LocalSplit { content, source, .. } = split.unwrap();
+            let bytes = source.read_blocking(0, content.size() as usize).unwrap();
+            assert_eq!(content, Content::Blob(Blob::of(&bytes)));
+            (bytes.to_vec(), matches!(source, BlobSource::File(..)))
+        });
+        let joined = [&b"tail\n"[..], &contents[1]].concat();
+        assert!(splits.eq([(exact, true), (overlong, true), (joined, false), (unended, true)]));
     }
 }
