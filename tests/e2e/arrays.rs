@@ -12,6 +12,35 @@ fn output_comes_in_item_order_whatever_order_tasks_finish_in() {
 }
 
 #[test]
+fn short_tasks_are_reported_while_a_later_one_never_ends() {
+    let cluster = Cluster::start(1);
+    for (command, forever) in [("spin", u64::MAX), ("sleep", 1 << 24)] {
+        let items = format!("{0}{forever}\n{0}", "0\n".repeat(2000));
+        let script = format!("{command} {{}} then echo task {{#}} ended");
+        let mut run =
+            cluster.guest("run --each-line - --max-running 1", &script).stdin(items).start();
+        run.wait_for("task 2000 ended");
+        assert_eq!(run.stdout().lines().count(), 2000);
+        cluster.creel(&["kill", &cluster.newest_app()]).ok();
+    }
+}
+
+/// A container gets an engine of its own after 2,048 tasks.
+#[test]
+fn a_long_run_of_tasks_in_one_container_keeps_its_limits_and_outlasts_traps() {
+    let machine = Workstation::new();
+    machine.write("items", format!("{0}64\n{0}", "0\n".repeat(3000)));
+    for guest in GUESTS {
+        let options = "run --each-line items --max-running 1 --memory 16MiB --retries 0";
+        let run = machine.creel(&Vec::from_iter(options.split(' ')));
+        let ran = run.args(&[guest, "allocate", "{}", "then", "echo", "{#}"]).run().exits(1);
+        let succeeded =
+            (1..=6001).filter(|number| *number != 3001).map(|number| number.to_string());
+        assert!(ran.says("more memory than its limit of 16MiB").out().lines().eq(succeeded));
+    }
+}
+
+#[test]
 fn many_pages_of_tasks_each_run_once() {
     let (machine, padding) = (Workstation::new(), "p".repeat(1000));
     let script = format!("echo {{}} then write {{}}.o {{}} then true {padding}");

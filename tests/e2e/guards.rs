@@ -72,7 +72,8 @@ fn a_runner_with_unacknowledged_reports_outlasts_an_idle_one() {
 async fn reported_end(session: &mut Stream) -> End {
     loop {
         if let FromLease::Packet(packet) = session.reader.receive().await.unwrap()
-            && let Some((_, Report::Ended(end))) = packet.message
+            && let Some((_, report)) = packet.message
+            && let Ok(Report::Ended(end)) = report.decode()
         {
             return end;
         }

@@ -38,6 +38,14 @@ fn the_fan_out_example_counts_words_and_names_a_missing_input() {
 }
 
 #[test]
+fn a_container_changes_program_after_thousands_of_tasks() {
+    let machine = Workstation::new();
+    machine.write("guest.wasm", std::fs::read(GUEST_P2).unwrap());
+    let run = machine.creel(&["run", "--input", "guest.wasm"]);
+    assert_eq!(run.args(&test_master(&machine, &["switch"])).ok().out(), "second\n");
+}
+
+#[test]
 fn the_search_example_finds_the_first_sparse_block() {
     let cluster = Cluster::start(2);
     assert_eq!(cluster.creel(&["run", "--input", PRIMES, SEARCH, "850"]).ok().out(), "11\n");

@@ -1,7 +1,9 @@
 //! The encoding of everything on the wire and on disk: CBOR with named fields.
 
+use std::{fmt, marker::PhantomData};
+
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Result, bounds, refusal, refuse};
 
@@ -37,10 +39,48 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     cbor4ii::serde::from_slice(bytes).map_err(|error| refusal!(Invalid, "malformed data: {error}"))
 }
 
+/// A value that is kept in its encoding, so that it is cheap to clone and to pass on.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Encoded<T> {
+    bytes: Bytes,
+    #[serde(skip)]
+    of: PhantomData<T>,
+}
+
+impl<T: Serialize> Encoded<T> {
+    pub fn new(value: &T) -> Self {
+        Self { bytes: encode(value).into_boxed_slice().into(), of: PhantomData }
+    }
+}
+
+impl<T: DeserializeOwned> Encoded<T> {
+    /// This can fail, since the bytes may have come from a peer.
+    pub fn decode(&self) -> Result<T> {
+        decode(&self.bytes)
+    }
+}
+
+impl<T: DeserializeOwned + fmt::Debug> fmt::Debug for Encoded<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.decode().fmt(f)
+    }
+}
+
 /// Packs one page of a long list: tasks, a folder's files, or journal entries.
 /// Field names repeat in every element, so a page is compressed.
 pub fn pack<T: Serialize>(page: &[T]) -> Bytes {
     lz4_flex::block::compress_prepend_size(&encode(&page)).into()
+}
+
+/// Gives what [`pack`] does, from the encodings of `count` elements one after another.
+pub fn pack_encoded(count: usize, elements: &[u8]) -> Bytes {
+    // CBOR starts a list with its length, marked with this major type.
+    const LIST: u8 = 4 << 5;
+    let mut page = encode(&count);
+    page[0] |= LIST;
+    page.extend_from_slice(elements);
+    lz4_flex::block::compress_prepend_size(&page).into()
 }
 
 pub fn unpack<T: DeserializeOwned>(page: &[u8]) -> Result<Vec<T>> {
@@ -56,6 +96,15 @@ pub fn unpack<T: DeserializeOwned>(page: &[u8]) -> Result<Vec<T>> {
 mod tests {
     use super::*;
     use crate::RefusalKind;
+
+    #[test]
+    fn encoded_elements_pack_as_their_list_does() {
+        for count in [0, 23, 24, 256, 70_000] {
+            let list = Vec::from_iter(0..count);
+            let elements = list.iter().fold(Vec::new(), encode_into);
+            assert!(pack_encoded(count, &elements) == pack(&list));
+        }
+    }
 
     #[test]
     fn a_page_that_unpacks_past_the_bound_is_refused() {

@@ -68,6 +68,12 @@ impl Default for Content {
 }
 
 impl Content {
+    /// Whether this is the default value. Comparing with that would call `memcmp` on two dangling
+    /// pointers, which takes some processors hundreds of cycles.
+    pub(crate) fn is_default(&self) -> bool {
+        matches!(self, Self::Inline(bytes) if bytes.is_empty())
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,

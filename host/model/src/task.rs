@@ -83,7 +83,7 @@ pub struct TaskName {
     pub id: u64,
     /// The task's number for `--array`, else its position in its step from 1.
     pub index: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub item: String,
 }
 
@@ -107,9 +107,9 @@ pub struct Outcome {
     /// `None` for success.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "Content::is_default")]
     pub stdout: Content,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "Content::is_default")]
     pub stderr: Content,
     /// What it wrote under its declared outputs, even if it then failed.
     #[serde(skip_serializing_if = "is_default")]

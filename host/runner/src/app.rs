@@ -133,6 +133,11 @@ impl PreparedTemplate {
         self.code[usize::from(for_pool)].get_or_try_init(load).await?.as_ref().map_err(Clone::clone)
     }
 
+    /// The code for sandboxes in the pool, if that has been loaded.
+    pub fn code_for_pool(&self) -> Option<&LoadedProgram> {
+        self.code[usize::from(true)].get()?.as_ref().ok()
+    }
+
     pub async fn layout(&self, app: &AppCache) -> Result<&Arc<WorkdirLayout>> {
         let layers = [&self.template.invocation];
         let make =

@@ -1,6 +1,6 @@
 //! Gets programs compiled and loaded, and decides which sandboxes come from the pool.
 
-use std::{collections::VecDeque, path::Path, sync::OnceLock};
+use std::{collections::VecDeque, path::Path, sync::Arc, sync::OnceLock};
 
 use creel_model::{AppId, Code, Program, Result, refusal, wire::runner::Compile};
 use parking_lot::Mutex;
@@ -15,6 +15,14 @@ use crate::{bounds, daemon::DaemonClient};
 pub struct LoadedProgram {
     pub linked: LinkedProgram,
     pub pooled: bool,
+    /// The compiled code, which the node may have evicted since.
+    file: Arc<Path>,
+}
+
+/// A program in an engine of its own, which has room for one sandbox at a time.
+pub struct DedicatedProgram<'a> {
+    pub linked: LinkedProgram,
+    _place: SemaphorePermit<'a>,
 }
 
 pub struct ProgramCache {
@@ -23,6 +31,8 @@ pub struct ProgramCache {
     unpooled: OnceLock<WasmEngine>,
     add_host_functions: AddHostFunctions,
     slots: Semaphore,
+    /// There is a place for one [`DedicatedProgram`] for each core.
+    dedicated: Semaphore,
     /// The programs loaded most recently, newest first, by their code and whether the pool was
     /// wanted.
     recent: Mutex<VecDeque<((Code, bool), LoadedProgram)>>,
@@ -30,8 +40,12 @@ pub struct ProgramCache {
 
 impl ProgramCache {
     /// Fails if a shim does not attach, since guests would then escape the limit that it keeps.
-    pub fn new(daemon: DaemonClient, add_host_functions: AddHostFunctions) -> Result<Self> {
-        let pooled = WasmEngine::pooled(add_host_functions)
+    pub fn new(
+        daemon: DaemonClient,
+        add_host_functions: AddHostFunctions,
+        cores: usize,
+    ) -> Result<Self> {
+        let pooled = WasmEngine::pooled(add_host_functions, POOL_SLOTS)
             .inspect_err(|error| tracing::info!("running without a pool of sandboxes: {error:#}"));
         let cache = Self {
             daemon,
@@ -39,6 +53,7 @@ impl ProgramCache {
             unpooled: OnceLock::new(),
             add_host_functions,
             slots: Semaphore::new(POOL_SLOTS as usize),
+            dedicated: Semaphore::new(cores),
             recent: Mutex::default(),
         };
         let engine = cache.pooled.as_ref().unwrap_or_else(|| cache.unpooled());
@@ -84,20 +99,34 @@ impl ProgramCache {
         Ok(loaded)
     }
 
+    /// Loads a pooled program again in an engine of its own, if a place is free and its file is still
+    /// there.
+    pub fn dedicate(&self, program: &LoadedProgram) -> Option<DedicatedProgram<'_>> {
+        let place = self.dedicated.try_acquire().ok().filter(|_| program.pooled)?;
+        let engine = WasmEngine::pooled(self.add_host_functions, 1).ok()?;
+        Some(DedicatedProgram { linked: link(&engine, &program.file).ok()?, _place: place })
+    }
+
     fn unpooled(&self) -> &WasmEngine {
         self.unpooled.get_or_init(|| WasmEngine::unpooled(self.add_host_functions))
     }
 
     /// A program that is too large for the pool's slots runs outside it.
     fn open(&self, file: &Path, for_pool: bool) -> wasmtime::Result<LoadedProgram> {
-        // SAFETY: the daemon names only files that Creel's compiler wrote. They are in folders that
-        // no guest can reach, and are replaced whole, never changed.
-        let load = |engine: &WasmEngine| unsafe { engine.load(file) };
-        match self.pooled.as_ref().filter(|_| for_pool).map(load) {
-            Some(Ok(linked)) => Ok(LoadedProgram { linked, pooled: true }),
-            _ => Ok(LoadedProgram { linked: load(self.unpooled())?, pooled: false }),
-        }
+        let (linked, pooled) =
+            match self.pooled.as_ref().filter(|_| for_pool).map(|it| link(it, file)) {
+                Some(Ok(linked)) => (linked, true),
+                _ => (link(self.unpooled(), file)?, false),
+            };
+        Ok(LoadedProgram { linked, pooled, file: file.into() })
     }
+}
+
+/// `file` must be one that the daemon named as compiled code.
+fn link(engine: &WasmEngine, file: &Path) -> wasmtime::Result<LinkedProgram> {
+    // SAFETY: the daemon names only files that Creel's compiler wrote. They are in folders that no
+    // guest can reach, and are replaced whole, never changed.
+    unsafe { engine.load(file) }
 }
 
 #[cfg(test)]
@@ -106,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_runner_does_not_start_if_a_guest_could_go_round_the_shims() {
-        let start = |add| ProgramCache::new(DaemonClient::at(Path::new("unused")), add);
+        let start = |add| ProgramCache::new(DaemonClient::at(Path::new("unused")), add, 1);
         assert!(start(|_| Ok(())).is_ok());
 
         // This stands for an upgrade after which wasmtime defines a second version of WASI.

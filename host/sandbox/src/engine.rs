@@ -20,7 +20,7 @@ use crate::wasi::{self, GuestState};
 /// The function that runs a preview-1 module.
 pub const START: &str = "_start";
 
-/// How many sandboxes the pool holds at once. Making a slot takes time at start-up, and a sandbox
+/// How many sandboxes a runner's shared pool holds at once. Making a slot takes time at start-up, and a sandbox
 /// that finds none free is only slower to start.
 pub const POOL_SLOTS: u32 = 256;
 /// The largest memory that fits in the pool.
@@ -58,18 +58,18 @@ fn config() -> Config {
 
 /// The pool's settings. Every slot has room for the largest program that the pool accepts, so no
 /// program can use up another's share.
-fn pool() -> PoolingAllocationConfig {
+fn pool(slots: u32) -> PoolingAllocationConfig {
     const MEMORIES: u32 = 1;
     const GC_HEAPS: u32 = 1;
     const TABLES: u32 = 4;
     const INSTANCES: u32 = bounds::INSTANCES as u32;
     let mut pool = PoolingAllocationConfig::new();
-    pool.total_stacks(POOL_SLOTS)
-        .total_component_instances(POOL_SLOTS)
-        .total_core_instances(POOL_SLOTS * INSTANCES)
-        .total_memories(POOL_SLOTS * (MEMORIES + GC_HEAPS))
-        .total_gc_heaps(POOL_SLOTS * GC_HEAPS)
-        .total_tables(POOL_SLOTS * TABLES)
+    pool.total_stacks(slots)
+        .total_component_instances(slots)
+        .total_core_instances(slots * INSTANCES)
+        .total_memories(slots * (MEMORIES + GC_HEAPS))
+        .total_gc_heaps(slots * GC_HEAPS)
+        .total_tables(slots * TABLES)
         .max_core_instances_per_component(INSTANCES)
         .max_memories_per_component(MEMORIES)
         .max_memories_per_module(MEMORIES)
@@ -127,10 +127,10 @@ impl WasmEngine {
         Self::new(&config(), add_host_functions).expect("wasmtime accepts Creel's settings")
     }
 
-    /// An engine that reuses memory from a pool. It fails on a host that will not reserve the
-    /// pool's address space.
-    pub fn pooled(add_host_functions: AddHostFunctions) -> Result<Self> {
-        Self::new(config().allocation_strategy(pool()), add_host_functions)
+    /// An engine that reuses memory from a pool, for up to `slots` sandboxes at once. It fails on a
+    /// host that will not reserve the pool's address space.
+    pub fn pooled(add_host_functions: AddHostFunctions, slots: u32) -> Result<Self> {
+        Self::new(config().allocation_strategy(pool(slots)), add_host_functions)
     }
 
     pub(crate) fn inner(&self) -> &Engine {

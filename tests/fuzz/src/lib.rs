@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 /// Reads the bytes as a stream of each kind of frame, and as each kind of page.
 pub fn frame(bytes: &[u8]) {
     let Some((kind, bytes)) = bytes.split_first() else { return };
-    let readers: [fn(&[u8]); 14] = [
+    let readers: [fn(&[u8]); 16] = [
         frames::<wire::ManagerCall>,
         frames::<wire::NodeCall>,
         frames::<wire::DaemonCall>,
@@ -28,6 +28,8 @@ pub fn frame(bytes: &[u8]) {
         page::<Task>,
         page::<Entry>,
         page::<FolderEntry>,
+        frames::<lease::Command>,
+        frames::<lease::Report>,
     ];
     readers[usize::from(*kind) % readers.len()](bytes);
 }

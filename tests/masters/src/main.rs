@@ -29,6 +29,7 @@ fn run(master: Master, name: &str, args: &[&str]) -> Result<()> {
         ("sum", [tasks, options @ ..]) => well_behaved::sum(master, tasks.parse()?, options),
         ("pipe", [bytes]) => well_behaved::pipe(master, bytes.parse()?),
         ("relay", []) => well_behaved::relay(master),
+        ("switch", []) => well_behaved::switch(master),
         ("reorder", []) => well_behaved::reorder(master),
         ("linger", []) => well_behaved::linger(master),
         ("keep", []) => well_behaved::keep(master),

@@ -80,7 +80,7 @@ pub fn flood(mut master: Master, what: &str) -> Result<()> {
     master.succeed("")
 }
 
-fn wait_for_container(master: &mut Master, need: &Need) -> Result<Container> {
+pub fn wait_for_container(master: &mut Master, need: &Need) -> Result<Container> {
     master.cluster().ask(need, 1)?;
     loop {
         if let [Event::Granted(grant), ..] = &master.events(None)?[..] {

@@ -1,9 +1,9 @@
 //! Masters that use each part of the interface as it is meant to be used.
 
-use creel_sdk::api::{Content, Entry, Event};
+use creel_sdk::api::{self, Command, Content, Entry, Event, Invocation, Order, TaskName};
 use creel_sdk::{Master, Result, Task};
 
-use crate::task;
+use crate::{misbehaving::wait_for_container, task};
 
 /// Prints what it learnt by registering.
 pub fn describe(master: Master) -> Result<()> {
@@ -130,4 +130,32 @@ pub fn reorder(mut master: Master) -> Result<()> {
     }
     println!("every result is its task's own");
     master.succeed("")
+}
+
+/// Runs thousands of its own tasks in one container, and then one of `guest.wasm`, whose output it
+/// prints.
+pub fn switch(mut master: Master) -> Result<()> {
+    const LAST: u64 = 3000;
+    let (cluster, need) = (master.cluster(), master.plan("task.wasm")?.need);
+    let container = wait_for_container(&mut master, &need)?;
+    let runs =
+        [("task.wasm", "task print first", 0..LAST), ("guest.wasm", "echo second", LAST..LAST + 1)];
+    for (program, args, ids) in runs {
+        let mut template = master.plan(program)?.template;
+        template.invocation.args = args.split(' ').map(String::from).collect();
+        let names = ids.map(|id| TaskName { id, index: id + 1, item: String::new() });
+        let tasks = names.map(|name| api::Task { name, invocation: Invocation::default() });
+        let commands = [Command::Start(template), Command::Run(tasks.collect())];
+        cluster.send(&commands.map(|command| Order { container, command }))?;
+    }
+    loop {
+        for event in master.events(None)? {
+            if let Event::Outcomes(outcomes) = event
+                && let Some((LAST, outcome)) = outcomes.tasks.last()
+            {
+                print!("{}", String::from_utf8_lossy(&cluster.read_all(&outcome.stdout)?));
+                return master.succeed("");
+            }
+        }
+    }
 }

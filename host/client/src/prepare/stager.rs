@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, sync::Arc};
+use std::{fs, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
 use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
@@ -280,23 +280,23 @@ impl InputBundle {
 
 /// Packs a long list into pages as it is made.
 pub struct PageWriter<T> {
-    /// The elements of the page that is being filled.
-    open: Vec<T>,
-    /// The elements of `open`, encoded. Their length says when the page is full.
+    /// How many elements the page that is being filled has, and their encodings.
+    count: usize,
     encoded: Vec<u8>,
+    elements: PhantomData<T>,
     pages: Vec<Content>,
 }
 
 impl<T> Default for PageWriter<T> {
     fn default() -> Self {
-        Self { open: Vec::new(), encoded: Vec::new(), pages: Vec::new() }
+        Self { count: 0, encoded: Vec::new(), elements: PhantomData, pages: Vec::new() }
     }
 }
 
 impl<T: Serialize> PageWriter<T> {
     pub fn push(&mut self, element: T, stager: &mut FileStager) -> Result<()> {
         self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
-        self.open.push(element);
+        self.count += 1;
         if self.encoded.len() >= PAGE_TARGET_BYTES {
             let page = self.close(stager)?;
             self.pages.push(Content::Blob(stager.blob(page)?));
@@ -311,8 +311,7 @@ impl<T: Serialize> PageWriter<T> {
 
     fn close(&mut self, stager: &mut FileStager) -> Result<Bytes> {
         stager.confinement.iter_mut().try_for_each(|limits| limits.charge(self.encoded.len()))?;
-        let page = codec::pack(&self.open);
-        self.open.clear();
+        let page = codec::pack_encoded(std::mem::take(&mut self.count), &self.encoded);
         self.encoded.clear();
         Ok(page)
     }
@@ -320,7 +319,7 @@ impl<T: Serialize> PageWriter<T> {
     /// Returns the pages. Only the last may be inline, so that a long list does not swell what
     /// holds it.
     pub fn finish(mut self, stager: &mut FileStager) -> Result<Vec<Content>> {
-        if !self.open.is_empty() {
+        if self.count > 0 {
             let mut page = Content::Inline(self.close(stager)?);
             stager.limit_inline(&mut page, &mut { INLINE_BYTES })?;
             self.pages.push(page);

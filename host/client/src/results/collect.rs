@@ -184,8 +184,11 @@ impl<'a> ResultCollector<'a> {
         }
     }
 
+    /// The futures that write files are boxed, or their kilobytes would be copied for every task.
     async fn handle_task(&mut self, mut result: RunResult) -> Result<()> {
-        self.write_outputs(&result).await?;
+        if !result.output_files().is_empty() {
+            Box::pin(self.write_outputs(&result)).await?;
+        }
         match self.job.kind {
             JobKind::MapReduce => {
                 self.part_files.take(self.job, &mut result);
@@ -194,10 +197,10 @@ impl<'a> ResultCollector<'a> {
             JobKind::Tasks => {
                 // The paths are made from the job's own item, since a node could report any.
                 if self.routes[result.step].has_files()
-                    && let Some(task) = self.results.job.task(result.task.name.id).await?
+                    && let Some(task) = Box::pin(self.results.job.task(result.task.name.id)).await?
                 {
                     let name = task.name.clone();
-                    self.write_streams(&name, &result).await?;
+                    Box::pin(self.write_streams(&name, &result)).await?;
                 }
                 self.print(&mut result).await?;
             }

@@ -58,7 +58,7 @@ impl<'a> TaskPrinter<'a> {
         for (stream, content) in StdStream::BOTH.into_iter().zip(&task.streams) {
             let Some(content) = content else { continue };
             let mut mid_line = false;
-            let write = |bytes: &[u8]| {
+            let mut write = |bytes: &[u8]| {
                 let Some(tag) = &task.tag else { return observer.write(stream, bytes) };
                 for line in lines_with_ends(bytes) {
                     if !mid_line {
@@ -70,7 +70,13 @@ impl<'a> TaskPrinter<'a> {
                 }
                 Ok(())
             };
-            self.client.download(self.app, content, 0, write).await?;
+            match content {
+                Content::Inline(bytes) => write(bytes)?,
+                // Unboxed, this large future would be copied for every task.
+                Content::Blob(_) => {
+                    Box::pin(self.client.download(self.app, content, 0, write)).await?
+                }
+            }
             if mid_line {
                 observer.write(stream, b"\n")?;
             }

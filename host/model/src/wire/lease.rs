@@ -6,11 +6,11 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::service::Metadata;
 use crate::token::{ContainerClaims, NodeClaims, Token};
-use crate::{ContainerId, End, Outcome, Refusal, Task, Template};
+use crate::{ContainerId, End, Outcome, Refusal, Task, Template, codec::Encoded};
 
 /// Opens a master's session with a node, replacing any earlier one. Then [`ToLease`] and
 /// [`FromLease`] frames flow, and both ends first repeat what is unacknowledged.
@@ -60,25 +60,27 @@ pub enum Report {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Packet<T> {
+#[serde(bound = "")]
+pub struct Packet<T: DeserializeOwned> {
     pub container: ContainerId,
     /// How many messages the sender has taken from the other direction.
     pub acknowledged: u64,
-    /// A message and its number from 0, or `None` in a bare acknowledgement.
-    pub message: Option<(u64, T)>,
+    /// A message and its number from 0, or `None` in a bare acknowledgement. The daemons between
+    /// the two ends pass it on without decoding it.
+    pub message: Option<(u64, Encoded<T>)>,
 }
 
 /// One end of a container's two-way channel, which sends `T`.
 #[derive(Clone, Debug)]
-pub struct Channel<T> {
+pub struct Channel<T: DeserializeOwned> {
     container: ContainerId,
-    unacknowledged: VecDeque<T>,
+    unacknowledged: VecDeque<Encoded<T>>,
     /// The number of the first unacknowledged message.
     first: u64,
     received: u64,
 }
 
-impl<T: Clone> Channel<T> {
+impl<T: Clone + Serialize + DeserializeOwned> Channel<T> {
     pub fn new(container: ContainerId) -> Self {
         Self { container, unacknowledged: VecDeque::new(), first: 0, received: 0 }
     }
@@ -86,17 +88,20 @@ impl<T: Clone> Channel<T> {
     /// Keeps `message` until it is acknowledged, and returns the packet that carries it.
     pub fn send(&mut self, message: T) -> Packet<T> {
         let number = self.first + self.unacknowledged.len() as u64;
+        let message = Encoded::new(&message);
         self.unacknowledged.push_back(message.clone());
         self.packet(Some((number, message)))
     }
 
     /// Returns the packet's message if it is the next in sequence. Any other is dropped: it is
     /// either a repeat, or it follows a lost message and will be sent again in the next session.
-    pub fn receive<U>(&mut self, packet: Packet<U>) -> Option<U> {
+    /// A malformed one is dropped too, as if it had been lost.
+    pub fn receive<U: DeserializeOwned>(&mut self, packet: Packet<U>) -> Option<U> {
         while self.first < packet.acknowledged && self.unacknowledged.pop_front().is_some() {
             self.first += 1;
         }
         let (_, message) = packet.message.filter(|(number, _)| *number == self.received)?;
+        let message = message.decode().ok()?;
         self.received += 1;
         Some(message)
     }
@@ -111,11 +116,11 @@ impl<T: Clone> Channel<T> {
         messages.chain([None]).map(|message| self.packet(message))
     }
 
-    pub fn unacknowledged(&self) -> impl ExactSizeIterator<Item = &T> {
+    pub fn unacknowledged(&self) -> impl ExactSizeIterator<Item = &Encoded<T>> {
         self.unacknowledged.iter()
     }
 
-    fn packet(&self, message: Option<(u64, T)>) -> Packet<T> {
+    fn packet(&self, message: Option<(u64, Encoded<T>)>) -> Packet<T> {
         Packet { container: self.container, acknowledged: self.received, message }
     }
 }
@@ -123,16 +128,26 @@ impl<T: Clone> Channel<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec;
+
+    #[test]
+    fn a_malformed_message_is_not_acknowledged() {
+        let wrong = Channel::new(ContainerId(1)).send(7_u8);
+        let packet: Packet<Command> = codec::decode(&codec::encode(&wrong)).unwrap();
+        let mut far = Channel::<Report>::new(ContainerId(1));
+        assert!(far.receive(packet).is_none());
+        assert_eq!(far.acknowledgement().acknowledged, 0);
+    }
 
     #[test]
     fn each_message_arrives_once_and_in_order_through_loss_and_repeats() {
         let (mut near, mut far) =
             (Channel::new(ContainerId(1)), Channel::<()>::new(ContainerId(1)));
-        let [a, _lost, c] = ["a", "b", "c"].map(|message| near.send(message));
-        assert_eq!([a.clone(), a, c].map(|packet| far.receive(packet)), [Some("a"), None, None]);
+        let [a, _lost, c] = ['a', 'b', 'c'].map(|message| near.send(message));
+        assert_eq!([a.clone(), a, c].map(|packet| far.receive(packet)), [Some('a'), None, None]);
 
         let rest: Vec<_> = near.repeat().filter_map(|packet| far.receive(packet)).collect();
-        assert_eq!(rest, ["b", "c"]);
+        assert_eq!(rest, ['b', 'c']);
         near.receive(far.acknowledgement());
         assert_eq!(near.unacknowledged().len(), 0);
     }

@@ -23,7 +23,7 @@ pub struct TaskExecutor {
 /// A task that is ready to start.
 pub(super) struct ReadyTask<'a> {
     program: &'a LinkedProgram,
-    /// The task's place in the engine's pool of instances, if its program runs in that pool.
+    /// The task's place in the shared pool of instances, if its program runs in that pool.
     slot: Option<SemaphorePermit<'a>>,
     workdir: Workdir,
     fs: TaskFs,
@@ -59,17 +59,12 @@ impl TaskExecutor {
         spec: &TaskSpec<'a>,
         workdir: Option<Workdir>,
     ) -> Result<ReadyTask<'a>, Box<Outcome>> {
-        let slot = self.app.programs.slot(self.container.resource.memory);
         let mut fs = TaskFs::new(spec.logs.quota.clone());
         let code = async {
-            spec.prepared.code(&self.app, slot.is_some()).await.map_err(|refusal| {
-                match refusal.kind {
-                    RefusalKind::Invalid => {
-                        failure::failed(Cause::Unrunnable, refusal.message).into()
-                    }
-                    _ => Box::new(spec.error(refusal)),
-                }
-            })
+            match spec.dedicated {
+                Some(program) => Ok((program, None)),
+                None => self.shared_program(spec).await,
+            }
         };
         let files = async {
             self.prepare_files(spec, workdir, &mut fs).await.map_err(|refusal| {
@@ -81,9 +76,23 @@ impl TaskExecutor {
                 })
             })
         };
-        let (code, (workdir, stdin)) = tokio::try_join!(biased; code, files)?;
-        let slot = slot.filter(|_| code.pooled);
-        Ok(ReadyTask { program: &code.linked, slot, workdir, fs, stdin })
+        let ((program, slot), (workdir, stdin)) = tokio::try_join!(biased; code, files)?;
+        Ok(ReadyTask { program, slot, workdir, fs, stdin })
+    }
+
+    /// Returns the task's program in one of the runner's shared engines, and its place in the pool.
+    async fn shared_program<'a>(
+        &'a self,
+        spec: &TaskSpec<'a>,
+    ) -> Result<(&'a LinkedProgram, Option<SemaphorePermit<'a>>), Box<Outcome>> {
+        let slot = self.app.programs.slot(self.container.resource.memory);
+        match spec.prepared.code(&self.app, slot.is_some()).await {
+            Ok(code) => Ok((&code.linked, slot.filter(|_| code.pooled))),
+            Err(refusal) if refusal.kind == RefusalKind::Invalid => {
+                Err(failure::failed(Cause::Unrunnable, refusal.message).into())
+            }
+            Err(refusal) => Err(spec.error(refusal).into()),
+        }
     }
 
     async fn prepare_files(

@@ -15,6 +15,10 @@ use parking_lot::Mutex;
 
 use crate::app::PreparedTemplate;
 
+/// A report wakes two processes and the master, which costs as much as several short tasks. So a
+/// busy container lets outcomes gather for up to this many turns on a core.
+const GATHER_TURNS: u32 = 8;
+
 pub struct QueuedTask {
     pub prepared: Arc<PreparedTemplate>,
     pub task: Task,
@@ -44,6 +48,8 @@ struct MailboxState {
     outcomes: Vec<(u64, Outcome)>,
     /// Whether the control loop has been told that there are outcomes to take.
     announced: bool,
+    /// How many turns have ended with the outcomes unannounced.
+    gathered_turns: u32,
 }
 
 /// The control loop's side.
@@ -94,6 +100,7 @@ impl Mailbox {
     pub fn take_outcomes(&self) -> Vec<(u64, Outcome)> {
         let mut state = self.state.lock();
         state.announced = false;
+        state.gathered_turns = 0;
         std::mem::take(&mut state.outcomes)
     }
 
@@ -190,10 +197,17 @@ impl Mailbox {
         state.outcomes.push((task, outcome));
     }
 
-    /// Returns true if there are outcomes of which the control loop has not been told. The caller
-    /// must then tell it.
-    pub fn take_announcement(&self) -> bool {
+    /// Called after each turn. Returns true if the caller must now tell the control loop that there
+    /// are outcomes. Those may wait only while the container `can_go_on`, and has more tasks queued
+    /// than outcomes, so that it does not run dry before its master hears.
+    pub fn take_announcement(&self, can_go_on: bool) -> bool {
         let mut state = self.state.lock();
-        !state.outcomes.is_empty() && !std::mem::replace(&mut state.announced, true)
+        if state.outcomes.is_empty() || state.announced {
+            return false;
+        }
+        state.gathered_turns += 1;
+        let is_busy = can_go_on && state.queue.len() > state.outcomes.len();
+        state.announced = !is_busy || state.gathered_turns >= GATHER_TURNS;
+        state.announced
     }
 }

@@ -10,6 +10,7 @@ mod mailbox;
 mod piped;
 mod results;
 mod stdin;
+mod streak;
 mod task;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use tokio::sync::SemaphorePermit;
 pub use self::executor::TaskExecutor;
 pub use self::mailbox::{Mailbox, QueuedTask};
 use self::results::UnreportedTask;
+use self::streak::TaskStreak;
 use self::task::{FinishedTask, TaskSpec};
 use crate::{app::PreparedTemplate, bounds, master::SessionHandle, upload::DeferredUploads};
 
@@ -45,6 +47,7 @@ async fn run_until_end(
     let _slot = wait_for_slot(executor).await;
     let mut fuel = 0_u64;
     let mut workdir = None;
+    let mut streak = TaskStreak::default();
     let upload_budget = DeferredUploads::budget(container.resource.disk);
     let end = loop {
         let QueuedTask { prepared, task, .. } = match mailbox.next().await {
@@ -63,7 +66,8 @@ async fn run_until_end(
                 Vec::from_iter(task.invocation.input_blobs().chain(mailbox.upcoming_inputs()));
             mailbox.unless_stopped(Box::pin(app.client.prefetch(wanted))).await.ok();
         }
-        let spec = TaskSpec::new(&prepared, &task.invocation, &logs);
+        let dedicated = streak.add(executor, &prepared);
+        let spec = TaskSpec { dedicated, ..TaskSpec::new(&prepared, &task.invocation, &logs) };
 
         let mut finished = match spec.is_piped() {
             true => Box::pin(piped::execute(executor, &spec, workdir.take())).await,

@@ -133,7 +133,11 @@ impl<'a> PipedTask<'a> {
         let sink = shuffle::sort(&pipes.stdout, shuffle::partitioner(keep), room.clone());
         let (prepared, own) =
             (&self.executor.app.prepare_template(combiner), &Invocation::default());
-        let spec = TaskSpec { prepared, own, logs: self.spec.logs, pipes: Some(&pipes), fuel_used };
+        let spec = TaskSpec {
+            pipes: Some(&pipes),
+            fuel_used,
+            ..TaskSpec::new(prepared, own, self.spec.logs)
+        };
         let combined = self.run_stage(&spec, None, source, sink).await;
         if let Some(failure) =
             self.finished.as_mut().and_then(|finished| finished.outcome.failure.as_mut())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use creel_model::{Code, Content, End, Feed, Invocation, Outcome, Program, Refusal};
 use creel_model::{TaskPath, Template};
+use creel_sandbox::LinkedProgram;
 use creel_sandbox::fs::{FileEdits, WorkdirChanges};
 use creel_sandbox::stdio::{GuestPipe, TaskLogs};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,8 @@ pub struct TaskSpec<'a> {
     pub pipes: Option<&'a TaskPipes>,
     /// The fuel that the task's earlier programs used.
     pub fuel_used: u64,
+    /// The program in the container's own engine, if it has one.
+    pub dedicated: Option<&'a LinkedProgram>,
 }
 
 impl<'a> TaskSpec<'a> {
@@ -27,7 +30,7 @@ impl<'a> TaskSpec<'a> {
         own: &'a Invocation,
         logs: &'a Arc<TaskLogs>,
     ) -> Self {
-        Self { prepared, own, logs, pipes: None, fuel_used: 0 }
+        Self { prepared, own, logs, pipes: None, fuel_used: 0, dedicated: None }
     }
 
     /// The outcome of a task that met `refusal`. If the machine was at fault, that is recorded.

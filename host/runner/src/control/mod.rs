@@ -51,8 +51,8 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     // Making the engine and counting the cores read files under /proc and /sys, so both come before
     // the confinement.
     let daemon = DaemonClient::at(Path::new(SOCKET));
-    let programs = ProgramCache::new(daemon.clone(), master::add_to_linker)?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let programs = ProgramCache::new(daemon.clone(), master::add_to_linker, cores)?;
     confine::runner(Path::new("."), &read).context(|| "confine the runner")?;
 
     let mut runtime = tokio::runtime::Builder::new_current_thread();

@@ -226,11 +226,10 @@ impl RunnerState {
         let (container, mailbox) = (executor.container.clone(), executor.mailbox.clone());
         let (work, events) = (Box::pin(work(executor)), self.events.clone());
         let future = async move { drop(events.send(ContainerEvent::Ended(work.await))) };
-        // Outcomes are announced when the container leaves its core: at once if it has nothing more
-        // to do, and otherwise together with all that it finished in that turn.
+        // Outcomes are announced only when the container leaves its core, so they share a report.
         let (id, news, events) = (container.id, mailbox.clone(), self.events.clone());
-        let job = self.cpu.spawn(container.resource.millicores, future, move || {
-            if news.take_announcement() {
+        let job = self.cpu.spawn(container.resource.millicores, future, move |can_go_on| {
+            if news.take_announcement(can_go_on) {
                 events.send(ContainerEvent::Outcomes(id)).ok();
             }
         });

@@ -76,12 +76,13 @@ impl CpuExecutor {
         Ok(cpu)
     }
 
-    /// Runs `future`, and calls `after_turn` each time that it leaves a core.
+    /// Runs `future`, and calls `after_turn` each time that it leaves a core. The argument says
+    /// whether it could have gone on, and so is sure to have another turn.
     pub fn spawn(
         self: &Arc<Self>,
         millicores: u64,
         future: impl Future<Output = ()> + Send + 'static,
-        after_turn: impl Fn() + Send + 'static,
+        after_turn: impl Fn(bool) + Send + 'static,
     ) -> Arc<CpuJob> {
         let job = Arc::new(CpuJob {
             cpu: self.clone(),
@@ -218,7 +219,7 @@ pub struct CpuJob {
 
 struct JobBody {
     future: BoxFuture<'static, ()>,
-    after_turn: Box<dyn Fn() + Send>,
+    after_turn: Box<dyn Fn(bool) + Send>,
 }
 
 impl CpuJob {
@@ -245,8 +246,11 @@ impl CpuJob {
             self.state.swap(ON_CORE, AcqRel);
             if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
                 *slot = None;
-            } else if self.state.load(Acquire) & WOKEN == 0 || turn_is_over() {
-                after_turn();
+                break;
+            }
+            let can_go_on = self.state.load(Acquire) & WOKEN != 0;
+            if !can_go_on || turn_is_over() {
+                after_turn(can_go_on);
                 return Poll::Pending;
             }
         }

@@ -27,7 +27,7 @@ fn shares<const N: usize>(
                 yield_if_due().await;
             }
         };
-        cpu.spawn(millicores, spin, || ());
+        cpu.spawn(millicores, spin, |_| ());
     }
     let (mut used, mut all) = ([0; N], 0);
     while all < total.as_nanos() as u64 {
@@ -68,12 +68,12 @@ fn a_small_job_that_wakes_goes_before_the_spinners() {
                 yield_if_due().await;
             }
         };
-        cpu.spawn(1000, spin, move || sender.send("spinner").unwrap_or_default());
+        cpu.spawn(1000, spin, move |_| sender.send("spinner").unwrap_or_default());
     }
     turns.iter().take(200).for_each(drop);
 
     let master = sender.clone();
-    cpu.spawn(100, async move { master.send("master").unwrap() }, || ());
+    cpu.spawn(100, async move { master.send("master").unwrap() }, |_| ());
     sender.send("woken").unwrap();
     let after = turns.iter().take_while(|turn| *turn != "master");
     let waited = after.skip_while(|turn| *turn != "woken").count();
@@ -91,7 +91,7 @@ fn a_limit_holds_jobs_back_unless_they_are_hurried() {
     let (sender, ran) = mpsc::channel();
     let [_, hurried] = ["held", "hurried"].map(|name| {
         let sender = sender.clone();
-        cpu.spawn(1000, async move { sender.send(name).unwrap() }, || ())
+        cpu.spawn(1000, async move { sender.send(name).unwrap() }, |_| ())
     });
     hurried.hurry();
     assert_eq!(ran.recv(), Ok("hurried"));
@@ -110,7 +110,7 @@ fn a_job_that_holds_its_own_waker_is_freed_when_it_ends() {
         sender.send(()).unwrap();
         Poll::Ready(())
     });
-    let job = Arc::downgrade(&cpu.spawn(1000, work, move || drop(mailbox.lock())));
+    let job = Arc::downgrade(&cpu.spawn(1000, work, move |_| drop(mailbox.lock())));
     ended.recv().unwrap();
     cpu.halt();
     assert_eq!(job.strong_count(), 0);
