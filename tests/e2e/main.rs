@@ -14,6 +14,7 @@ mod full_disks;
 mod guards;
 mod harness;
 mod input_files;
+mod large_inputs;
 mod localization;
 mod lookups;
 mod manual;

@@ -24,7 +24,8 @@ use creel_rpc::{Reader, blob::IncomingBlob, blob::RoomCheck};
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt, path::Path as Key};
+use object_store::{GetOptions, GetRange, GetResultPayload, ObjectMeta};
+use object_store::{ObjectStoreExt, path::Path as Key};
 use parking_lot::Mutex;
 use tokio_util::io::StreamReader;
 
@@ -161,7 +162,7 @@ impl Blobs {
         if let Some(pack) = stored.pack {
             return self.packs.copy(&source.packs, &self.key(owner, pack)).await;
         }
-        let chunks = source.get_unpacked(owner, stored.blob).await?;
+        let chunks = source.get_unpacked(owner, stored.blob, 0).await?;
         let (mut near, far) = tokio::io::duplex(CHUNK_BYTES as usize);
         let read = async {
             let mut chunks = StreamReader::new(chunks.map_err(std::io::Error::other));
@@ -209,13 +210,28 @@ impl Blobs {
         Ok(stream::iter(first.map(Ok)).chain(opened).try_flatten().boxed())
     }
 
+    /// The bytes of one blob from `offset` on.
+    pub async fn get_from(
+        &self,
+        owner: &UserName,
+        StoredBlob { blob, pack }: StoredBlob,
+        offset: u64,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        if offset > 0 && offset >= blob.size {
+            refuse!(Invalid, "blob {} has no byte at offset {offset}", blob.hash);
+        }
+        let Some(pack) = pack else { return self.get_unpacked(owner, blob, offset).await };
+        let whole = self.packs.read(&self.key(owner, pack), &[blob]).await?.pop();
+        Ok(stream::iter(whole.map(|whole| Ok(whole.slice(offset as usize..)))).boxed())
+    }
+
     async fn get_from_one_object(
         &self,
         owner: &UserName,
         blobs: &[StoredBlob],
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let Some(pack) = blobs[0].pack else {
-            return self.get_unpacked(owner, blobs[0].blob).await;
+            return self.get_unpacked(owner, blobs[0].blob, 0).await;
         };
         let blobs = Vec::from_iter(blobs.iter().map(|stored| stored.blob));
         let pieces = self.packs.read(&self.key(owner, pack), &blobs).await?;
@@ -226,16 +242,19 @@ impl Blobs {
         &self,
         owner: &UserName,
         Blob { hash, size }: Blob,
+        offset: u64,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let (backend, key) = (self.backend.clone(), self.key(owner, hash));
-        let found = backend.find(|| backend.objects.get(&key)).await?;
+        let range = (offset > 0).then_some(GetRange::Offset(offset));
+        let options = GetOptions { range, ..GetOptions::default() };
+        let found = backend.find(|| backend.objects.get_opts(&key, options.clone())).await?;
         let found = found.ok_or_else(|| backend.missing(hash))?;
         if found.meta.size != size {
             let (stored, at) = (found.meta.size, &backend.location);
             refuse!(Failed, "blob {hash} in {at} has {stored} bytes, and not {size}");
         }
         let chunks = match found.payload {
-            GetResultPayload::File(file, _) => read_file(file, size).boxed(),
+            GetResultPayload::File(file, _) => read_file(file, offset, size).boxed(),
             GetResultPayload::Stream(pieces) => pieces.map_err(std::io::Error::other).boxed(),
         };
         Ok(chunks.map_err(move |error| backend.failure("read from", error)).boxed())
@@ -275,9 +294,13 @@ impl Blobs {
     }
 }
 
-fn read_file(file: std::fs::File, size: u64) -> impl Stream<Item = std::io::Result<Bytes>> {
+fn read_file(
+    file: std::fs::File,
+    start: u64,
+    size: u64,
+) -> impl Stream<Item = std::io::Result<Bytes>> {
     let file = Arc::new(file);
-    stream::iter((0..size).step_by(CHUNK_BYTES as usize)).then(move |offset| {
+    stream::iter((start..size).step_by(CHUNK_BYTES as usize)).then(move |offset| {
         let (file, length) = (file.clone(), CHUNK_BYTES.min(size - offset) as usize);
         let read = tokio::task::spawn_blocking(move || creel_os::read_range(&file, offset, length));
         async { Ok(read.await??.into()) }

@@ -1,5 +1,6 @@
 //! Calls to the manager, repeated through an outage where that is harmless.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,17 +13,20 @@ use creel_rpc::blob::{self, BlobSource};
 use creel_rpc::{Calls, Dial};
 
 use crate::outage::{OutageEvent, Retrier, RetryPolicy};
+use crate::prepare::PreparedJob;
 
 #[derive(Clone)]
 pub struct Client {
     manager: Arc<dyn Dial>,
     retry_policy: Option<Arc<RetryPolicy>>,
+    /// Pages that are on this machine, and so need not be downloaded.
+    local_pages: Arc<HashMap<Blob, BlobSource>>,
 }
 
 impl Client {
     /// Makes a client that fails as soon as the manager is out of reach.
     pub fn new(manager: Arc<dyn Dial>) -> Self {
-        Self { manager, retry_policy: None }
+        Self { manager, retry_policy: None, local_pages: Arc::default() }
     }
 
     /// Makes a client that carries on through outages, restarts and failovers that last up to
@@ -33,7 +37,15 @@ impl Client {
         notify: impl Fn(OutageEvent) + Send + Sync + 'static,
     ) -> Self {
         let retry_policy = Some(Arc::new(RetryPolicy::new(limit, notify)));
-        Self { manager: self.manager.clone(), retry_policy }
+        Self { retry_policy, ..self.clone() }
+    }
+
+    /// Makes a client that reads a job's lists of tasks from where they were prepared. Results are
+    /// checked against those lists, which also hold every small input.
+    pub fn with_pages_of(&self, prepared: &PreparedJob) -> Self {
+        let pages: HashSet<_> = prepared.job.steps.iter().flat_map(|step| &step.pages).collect();
+        let local = prepared.blobs.iter().filter(|(blob, _)| pages.contains(&Content::Blob(*blob)));
+        Self { local_pages: Arc::new(local.cloned().collect()), ..self.clone() }
     }
 
     /// Gives direct access to the manager, for a call that must not be repeated or that opens a
@@ -87,11 +99,15 @@ impl Client {
     pub async fn read(&self, app: AppId, page: &Content) -> Result<Bytes> {
         match page {
             Content::Inline(bytes) => Ok(bytes.clone()),
+            Content::Blob(blob) if let Some(source) = self.local_pages.get(blob) => {
+                source.read_blocking(0, blob.size as usize)
+            }
             Content::Blob(_) => self.retry(|| blob::read(self.manager(), app, page)).await,
         }
     }
 
-    /// Gives `sink` each byte of `content` from the offset `from`, once.
+    /// Gives `sink` each byte of `content` from the offset `from`, once. A download that breaks goes
+    /// on from where it was.
     pub async fn download(
         &self,
         app: AppId,
@@ -105,22 +121,34 @@ impl Client {
             Content::Blob(blob) => *blob,
         };
         let mut retrier = self.retrier();
+        let mut arrived = blob::PartialHash::new();
         loop {
+            let before = arrived.count();
             let attempt = async {
-                let mut stream = blob::download(self.manager(), app, vec![blob]).await?;
-                let mut incoming = blob::IncomingBlob::new(&mut stream.reader, blob);
-                let mut arrived = 0;
-                while let Some(chunk) = incoming.next().await? {
-                    let start = arrived;
-                    arrived += chunk.len() as u64;
-                    if arrived > from {
-                        sink(&chunk[(from - start) as usize..])?;
-                        from = arrived;
+                let mut stream = blob::resume(self.manager(), app, blob, before).await?;
+                let mut incoming =
+                    blob::IncomingBlob::resumed(&mut stream.reader, blob, arrived.clone());
+                let mut offset = before;
+                let received = async {
+                    while let Some(chunk) = incoming.next().await? {
+                        let start = offset;
+                        offset += chunk.len() as u64;
+                        if offset > from {
+                            sink(&chunk[(from - start) as usize..])?;
+                            from = offset;
+                        }
                     }
-                }
-                Ok(())
+                    Ok(())
+                };
+                let received = received.await;
+                arrived = incoming.into_partial_hash();
+                received
             };
-            if retrier.check(attempt.await).await?.is_some() {
+            let attempt = attempt.await;
+            if arrived.count() > before {
+                retrier.note_progress();
+            }
+            if retrier.check(attempt).await?.is_some() {
                 return Ok(());
             }
         }

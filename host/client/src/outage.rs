@@ -61,6 +61,11 @@ impl<'a> Retrier<'a> {
         Self { policy, first_failure: None, has_waited_for_store: false }
     }
 
+    /// Counts the next failure as the start of a new outage.
+    pub fn note_progress(&mut self) {
+        self.first_failure = None;
+    }
+
     /// Passes on an attempt's result, or pauses and returns `None` if another attempt is due.
     pub async fn check<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         let Some(policy) = self.policy else { return result.map(Some) };

@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ballast::{self, Ballast};
 use crate::blob_locations::BlobLocations;
 use crate::cluster::{Cluster, Effect, SessionId};
+use crate::peer_trees::PeerTrees;
 
 /// What a term borrows from the process, which outlives it.
 pub struct TermResources {
@@ -55,6 +56,7 @@ pub struct ActiveTerm {
     pub outage: Notify,
     ballast: Arc<Mutex<Ballast>>,
     pub blob_locations: Mutex<BlobLocations>,
+    pub peer_trees: Mutex<PeerTrees>,
     /// The `creel call`s that wait for an answer.
     pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
     revoked: broadcast::Sender<Member>,
@@ -127,6 +129,7 @@ impl ActiveTerm {
             outage: Notify::new(),
             ballast,
             blob_locations: Mutex::default(),
+            peer_trees: Mutex::default(),
             calls: Mutex::default(),
             revoked,
             ended: stopping.child_token(),

@@ -20,6 +20,7 @@ pub mod cluster;
 mod collector;
 mod layout;
 mod membership;
+mod peer_trees;
 mod process;
 mod rate_limits;
 pub mod schema;

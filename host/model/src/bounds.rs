@@ -1,7 +1,7 @@
 //! Fixed limits on what a tenant can make grow. Those that an operator can change are in
 //! [`crate::config::Limits`].
 
-use crate::units::{KIB, MIB};
+use crate::units::{GIB, KIB, MIB};
 
 /// One frame on any stream.
 pub const FRAME_BYTES: usize = 16 * MIB as usize;
@@ -41,6 +41,9 @@ pub const BATCH_BYTES: u64 = 8 * MIB;
 /// An embedded cluster links a file of this size or more. A smaller one is copied into a pack,
 /// which costs less than a sync of its own.
 pub const LINK_BYTES: u64 = 256 * KIB;
+/// Nodes pass blobs of these sizes to each other. A smaller one is not worth the calls, and the
+/// range hashes of a larger one would not fit in a frame.
+pub const PEER_BLOB_BYTES: std::ops::RangeInclusive<u64> = 16 * MIB..=256 * GIB;
 /// The maps of one MapReduce, and the objects in one listing of S3.
 pub const SPLITS: usize = 50_000;
 /// The partitions of a kept output, and so the reducers of a MapReduce.

@@ -8,7 +8,8 @@ use std::{fmt, marker::PhantomData};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{AppId, AttemptId, Container, Hash, NodeName, Permit, Registration, Time, UserName};
+use crate::{AppId, AttemptId, Blob, Container, Hash, NodeName};
+use crate::{Permit, Registration, Time, UserName};
 
 /// 256 bits that must not reach a log.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +87,19 @@ pub struct ClientClaims {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FetchClaims {
     pub app: AppId,
+}
+
+/// Lets a node read one other node's copy of one of an application's blobs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlobClaims {
+    pub app: AppId,
+    /// The application's owner.
+    pub user: UserName,
+    pub blob: Blob,
+}
+
+impl Claims for BlobClaims {
+    const KIND: &str = "blob";
 }
 
 impl Claims for FetchClaims {

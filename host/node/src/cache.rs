@@ -92,12 +92,22 @@ impl Cache {
         is_intact: impl FnOnce(File) -> bool + Send + 'static,
         make: impl AsyncFnOnce(File) -> Result<()>,
     ) -> Result<u64> {
+        self.ensure_placed(path, is_intact, || write(path, make)).await
+    }
+
+    /// Like [`Self::ensure`], but `place` must itself put a whole file at `path`.
+    pub async fn ensure_placed<F: Future<Output = Result<()>>>(
+        &self,
+        path: &Path,
+        is_intact: impl FnOnce(File) -> bool + Send + 'static,
+        place: impl FnOnce() -> F,
+    ) -> Result<u64> {
         let _locked = self.lock(path).await;
         let found = Fingerprint::of(path);
         let known = self.index.lock().entries.get(path).and_then(|entry| entry.verified);
         let is_hit = found.is_some() && (found == known || check(path, is_intact).await);
         if !is_hit {
-            write(path, make).await?;
+            Box::pin(place()).await?;
         }
         let fingerprint = if is_hit { found } else { Fingerprint::of(path) };
         let size = fingerprint.map_or(0, |fingerprint| fingerprint.size);
@@ -161,6 +171,11 @@ impl Cache {
         self.index.lock().delete(path);
     }
 
+    /// Stops counting a file and leaves it in place, so that it cannot be evicted.
+    pub fn release(&self, path: &Path) {
+        self.index.lock().forget(path);
+    }
+
     pub fn remove_app(&self, app: AppId) {
         let mut index = self.index.lock();
         index.by_app.remove(&app).iter().flatten().for_each(|path| index.delete(path));
@@ -216,7 +231,7 @@ async fn check(path: &Path, is_intact: impl FnOnce(File) -> bool + Send + 'stati
 }
 
 /// The file appears whole or not at all. It is not synced: after a restart it is checked anyway.
-async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Result<()> {
+pub async fn write(path: &Path, make: impl AsyncFnOnce(File) -> Result<()>) -> Result<()> {
     let writing = || format!("write {}", path.display());
     let folder = path.parent().unwrap_or(path);
     let machine_fault = |why: Refusal| why.of_kind(RefusalKind::MachineFault);

@@ -21,13 +21,15 @@ use crate::options::{self, Options};
 use crate::runners::{RunnerInbox, Runners};
 use crate::services::Services;
 use crate::{cache::Cache, disk::DiskBudget, health::Health, kept::KeptOutputs};
-use crate::{layout::Layout, uplink::Uplink};
+use crate::{downloads::Downloads, layout::Layout, uplink::Uplink};
 
 const DEFAULT_CACHE: u64 = 10 * GIB;
 /// The heartbeat interval until the manager has given one.
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(3);
 /// How long a token may wait for the message from the manager that makes it valid.
 const EARLY_TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many large inputs a node sends to other nodes at once.
+const MAX_FEEDS: usize = 64;
 
 pub struct Daemon {
     pub name: NodeName,
@@ -38,6 +40,9 @@ pub struct Daemon {
     pub layout: Layout,
     pub cache: Arc<Cache>,
     pub disk: DiskBudget,
+    pub downloads: Downloads,
+    /// One permit for each large input that may be on its way to another node.
+    pub feeds: Semaphore,
     pub health: Health,
     pub uplink: Arc<Uplink>,
     /// Unset if the operator has added no auxiliary service.
@@ -100,6 +105,8 @@ impl Daemon {
         };
         Ok(Arc::new(Self {
             disk: DiskBudget::new(name.clone(), dir, options.min_free_disk),
+            downloads: Downloads::default(),
+            feeds: Semaphore::new(MAX_FEEDS),
             health: Health::new(cache.clone(), uplink.clone()),
             name,
             key: credentials.key_hash()?,

@@ -5,6 +5,7 @@
 //!   files/            the user's cached blobs
 //!   kept/             the outputs that the user's applications keep here
 //! public/             cached blobs that every user may have a copy of
+//! downloads/          large blobs that have not come whole, where no runner can touch them
 //! runners/NAME.lock   held while the user's runner lives; NAME.log is its standard error
 //! services/NAME/      an auxiliary service's private folder
 //! code/public/        compiled programs, which runners may only read
@@ -64,6 +65,15 @@ impl Layout {
         folder.join(scope.file_name(hash.to_string()))
     }
 
+    /// Where the copy at [`Self::blob`] is while it is being downloaded.
+    pub fn partial_blob(&self, scope: Scope, hash: Hash) -> PathBuf {
+        let folder = match scope.visibility {
+            Visibility::Public => self.dir.join("downloads/public"),
+            _ => self.dir.join("downloads/users").join(scope.user.as_str()),
+        };
+        folder.join(scope.file_name(hash.to_string()))
+    }
+
     /// The folder of public code, and the folder of `user`'s own.
     pub fn code_folders(&self, user: &UserName) -> [PathBuf; 2] {
         [self.code.join("public"), self.code.join("users").join(user.as_str())]
@@ -79,7 +89,9 @@ impl Layout {
     pub fn cache_folders(&self) -> Vec<PathBuf> {
         let users = std::fs::read_dir(self.dir.join("users")).into_iter().flatten().flatten();
         let files = users.map(|user| user.path().join("files"));
-        files.chain([self.dir.join("public"), self.code.clone()]).collect()
+        files
+            .chain([self.dir.join("public"), self.dir.join("downloads"), self.code.clone()])
+            .collect()
     }
 }
 

@@ -6,12 +6,12 @@
 //!
 //! The modules come in three layers, and each uses only those before it:
 //!
-//! 1. Parts that own their state: `containers` (the pure state machine), `cache`, `disk`, `health`,
-//!    `kept`, `runners`, `services` and `uplink`.
+//! 1. Parts that own their state: `containers` (the pure state machine), `cache`, `disk`,
+//!    `downloads`, `health`, `kept`, `runners`, `services` and `uplink`.
 //! 2. `daemon`, which holds the parts and does the state machine's effects.
 //! 3. The tasks that talk: `manager_link` to the manager, `peers` to other daemons, and `supervisor`
-//!    and `gateway` to runners, with `localize`, `compile`, `shuffle` and `master_session` for their
-//!    calls.
+//!    and `gateway` to runners, with `localize`, `large_input`, `feed`, `compile`, `shuffle` and
+//!    `master_session` for their calls.
 
 mod cache;
 mod cgroup;
@@ -21,10 +21,13 @@ pub mod containers;
 mod cpu;
 mod daemon;
 mod disk;
+mod downloads;
+mod feed;
 mod gateway;
 mod gauge;
 mod health;
 mod kept;
+mod large_input;
 mod layout;
 mod localize;
 mod manager_link;

@@ -1,14 +1,17 @@
 //! Fetching blobs onto the node, once for all who may share them.
 
-use std::{fs::File, io::Write, path::PathBuf};
+use std::{fs::File, io::Write, path::Path, path::PathBuf};
 
 use creel_model::wire::blob::{Authorize, batches};
 use creel_model::wire::runner::{Localize, Prefetch};
-use creel_model::{AppId, Blob, Context, Result, Visibility, refuse};
+use creel_model::{AppId, Blob, Context, Result, Visibility, bounds, refuse};
 use creel_rpc::Calls;
 use creel_rpc::blob::{IncomingBlob, download};
 
-use crate::{daemon::Daemon, layout::Scope, shared_files, tenant::Tenant};
+use crate::{cache, daemon::Daemon, large_input, layout::Scope, shared_files, tenant::Tenant};
+
+/// A write of up to this size takes less time than handing it to another thread.
+const SMALL_WRITE_BYTES: usize = 256 << 10;
 
 /// Returns the user's own copy of a blob. Even a public one is copied, so that two users never
 /// share an inode.
@@ -41,9 +44,13 @@ pub async fn prefetch(tenant: &Tenant, Prefetch { app, blobs }: Prefetch) -> Res
     let path_of = |(blob, visibility): (Blob, Visibility)| {
         daemon.layout.blob(Scope { user: &tenant.user, app, visibility }, blob.hash)
     };
-    // A public blob is fetched to a shared place and then copied, which is done one at a time.
-    let is_missing =
-        |wanted: &(Blob, Visibility)| wanted.1 != Visibility::Public && !path_of(*wanted).exists();
+    // A public blob is fetched to a shared place and then copied, which is done one at a time. A
+    // large one may come from another node.
+    let is_missing = |&wanted: &(Blob, Visibility)| {
+        wanted.1 != Visibility::Public
+            && !bounds::PEER_BLOB_BYTES.contains(&wanted.0.size)
+            && !path_of(wanted).exists()
+    };
     let (missing, others): (Vec<_>, Vec<_>) = blobs.iter().copied().partition(is_missing);
 
     let paths = Vec::from_iter(missing.iter().map(|wanted| (wanted.0, path_of(*wanted))));
@@ -95,6 +102,10 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<Path
     if shared_files::localize(daemon, scope.app, vec![(blob, path.clone())]).await {
         return Ok(path);
     }
+    if bounds::PEER_BLOB_BYTES.contains(&blob.size) {
+        let fetch = || large_input::fetch(daemon, scope, blob, &path);
+        return ensure_placed(daemon, &path, blob, fetch).await.map(|()| path);
+    }
     let fetch = async |file: File| {
         let _room = daemon.disk.reserve(blob.size)?;
         daemon.cache.count(|vitals| &mut vitals.fetches);
@@ -108,25 +119,39 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<Path
 async fn save(incoming: &mut IncomingBlob<'_>, mut file: File) -> Result<()> {
     let writing = || "write a downloaded file";
     while let Some(chunk) = incoming.next().await? {
+        if chunk.len() <= SMALL_WRITE_BYTES {
+            file.write_all(&chunk).context(writing)?;
+            continue;
+        }
         let write = tokio::task::spawn_blocking(move || file.write_all(&chunk).map(|()| file));
         file = write.await.context(writing)?.context(writing)?;
     }
     Ok(())
 }
 
-/// Returns the path of a verified copy. The size is checked even on a hit, since a master can state
-/// any size for a blob, and its runner counts the stated size against the task's limits.
+/// Returns the path of a verified copy, which `make` writes if need be.
 async fn ensure(
     daemon: &Daemon,
     path: PathBuf,
     blob: Blob,
     make: impl AsyncFnOnce(File) -> Result<()>,
 ) -> Result<PathBuf> {
+    ensure_placed(daemon, &path, blob, || cache::write(&path, make)).await.map(|()| path)
+}
+
+/// The size is checked even on a hit, since a master can state any size for a blob, and its runner
+/// counts the stated size against the task's limits.
+async fn ensure_placed<F: Future<Output = Result<()>>>(
+    daemon: &Daemon,
+    path: &Path,
+    blob: Blob,
+    place: impl FnOnce() -> F,
+) -> Result<()> {
     let holds = move |file| {
         blake3::Hasher::new().update_reader(file).is_ok_and(|read| read.finalize() == blob.hash.0)
     };
-    if daemon.cache.ensure(&path, holds, make).await? != blob.size {
+    if daemon.cache.ensure_placed(path, holds, place).await? != blob.size {
         refuse!(Denied, "blob {} does not have {} bytes", blob.hash, blob.size);
     }
-    Ok(path)
+    Ok(())
 }

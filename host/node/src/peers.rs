@@ -1,5 +1,5 @@
-//! The calls that other daemons make on this one: masters' sessions, fetches of kept outputs, and
-//! the manager's requests for a running task's log.
+//! The calls that other daemons make on this one: masters' sessions, fetches of kept outputs and
+//! large inputs, and the manager's requests for a running task's log.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use creel_net::Connection;
 use creel_rpc::Stream;
 use tokio::sync::oneshot;
 
-use crate::{daemon::Daemon, master_session, shuffle};
+use crate::{daemon::Daemon, feed, master_session, shuffle};
 
 /// How long a reader of a log waits for the runner to call back.
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,6 +37,9 @@ pub async fn serve(daemon: Arc<Daemon>, connection: Connection) {
                 Ok(NodeCall::Tail(_)) => Err(refusal!(Denied, "logs are read through the manager")),
                 Ok(NodeCall::Fetch(fetch)) => {
                     shuffle::serve(&shared, *fetch, key, &mut stream).await
+                }
+                Ok(NodeCall::FetchBlob(fetch)) => {
+                    feed::serve(&shared, *fetch, key, &mut stream.writer).await
                 }
                 Err(refusal) => Err(refusal),
             };

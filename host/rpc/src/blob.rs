@@ -3,9 +3,10 @@
 use std::{fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use creel_model::wire::blob::{Download, Upload};
-use creel_model::{AppId, Blob, Content, Context, Result, bounds, refusal, refuse, units::Size};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use creel_model::wire::blob::{Download, ResumeDownload, Upload};
+use creel_model::{AppId, Blob, Content, Context, Refusal, Result};
+use creel_model::{bounds, refusal, refuse, units::Size};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::{Dial, Reader, Stream, broken, shared};
 
@@ -130,23 +131,31 @@ pub async fn publish(
 
 /// One blob's bytes as they come off a stream, checked against its hash.
 pub struct IncomingBlob<'a> {
-    source: tokio::io::Take<&'a mut Reader>,
+    source: &'a mut Reader,
     blob: Blob,
-    hasher: blake3::Hasher,
+    hasher: PartialHash,
     check_room: Option<&'a RoomCheck<'a>>,
 }
+
+/// The hash of those of a blob's bytes that have arrived so far.
+pub type PartialHash = blake3::Hasher;
 
 /// Fails if so many more bytes cannot be stored.
 pub type RoomCheck<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
 impl<'a> IncomingBlob<'a> {
     pub fn new(reader: &'a mut Reader, blob: Blob) -> Self {
-        Self {
-            source: reader.take(blob.size),
-            blob,
-            hasher: blake3::Hasher::new(),
-            check_room: None,
-        }
+        Self::resumed(reader, blob, PartialHash::new())
+    }
+
+    /// Reads the rest of a blob whose first bytes came on another stream.
+    pub fn resumed(source: &'a mut Reader, blob: Blob, hasher: PartialHash) -> Self {
+        Self { source, blob, hasher, check_room: None }
+    }
+
+    /// What [`Self::resumed`] needs in order to go on after the parts that have been returned.
+    pub fn into_partial_hash(self) -> PartialHash {
+        self.hasher
     }
 
     /// Asks before each part, since the room may go while a large blob is on its way.
@@ -162,30 +171,45 @@ impl<'a> IncomingBlob<'a> {
 
     /// The next part, or `None` once all have come and the hash is right.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        if self.source.limit() == 0 {
+        if self.hasher.count() == self.blob.size {
             return check_hash(self.blob, &self.hasher).map(|()| None);
         }
         self.read_part(CHUNK as u64).await.map(Some)
     }
 
     async fn read_part(&mut self, most: u64) -> Result<Bytes> {
-        let mut chunk = Vec::with_capacity(self.source.limit().min(most) as usize);
-        while chunk.len() < chunk.capacity() && self.source.limit() > 0 {
-            if self.source.read_buf(&mut chunk).await.map_err(broken)? == 0 {
-                return Err(broken("a file was cut short"));
-            }
-        }
+        let length = most.min(self.blob.size - self.hasher.count());
+        let chunk = read_exactly(&mut *self.source, length as usize).await?;
         self.check_room.map_or(Ok(()), |check| check(chunk.len() as u64))?;
         self.hasher.update(&chunk);
-        Ok(chunk.into())
+        Ok(chunk)
     }
 }
 
-pub(crate) fn check_hash(Blob { hash, size }: Blob, arrived: &blake3::Hasher) -> Result<()> {
-    if arrived.finalize() != hash.0 {
-        refuse!(Failed, "the {} that arrived for blob {hash} do not match it", Size(size));
+pub(crate) fn check_hash(blob: Blob, arrived: &blake3::Hasher) -> Result<()> {
+    if arrived.finalize() == blob.hash.0 { Ok(()) } else { Err(mismatch(blob)) }
+}
+
+pub(crate) fn mismatch(Blob { hash, size }: Blob) -> Refusal {
+    refusal!(Failed, "the {} that arrived for blob {hash} do not match it", Size(size))
+}
+
+/// Reads the next `length` bytes, which must all come.
+pub async fn read_exactly(source: impl AsyncRead + Unpin, length: usize) -> Result<Bytes> {
+    let mut source = source.take(length as u64);
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        if source.read_buf(&mut bytes).await.map_err(broken)? == 0 {
+            return Err(broken("a file was cut short"));
+        }
     }
-    Ok(())
+    Ok(bytes.into())
+}
+
+/// Starts the download of one blob's bytes from `offset` on.
+pub async fn resume(manager: &dyn Dial, app: AppId, blob: Blob, offset: u64) -> Result<Stream> {
+    let mut stream = manager.dial_for_blobs().await?;
+    stream.call(ResumeDownload { app, blob, offset }).await.map(|()| stream)
 }
 
 /// Starts the download of one batch of blobs. Each is then read from the stream with [`IncomingBlob`].

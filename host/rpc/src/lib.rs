@@ -5,6 +5,7 @@
 
 pub mod blob;
 mod local;
+pub mod ranges;
 pub mod shared;
 mod stream;
 

@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt::Write as _, ops::Bound, thread};
 
-use super::Daemon;
+use super::{Daemon, wait_until};
 
 const PAGE: usize = 1000;
 const MODIFIED: &str = "2020-01-01T00:00:00Z";
@@ -25,6 +25,14 @@ pub struct Bucket {
     pub is_away: bool,
     /// The headers of the last request, with their names in lower case.
     pub headers: BTreeMap<String, String>,
+    /// While this is set, a download ends after this many bytes.
+    pub cut_after: Option<usize>,
+    /// While this is set, a download waits after this many bytes.
+    pub hold_after: Option<usize>,
+    /// The key of each download so far, and the offset at which it began.
+    pub reads: Vec<(String, usize)>,
+    /// The parts of unfinished uploads, by key and number.
+    parts: BTreeMap<String, BTreeMap<u32, Vec<u8>>>,
 }
 
 impl FakeS3 {
@@ -87,11 +95,16 @@ fn serve(mut stream: TcpStream, state: &Mutex<Bucket>) -> io::Result<()> {
     }
     bucket.headers = headers;
     let (status, head, body) = bucket.answer(method, &url, body);
+    let (cut_after, hold_after) = (bucket.cut_after, bucket.hold_after);
     drop(bucket);
     let length = body.len();
     write!(stream, "HTTP/1.1 {status} -\r\n{head}ETag: \"1\"\r\nContent-Length: {length}\r\n")?;
     write!(stream, "Last-Modified: Wed, 01 Jan 2020 00:00:00 GMT\r\nConnection: close\r\n\r\n")?;
-    stream.write_all(if method == "HEAD" { &[] } else { &body })
+    let sent = if method == "HEAD" { 0 } else { length.min(cut_after.unwrap_or(length)) };
+    let (start, rest) = body[..sent].split_at(sent.min(hold_after.unwrap_or(sent)));
+    stream.write_all(start)?;
+    wait_until("the hold to end", || rest.is_empty() || state.lock().unwrap().hold_after.is_none());
+    stream.write_all(rest)
 }
 
 impl Bucket {
@@ -109,11 +122,23 @@ impl Bucket {
         let plain = |status, body: Vec<u8>| (status, String::new(), body);
         match (method, self.objects.get(&key)) {
             ("GET", _) if key.is_empty() => plain(200, self.list(&query).into()),
+            ("POST", _) if query.contains_key("uploads") => {
+                plain(200, "<Result><UploadId>1</UploadId></Result>".into())
+            }
+            ("PUT", _) if let Some(number) = query.get("partNumber") => {
+                self.parts.entry(key).or_default().insert(number.parse().unwrap(), body);
+                plain(200, Vec::new())
+            }
+            ("POST", _) if query.contains_key("uploadId") => {
+                let parts = Vec::from_iter(self.parts.remove(&key).unwrap().into_values());
+                self.objects.insert(key, parts.concat());
+                plain(200, "<Result><ETag>1</ETag></Result>".into())
+            }
             ("PUT", _) => {
                 self.objects.insert(key, body);
                 plain(200, Vec::new())
             }
-            // The only thing that is posted is a list of objects to delete.
+            // The only other thing that is posted is a list of objects to delete.
             ("POST", _) => {
                 let (text, mut done) = (String::from_utf8(body).unwrap(), String::new());
                 for key in text.split("<Key>").skip(1).filter_map(|rest| rest.split('<').next()) {
@@ -124,17 +149,14 @@ impl Bucket {
             }
             (_, None) => plain(404, Vec::new()),
             (_, Some(object)) => {
-                let Some(range) = self.headers.get("range") else {
-                    return plain(200, object.clone());
-                };
-                let start: usize =
-                    range["bytes=".len()..].split('-').next().unwrap().parse().unwrap();
-                let head = format!(
-                    "Content-Range: bytes {start}-{}/{}\r\n",
-                    object.len() - 1,
-                    object.len()
-                );
-                (206, head, object[start..].into())
+                let range =
+                    self.headers.get("range").and_then(|it| it["bytes=".len()..].split_once('-'));
+                let start = range.map_or(0, |(start, _)| start.parse().unwrap());
+                self.reads.extend((method == "GET").then_some((key, start)));
+                let Some((_, last)) = range else { return plain(200, object.clone()) };
+                let last = last.parse().unwrap_or(usize::MAX).min(object.len() - 1);
+                let head = format!("Content-Range: bytes {start}-{last}/{}\r\n", object.len());
+                (206, head, object[start..=last].into())
             }
         }
     }

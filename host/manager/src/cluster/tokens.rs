@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use creel_model::token::{ClientClaims, FetchClaims, MasterClaims, NodeClaims, Token};
+use creel_model::token::{BlobClaims, ClientClaims, FetchClaims, MasterClaims, NodeClaims, Token};
 use creel_model::wire::admin::NodeService;
 use creel_model::wire::master::{NodeAccess, ToMaster};
 use creel_model::wire::node::{NodeSettings, ToNode};
+use creel_model::wire::peer::BlobPeer;
 use creel_model::wire::shuffle::{AskToFetch, FetchAccess};
 use creel_model::{
     AppId, AttemptId, ClusterId, End, Hash, JobKind, NodeName, Result, User, refuse,
@@ -179,6 +180,24 @@ impl Cluster {
         };
         self.outbox.now.push(Effect::Master(session.id, call));
         Ok(session.id)
+    }
+
+    pub fn is_connected(&self, node: &NodeName) -> bool {
+        self.nodes.session(node).is_some()
+    }
+
+    /// Lets the node whose key is `holder` read `node`'s copy of a blob. The caller must have checked
+    /// that the holder may download that blob.
+    pub fn blob_peer(
+        &self,
+        node: &NodeName,
+        depth: u32,
+        holder: Hash,
+        claims: BlobClaims,
+    ) -> Option<BlobPeer> {
+        let token =
+            self.identities.keys.sign_for_node(node, holder, self.now + FETCH_TOKEN_LIFE, claims);
+        Some(BlobPeer { node: self.nodes.get(node)?.address(), token, depth })
     }
 
     /// Lets `asker`, whose key is `holder`, fetch the map outputs of an application that it runs.

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use bytes::Bytes;
 use creel_auth::Member;
 use creel_blobs::StoredBlob;
-use creel_model::wire::blob::{Download, SharedFile, Upload, batches};
+use creel_model::wire::blob::{Download, ResumeDownload, SharedFile, Upload, batches};
 use creel_model::wire::user::Submit;
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_rpc::{Reader, Stream};
@@ -166,7 +166,7 @@ impl RequestContext<'_> {
     }
 
     /// Like [`Self::readable`], and notes that a node which asks will have the blobs.
-    async fn start_fetch(
+    pub(super) async fn start_fetch(
         &self,
         Download { app, blobs }: Download,
     ) -> Result<(UserName, Vec<StoredBlob>)> {
@@ -190,6 +190,18 @@ impl RequestContext<'_> {
         let _permit = self.transfer_permit().await;
         let chunks = self.active.note_outage(self.active.blobs.get(&owner, &stored).await)?;
         self.send_body(chunks.map(|chunk| self.active.note_outage(chunk)).boxed(), stream).await
+    }
+
+    pub async fn resume_download(
+        &self,
+        ResumeDownload { app, blob, offset }: ResumeDownload,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let (owner, stored) = self.start_fetch(Download { app, blobs: vec![blob] }).await?;
+        let _permit = self.transfer_permit().await;
+        let chunks = self.active.blobs.get_from(&owner, stored[0], offset).await;
+        let chunks = self.active.note_outage(chunks)?.map(|chunk| self.active.note_outage(chunk));
+        self.send_body(chunks.boxed(), stream).await
     }
 
     /// Replies, and sends the bytes unframed.

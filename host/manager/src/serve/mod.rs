@@ -5,6 +5,7 @@ mod apps;
 mod blobs;
 mod http_backend;
 mod members;
+mod peers;
 mod route;
 mod sessions;
 mod shuffle;

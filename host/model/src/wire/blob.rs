@@ -26,6 +26,14 @@ pub struct Download {
     pub blobs: Vec<Blob>,
 }
 
+/// Like a [`Download`] of one blob, without the bytes before `offset`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResumeDownload {
+    pub app: AppId,
+    pub blob: Blob,
+    pub offset: u64,
+}
+
 /// Succeeds if a [`Download`] would. A node asks before it uses cached copies.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Authorize {

@@ -9,6 +9,7 @@ pub mod blob;
 pub mod lease;
 pub mod master;
 pub mod node;
+pub mod peer;
 pub mod runner;
 pub mod service;
 pub mod shuffle;
@@ -19,7 +20,8 @@ use std::{net::SocketAddr, time::Duration};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use self::{admin::*, blob::*, lease::*, master::*, node::*, runner::*, shuffle::*, user::*};
+use self::{admin::*, blob::*, lease::*, master::*, node::*};
+use self::{peer::*, runner::*, shuffle::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppStatus, Content, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
 use crate::{NodeStatus, Object, QueueStatus, Term, Time, UsageRow, User};
@@ -97,6 +99,9 @@ calls! {
         UploadFiles -> Vec<u32>,
         FindFiles -> Vec<SharedFile>,
         Authorize -> (),
+        ResumeDownload -> (),
+        FindPeer -> Option<BlobPeer>,
+        GetRangeHashes -> Vec<crate::Hash>,
         Locate -> Vec<Vec<NodeName>>,
         ListObjects -> Vec<Object>,
         ReadObject -> (),
@@ -125,6 +130,7 @@ calls! {
         OpenSession -> (),
         Tail -> Running,
         Fetch -> (),
+        FetchBlob -> (),
     }
 }
 
