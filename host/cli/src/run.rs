@@ -144,7 +144,7 @@ pub fn run_to_end(
             },
         };
         let work = async |cluster: &ClusterConnection| {
-            let follower = Follower::new(cluster);
+            let mut follower = Follower::new(cluster);
             let uploaded = async {
                 let prepared = prepare(&follower.client).await?;
                 upload(&follower.client, &prepared).await.map(|()| prepared)
@@ -153,6 +153,7 @@ pub fn run_to_end(
                 prepared = uploaded => prepared?,
                 signal = signals.next() => return Ok(signals::exit_code(signal)),
             };
+            follower.client = follower.client.with_pages_of(&prepared);
             // A signal waits for the submission, since without the application's id it cannot be
             // killed.
             let journal =

@@ -13,6 +13,8 @@ mod harness;
 mod interfaces;
 mod latency;
 mod measure;
+mod network;
+mod remote;
 mod scale;
 mod throughput;
 mod wide;
@@ -26,6 +28,9 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("containers", throughput::containers),
     ("files", throughput::files),
     ("input", throughput::input),
+    ("remote", remote::files),
+    ("distant", remote::distant_client),
+    ("spread", remote::spread),
     ("latency", latency::warm),
     ("cold", latency::cold),
     ("guests", guests::against_wasmtime),
@@ -60,7 +65,10 @@ fn main() {
     };
     let chosen = Vec::from_iter(wanted.iter().map(find).copied());
     for (name, run) in if chosen.is_empty() { BENCHMARKS } else { &chosen } {
-        println!("{name}");
+        // A benchmark that has started itself again in namespaces has been announced already.
+        if !network::is_in_namespaces() {
+            println!("{name}");
+        }
         run();
     }
 }

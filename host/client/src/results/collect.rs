@@ -7,6 +7,8 @@ use creel_model::journal::TaskResult;
 use creel_model::wire::user::LogOf;
 use creel_model::{AppId, AppState, AppStatus, Failure, Job, JobKind, Refusal, Result, TaskName};
 
+use futures::FutureExt;
+
 use super::destination::Destination;
 use super::journal::OpenJournal;
 use super::live::LiveOutput;
@@ -21,6 +23,8 @@ use crate::client::Client;
 
 /// A [`ResultSummary`] names at most this many failed tasks.
 const NAMED_FAILURES: usize = 100;
+/// Queued files do not wait for another batch of results once this many printouts wait for them.
+const MAX_HELD_BACK: usize = 256;
 
 /// What to do with an application's results. By default they are only summed up.
 #[derive(Default)]
@@ -159,9 +163,28 @@ impl<'a> ResultCollector<'a> {
         Ok(())
     }
 
+    /// Delivers all that has been handled, unless files are queued and the next event has come
+    /// already, which is then returned. Each delivery costs a round trip, so results that came during
+    /// one share the next.
+    async fn flush_unless_ready(&mut self) -> Result<Option<Result<ResultEvent>>> {
+        let may_wait = self.writer.as_ref().is_some_and(OutputWriter::has_queued)
+            && self.held_back.len() < MAX_HELD_BACK;
+        let ready = may_wait.then(|| self.results.next().now_or_never()).flatten();
+        if !matches!(ready, Some(Ok(_))) {
+            self.flush().await?;
+            self.observer.flush()?;
+        }
+        Ok(ready)
+    }
+
     async fn handle_all(&mut self) -> Result<ResultSummary> {
+        let mut ready = None;
         loop {
-            match self.live.show_until(self.results.next(), self.observer).await? {
+            let event = match ready.take() {
+                Some(event) => event,
+                None => self.live.show_until(self.results.next(), self.observer).await,
+            };
+            match event? {
                 ResultEvent::Result(result) => match result.producer {
                     Producer::Task => self.handle_task(result).await?,
                     Producer::Program | Producer::Master => self.first_container = Some(result),
@@ -170,14 +193,14 @@ impl<'a> ResultCollector<'a> {
                     self.live.finish(LogOf::Attempt(attempts), &outcome, self.observer).await?;
                 }
                 ResultEvent::BatchEnded => {
-                    self.flush().await?;
-                    self.observer.flush()?;
+                    ready = self.flush_unless_ready().await?;
                 }
                 ResultEvent::Status(status) => {
                     if status.node.is_some() {
                         self.live.start(LogOf::Attempt(status.attempts), self.follow);
                     }
                     self.observer.status(&status);
+                    ready = self.flush_unless_ready().await?;
                 }
                 ResultEvent::End(status) => return self.finish(*status).await,
             }

@@ -17,6 +17,9 @@ impl OpenJournal {
     }
 }
 
+/// The pages of this many updates are downloaded at once, so that each does not cost a round trip.
+const UPDATES_AHEAD: usize = 8;
+
 pub enum JournalUpdate {
     /// The entries of one batch that still count. Each batch comes once.
     Batch(Vec<Entry>),
@@ -33,6 +36,7 @@ pub struct JournalStream(BoxStream<'static, Result<JournalUpdate>>);
 impl JournalStream {
     /// `open` is the answer to `watch`, if that has been asked already.
     pub fn new(client: &Client, watch: Watch, open: Option<OpenJournal>) -> Self {
+        let app = watch.app;
         let reader = JournalReader {
             client: client.clone(),
             watch,
@@ -41,8 +45,27 @@ impl JournalStream {
             read_from: None,
             incarnation: None,
         };
-        let step = |mut reader: JournalReader| async { Ok(Some((reader.next().await?, reader))) };
-        Self(stream::try_unfold(reader, step).boxed())
+        let step = |reader: Option<JournalReader>| async {
+            let Some(mut reader) = reader else { return Ok(None) };
+            let update = reader.next().await?;
+            let is_last = matches!(&update, Update::Status(status) if reader.is_last(status));
+            Ok(Some(((update, is_last), (!is_last).then_some(reader))))
+        };
+        let client = client.clone();
+        let read_page = move |received: Result<_>| {
+            let client = client.clone();
+            async move {
+                Ok(match received? {
+                    (Update::Batch(batch), _) => {
+                        let page = client.read(app, &batch.page).await?;
+                        JournalUpdate::Batch(batch.entries(&page)?)
+                    }
+                    (Update::Status(status), false) => JournalUpdate::Status(status),
+                    (Update::Status(status), true) => JournalUpdate::LastStatus(status),
+                })
+            }
+        };
+        Self(stream::try_unfold(Some(reader), step).map(read_page).buffered(UPDATES_AHEAD).boxed())
     }
 
     /// Waits for the next update. No update is lost if the future is dropped.
@@ -65,7 +88,11 @@ struct JournalReader {
 }
 
 impl JournalReader {
-    async fn next(&mut self) -> Result<JournalUpdate> {
+    fn is_last(&self, status: &AppStatus) -> bool {
+        !self.watch.follow || status.is_settled()
+    }
+
+    async fn next(&mut self) -> Result<Update> {
         let client = self.client.clone();
         let mut retrier = client.retrier();
         let update = loop {
@@ -73,18 +100,11 @@ impl JournalReader {
                 break update;
             }
         };
-        Ok(match update {
-            Update::Batch(batch) => {
-                let page = client.read(self.watch.app, &batch.page).await?;
-                self.watch.journal = Some(batch.offset + 1);
-                self.read_from = self.incarnation;
-                JournalUpdate::Batch(batch.entries(&page)?)
-            }
-            Update::Status(status) if self.watch.follow && !status.is_settled() => {
-                JournalUpdate::Status(status)
-            }
-            Update::Status(status) => JournalUpdate::LastStatus(status),
-        })
+        if let Update::Batch(batch) = &update {
+            self.watch.journal = Some(batch.offset + 1);
+            self.read_from = self.incarnation;
+        }
+        Ok(update)
     }
 
     async fn receive(&mut self) -> Result<Update> {

@@ -7,6 +7,7 @@ use creel_model::{AppId, Content, Context, Job, JobOption, Refusal, Result, Task
 use creel_model::{bounds, wire::blob::batches};
 
 use creel_rpc::shared::{OpenBlob, copy_on_thread};
+use futures::{StreamExt, stream};
 
 use super::read_ahead::ReadAhead;
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
@@ -17,6 +18,8 @@ const NAMED_PROBLEMS: usize = 20;
 
 /// Each queued file is open, so there are few enough for a low limit on open files.
 const MAX_QUEUED: usize = 128;
+/// This many batches are downloaded at once, so that each does not cost a round trip.
+const CONCURRENT_BATCHES: usize = 4;
 
 /// What becomes of a file that is in a stream's way.
 #[derive(Clone, Copy, PartialEq)]
@@ -138,6 +141,10 @@ impl<'a> OutputWriter<'a> {
     }
 
     async fn enqueue(&mut self, file: PendingFile, path: &str, content: &Content) {
+        if !file.can_wait() {
+            // Its reader sees each byte at once, and may expect the earlier files to be in place.
+            self.flush().await;
+        }
         let is_urgent =
             !file.can_wait() || self.queued.is_empty() && matches!(content, Content::Inline(_));
         self.queued.push(QueuedFile { file, path: path.into(), content: content.clone() });
@@ -162,51 +169,18 @@ impl<'a> OutputWriter<'a> {
         let queued = std::mem::take(&mut self.queued);
         let lengths =
             Vec::from_iter(batches(&queued, |queued| queued.content.size()).map(<[_]>::len));
+        let Self { client, app, has_later_steps, .. } = *self;
         let mut queued = queued.into_iter();
-        for length in lengths {
-            let batch = Vec::from_iter(queued.by_ref().take(length));
-            let blobs = batch.iter().filter_map(|queued| match queued.content {
-                Content::Blob(blob) => Some(blob),
-                Content::Inline(_) => None,
-            });
-            let mut read_ahead = ReadAhead::start(self.client, self.app, blobs.collect()).await;
-            for QueuedFile { file, path, content } in batch {
-                let written = self.fill(file, &path, read_ahead.take(content).await).await;
-                self.record(written);
+        let all = lengths.into_iter().map(|length| Vec::from_iter(queued.by_ref().take(length)));
+        let filling =
+            Vec::from_iter(all.map(|batch| fill_batch(client, app, has_later_steps, batch)));
+        let mut filled = stream::iter(filling).buffered(CONCURRENT_BATCHES);
+        // Files get their names in order, since a later one may replace an earlier one.
+        while let Some(batch) = filled.next().await {
+            for file in batch {
+                self.record(file.and_then(|(file, path)| file.finish().context(|| writing(&path))));
             }
         }
-    }
-
-    async fn fill(
-        &self,
-        mut file: PendingFile,
-        path: &str,
-        (content, stored): (Content, Option<OpenBlob>),
-    ) -> Result<()> {
-        let explain = |written: io::Result<()>| written.context(|| writing(path));
-        if let Some(stored) = stored.filter(|_| file.can_restart()) {
-            let keeps_cached = self.has_later_steps;
-            let copy = move |is_wanted: &dyn Fn() -> Result<()>| {
-                let write =
-                    |bytes: &[u8]| is_wanted().and_then(|()| file.write(bytes).context(|| "write"));
-                let is_copied = stored.copy(write).is_ok();
-                if !keeps_cached {
-                    stored.uncache();
-                }
-                Ok((file, is_copied))
-            };
-            // A long copy on this thread would hold up a signal.
-            let is_long = content.size() > bounds::BATCH_BYTES;
-            let is_copied;
-            (file, is_copied) =
-                if is_long { copy_on_thread(copy).await? } else { copy(&|| Ok(()))? };
-            if is_copied {
-                return explain(file.finish());
-            }
-            explain(file.restart())?;
-        }
-        self.client.download(self.app, &content, 0, |bytes| explain(file.write(bytes))).await?;
-        explain(file.finish())
     }
 
     /// Keeps the reason why a result was not written, if it was not.
@@ -215,6 +189,57 @@ impl<'a> OutputWriter<'a> {
             self.problems.extend(written.err());
         }
     }
+}
+
+/// Writes the content of each file, and returns it with its path, to be finished.
+async fn fill_batch(
+    client: &Client,
+    app: AppId,
+    has_later_steps: bool,
+    batch: Vec<QueuedFile>,
+) -> Vec<Result<(PendingFile, String)>> {
+    let blobs = batch.iter().filter_map(|queued| match queued.content {
+        Content::Blob(blob) => Some(blob),
+        Content::Inline(_) => None,
+    });
+    let mut read_ahead = ReadAhead::start(client, app, blobs.collect()).await;
+    let mut filled = Vec::new();
+    for queued in batch {
+        let found = read_ahead.take(queued.content.clone()).await;
+        filled.push(fill(client, app, has_later_steps, queued, found).await);
+    }
+    filled
+}
+
+async fn fill(
+    client: &Client,
+    app: AppId,
+    has_later_steps: bool,
+    QueuedFile { mut file, path, .. }: QueuedFile,
+    (content, stored): (Content, Option<OpenBlob>),
+) -> Result<(PendingFile, String)> {
+    let explain = |written: io::Result<()>| written.context(|| writing(&path));
+    if let Some(stored) = stored.filter(|_| file.can_restart()) {
+        let copy = move |is_wanted: &dyn Fn() -> Result<()>| {
+            let write =
+                |bytes: &[u8]| is_wanted().and_then(|()| file.write(bytes).context(|| "write"));
+            let is_copied = stored.copy(write).is_ok();
+            if !has_later_steps {
+                stored.uncache();
+            }
+            Ok((file, is_copied))
+        };
+        // A long copy on this thread would hold up a signal.
+        let is_long = content.size() > bounds::BATCH_BYTES;
+        let is_copied;
+        (file, is_copied) = if is_long { copy_on_thread(copy).await? } else { copy(&|| Ok(()))? };
+        if is_copied {
+            return Ok((file, path));
+        }
+        explain(file.restart())?;
+    }
+    client.download(app, &content, 0, |bytes| explain(file.write(bytes))).await?;
+    Ok((file, path))
 }
 
 fn writing(path: &str) -> String {
