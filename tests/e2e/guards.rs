@@ -128,7 +128,7 @@ impl Relay {
                 client.writer.reply(standing).await?;
                 return client.reader.next::<()>().await.map(drop);
             }
-            ManagerCall::Submit(_) => {
+            ManagerCall::SubmitAndWatch(_) => {
                 self.has_submission.notify_one();
                 drop(self.release.acquire().await);
             }

@@ -193,7 +193,8 @@ fn a_confined_runner_finishes_without_its_daemon_and_delivers_once_it_is_back() 
     wait_until("the task to write its output", || {
         let work = fs::read_dir(format!("/proc/{}/cwd/work", runner.as_raw_nonzero())).unwrap();
         let written = |folder: fs::DirEntry| fs::metadata(folder.path().join("out")).ok();
-        work.flatten().all(|folder| written(folder).is_some_and(|file| file.len() == 3_000_000))
+        let mut folders = work.flatten().filter(|entry| entry.path().is_dir());
+        folders.all(|folder| written(folder).is_some_and(|file| file.len() == 3_000_000))
     });
     cluster.node("n1").start(&[]);
     assert_eq!(task.finish().exits(0).stdout.len(), 3_000_000);

@@ -92,6 +92,11 @@ pub fn unpack<T: DeserializeOwned>(page: &[u8]) -> Result<Vec<T>> {
     decode(&lz4_flex::block::decompress(packed, size).map_err(damaged)?)
 }
 
+/// How many bytes a page says that it unpacks to.
+pub fn unpacked_len(page: &[u8]) -> Option<usize> {
+    lz4_flex::block::uncompressed_size(page).ok().map(|(length, _)| length)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

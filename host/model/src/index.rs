@@ -42,6 +42,9 @@ pub struct BatchSummary {
     outputs: Vec<u8>,
 }
 
+/// Summing up one batch unpacks and hashes at most this much of its folders' listings.
+const LISTING_BYTES: usize = 2 << 20;
+
 /// The start of the hash of a path.
 type PathKey = [u8; 4];
 
@@ -54,12 +57,15 @@ impl BatchSummary {
     /// Returns `None` for a batch that every reader needs.
     pub fn of(entries: &[Entry]) -> Option<Self> {
         let mut indexes = Vec::with_capacity(entries.len());
-        let mut keys = Vec::new();
+        let (mut keys, mut budget) = (Vec::new(), LISTING_BYTES);
         for entry in entries {
             match entry {
                 Entry::Task(TaskResult { name, outcome, .. }) => {
                     indexes.push(name.index);
-                    outcome.outputs.iter().for_each(|output| add_keys(output, &mut keys));
+                    outcome
+                        .outputs
+                        .iter()
+                        .for_each(|output| add_keys(output, &mut keys, &mut budget));
                 }
                 Entry::Note(_) => {}
                 Entry::Attempt { .. } => return None,
@@ -82,11 +88,15 @@ impl BatchSummary {
 
 /// Adds the keys of an output. A folder's files are named one by one if its listing is at hand,
 /// since the tasks of an array often all write into the same folder.
-fn add_keys(File { path, source, .. }: &File, keys: &mut Vec<PathKey>) {
+fn add_keys(File { path, source, .. }: &File, keys: &mut Vec<PathKey>, budget: &mut usize) {
+    let mut spend = |bytes: usize| budget.checked_sub(bytes).map(|left| *budget = left);
     let listing = match source {
         _ if keys.len() > bounds::SUMMARY_OUTPUTS => return,
         Source::Folder(pages) if let [Content::Inline(page)] = &pages[..] => {
-            codec::unpack::<FolderEntry>(page).ok()
+            let files = codec::unpacked_len(page)
+                .and_then(&mut spend)
+                .and_then(|()| codec::unpack::<FolderEntry>(page).ok());
+            files.filter(|files| spend(files.len() * path.as_str().len()).is_some())
         }
         Source::Folder(pages) if pages.is_empty() => Some(Vec::new()),
         Source::Folder(_) | Source::File(_) => None,
@@ -122,7 +132,7 @@ pub enum Lookup {
 
 impl Lookup {
     /// Returns a test that passes every batch which has what is wanted, and few others.
-    pub fn matcher(&self) -> impl Fn(&BatchSummary) -> bool + Send + use<> {
+    pub fn matcher(&self) -> impl Fn(&BatchSummary) -> bool + Send + Sync + use<> {
         let (index, keys) = match self {
             Self::Task(index) => (Some(*index), Vec::new()),
             Self::Output(path) => {
@@ -192,6 +202,15 @@ mod tests {
         for path in ["a/other", "listed/z", "b/larger"] {
             assert!(!may_hold(&entries, path), "{path}");
         }
+    }
+
+    #[test]
+    fn a_listing_that_is_too_costly_to_read_stands_for_all_below_its_folder() {
+        let (long, many) = ("d".repeat(250), || (0..10_000).map(|number| number.to_string()));
+        let by_names = [result(1, vec![("out", folder(many().map(|it| it + &long[..240])))])];
+        assert!(may_hold(&by_names, "out/other") && !may_hold(&by_names, "elsewhere"));
+        let by_folder = [result(1, vec![(&long, folder(many()))])];
+        assert!(may_hold(&by_folder, &format!("{long}/other")));
     }
 
     #[test]

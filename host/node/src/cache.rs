@@ -35,7 +35,7 @@ pub struct Cache {
 struct Index {
     entries: HashMap<PathBuf, CacheEntry>,
     by_use: BTreeSet<(SystemTime, PathBuf)>,
-    by_app: BTreeMap<AppId, Vec<PathBuf>>,
+    by_app: BTreeMap<AppId, BTreeSet<PathBuf>>,
     /// A lock for each file that someone is asking for.
     file_locks: HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>,
     vitals: NodeVitals,
@@ -200,7 +200,7 @@ impl Index {
         if !self.forget(path)
             && let Some(app) = layout::owner_of(path)
         {
-            self.by_app.entry(app).or_default().push(path.into());
+            self.by_app.entry(app).or_default().insert(path.into());
         }
         self.vitals.cache_bytes += entry.size;
         self.vitals.cache_files += 1;

@@ -53,6 +53,10 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob, path: &Path) -
     };
     while let Err(why) = transfer.run().await {
         if !why.is_transient() {
+            // On a full disk, what has been written could keep the node out of service.
+            if why.kind == RefusalKind::MachineFault {
+                fs::remove_file(&partial.path).ok();
+            }
             return Err(why);
         }
         tokio::time::sleep(RETRY_PAUSE).await;
@@ -141,7 +145,11 @@ impl Transfer<'_> {
             let Some(peer) = self.daemon.managers.call(find).await? else {
                 return self.read_from_manager().await;
             };
-            self.load_expected().await?;
+            if self.expected.is_empty() {
+                // The manager may hash the blob for longer than the peer's token lasts.
+                self.load_expected().await?;
+                continue;
+            }
             let name = peer.node.name.clone();
             if let Err(why) = self.read_from_peer(peer).await? {
                 tracing::warn!(blob = %self.blob.hash, "gave up on node {name}: {}", why.cause());

@@ -20,6 +20,7 @@ use tokio::{
 const PREFIX: usize = size_of::<u32>();
 /// How much is read, or gathered for writing, at a time.
 const CHUNK: usize = 64 * 1024;
+const KEPT_BUFFER_BYTES: usize = 512 * 1024;
 const SPLICE_BYTES: usize = 256 * 1024;
 const LINGER: Duration = Duration::from_millis(200);
 
@@ -88,6 +89,10 @@ impl Reader {
         let Some(body) = self.buffer.get(PREFIX..PREFIX + length) else { return Ok(None) };
         let frame = codec::decode(body)?;
         self.buffer.advance(PREFIX + length);
+        // A stream may last for hours after one large frame.
+        if length > KEPT_BUFFER_BYTES {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
         Ok(Some(frame))
     }
 

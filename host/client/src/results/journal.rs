@@ -1,10 +1,13 @@
 //! An application's journal and statuses, as a stream that outlasts a lost connection.
 
+use bytes::Bytes;
 use creel_model::journal::Entry;
 use creel_model::wire::user::{SubmitAndWatch, Update, Watch, Watching};
-use creel_model::{AppId, AppStatus, ClusterId, Result, refuse};
+use creel_model::{AppId, AppStatus, ClusterId, Content, Context, Result, refuse};
 use creel_rpc::Calls;
+use futures::future::{BoxFuture, FutureExt, OptionFuture, ready};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{client::Client, prepare::PreparedJob};
 
@@ -19,6 +22,8 @@ impl OpenJournal {
 
 /// The pages of this many updates are downloaded at once, so that each does not cost a round trip.
 const UPDATES_AHEAD: usize = 8;
+/// A larger page waits for its turn, which bounds the memory of a slow reader.
+const READ_AHEAD_BYTES: u64 = 512 << 10;
 
 pub enum JournalUpdate {
     /// The entries of one batch that still count. Each batch comes once.
@@ -51,27 +56,55 @@ impl JournalStream {
             let is_last = matches!(&update, Update::Status(status) if reader.is_last(status));
             Ok(Some(((update, is_last), (!is_last).then_some(reader))))
         };
-        let client = client.clone();
-        let read_page = move |received: Result<_>| {
-            let client = client.clone();
+        let (early, late) = (client.clone(), client.clone());
+        let read_ahead = move |received: Result<(Update, bool)>| {
+            let page = match &received {
+                Ok((Update::Batch(batch), _)) if batch.page.size() <= READ_AHEAD_BYTES => {
+                    Some(read_page(&early, app, &batch.page))
+                }
+                _ => None,
+            };
             async move {
-                Ok(match received? {
-                    (Update::Batch(batch), _) => {
-                        let page = client.read(app, &batch.page).await?;
+                let (update, is_last) = received?;
+                Result::<_>::Ok((update, is_last, OptionFuture::from(page).await.transpose()?))
+            }
+        };
+        let decode = move |(update, is_last, page): (Update, bool, Option<Bytes>)| {
+            let client = late.clone();
+            async move {
+                Ok(match update {
+                    Update::Batch(batch) => {
+                        let page = match page {
+                            Some(page) => page,
+                            None => read_page(&client, app, &batch.page).await?,
+                        };
                         JournalUpdate::Batch(batch.entries(&page)?)
                     }
-                    (Update::Status(status), false) => JournalUpdate::Status(status),
-                    (Update::Status(status), true) => JournalUpdate::LastStatus(status),
+                    Update::Status(status) if is_last => JournalUpdate::LastStatus(status),
+                    Update::Status(status) => JournalUpdate::Status(status),
                 })
             }
         };
-        Self(stream::try_unfold(Some(reader), step).map(read_page).buffered(UPDATES_AHEAD).boxed())
+        let updates = stream::try_unfold(Some(reader), step).map(read_ahead);
+        Self(updates.buffered(UPDATES_AHEAD).and_then(decode).boxed())
     }
 
     /// Waits for the next update. No update is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<JournalUpdate> {
         self.0.try_next().await?.ok_or_else(|| creel_rpc::broken("the last status is missing"))
     }
+}
+
+/// A download is a task of its own. The stream's caller may leave it half done for a while, and the
+/// caller's own downloads would wait behind it.
+fn read_page(client: &Client, app: AppId, page: &Content) -> BoxFuture<'static, Result<Bytes>> {
+    if let Content::Inline(bytes) = page {
+        return ready(Ok(bytes.clone())).boxed();
+    }
+    let (client, page) = (client.clone(), page.clone());
+    let download =
+        AbortOnDropHandle::new(tokio::spawn(async move { client.read(app, &page).await }));
+    async { download.await.context(|| "read the journal")? }.boxed()
 }
 
 struct JournalReader {

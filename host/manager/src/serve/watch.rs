@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use creel_model::index::Lookup;
+use creel_model::index::BatchSummary;
 use creel_model::journal::StoredBatch;
 use creel_model::units::{KIB, MIB};
 use creel_model::wire::user::{Submit, Update, Watch, Watching};
@@ -14,8 +14,8 @@ use crate::{active::DurableStatus, schema};
 
 /// How much of a journal is read from the store at a time.
 const JOURNAL_READ_BYTES: u64 = MIB;
-/// How many summaries a search reads before other calls get a turn.
-const SEARCH_BATCHES: u64 = 1024;
+/// How many summaries a search reads before other calls get a turn. They come to 4 MiB at most.
+const SEARCH_BATCHES: u64 = 64;
 
 impl RequestContext<'_> {
     pub async fn submit_and_watch(&self, submit: Submit, stream: &mut Stream) -> Result<()> {
@@ -44,11 +44,12 @@ impl RequestContext<'_> {
         // From here a failure only ends the stream: the reader calls again, and is told why.
         let updates = async {
             let mut next = journal.unwrap_or(u64::MAX);
+            let matches = only.map(|lookup| lookup.matcher());
             loop {
                 let unsent = next..now.status.journal;
                 next = next.max(unsent.end);
-                match &only {
-                    Some(lookup) => self.send_matches(&now, unsent, lookup, writer).await?,
+                match &matches {
+                    Some(matches) => self.send_matches(&now, unsent, matches, writer).await?,
                     None => self.send_batches(&now, unsent, writer).await?,
                 }
                 let is_last = !follow || now.status.is_settled();
@@ -74,14 +75,15 @@ impl RequestContext<'_> {
         &self,
         app: &DurableStatus,
         offsets: Range<u64>,
-        lookup: &Lookup,
+        matches: &(impl Fn(&BatchSummary) -> bool + Sync),
         to: &mut Writer,
     ) -> Result<()> {
         let (store, number) = (&self.active.store, app.status.id.number);
-        let matches = lookup.matcher();
         for start in offsets.clone().step_by(SEARCH_BATCHES as usize) {
             let end = offsets.end.min(start + SEARCH_BATCHES);
             let mut ruled_out = Vec::new();
+            // Searches take turns, so that together they keep at most one thread busy.
+            let turn = self.caller.process.rate_limits.scan_queue.lock().await;
             schema::SUMMARIES.scan_from(store, &(number, start), |key, summary| {
                 let is_inside = key < (number, end);
                 if is_inside && !matches(&summary) {
@@ -89,6 +91,7 @@ impl RequestContext<'_> {
                 }
                 is_inside
             })?;
+            drop(turn);
             let mut from = start;
             for skipped in ruled_out.into_iter().chain([end]) {
                 if from < skipped {
