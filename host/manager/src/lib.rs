@@ -92,9 +92,10 @@ impl Manager {
         let mut manager = Self { process: process.clone(), admin: None };
         process.spawn(serve::listen(process.clone()));
         let started = async {
+            let is_newcomer = !process.store.standing().borrow().voters.contains(&process.address);
             membership::become_voter(&process, is_joining).await?;
             process.spawn(takeover::follow_store(process.clone()));
-            process.spawn(membership::stop_when_removed(process.clone()));
+            process.spawn(membership::stop_when_removed(process.clone(), is_newcomer));
             process.spawn(certificates::renew_certificate(process.clone()));
             certificates::admin_profile(&process).await
         };

@@ -97,22 +97,31 @@ fn managers(process: &ManagerProcess) -> Managers {
 
 /// Ends this manager once the active one no longer lists it. Its own store cannot tell, since one
 /// that was removed while it was down is sent nothing more.
-pub async fn stop_when_removed(process: Arc<ManagerProcess>) {
+///
+/// A newcomer may learn of its vote before the active manager lists it, so it must first have seen
+/// itself on the list.
+pub async fn stop_when_removed(process: Arc<ManagerProcess>, mut is_newcomer: bool) {
     process.store.standing().wait_for(|now| now.voters != [process.address.as_str()]).await.ok();
     let managers = managers(&process);
-    while until_unlisted(&process, &managers).await.is_err() {
+    while until_unlisted(&process, &managers, &mut is_newcomer).await.is_err() {
         tokio::time::sleep(RETRY_PAUSE).await;
     }
     let noted = creel_os::write_private(&process.home.dir().join(REMOVED_MARK), &[]);
     process.failure.send_replace(Some(noted.err().unwrap_or_else(removed)));
 }
 
-async fn until_unlisted(process: &ManagerProcess, managers: &dyn Dial) -> Result<()> {
+async fn until_unlisted(
+    process: &ManagerProcess,
+    managers: &dyn Dial,
+    is_newcomer: &mut bool,
+) -> Result<()> {
     let (mut standing, mut stream) = managers.open(Follow).await?;
     // An active manager that is removing itself must finish the change first. It stops only once
     // its successor leaves it off the list.
     while standing.active.is_some() {
-        if !standing.managers.contains(&process.address) && process.active().is_err() {
+        let is_listed = standing.managers.contains(&process.address);
+        *is_newcomer &= !is_listed;
+        if !is_listed && !*is_newcomer && process.active().is_err() {
             return Ok(());
         }
         standing = stream.reader.receive().await?;
