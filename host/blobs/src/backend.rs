@@ -1,11 +1,6 @@
 //! Where blobs are kept: from the configuration to an object store, and what to say when it fails.
 
-use std::{
-    error::Error,
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{error::Error, fs, io, path::Path, sync::Arc, time::Duration};
 
 use creel_model::{
     Action, Context, Refusal, RefusalKind, Result, io_cause, refusal, refuse, units::MIB,
@@ -19,7 +14,7 @@ use object_store::{
 };
 use reqwest::Url;
 
-use crate::sharing;
+use crate::{folder::Folder, sharing};
 
 /// Everything is kept below this name, which is the version of the layout.
 const LAYOUT: &str = "v1";
@@ -39,7 +34,7 @@ pub struct Backend {
     pub location: String,
     pub is_shared: bool,
     /// The folder that holds the blobs, or `None` for S3.
-    pub folder: Option<PathBuf>,
+    pub folder: Option<Arc<Folder>>,
 }
 
 impl Backend {
@@ -79,13 +74,17 @@ impl Backend {
             root.canonicalize().context(opening)?
         };
         let prefix = Key::from_absolute_path(&root).context(opening)?;
-        let objects = Box::new(PrefixStore::new(LocalFileSystem::new().with_fsync(true), prefix));
-        Ok(Self { objects, location, is_shared, folder: Some(root) })
+        let objects = Box::new(PrefixStore::new(LocalFileSystem::new(), prefix));
+        Ok(Self { objects, location, is_shared, folder: Some(Arc::new(Folder::new(root))) })
+    }
+
+    pub fn root(&self) -> Option<&Path> {
+        self.folder.as_ref().map(|folder| folder.root.as_path())
     }
 
     /// Makes the folder, if it is one.
     pub fn create(&self) -> Result<()> {
-        let Some(root) = &self.folder else { return Ok(()) };
+        let Some(root) = self.root() else { return Ok(()) };
         creel_os::create_private_folder(root)
             .context(|| format!("open the blob store at {}", self.location))?;
         sharing::grant(root, self.others());
@@ -94,7 +93,7 @@ impl Backend {
 
     /// The permissions that the folder's files give to managers who run as other users.
     fn others(&self) -> u32 {
-        let shared = self.folder.as_ref().filter(|_| self.is_shared);
+        let shared = self.root().filter(|_| self.is_shared);
         shared.and_then(|root| root.parent()).map_or(0, sharing::bits_for_other_writers)
     }
 
@@ -132,13 +131,11 @@ impl Backend {
 
     /// Proves that the store can be written, read and deleted from.
     pub async fn check(&self) -> Result<()> {
-        self.check_present()?;
-        let objects = &self.objects;
         let key = Key::from(format!(".probe-{}", Hash(creel_os::random())));
+        self.put(&key, "probe".into()).await?;
         let probe = async {
-            objects.put(&key, "probe".into()).await?;
-            objects.get(&key).await?.bytes().await?;
-            objects.delete(&key).await
+            self.objects.get(&key).await?.bytes().await?;
+            self.objects.delete(&key).await
         };
         probe.await.map_err(|error| self.failure("use", error))
     }
@@ -167,9 +164,29 @@ impl Backend {
 
     /// Writes or replaces a whole object, durably.
     pub async fn put(&self, key: &Key, whole: PutPayload) -> Result<()> {
-        self.check_present()?;
-        let stored = self.objects.put(key, whole).await;
-        stored.map(|_| self.share(key)).map_err(|error| self.failure("write to", error))
+        let Some(folder) = self.folder.clone() else {
+            let stored = self.objects.put(key, whole).await;
+            return stored.map(drop).map_err(|error| self.failure("write to", error));
+        };
+        let named = key.clone();
+        self.write_on_thread(move || {
+            let mut draft = folder.draft(&named)?;
+            whole.iter().try_for_each(|piece| draft.write(piece))?;
+            draft.commit()
+        })
+        .await?;
+        self.share(key);
+        Ok(())
+    }
+
+    pub async fn write_on_thread<T: Send + 'static>(
+        &self,
+        write: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let written = tokio::task::spawn_blocking(write).await;
+        written
+            .context(|| "write to the blob store")?
+            .map_err(|error| self.failure("write to", error))
     }
 
     /// Deletes an object, if it is there.
@@ -184,9 +201,9 @@ impl Backend {
         refusal!(NotFound, "blob {blob} is not in the store at {}", self.location)
     }
 
-    /// Fails if the folder has gone, as when it is unmounted. A write would quietly make a new one.
+    /// Fails if the folder has gone, as when it is unmounted.
     pub fn check_present(&self) -> Result<()> {
-        let found = self.folder.as_ref().map(fs::metadata).transpose();
+        let found = self.root().map(fs::metadata).transpose();
         found.map(drop).map_err(|error| self.failure("find", error))
     }
 
@@ -205,9 +222,9 @@ impl Backend {
     /// it.
     pub fn share(&self, key: &Key) {
         let others = self.others();
-        if let Some(root) = self.folder.as_ref().filter(|_| others != 0) {
+        if let Some(root) = self.root().filter(|_| others != 0) {
             let file = root.join(key.as_ref());
-            let below_root = file.ancestors().take_while(|path| path != root);
+            let below_root = file.ancestors().take_while(|path| *path != root);
             below_root.for_each(|path| sharing::grant(path, others));
         }
     }
@@ -215,9 +232,8 @@ impl Backend {
     /// Removes unfinished files that were last written more than `age` ago. Younger ones may be in
     /// use, by this process or by another manager.
     pub fn sweep(&self, age: Duration) -> Result<()> {
-        let Some(root) = &self.folder else { return Ok(()) };
+        let Some(root) = self.root() else { return Ok(()) };
         for file in walkdir::WalkDir::new(root).max_depth(3).into_iter().flatten() {
-            // object_store writes to `NAME#NUMBER`, and renames that when it is complete.
             let is_unfinished = file.file_name().as_encoded_bytes().contains(&b'#');
             let idle = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
             if is_unfinished && idle() > Some(age) {

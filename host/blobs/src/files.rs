@@ -1,21 +1,13 @@
 //! A store in a folder, for callers who share the manager's files: blobs come and go by their paths.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-
 use creel_model::wire::blob::SharedFile;
-use creel_model::{Blob, Context, Hash, Result, UserName, bounds, refusal};
+use creel_model::{Blob, Hash, Result, UserName, bounds, refusal};
 use creel_rpc::shared::{OpenBlob, copy_on_thread};
 use creel_rpc::{Reader, blob::RoomCheck};
 use futures::FutureExt;
 use object_store::path::Path as Key;
-use tempfile::NamedTempFile;
 
-use crate::{Blobs, Commit, StoredBlob, pack};
-
-/// The disk is set to work each time that this much more has been copied.
-const WRITEBACK_BYTES: usize = 2 << 20;
+use crate::{Blobs, Commit, StoredBlob, folder::Folder, pack};
 
 impl Blobs {
     /// Makes the store link large files where it may, both in and out. A link is not checked against
@@ -43,7 +35,8 @@ impl Blobs {
                 None => 0,
             };
             let may_link = pack.is_none() && self.would_link(blob);
-            files.push(SharedFile { path: self.path(&key)?, offset, inode: None, may_link });
+            let path = self.own_folder()?.path(&key);
+            files.push(SharedFile { path, offset, inode: None, may_link });
         }
         Ok(files)
     }
@@ -68,87 +61,42 @@ impl Blobs {
         Ok((pack, commit.boxed()))
     }
 
-    fn path(&self, key: &Key) -> Result<PathBuf> {
-        let root = self.folder().ok_or_else(|| refusal!(Invalid, "the blob store is no folder"))?;
-        Ok(root.join(key.as_ref()))
+    fn own_folder(&self) -> Result<&Folder> {
+        self.backend
+            .folder
+            .as_deref()
+            .ok_or_else(|| refusal!(Invalid, "the blob store is no folder"))
     }
 
-    /// Writes a lone blob or a pack, which appears only once it is whole and durable.
+    /// Writes a lone blob or a pack.
     fn write_object(
         &self,
         key: &Key,
         files: &[(Blob, SharedFile)],
         is_wanted: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
-        let writing = || "write to the blob store";
-        let path = self.path(key)?;
-        let folder = path.parent().unwrap_or(&path);
-        self.backend.check_present()?;
-        self.make_folder(folder).context(writing)?;
-        let draft = match files {
-            [(blob, file)] if self.would_link(*blob) => link(&OpenBlob::open(*blob, file)?, folder),
+        let folder = self.own_folder()?;
+        let failed = |error| self.backend.failure("write to", error);
+        let linked = match files {
+            [(blob, file)] if self.would_link(*blob) => {
+                OpenBlob::open(*blob, file)?.linkable().and_then(|file| folder.link(key, file).ok())
+            }
             _ => None,
         };
-        let draft = draft.map_or_else(|| copy(files, folder, is_wanted), Ok)?;
-        draft.as_file().sync_all().context(writing)?;
-        draft.persist(&path).context(writing)?;
-        sync_folder(folder).context(writing)?;
+        let copy = || -> Result<_> {
+            let mut draft = folder.draft(key).map_err(failed)?;
+            if files.len() > 1 {
+                let blobs = Vec::from_iter(files.iter().map(|(blob, _)| *blob));
+                draft.write(&pack::encode_index(&blobs)).map_err(failed)?;
+            }
+            for (blob, file) in files {
+                OpenBlob::open(*blob, file)?
+                    .copy(|piece| draft.write(piece).map_err(failed).and_then(|()| is_wanted()))?;
+            }
+            Ok(draft)
+        };
+        linked.map_or_else(copy, Ok)?.commit().map_err(failed)?;
         self.backend.share(key);
         Ok(())
     }
-
-    /// Makes an owner's folder, and the cluster's above it.
-    fn make_folder(&self, folder: &Path) -> io::Result<()> {
-        if !self.synced_folders.lock().contains(folder) {
-            fs::create_dir_all(folder)?;
-            folder.ancestors().skip(1).take(2).try_for_each(sync_folder)?;
-            self.synced_folders.lock().insert(folder.into());
-        }
-        Ok(())
-    }
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
-}
-
-/// The `#` marks a file as unfinished, so that one which a crash leaves is swept away.
-fn draft_names() -> tempfile::Builder<'static, 'static> {
-    let mut names = tempfile::Builder::new();
-    names.prefix("draft#");
-    names
-}
-
-/// Returns `None` if the file may not be linked, or is on another file system.
-fn link(blob: &OpenBlob, folder: &Path) -> Option<NamedTempFile> {
-    let file = blob.linkable()?;
-    let make =
-        |path: &Path| file.try_clone().and_then(|it| creel_os::link(file, path).map(|()| it));
-    draft_names().make_in(folder, make).ok()
-}
-
-fn copy(
-    files: &[(Blob, SharedFile)],
-    folder: &Path,
-    is_wanted: &dyn Fn() -> Result<()>,
-) -> Result<NamedTempFile> {
-    let writing = || "write to the blob store";
-    let mut draft = draft_names().tempfile_in(folder).context(writing)?;
-    if files.len() > 1 {
-        let blobs = Vec::from_iter(files.iter().map(|(blob, _)| *blob));
-        draft.write_all(&pack::encode_index(&blobs)).context(writing)?;
-    }
-    let mut waiting = 0;
-    for (blob, file) in files {
-        OpenBlob::open(*blob, file)?.copy(|piece| {
-            draft.write_all(piece).context(writing)?;
-            waiting += piece.len();
-            if waiting >= WRITEBACK_BYTES {
-                waiting = 0;
-                creel_os::start_writeback(draft.as_file());
-            }
-            is_wanted()
-        })?;
-    }
-    Ok(draft)
 }

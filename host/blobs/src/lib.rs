@@ -7,6 +7,7 @@
 
 mod backend;
 mod files;
+mod folder;
 mod listing;
 mod objects;
 mod pack;
@@ -63,8 +64,6 @@ pub struct Blobs {
     scope: Key,
     /// Blobs that were lately seen, so that offering one again costs no trip to the store.
     seen: Arc<Mutex<HashSet<Key>>>,
-    /// The folders that [`Self::receive_files`] has made durable.
-    synced_folders: Arc<Mutex<HashSet<std::path::PathBuf>>>,
     is_linking: bool,
 }
 
@@ -78,14 +77,7 @@ impl Blobs {
     fn over(backend: Backend) -> Self {
         let backend = Arc::new(backend);
         let packs = Arc::new(Packs::new(backend.clone()));
-        Self {
-            backend,
-            packs,
-            scope: Key::default(),
-            seen: Arc::default(),
-            synced_folders: Arc::default(),
-            is_linking: false,
-        }
+        Self { backend, packs, scope: Key::default(), seen: Arc::default(), is_linking: false }
     }
 
     /// Makes a shared folder that is to be used for the first time.
@@ -115,7 +107,7 @@ impl Blobs {
 
     /// The folder that holds the blobs, or `None` for S3.
     pub fn folder(&self) -> Option<&Path> {
-        self.backend.folder.as_deref()
+        self.backend.root()
     }
 
     /// Proves that the store can be written, read and deleted from.

@@ -222,5 +222,5 @@ async fn s3_keeps_the_promises() {
 #[ignore = "needs an S3 server: run `tests/suites/s3`"]
 async fn s3_with_the_wrong_keys_fails_the_check() {
     let blobs = open(&s3("creel"), |_| Some("wrong".into())).unwrap();
-    assert_refused(blobs.check().await, "could not use the blob store at s3://creel/");
+    assert_refused(blobs.check().await, "could not write to the blob store at s3://creel/");
 }

@@ -1,5 +1,7 @@
 //! Takes one batch of blobs off a stream and writes it as one object: a pack, or a lone blob.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use creel_model::{Blob, Result};
 use creel_rpc::Reader;
@@ -7,7 +9,7 @@ use creel_rpc::blob::{IncomingBlob, RoomCheck};
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use object_store::{MultipartUpload, ObjectStoreExt, path::Path as Key};
 
-use crate::{backend::Backend, pack};
+use crate::{backend::Backend, folder::Folder, pack};
 
 /// What is left to do once a batch has been read off its stream. It completes when the batch is
 /// durable, and the stream can go on to the next batch meanwhile.
@@ -41,8 +43,39 @@ pub async fn receive_one<'a>(
         let whole = next_part(&mut incoming, u64::MAX).await?.into_iter().collect();
         return Ok(async move { backend.put(&key, whole).await }.boxed());
     }
+    match backend.folder.clone() {
+        Some(folder) => receive_into_folder(backend, folder, key, part_bytes, incoming).await,
+        None => receive_into_s3(backend, key, part_bytes, incoming).await,
+    }
+}
+
+async fn receive_into_folder<'a>(
+    backend: &'a Backend,
+    folder: Arc<Folder>,
+    key: Key,
+    part_bytes: u64,
+    mut incoming: IncomingBlob<'_>,
+) -> Result<Commit<'a>> {
+    let named = key.clone();
+    let mut draft = backend.write_on_thread(move || folder.draft(&named)).await?;
+    let mut part = next_part(&mut incoming, part_bytes).await?;
+    while !part.is_empty() {
+        let writing = backend.write_on_thread(move || {
+            part.iter().try_for_each(|piece| draft.write(piece)).map(|()| draft)
+        });
+        (draft, part) = tokio::try_join!(writing, next_part(&mut incoming, part_bytes))?;
+    }
+    let committed = backend.write_on_thread(move || draft.commit());
+    Ok(committed.map_ok(move |()| backend.share(&key)).boxed())
+}
+
+async fn receive_into_s3<'a>(
+    backend: &'a Backend,
+    key: Key,
+    part_bytes: u64,
+    mut incoming: IncomingBlob<'_>,
+) -> Result<Commit<'a>> {
     let failed = |error| backend.failure("write to", error);
-    backend.check_present()?;
     let mut upload = MultipartGuard(None);
     let parts = upload.0.insert(backend.objects.put_multipart(&key).await.map_err(failed)?);
     let mut part = next_part(&mut incoming, part_bytes).await?;
@@ -50,7 +83,7 @@ pub async fn receive_one<'a>(
         let writing = parts.put_part(part.into_iter().collect()).map_err(failed);
         ((), part) = tokio::try_join!(writing, next_part(&mut incoming, part_bytes))?;
     }
-    Ok(async move { upload.complete().await.map(|()| backend.share(&key)).map_err(failed) }.boxed())
+    Ok(upload.complete().map_err(failed).boxed())
 }
 
 /// The next `bytes` or so. A part is short only at the end, once the hash has been found right.
