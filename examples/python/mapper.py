@@ -6,12 +6,5 @@ It is a mapper for `creel mapreduce`, the task of master.py, and a program in it
 import sys
 from collections import Counter
 
-from wit_world import exports
-
-
-class Run(exports.Run):
-    def run(self) -> None:
-        counts = Counter(word for line in sys.stdin.buffer for word in line.split())
-        sys.stdout.buffer.writelines(b"%b\t%d\n" % pair for pair in counts.items())
-        # The interpreter is never shut down, so nothing else would flush it.
-        sys.stdout.flush()
+counts = Counter(word for line in sys.stdin.buffer for word in line.split())
+sys.stdout.buffer.writelines(b"%b\t%d\n" % pair for pair in counts.items())

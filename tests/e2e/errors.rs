@@ -47,7 +47,7 @@ fn usage_errors_exit_2_with_an_example() {
         ("run --timeout 10", "10m"),
         ("run --cpu 0.0001", "0.5"),
         ("run --array 9-1", "1-100"),
-        ("run --env HOME", "KEY=VALUE"),
+        ("run --env =x", "KEY=VALUE"),
         ("run --array 1 --each-line x", "cannot be used with"),
         ("run --memroy 1G", "--memory"),
     ] {

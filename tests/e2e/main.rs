@@ -40,6 +40,7 @@ mod sandbox;
 mod sandbox_files;
 mod sandbox_permits;
 mod scheduling;
+mod secrets;
 mod services;
 mod shared_files;
 mod sick_machines;

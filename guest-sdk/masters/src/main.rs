@@ -1,6 +1,7 @@
 //! The built-in masters, in one component. They are ordinary masters, and use only the SDK.
 
 mod clashes;
+mod executor;
 mod exit_code;
 mod mapreduce;
 mod outputs;
@@ -24,7 +25,7 @@ fn run(mut master: Master) -> Result<()> {
             Err(error) if error.task.is_some() => Ok((TASKS_FAILED, error.message)),
             Err(error) => Err(error),
         },
-        JobKind::Master => Ok((CREEL_FAILED, "this job has a master of its own".into())),
+        JobKind::Master => executor::run(&mut master),
     };
     let (exit_code, message) = result.unwrap_or_else(|error| (CREEL_FAILED, error.message));
     master.finish(exit_code, message)

@@ -202,6 +202,23 @@ impl Master {
         Ok(self.pools.take_results())
     }
 
+    /// Like [`Self::poll`], for a master that is given work as it goes. It waits for up to `timeout`
+    /// even if no task is unfinished, and also returns the calls, which it leaves unanswered.
+    pub fn poll_for(&mut self, timeout: Duration) -> Result<(Vec<TaskResult>, Vec<Event>)> {
+        block_on(self.pools.dispatch(&mut Blocking(&*self.cluster)))?;
+        self.report()?;
+        if !self.pools.has_output() {
+            let events = block_on(self.pools.wait(&mut Blocking(&*self.cluster), Some(timeout)))?;
+            self.accept(events);
+        }
+        Ok((self.pools.take_results(), take(&mut self.unread)))
+    }
+
+    /// Says whether the pool is to keep containers for which it has no task. At first it does not.
+    pub fn keep_idle_containers(&mut self, pool: PoolId, keeps: bool) {
+        self.pools.keep_idle_containers(pool, keeps);
+    }
+
     /// Appends results to the journal, and hands them back.
     pub fn record(&mut self, results: Vec<TaskResult>) -> Result<Vec<TaskResult>> {
         let note = history::fingerprint_note(&self.fan_out_tasks, &results);

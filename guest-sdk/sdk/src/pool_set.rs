@@ -86,6 +86,12 @@ impl PoolSet {
         }
     }
 
+    pub fn keep_idle_containers(&mut self, pool: PoolId, keeps: bool) {
+        if let Some(pool) = self.pools.get_mut(&pool) {
+            pool.keeps_idle_containers = keeps;
+        }
+    }
+
     pub fn unfinished(&self, pool: PoolId) -> u64 {
         self.pools.get(&pool).map_or(0, TaskPool::unfinished)
     }

@@ -15,10 +15,12 @@ mod error;
 mod golden;
 mod job;
 mod reports;
+mod secrets;
 mod session;
 mod tasks;
 pub mod yarn;
 
+pub use self::secrets::SecretJson;
 pub use self::{apps::*, cluster::*, error::*, job::*, reports::*, session::*, tasks::*};
 
 /// Implements `From` between two enums whose variants have the same names.

@@ -5,7 +5,10 @@ use std::{env, fs, path::Path, path::PathBuf, sync::Arc};
 
 use creel_client::InputCache;
 use creel_model::{Result, refusal};
+use creel_python::PythonCache;
 use rustix::fs::{Access, access};
+
+use crate::terminal;
 
 /// Yields the folders that may hold runs, best first. The first is in the user's cache. The second
 /// is in the temporary folder, for a user with no writable home, as under cron or in a container.
@@ -39,6 +42,10 @@ pub fn writable_folder() -> Result<PathBuf> {
 
 pub fn inputs() -> Result<Arc<InputCache>> {
     Ok(Arc::new(InputCache::new(writable_folder()?.join("inputs"))))
+}
+
+pub fn python() -> PythonCache {
+    PythonCache::new(|| Ok(writable_folder()?.join("python")), |news| terminal::say(news))
 }
 
 fn is_private(folder: &Path) -> bool {

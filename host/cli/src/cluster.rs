@@ -3,7 +3,7 @@
 use std::{env, io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
 
 use creel_client::Client;
-use creel_model::{AppId, Result, refusal, refuse, wire::Call};
+use creel_model::{AppId, Job, Result, refusal, refuse, wire::Call};
 use creel_net::{Credentials, Endpoint, Managers};
 
 use crate::embedded::{self, EmbeddedCluster, FoundRun, Purpose};
@@ -128,6 +128,14 @@ impl ClusterConnection {
         let retries = is_from_profile || embedded.is_some();
         let client = if retries { client.with_retries(FAILOVER_TIMEOUT, |_| ()) } else { client };
         Ok(Self { client, embedded, is_from_profile, managers })
+    }
+
+    /// A cluster keeps its users' secrets, but an embedded one must be given those that `job` names.
+    pub async fn supply_secrets(&self, job: &Job) -> Result<()> {
+        match self.embedded {
+            Some(_) => crate::secrets::copy_to_embedded(&self.client, &job.secrets).await,
+            None => Ok(()),
+        }
     }
 
     /// Does `work`, and then closes the connection and any embedded cluster, whether or not it

@@ -9,7 +9,7 @@ use crate::{
     admin, apps, cluster::Profile, daemons, overview, results, run, runtime::block_on, simulate,
     starter, terminal,
 };
-use crate::{credentials, top, web};
+use crate::{credentials, secrets, top, web};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -78,6 +78,12 @@ pub enum Other {
     /// Manage delegation tokens, which stand for you over HTTP
     #[command(subcommand)]
     Token(credentials::Token),
+    /// Keep keys and passwords for your tasks, outside any job
+    #[command(
+        subcommand,
+        after_help = "Example:\n  creel secret set API_KEY < key.txt\n  creel run --secret API_KEY fetch.py"
+    )]
+    Secret(secrets::Secret),
     /// Try a configuration on a workload, in simulated time
     #[command(after_help = simulate::EXAMPLE)]
     Simulate(simulate::Simulate),
@@ -92,7 +98,7 @@ pub enum Other {
     Man { dir: PathBuf },
 }
 
-/// The processes that a node starts, and a check for the manual.
+/// The processes that a node or the Python package starts, and a check for the manual.
 #[derive(Subcommand)]
 pub enum Internal {
     Runner {
@@ -107,6 +113,8 @@ pub enum Internal {
     },
     Compile,
     Service,
+    /// Does the work of one job or executor of the Python package.
+    Serve,
     /// Parses a command line, and does not carry it out.
     Parse {
         #[arg(last = true)]
@@ -130,6 +138,7 @@ impl Other {
             Self::Token(command) => {
                 block_on(profile.with(async |client| command.run(client).await))
             }
+            Self::Secret(command) => command.run(profile),
             Self::Simulate(simulate) => simulate.run(),
             Self::New(new) => new.run(),
             Self::Man { dir } => std::fs::create_dir_all(&dir)

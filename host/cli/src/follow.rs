@@ -150,7 +150,7 @@ async fn kill_on_signal(
 }
 
 /// Says what an application is waiting for, whenever none of its tasks runs.
-async fn explain_waits(client: Client, app: AppId, notices: Notices) {
+pub async fn explain_waits(client: Client, app: AppId, notices: Notices) {
     let mut activity = None;
     let mut reasons = Vec::new();
     let mut next_reasons = Instant::now();

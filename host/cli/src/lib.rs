@@ -26,6 +26,8 @@ mod report;
 mod results;
 mod run;
 mod runtime;
+mod secrets;
+mod serve;
 mod shell_expansion;
 mod signals;
 mod simulate;
@@ -70,6 +72,7 @@ pub fn main() -> ExitCode {
             Cli::parse_from(line);
             Ok(0)
         }
+        Command::Internal(Internal::Serve) => serve::run(&profile),
         Command::Run(job) => job.run(&profile),
         Command::Submit(job) => job.submit(&profile),
         Command::Mapreduce(job) => job.run(&profile),

@@ -7,7 +7,9 @@ use creel_client::{CheckedMapReduce, Client, CollectOptions, Destination, MapRed
 use creel_client::{OptionValues, ProgramSpec, Show};
 use creel_model::{Result, bounds, refuse, units::Size};
 
-use crate::{cluster::Profile, console, options::JobFlags, run, terminal};
+use creel_python::Python;
+
+use crate::{cache, cluster::Profile, console, options::JobFlags, run, terminal};
 
 const HEADING: &str = "MapReduce";
 
@@ -20,8 +22,18 @@ Examples:
   creel mapreduce --total-order --input logs.gz --output sorted --reducers 8";
 
 /// The options of `run` that mean nothing here.
-const ONLY_FOR_RUN: [&str; 9] =
-    ["stdin", "stdout", "stderr", "array", "each-line", "each-file", "colsep", "tag", "max-fails"];
+const ONLY_FOR_RUN: [&str; 10] = [
+    "stdin",
+    "stdout",
+    "stderr",
+    "array",
+    "each-line",
+    "each-file",
+    "colsep",
+    "tag",
+    "max-fails",
+    "master",
+];
 
 #[derive(clap::Args)]
 #[command(mut_args = adapt)]
@@ -81,7 +93,9 @@ impl MapReduceFlags {
         };
         let inputs = options.take("input");
         options.set("input", self.file);
-        let program = |path: Option<PathBuf>, args| path.map(|path| ProgramSpec { path, args });
+        let program = |path: Option<PathBuf>, args| {
+            path.map(|path| ProgramSpec { path, interpreter: None, args })
+        };
         Ok(MapReduceSpec {
             job: options.to_spec()?,
             inputs,
@@ -114,7 +128,9 @@ fn adapt(arg: Arg) -> Arg {
 
 impl MapReduceArgs {
     pub fn run(self, profile: &Profile) -> Result<u8> {
-        let checked = CheckedMapReduce::new(&self.own.into_spec(self.shared.0)?)?;
+        let mut spec = self.own.into_spec(self.shared.0)?;
+        Python::Cached(&cache::python()).attach_to_mapreduce(&mut spec)?;
+        let checked = CheckedMapReduce::new(&spec)?;
         let inputs = &checked.inputs;
         if self.dry_run {
             terminal::say(format!("it would upload {}, and read:", Size(inputs.local_bytes)));

@@ -10,6 +10,7 @@ use creel_client::{
 use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{self, GetJob, LimitChanges};
 use creel_model::{AppId, Interface, Refusal, Result, refuse};
+use creel_python::Python;
 
 use crate::cluster::{ClusterConnection, Profile};
 use crate::embedded::{EmbeddedCluster, Purpose};
@@ -27,6 +28,7 @@ Examples:
   creel run --input top.v --output top.json yosys.wasm -p 'synth_ice40 -json top.json' top.v
   creel run --array 1-10000 --memory 64MiB simulate.wasm --seed {}
   creel run --each-file 'photos/*.png' --output 'small/{/}' resize.wasm {} 'small/{/}'
+  creel run --with jinja2 --input page.html render.py page.html
   creel run job.toml
 
 Exit codes: the program's own; 1 if a task of an array failed; 124 out of time; 125 Creel could not
@@ -42,7 +44,7 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// A WASI program and its arguments, or a job file that ends in .toml
+    /// A WASI program or a Python script and its arguments, or a job file that ends in .toml
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<String>,
     /// Check everything and print each task's command line, but run nothing
@@ -92,7 +94,7 @@ impl JobArgs {
         shell_expansion::check(&options, &command)?;
         let first = command.remove(0);
         let is_job_file = shell_expansion::is_job_file(&first);
-        let spec = if is_job_file {
+        let mut spec = if is_job_file {
             if let Some(extra) = command.first() {
                 refuse!(
                     Invalid,
@@ -116,10 +118,14 @@ impl JobArgs {
             delivers_here: attached,
             input_cache,
         };
-        let prepared = PreparedJob::new(&spec, context).map_err(|refusal| match is_job_file {
-            true => Refusal { message: JobFile.reword(&refusal.message), ..refusal },
-            false => refusal,
-        })?;
+        let scripts = Python::Cached(&cache::python()).attach(&mut spec);
+        let prepared =
+            scripts.and_then(|()| PreparedJob::new(&spec, context)).map_err(|refusal| {
+                match is_job_file {
+                    true => Refusal { message: JobFile.reword(&refusal.message), ..refusal },
+                    false => refusal,
+                }
+            })?;
         if dry_run {
             return dry_run::describe(&prepared).map(|()| None);
         }
@@ -147,6 +153,7 @@ pub fn run_to_end(
             let mut follower = Follower::new(cluster);
             let uploaded = async {
                 let prepared = prepare(&follower.client).await?;
+                cluster.supply_secrets(&prepared.job).await?;
                 upload(&follower.client, &prepared).await.map(|()| prepared)
             };
             let prepared = tokio::select! {
@@ -239,6 +246,7 @@ impl Retry {
         };
         let retry = async |cluster: &ClusterConnection| {
             let signals = StopSignals::listen()?;
+            cluster.supply_secrets(&cluster.client.call(GetJob(app)).await?).await?;
             let key = Some(u128::from_le_bytes(creel_os::random()));
             cluster.client.call(user::Retry { key, app, changes }).await?;
             let code = wait(cluster, app, Some(signals)).await?;

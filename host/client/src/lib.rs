@@ -12,6 +12,7 @@
 
 mod client;
 mod columns;
+mod executor;
 mod job_file;
 mod local;
 mod mapreduce;
@@ -24,11 +25,14 @@ mod results;
 mod spec;
 
 pub use self::client::Client;
+pub use self::executor::{CallFiles, ExecutorCall, ExecutorLink};
 pub use self::mapreduce::{CheckedMapReduce, MapReduceInputs};
 pub use self::numbers::NumberRanges;
 pub use self::options::{OPTION_SECTIONS, OptionDefinition, OptionValues, ValueForm};
 pub use self::outage::{Dependency, OutageEvent};
-pub use self::prepare::{DefaultStdin, InputCache, LocalContext, PreparedJob, StagedStdin};
+pub use self::prepare::{
+    DefaultStdin, InputCache, LocalContext, PreparedJob, StagedStdin, default_place,
+};
 pub use self::results::*;
 pub use self::spec::{
     FileOrStdin, InputSpec, ItemSource, JobSpec, MapReduceSpec, ProgramSpec, StepSpec,

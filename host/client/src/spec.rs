@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use creel_model::units::{GIB, MIB};
-use creel_model::{Delivery, Grantee, Label, QueueName, Resource, Visibility};
+use creel_model::{Delivery, Grantee, Label, QueueName, Resource, SecretName, Visibility};
 
 use crate::numbers::NumberRanges;
 
@@ -28,6 +28,9 @@ pub struct JobSpec {
     pub queue_timeout: Option<Duration>,
     /// With `None`, the master gets enough memory to track the outputs that the job declares.
     pub master_memory: Option<u64>,
+    pub secrets: Vec<SecretName>,
+    /// Whether the program must be a master. A script is one only if this says so.
+    pub is_master: bool,
     /// A job has at least one step. A job whose steps have names is a workflow.
     pub steps: Vec<StepSpec>,
 }
@@ -46,9 +49,17 @@ pub struct StepSpec {
     pub items: Option<ItemSource>,
     /// Only a step of a MapReduce may have no program, and it then passes its lines through.
     pub program: Option<PathBuf>,
+    /// If `program` is a script, this is the WASI program that runs it. The script is then one of
+    /// the inputs, and its place there is `argv[0]`. No option sets this.
+    pub interpreter: Option<PathBuf>,
+    /// The packages that a script needs, and the files that list more.
+    pub packages: Vec<String>,
+    pub requirements: Vec<String>,
     pub args: Vec<String>,
     /// If a variable is set twice, the later value counts.
     pub env: Vec<(String, String)>,
+    /// The variables that are copied from whoever prepares the job.
+    pub copied_env: Vec<String>,
     pub inputs: Vec<InputSpec>,
     /// The paths that a task writes. One that ends in `/` is a folder that is made for the task.
     pub outputs: Vec<String>,
@@ -73,8 +84,12 @@ impl Default for StepSpec {
             after: Vec::new(),
             items: None,
             program: None,
+            interpreter: None,
+            packages: Vec::new(),
+            requirements: Vec::new(),
             args: Vec::new(),
             env: Vec::new(),
+            copied_env: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
             stdin: None,
@@ -176,6 +191,8 @@ pub struct MapReduceSpec {
 #[derive(Clone, Debug)]
 pub struct ProgramSpec {
     pub path: PathBuf,
+    /// As for [`StepSpec::interpreter`].
+    pub interpreter: Option<PathBuf>,
     pub args: Vec<String>,
 }
 

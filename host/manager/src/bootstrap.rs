@@ -87,6 +87,7 @@ pub async fn open(options: Options, parse_config: ConfigParser) -> Result<Arc<Ma
         parse_config,
         leave_blobs: options.leave_blobs,
         links_blobs,
+        is_embedded: options.is_embedded,
         ballast,
         new_id: options.cluster.unwrap_or(ClusterId(u32::from_ne_bytes(creel_os::random()))),
         credentials,

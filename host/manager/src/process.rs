@@ -36,6 +36,7 @@ pub struct ManagerProcess {
     pub leave_blobs: bool,
     /// An embedded cluster links blobs, but not those that have lain on the disk since it last ran.
     pub links_blobs: bool,
+    pub is_embedded: bool,
     pub ballast: Arc<Mutex<Ballast>>,
     /// The id to give the cluster, if this manager turns out to be founding it.
     pub new_id: ClusterId,

@@ -9,6 +9,9 @@ use crate::process::{ManagerProcess, read_config};
 use crate::schema::{self, ClusterRecord};
 use crate::{blob_store, cluster::Cluster, collector, layout, upgrades};
 
+/// An embedded cluster's only user is its operator too, so it allows any address that a job names.
+const EMBEDDED_CONFIG: &str = "[queues.default]\nallow-net = ['*']\n";
+
 pub async fn follow_store(process: Arc<ManagerProcess>) {
     let mut standing = process.store.standing();
     // Managers' files may differ, so only a manager that starts alone applies its own, and once.
@@ -59,6 +62,7 @@ async fn take_over(process: &Arc<ManagerProcess>, term: Term, file: Option<&Path
     let id = record.as_ref().map_or(process.new_id, |record| record.id);
     let earlier = process.stored_config()?;
     let config = file.map(read_config).transpose()?;
+    let config = config.or_else(|| process.is_embedded.then(|| EMBEDDED_CONFIG.into()));
     let source = Arc::new(process.store.clone());
     let seed = Secret(creel_os::random());
     let mut cluster = Cluster::load(source, id, config, term, seed, creel_os::now())?;

@@ -67,6 +67,9 @@ pub const LOCAL_STREAMS_PER_CONNECTION: usize = 16;
 pub const LOCAL_STREAMS_PER_USER: usize = 256;
 /// Uploads and downloads that one user may have under way. More wait.
 pub const TRANSFERS_PER_USER: usize = 128;
+/// Secrets that one user may keep, and the size of each.
+pub const SECRETS_PER_USER: usize = 100;
+pub const SECRET_BYTES: usize = 32 * KIB as usize;
 /// Keys that one user may hold. A further login displaces the oldest.
 pub const KEYS_PER_USER: usize = 100;
 /// Delegation tokens that one user may hold.

@@ -49,6 +49,7 @@ impl Job {
             queue_timeout: None,
             kind,
             master_memory: Self::MASTER_MEMORY,
+            secrets: Vec::new(),
             steps,
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Acl, Code, Content, Label, Program, QueueName, Resource, Template};
+use crate::{Acl, Code, Content, Label, Program, QueueName, Resource, SecretName, Template};
 use crate::{Visibility, index::PageSummary, is_default, units::MIB};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Job {
     pub queue_timeout: Option<Duration>,
     pub kind: JobKind,
     pub master_memory: u64,
+    /// The owner's secrets that every task gets as variables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretName>,
     /// The steps, of which there is at least one.
     pub steps: Vec<Step>,
 }

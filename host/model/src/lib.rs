@@ -21,6 +21,7 @@ mod program;
 mod refusal;
 mod resource;
 mod scheduling;
+mod secret;
 mod shuffle;
 mod status;
 mod task;
@@ -32,7 +33,8 @@ pub mod wire;
 
 pub use self::{
     acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, name::*, program::*,
-    refusal::*, resource::*, scheduling::*, shuffle::*, status::*, task::*, text::*, time::*,
+    refusal::*, resource::*, scheduling::*, secret::*, shuffle::*, status::*, task::*, text::*,
+    time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

@@ -74,6 +74,18 @@ pub struct Permit {
     pub max_fuel: Option<u64>,
     pub max_timeout: Option<Duration>,
     pub allow_net: Vec<String>,
+    /// Whether the job names secrets, which a runner then asks the manager for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_secrets: bool,
+}
+
+impl Permit {
+    /// In a queue's `allow-net`, this stands for whichever addresses a job names.
+    pub const ANY_ADDRESS: &str = "*";
+
+    pub fn allows(&self, address: &str) -> bool {
+        self.allow_net.iter().any(|at| at == Self::ANY_ADDRESS || at.eq_ignore_ascii_case(address))
+    }
 }
 
 /// How a task is known to its master and to people.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::{net::IpAddr, time::Duration};
 
+use bytes::Bytes;
 use creel_auth::Member;
 use creel_model::wire::runner::{TailAnswer, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
@@ -43,6 +44,7 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
         DaemonCall::Gather(wanted) => shuffle::gather(&tenant, *wanted, &mut stream).await,
         DaemonCall::Kept(kept) => stream.writer.send(&shuffle::keep(&tenant, *kept)).await,
         DaemonCall::Resolve(host) => stream.writer.send(&resolve(&host.0).await).await,
+        DaemonCall::TrustedRoots(_) => stream.writer.send(&trusted_roots().await).await,
         DaemonCall::Localize(wanted) => {
             reply_unless_hung_up(&mut stream, localize::for_runner(&tenant, *wanted)).await
         }
@@ -64,6 +66,12 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
 async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
     let found = tokio::net::lookup_host((host, 0)).await.context(|| format!("resolve {host}"))?;
     Ok(found.map(|address| address.ip()).collect())
+}
+
+async fn trusted_roots() -> Result<Vec<Bytes>> {
+    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
+    let roots = found.context(|| "read the trusted certificates")?.certs;
+    Ok(roots.iter().map(|root| Bytes::copy_from_slice(root)).collect())
 }
 
 /// Gives `work` up if the caller hangs up, as it does when its task is killed.
@@ -101,6 +109,7 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 ManagerCall::Download(download) => tenant.check_owns(download.app)?,
                 ManagerCall::ReadObject(read) => tenant.check_owns(read.app)?,
                 ManagerCall::ReadStdin(read) => tenant.check_owns(read.0)?,
+                ManagerCall::ReadSecrets(read) => tenant.check_owns(read.0)?,
                 ManagerCall::Watch(watch) => tenant.check_owns(watch.app)?,
                 ManagerCall::Upload(upload) if let Some(app) = upload.app => {
                     tenant.check_owns(app)?;

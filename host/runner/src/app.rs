@@ -2,14 +2,16 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use creel_model::{RefusalKind, Result, Template, Visibility};
+use creel_model::wire::user::ReadSecrets;
+use creel_model::{RefusalKind, Result, SecretName, SecretValue, Template, Visibility};
+use creel_rpc::Calls;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::programs::{LoadedProgram, ProgramCache};
 use crate::workdir::{Workdir, WorkdirLayout};
-use crate::{bounds, daemon::AppClient, faults::FaultEpisodes};
+use crate::{bounds, daemon::AppClient, daemon::retry_transient, faults::FaultEpisodes};
 
 /// The disk and open files that all of a runner's applications share.
 pub struct RunnerResources {
@@ -42,6 +44,7 @@ pub struct AppCache {
     /// The most recently prepared templates, newest first.
     templates: Mutex<VecDeque<Arc<PreparedTemplate>>>,
     idle: Mutex<Vec<Workdir>>,
+    secrets: OnceCell<Vec<(SecretName, SecretValue)>>,
 }
 
 impl AppCache {
@@ -57,7 +60,15 @@ impl AppCache {
             fault_episodes: Mutex::default(),
             templates: Mutex::default(),
             idle: Mutex::default(),
+            secrets: OnceCell::new(),
         }
+    }
+
+    /// The secrets that the job names, as they were when its first task here started.
+    pub async fn secrets(&self) -> Result<&[(SecretName, SecretValue)]> {
+        let manager = self.client.daemon.manager();
+        let read = || retry_transient(|| manager.call(ReadSecrets(self.client.id)));
+        Ok(self.secrets.get_or_try_init(read).await?)
     }
 
     pub fn prepare_template(&self, template: Template) -> Arc<PreparedTemplate> {

@@ -4,7 +4,7 @@ use std::{fs::File, io, net::IpAddr, path::Path, path::PathBuf, sync::Arc, time:
 
 use async_trait::async_trait;
 
-use creel_model::wire::runner::{Localize, Prefetch, Resolve, Tunnel};
+use creel_model::wire::runner::{Localize, Prefetch, Resolve, TrustedRoots, Tunnel};
 use creel_model::wire::{Call, DaemonCall, NodeAddress, blob::batches};
 use creel_model::{AppId, Blob, Context, RefusalKind, Result, Visibility, refusal};
 use creel_rpc::{Calls, Dial, Stream};
@@ -50,6 +50,10 @@ impl DaemonClient {
 impl Resolver for DaemonClient {
     async fn resolve(&self, host: &str) -> Vec<IpAddr> {
         self.ask(Resolve(host.into())).await.unwrap_or_default()
+    }
+
+    async fn trusted_roots(&self) -> Option<Vec<bytes::Bytes>> {
+        self.ask(TrustedRoots).await.ok()
     }
 }
 

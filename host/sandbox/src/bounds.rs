@@ -31,7 +31,15 @@ pub const NAME_COST: u64 = 4 * KIB;
 /// The bytes that a task may still print after it has been refused disk, so that it can say so.
 pub const PRINT_GRACE_BYTES: u64 = 16 * KIB;
 
-/// The most sockets that a task may have open.
+/// The host holds what is in HTTP's handles, outside the task's memory. So a task that uses HTTP may
+/// hold fewer handles, and each part of a request is bounded.
+pub const HTTP_HANDLES: usize = 2048;
+pub const HTTP_HEADER_BYTES: usize = 32 * KIB as usize;
+/// The most bytes in a request's method, its host, or its path and query.
+pub const HTTP_TARGET_BYTES: usize = 16 * KIB as usize;
+/// The most bytes in one write to a request's body.
+pub const HTTP_CHUNK_BYTES: usize = 16 * KIB as usize;
+/// The most sockets and HTTP requests that a task may have open.
 pub const SOCKETS: usize = 64;
 /// The bytes that a task may send and receive in a second, added together.
 pub const NETWORK_BYTES_PER_SECOND: u64 = 64 * MIB;

@@ -95,6 +95,7 @@ fn new_state(capabilities: Capabilities<'_>) -> GuestState {
         descriptors: Default::default(),
         limit: MemoryLimit::new(memory),
         network,
+        http: Default::default(),
         extension,
         memory: None,
     }

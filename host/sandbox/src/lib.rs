@@ -10,6 +10,7 @@ pub mod confine;
 mod engine;
 pub mod fs;
 mod guest;
+mod http;
 mod memory;
 mod network;
 mod service;

@@ -6,17 +6,21 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
+use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, InputStream, OutputStream};
-use wasmtime_wasi::p2::{Pollable, StreamResult};
+use wasmtime_wasi::p2::{Pollable, StreamResult, TcpSocket};
 use wasmtime_wasi::{WasiCtxBuilder, sockets::SocketAddrUse};
 
 use crate::{bounds, throttle::Throttle};
 
-/// Looks up host names for a process that cannot read the system resolver's files.
+/// Finds out about other hosts, for a process that cannot read the system's files about them.
 #[async_trait]
 pub trait Resolver: Send + Sync + 'static {
     /// Returns no addresses if the look-up fails.
     async fn resolve(&self, host: &str) -> Vec<IpAddr>;
+
+    /// Returns the certificates, in DER, that may vouch for a server.
+    async fn trusted_roots(&self) -> Option<Vec<Bytes>>;
 }
 
 /// How much of its unused bandwidth a task can save up.
@@ -28,7 +32,9 @@ pub struct GuestNetwork {
     /// The handles of the guest's sockets. Closed ones are dropped when it makes another.
     pub(crate) sockets: FxHashSet<u32>,
     pub(crate) bandwidth: Bandwidth,
-    resolver: Arc<dyn Resolver>,
+    pub(crate) resolver: Arc<dyn Resolver>,
+    /// Each HTTP request that is under way holds a clone of this.
+    pub(crate) requests: Arc<()>,
     /// The addresses that the guest has yet to read from each of its look-ups, by handle.
     pub(crate) lookups: FxHashMap<u32, IntoIter<IpAddr>>,
 }
@@ -52,6 +58,7 @@ impl GuestNetwork {
             sockets: FxHashSet::default(),
             bandwidth: Bandwidth::new(),
             resolver: Arc::new(resolver.clone()),
+            requests: Arc::default(),
             lookups: FxHashMap::default(),
         })
     }
@@ -60,6 +67,21 @@ impl GuestNetwork {
     /// whether a stream is ready before it writes.
     pub(crate) async fn wait_for_bandwidth(&self) {
         self.bandwidth.available().await;
+    }
+
+    pub(crate) fn forget_closed_sockets(&mut self, table: &ResourceTable) {
+        self.sockets
+            .retain(|handle| table.get(&Resource::<TcpSocket>::new_borrow(*handle)).is_ok());
+    }
+
+    /// Whether the guest's sockets and HTTP requests together leave room for one more of either.
+    pub(crate) fn has_room_to_connect(&self) -> bool {
+        self.sockets.len() + Arc::strong_count(&self.requests) - 1 < bounds::SOCKETS
+    }
+
+    /// An HTTP request must name its host just as the list does.
+    pub(crate) fn lists(&self, host: &str, port: u16) -> bool {
+        self.allowed.iter().any(|allowed| allowed.0.eq_ignore_ascii_case(host) && allowed.1 == port)
     }
 
     /// Returns `None` for a name that is not an allowed host, since looking it up would carry data
@@ -100,7 +122,7 @@ impl GuestNetwork {
 }
 
 /// Parses or looks up `host`. The list is empty if the host has no address.
-async fn addresses_of(resolver: &dyn Resolver, host: &str) -> Vec<IpAddr> {
+pub(crate) async fn addresses_of(resolver: &dyn Resolver, host: &str) -> Vec<IpAddr> {
     match host.trim_matches(['[', ']']).parse() {
         Ok(address) => vec![address],
         Err(_) => resolver.resolve(host).await,
@@ -125,17 +147,20 @@ impl Bandwidth {
         Self(Arc::new(Mutex::new(Throttle::per_second(bounds::NETWORK_BYTES_PER_SECOND, BURST))))
     }
 
-    fn spend(&self, bytes: usize) {
+    pub fn spend(&self, bytes: usize) {
         self.0.lock().spend(bytes as u64);
     }
 
     fn is_spent(&self) -> bool {
-        self.0.lock().closed_until().is_some()
+        self.closed_until().is_some()
+    }
+
+    pub fn closed_until(&self) -> Option<std::time::Instant> {
+        self.0.lock().closed_until()
     }
 
     async fn available(&self) {
-        let until = self.0.lock().closed_until();
-        if let Some(until) = until {
+        if let Some(until) = self.closed_until() {
             tokio::time::sleep_until(until.into()).await;
         }
     }

@@ -100,7 +100,7 @@ impl TaskPool {
         for container in self.containers.values_mut().filter(|it| it.is_idle()) {
             if kept_idle < unstarted {
                 kept_idle += 1;
-            } else {
+            } else if !self.keeps_idle_containers {
                 container.close(&mut self.outbox);
             }
         }

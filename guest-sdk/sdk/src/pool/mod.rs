@@ -41,6 +41,7 @@ const CONTAINER_BYTES: usize = 4 << 10;
 pub struct TaskPool {
     plan: Plan,
     state: PoolState,
+    pub keeps_idle_containers: bool,
     backlog: Backlog,
     containers: BTreeMap<Container, PoolContainer>,
     outbox: OrderOutbox,
@@ -74,6 +75,7 @@ impl TaskPool {
             base_bytes: Self::weight_when_empty(&plan),
             plan,
             state: PoolState::Open,
+            keeps_idle_containers: false,
             backlog: Backlog::default(),
             containers: BTreeMap::new(),
             outbox: OrderOutbox::default(),

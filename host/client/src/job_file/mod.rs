@@ -43,6 +43,13 @@ impl JobSpec {
     }
 }
 
+impl OptionValues {
+    /// Reads options from the text of a job file that has no steps.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        config::read_toml_verbatim(text, &VERBATIM_KEYS).map(|top: JobTable| top.options)
+    }
+}
+
 fn parse(text: &str, base: &Path, overrides: &OptionValues) -> Result<JobSpec> {
     let top: JobTable = config::read_toml_verbatim(text, &VERBATIM_KEYS)?;
     if !top.after.is_empty() {

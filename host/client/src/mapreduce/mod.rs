@@ -14,7 +14,7 @@ use self::inputs::MapInput;
 pub use self::inputs::MapReduceInputs;
 use crate::client::Client;
 use crate::local::{PathResolver, check_writable};
-use crate::prepare::{FileStager, PageWriter, PreparedJob, stage_program};
+use crate::prepare::{FileStager, PageWriter, PreparedJob, stage_program, stage_script};
 use crate::spec::{JobSpec, MapReduceSpec, ProgramSpec, StepSpec, part_file_name};
 
 /// By default there is one reducer for this much input.
@@ -94,6 +94,7 @@ fn map_and_reduce_steps(spec: &MapReduceSpec) -> JobSpec {
         name: name.into(),
         after: after.into(),
         program: program.map(|program| program.path.clone()),
+        interpreter: program.and_then(|program| program.interpreter.clone()),
         args: program.map(|program| program.args.clone()).unwrap_or_default(),
         ..spec.job.steps.first().cloned().unwrap_or_default()
     };
@@ -111,7 +112,10 @@ fn stage_combiner(
     stager: &mut FileStager,
 ) -> Result<Option<(Program, Vec<String>)>> {
     let Some(combiner) = &spec.combiner else { return Ok(None) };
-    let (program, _) = stage_program(&combiner.path, visibility, stager)?;
+    let program = match &combiner.interpreter {
+        Some(runtime) => stage_script(&combiner.path, runtime, visibility, stager)?,
+        None => stage_program(&combiner.path, visibility, stager)?.0,
+    };
     let reducer = spec.reducer.as_ref();
     let same = reducer.filter(|reducer| reducer.path == combiner.path && combiner.args.is_empty());
     Ok(Some((program, same.unwrap_or(combiner).args.clone())))

@@ -19,9 +19,10 @@ use super::definition::{OptionDefinition, job_option, parse_integer, step_option
 use crate::spec::{FileOrStdin, InputSpec, ItemSource};
 
 /// The options under their headings, in the order in which help shows them.
-pub const OPTION_SECTIONS: [(&str, &[OptionDefinition]); 4] = [
+pub const OPTION_SECTIONS: [(&str, &[OptionDefinition]); 5] = [
     ("Limits for each task", LIMITS),
     ("Files and environment", FILES),
+    ("Python scripts", PYTHON),
     ("Arrays", ARRAYS),
     ("The application", APPLICATION),
 ];
@@ -105,15 +106,55 @@ const FILES: &[OptionDefinition] = &[
         value.one().map(|path| step.delivery.stderr = Some(path))
     })
     .naming_local_files(),
-    step_option("env", (List, "KEY=VALUE"), "Set a variable; none is inherited", |step, value| {
-        step.env.extend(value.all()?.into_iter().map(|Variable(key, value)| (key, value)));
-        Ok(())
-    }),
+    step_option(
+        "env",
+        (List, "KEY[=VALUE]"),
+        "Set a variable, or with no value copy yours; none is inherited",
+        |step, value| {
+            for Variable(key, value) in value.all()? {
+                step.copied_env.retain(|copied| *copied != key);
+                step.env.retain(|(set, _)| *set != key);
+                match value {
+                    Some(value) => step.env.push((key, value)),
+                    None => step.copied_env.push(key),
+                }
+            }
+            Ok(())
+        },
+    ),
+    job_option(
+        "secret",
+        (CommaList, "NAME"),
+        "Give every task this secret of yours, as a variable",
+        |job, value| value.all().map(|names| job.secrets.extend(names)),
+    ),
     step_option(
         "visibility",
         (Text, "WHO"),
         "Who may share the nodes' cached copies: public, private or application [default: private]",
         |step, value| value.one().and_then(visibility).map(|who| step.visibility = who),
+    ),
+];
+
+const PYTHON: &[OptionDefinition] = &[
+    step_option(
+        "with",
+        (List, "PACKAGE"),
+        "A package that the script imports, such as `jinja2>=3`",
+        |step, value| value.all().map(|packages| step.packages.extend(packages)),
+    ),
+    step_option(
+        "requirements",
+        (List, "FILE"),
+        "A file that lists such packages",
+        |step, value| value.all().map(|files| step.requirements.extend(files)),
+    )
+    .naming_local_files(),
+    job_option(
+        "master",
+        (Switch, ""),
+        "Run the script as a master, which starts tasks through `creel.master`",
+        |job, value| value.one().map(|is_on: bool| job.is_master |= is_on),
     ),
 ];
 
@@ -227,17 +268,19 @@ const APPLICATION: &[OptionDefinition] = &[
     ),
 ];
 
-/// A variable that was written as `KEY=VALUE`.
-struct Variable(String, String);
+/// A variable that was written as `KEY=VALUE`, or as `KEY`.
+struct Variable(String, Option<String>);
 
 impl FromStr for Variable {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self> {
-        let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-        pair.map(|(key, value)| Self(key.into(), value.into())).ok_or_else(|| {
-            refusal!(Invalid, "{text:?} is not KEY=VALUE; a task inherits no variable")
-        })
+        let (key, value) =
+            text.split_once('=').map_or((text, None), |(key, it)| (key, Some(it.into())));
+        if key.is_empty() || key.contains('\0') {
+            return Err(refusal!(Invalid, "{text:?} is not KEY=VALUE, nor KEY"));
+        }
+        Ok(Self(key.into(), value))
     }
 }
 

@@ -36,6 +36,12 @@ impl Confinement {
                  help: leave them out, and fetch the streams once the job has ended"
             );
         }
+        if let Some(key) = step.copied_env.first() {
+            refuse!(
+                Invalid,
+                "the variable {key} has no value, and none is copied here\nhelp: write `{key}=VALUE`"
+            );
+        }
         if let Some(ItemSource::Files(pattern)) = &step.items {
             // A part of a pattern that starts with a dot can match `..`.
             if pattern.split('/').any(|part| part.starts_with('.') && part != ".") {

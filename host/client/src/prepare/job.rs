@@ -84,6 +84,7 @@ impl PreparedJob {
             require: spec.require.clone(),
             lifetime: spec.lifetime,
             queue_timeout: spec.queue_timeout,
+            secrets: spec.secrets.clone(),
             kind: builder.kind(),
             master_memory: spec.master_memory.unwrap_or(builder.master_memory()),
             steps,

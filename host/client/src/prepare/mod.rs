@@ -16,6 +16,7 @@ mod steps;
 
 pub use self::context::{DefaultStdin, LocalContext};
 pub use self::input_cache::InputCache;
+pub use self::invocation::default_place;
 pub use self::job::{PreparedJob, StagedStdin};
-pub(crate) use self::program::stage_program;
+pub(crate) use self::program::{stage_program, stage_script};
 pub(crate) use self::stager::{FileStager, PageWriter};

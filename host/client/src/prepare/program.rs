@@ -6,7 +6,8 @@ use creel_model::{Blob, Code, Context, Program, Result, Visibility, refusal, ref
 use creel_rpc::blob::BlobSource;
 use wasmparser::{Chunk, Parser, Payload};
 
-use super::stager::FileStager;
+use super::{invocation::default_place, stager::FileStager};
+use crate::local::utf8;
 
 const MASTER_INTERFACE: &str = "creel:cluster/master";
 
@@ -43,6 +44,17 @@ pub fn stage_program(
     };
     let name = path.file_name().unwrap_or_default().to_string_lossy().into();
     Ok((Program { name, code: Code::Blob(blob), visibility }, master))
+}
+
+/// Stages the interpreter of the script at `path`, which is one of the task's inputs.
+pub fn stage_script(
+    path: &Path,
+    interpreter: &Path,
+    visibility: Visibility,
+    stager: &mut FileStager,
+) -> Result<Program> {
+    let name = default_place(utf8(path)?).into();
+    Ok(Program { name, code: Code::Blob(stager.own_file(interpreter)?), visibility })
 }
 
 /// Whether a program imports the master's interface. Only the outermost sections are read, and the

@@ -84,13 +84,23 @@ impl FileStager {
         if !metadata.is_file() || metadata.len() <= INLINE_BYTES as u64 {
             return self.stream(&mut file, &path.display());
         }
+        self.large_file(path, &file, metadata.len()).map(Content::Blob)
+    }
+
+    /// Stages one of Creel's own files, which any job may use.
+    pub fn own_file(&mut self, path: &Path) -> Result<Blob> {
+        let (file, metadata) = open(path)?;
+        self.large_file(path, &file, metadata.len())
+    }
+
+    fn large_file(&mut self, path: &Path, file: &fs::File, size: u64) -> Result<Blob> {
         if !self.hashed.contains_key(path) {
-            let hashed = hash_file(path, &file, metadata.len(), self.input_cache.as_deref());
+            let hashed = hash_file(path, file, size, self.input_cache.as_deref());
             let hashed = hashed.context(|| format!("read {}", path.display()))?;
             self.hashed.insert(path.into(), hashed);
         }
         let (blob, source) = self.hashed[path].clone();
-        self.add(blob, source).map(Content::Blob)
+        self.add(blob, source)
     }
 
     /// Hashes the large files among `paths` on all cores, so that they are quick to stage. Any

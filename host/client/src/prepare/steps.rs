@@ -7,15 +7,15 @@
 use creel_clashes::{ClashDetector, StepOrder, Writer};
 use creel_model::index::PageSummary;
 use creel_model::units::MIB;
-use creel_model::{Code, Content, File, Invocation, Job, JobKind, Program};
-use creel_model::{Result, Step, Task, TaskName, TaskPath, Template, bounds, refuse};
+use creel_model::{Code, Content, File, Invocation, Job, JobKind, JobOption, Program};
+use creel_model::{Result, Step, Task, TaskName, TaskPath, Template, bounds, refusal, refuse};
 
 use super::context::{DefaultStdin, LocalContext};
 use super::invocation::{FilledInvocation, InvocationPattern, default_place};
 use super::items::{self, ArrayItem};
 use super::outputs::{OutputChecker, OutputPatterns};
 use super::stager::{FileStager, HASHED_AHEAD, InputBundle, PageWriter};
-use super::{program::stage_program, stale_inputs::StaleInputChecker};
+use super::{program::stage_program, program::stage_script, stale_inputs::StaleInputChecker};
 use crate::columns::ColumnSplitter;
 use crate::placeholder::{PlaceholderValues, Syntax, TaskValues};
 use crate::spec::{FileOrStdin, ItemSource, JobSpec, StepSpec};
@@ -139,8 +139,21 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
             refuse!(Invalid, "the job has no program\nhelp: add `program = \"FILE.wasm\"`");
         };
         self.tasks.stale.check_read_now("program", path)?;
-        let (program, is_master) =
-            stage_program(&self.spec.base.join(path), visibility, &mut self.tasks.stager)?;
+        let stager = &mut self.tasks.stager;
+        let (program, is_master) = match &step.interpreter {
+            Some(runtime) => {
+                (stage_script(path, runtime, visibility, stager)?, self.spec.is_master)
+            }
+            None => stage_program(&self.spec.base.join(path), visibility, stager)?,
+        };
+        if self.spec.is_master && !is_master {
+            refuse!(
+                Invalid,
+                "{} is not a master\nhelp: leave out {}",
+                program.name,
+                JobOption("master")
+            );
+        }
         match self.kind {
             JobKind::Tasks | JobKind::MapReduce if is_master => refuse!(
                 Invalid,
@@ -161,6 +174,15 @@ impl<'a, 'b> StepBuilder<'a, 'b> {
         let (shared, own) = InvocationPattern::split(spec, &self.spec.base, syntax);
         let TaskBuilder { stager, stale, .. } = &mut self.tasks;
         let mut shared = shared.fill(TaskValues::NONE, &[], stager, stale)?;
+        for key in &spec.copied_env {
+            let unset = |why| {
+                refusal!(
+                    Invalid,
+                    "could not copy {key}: {why}\nhelp: export it, or write `{key}=VALUE`"
+                )
+            };
+            shared.invocation.env.push((key.clone(), std::env::var(key).map_err(unset)?));
+        }
         shared.reads.extend(spec.item_list().map(String::from));
         shared.reads.extend(spec.program.iter().map(|path| path.display().to_string()));
         Ok(OpenStep {

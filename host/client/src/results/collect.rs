@@ -98,6 +98,8 @@ struct ResultCollector<'a> {
     printer: TaskPrinter<'a>,
     /// Tasks' streams that wait for queued files, since a reader may open a file that one names.
     held_back: Vec<(u64, Printout)>,
+    /// The results that wait for those files, if the observer wants them.
+    finished: Vec<RunResult>,
     /// This shows the user's own program or master while it runs.
     live: LiveOutput<'a>,
     /// The result of the user's own program or master, which is handed over last.
@@ -133,6 +135,7 @@ impl<'a> ResultCollector<'a> {
             part_files: PartFiles::default(),
             printer: TaskPrinter::new(client, app),
             held_back: Vec::new(),
+            finished: Vec::new(),
             live: LiveOutput::new(client, app, live),
             first_container: None,
             failed: BTreeMap::new(),
@@ -160,6 +163,7 @@ impl<'a> ResultCollector<'a> {
         for (id, printout) in std::mem::take(&mut self.held_back) {
             self.printer.add(id, printout, self.observer).await?;
         }
+        self.finished.drain(..).for_each(|result| self.observer.result(result));
         Ok(())
     }
 
@@ -230,6 +234,7 @@ impl<'a> ResultCollector<'a> {
             // A user's own master decides what becomes of its tasks' streams.
             JobKind::Master | JobKind::Program => {}
         }
+        self.finished.extend(self.observer.wants_results().then(|| result.clone()));
         let TaskResult { name, outcome, .. } = result.task;
         if let Some(failure) = outcome.failure {
             let step = self.job.steps[result.step].name.clone();
@@ -301,6 +306,7 @@ impl<'a> ResultCollector<'a> {
         let TaskResult { name, attempts, outcome, .. } = &result.task;
         self.write_outputs(result).await?;
         self.write_streams(name, result).await?;
+        self.finished.extend(self.observer.wants_results().then(|| result.clone()));
         self.flush().await?;
         let mut once = LiveOutput::new(client, app, self.routes[0].shown(Show::Once));
         once.finish(LogOf::Attempt(*attempts), outcome, self.observer).await

@@ -2,6 +2,8 @@
 
 use creel_model::{AppStatus, Content, Outcome, Result};
 
+use super::stream::RunResult;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StdStream {
     Stdout,
@@ -28,4 +30,12 @@ pub trait Observer: Send {
     fn flush(&mut self) -> Result<()>;
 
     fn status(&mut self, status: &AppStatus);
+
+    /// Whether [`Self::result`] is to be called.
+    fn wants_results(&self) -> bool {
+        false
+    }
+
+    /// Takes a result once its files have been written, with the streams that were not shown.
+    fn result(&mut self, _: RunResult) {}
 }

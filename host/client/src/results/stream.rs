@@ -29,6 +29,7 @@ pub enum Producer {
 }
 
 /// The run of a task, a plain program or a master that counted.
+#[derive(Clone)]
 pub struct RunResult {
     pub producer: Producer,
     /// The position of its step in the job.

@@ -68,6 +68,7 @@ impl Cluster {
     /// Makes the checks that a submission and a retry share, and returns the job's queue.
     fn admit(&self, user: &User, job: &mut Job) -> Result<QueueName> {
         self.apps.check_room(&user.name, &self.config.limits)?;
+        self.named_secrets(&user.name, job)?;
         job_checks::fit_to_queue(&self.scheduler, user, job)
     }
 

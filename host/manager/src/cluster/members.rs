@@ -34,6 +34,8 @@ impl Cluster {
         let member = match whom {
             Revoke::User(name) => {
                 self.identities.revoke_user(&mut self.records, &name)?;
+                // Whoever is given this name next must not inherit them.
+                self.records.delete(crate::schema::SECRETS, &name);
                 Member::User(name)
             }
             Revoke::Node(name) => {

@@ -23,6 +23,7 @@ mod masters;
 mod members;
 mod nodes;
 mod parts;
+mod secrets;
 mod settings;
 mod stdin;
 mod storage;

@@ -67,6 +67,17 @@ impl Cluster {
         catalog::name_blobs(&mut self.records, &mut self.blobs, &app.record, hashes, self.now)
     }
 
+    /// Makes blobs that `user` has uploaded inputs of one of their own live applications.
+    pub fn attach_blobs(&mut self, user: &User, id: AppId, hashes: &[Hash]) -> Result<()> {
+        if self.record_for(user, id, super::Right::Modify)?.user != user.name {
+            refuse!(Denied, "only its owner may add files to {id}");
+        }
+        if hashes.len() > creel_model::bounds::BLOBS_PER_JOB {
+            refuse!(Limit, "{} files are too many to add at once", hashes.len());
+        }
+        self.name_outputs(id, hashes)
+    }
+
     /// Returns the blob's pack.
     pub fn check_readable(&self, app: AppId, blob: Blob) -> Result<Option<Hash>> {
         catalog::check_named(&self.records, app, blob)

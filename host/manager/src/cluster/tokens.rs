@@ -9,7 +9,7 @@ use creel_model::wire::node::{NodeSettings, ToNode};
 use creel_model::wire::peer::BlobPeer;
 use creel_model::wire::shuffle::{AskToFetch, FetchAccess};
 use creel_model::{
-    AppId, AttemptId, ClusterId, End, Hash, JobKind, NodeName, Result, User, refuse,
+    AppId, AttemptId, ClusterId, Code, End, Hash, JobKind, NodeName, Result, User, refuse,
 };
 
 use super::parts::apps::{AppEvent, LiveApp};
@@ -157,6 +157,14 @@ impl Cluster {
         let record = self.record_for(user, app, Right::Modify)?;
         if record.kind != JobKind::Master || record.verdict().is_some() {
             refuse!(Invalid, "{app} has no master of its own running that could answer");
+        }
+        // An executor runs whatever it is sent, with its owner's files and secrets.
+        let is_executor = self
+            .apps
+            .get(app)
+            .is_some_and(|it| it.job.steps[0].template.program.code == Code::BuiltIn);
+        if is_executor && user.name != record.user {
+            refuse!(Denied, "only its owner may call the executor {app}");
         }
         let claims = ClientClaims { app, attempt: record.attempt_id().number };
         Ok(self.identities.keys.sign(holder, self.now + CLIENT_TOKEN_LIFE, claims))

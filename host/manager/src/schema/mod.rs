@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeMap, collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use creel_model::index::BatchSummary;
@@ -18,7 +18,7 @@ use creel_model::{
     Acl, AppEnding, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content,
 };
 use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, QueueName, Time};
-use creel_model::{Usage, UserName};
+use creel_model::{SecretName, SecretValue, Usage, UserName};
 use serde::{Deserialize, Serialize};
 
 use crate::table::Table;
@@ -55,6 +55,7 @@ pub const USAGE: Table<(Time, (UserName, QueueName)), Usage> = Table::new(b'g');
 pub const NODES: Table<NodeName, NodeRecord> = Table::new(b'n');
 pub const NODE_KEYS: Table<NodeName, Hash> = Table::new(b'k');
 pub const USERS: Table<UserName, UserRecord> = Table::new(b'u');
+pub const SECRETS: Table<UserName, BTreeMap<SecretName, SecretRecord>> = Table::new(b'x');
 /// Tickets, by the hash of their secret, which itself is stored nowhere.
 pub const TICKETS: Table<Hash, TicketRecord> = Table::new(b't');
 /// The owners of delegation tokens, by the hash of the token.
@@ -219,4 +220,10 @@ pub struct TicketRecord {
     pub invitee: Invitee,
     pub uses: u32,
     pub expires: Time,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SecretRecord {
+    pub value: SecretValue,
+    pub set: Time,
 }

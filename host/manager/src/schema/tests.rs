@@ -144,6 +144,7 @@ fn job() -> Job {
         queue_timeout: Some(MINUTE),
         kind: JobKind::MapReduce,
         master_memory: 5,
+        secrets: Vec::new(),
         steps: vec![step],
     }
 }
@@ -295,13 +296,15 @@ fn add_pages_and_variants(all: &mut Samples) {
     all.value("causes", vec![Trap, Killed, Crashes, MissingOutput, Unrunnable, Lost, Error]);
 }
 
-/// Format 2 added these.
-fn add_summaries(all: &mut Samples) {
+fn add_format_2(all: &mut Samples) {
     let name = TaskName { id: 1, index: 2, item: "item".into() };
     let result = TaskResult { name, attempts: 2, node: parse("n1"), outcome: outcome() };
     all.row(SUMMARIES, (12, 3), BatchSummary::of(&[Entry::Task(result)]).unwrap());
     let step = Step::of(Template::of(program()), RESOURCE);
     all.value("step", Step { summaries: vec![PageSummary::new(7)], ..step });
+    let secret = SecretRecord { value: String::from("value").try_into().unwrap(), set: TIME };
+    all.row(SECRETS, parse("ann"), [(parse("KEY"), secret)].into());
+    all.value("job", Job { secrets: vec![parse("KEY")], ..Job::of(JobKind::Program, Vec::new()) });
 }
 
 #[test]
@@ -309,7 +312,7 @@ fn stored_records_encode_as_they_did_in_format_1() {
     let mut samples = Samples::default();
     add_rows(&mut samples);
     add_pages_and_variants(&mut samples);
-    add_summaries(&mut samples);
+    add_format_2(&mut samples);
     if std::env::var_os("CREEL_UPDATE_GOLDEN").is_some() {
         fs::write(GOLDEN_FILE, samples.lines.join("\n") + "\n").unwrap();
     }
@@ -324,6 +327,6 @@ fn stored_records_encode_as_they_did_in_format_1() {
 fn every_table_has_a_prefix_of_its_own_and_a_golden_row() {
     let mut samples = Samples::default();
     add_rows(&mut samples);
-    add_summaries(&mut samples);
+    add_format_2(&mut samples);
     assert_eq!(samples.tables.len(), include_str!("mod.rs").matches("Table::new(").count());
 }

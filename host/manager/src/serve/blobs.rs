@@ -6,7 +6,7 @@ use bytes::Bytes;
 use creel_auth::Member;
 use creel_blobs::StoredBlob;
 use creel_model::wire::blob::{Download, ResumeDownload, SharedFile, Upload, batches};
-use creel_model::wire::user::Submit;
+use creel_model::wire::user::{AttachBlobs, Submit};
 use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
 use creel_rpc::{Reader, Stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
@@ -137,6 +137,17 @@ impl RequestContext<'_> {
                 (None, _) => {}
             }
             app
+        })
+        .await
+    }
+
+    pub async fn attach_blobs(&self, AttachBlobs { app, blobs }: AttachBlobs) -> Result<()> {
+        let hold =
+            self.caller.hold.lock().clone().filter(|hold| hold.active.term == self.active.term);
+        self.as_user(|cluster, user| {
+            cluster.attach_blobs(user, app, &blobs)?;
+            hold.iter().for_each(|hold| cluster.blobs.unpin(hold.id, &blobs));
+            Ok(())
         })
         .await
     }

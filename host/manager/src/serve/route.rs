@@ -49,6 +49,21 @@ impl RequestContext<'_> {
             ListQueues(_) => reply(stream, self.as_user(|c, _| Ok(c.queues()))).await,
             WhoAmI(_) => reply(stream, self.as_user(|_, user| Ok(user.clone()))).await,
             CreateToken(create) => reply(stream, self.create_token(create.life)).await,
+            SetSecret(set) => {
+                let action = format!(
+                    "{} secret {}",
+                    if set.value.is_some() { "set" } else { "remove" },
+                    set.name
+                );
+                reply(stream, self.audited(action, |c, user| c.set_secret(&user.name, *set))).await
+            }
+            ListSecrets(_) => {
+                reply(stream, self.as_user(|c, user| c.list_secrets(&user.name))).await
+            }
+            ReadSecrets(app) => {
+                stream.writer.reply(self.as_node(|c, node| c.read_secrets(node, app.0))?).await
+            }
+            AttachBlobs(attach) => reply(stream, self.attach_blobs(*attach)).await,
             CreateLink(_) => reply(stream, self.create_link()).await,
             RenewToken(token) => reply(stream, self.renew_token(token.0)).await,
             CancelToken(token) => reply(stream, self.cancel_token(token.0)).await,

@@ -117,7 +117,12 @@ fn check_queue(queue: &QueueConfig) -> Result<(), Fault> {
             format!("{bad:?} is not s3://BUCKET/PREFIX, like s3://logs/2026"),
         ));
     }
-    match queue.allow_net.iter().flatten().find(|address| !is_address(address)) {
+    match queue
+        .allow_net
+        .iter()
+        .flatten()
+        .find(|it| !is_address(it) && *it != crate::Permit::ANY_ADDRESS)
+    {
         Some(bad) => Err(("allow-net", format!("{bad:?} is not HOST:PORT, like db.example:5432"))),
         None => Ok(()),
     }
@@ -133,7 +138,7 @@ fn at_most<T: Ord + std::fmt::Display>(
     }
 }
 
-fn is_address(text: &str) -> bool {
+pub fn is_address(text: &str) -> bool {
     text.rsplit_once(':').is_some_and(|(host, port)| {
         let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
         !host.is_empty() && host.chars().all(allowed) && port.parse::<u16>().is_ok_and(|p| p > 0)

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+pub use self::check::is_address;
 pub use self::{amount::*, cluster::*, queues::*, reading::*};
 use crate::{Acl, QueueName, Result};
 

@@ -24,7 +24,10 @@ use self::{admin::*, blob::*, lease::*, master::*, node::*};
 use self::{peer::*, runner::*, shuffle::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppStatus, Content, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
-use crate::{NodeStatus, Object, QueueStatus, Term, Time, UsageRow, User};
+use crate::{
+    NodeStatus, Object, QueueStatus, SecretName, SecretStatus, SecretValue, Term, Time, UsageRow,
+    User,
+};
 
 /// A request, with the enum that carries it and the type of its answer.
 pub trait Call: Into<Self::Envelope> + Send {
@@ -92,6 +95,10 @@ calls! {
         RenewToken -> Time,
         CancelToken -> (),
         CreateLink -> SignInLink,
+        SetSecret -> (),
+        ListSecrets -> Vec<SecretStatus>,
+        ReadSecrets -> Vec<(SecretName, SecretValue)>,
+        AttachBlobs -> (),
 
         Upload -> Vec<u32>,
         Download -> (),
@@ -147,6 +154,7 @@ calls! {
         Kept -> (),
         Gather -> (),
         Resolve -> Vec<std::net::IpAddr>,
+        TrustedRoots -> Vec<Bytes>,
     }
 }
 

@@ -145,3 +145,8 @@ pub struct TailAnswer(pub u64);
 /// been replaced.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resolve(pub String);
+
+/// Returns the certificates, in DER, that this machine trusts to vouch for a server. A confined
+/// runner cannot read them itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrustedRoots;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::journal::StoredBatch;
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppState, AppStatus, ClusterId, Content, Hash, Job, NodeName, QueueName};
-use crate::{Time, UserName, index::Lookup};
+use crate::{SecretName, SecretValue, Time, UserName, index::Lookup};
 
 /// Makes a submission safe to repeat: a second one with the same key gets the first one's id.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -223,3 +223,25 @@ pub struct RenewToken(pub Secret);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CancelToken(pub Secret);
+
+/// Sets one of the caller's secrets, or with no value removes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetSecret {
+    pub name: SecretName,
+    pub value: Option<SecretValue>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListSecrets;
+
+/// A node asks for the secrets that the job of one of its applications names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadSecrets(pub AppId);
+
+/// Lets one of the caller's live applications read blobs that the caller has uploaded since it was
+/// submitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttachBlobs {
+    pub app: AppId,
+    pub blobs: Vec<Hash>,
+}

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use creel_model::{Cause, Container, End, Outcome, Permit, RefusalKind, Result};
+use creel_model::{
+    Cause, Container, End, Outcome, Permit, RefusalKind, Result, SecretName, SecretValue,
+};
 use creel_sandbox::fs::TaskFs;
 use creel_sandbox::stdio::{InputReader, OnDemandStdin};
 use creel_sandbox::{Capabilities, GuestNetwork, LinkedProgram, Termination, run_guest};
@@ -28,6 +30,7 @@ pub(super) struct ReadyTask<'a> {
     workdir: Workdir,
     fs: TaskFs,
     stdin: Option<InputReader>,
+    secrets: &'a [(SecretName, SecretValue)],
 }
 
 impl TaskExecutor {
@@ -77,7 +80,11 @@ impl TaskExecutor {
             })
         };
         let ((program, slot), (workdir, stdin)) = tokio::try_join!(biased; code, files)?;
-        Ok(ReadyTask { program, slot, workdir, fs, stdin })
+        let secrets = match self.permit.has_secrets {
+            true => Box::pin(self.app.secrets()).await.map_err(|refusal| spec.error(refusal))?,
+            false => &[],
+        };
+        Ok(ReadyTask { program, slot, workdir, fs, stdin, secrets })
     }
 
     /// Returns the task's program in one of the runner's shared engines, and its place in the pool.
@@ -125,7 +132,7 @@ impl TaskExecutor {
         ready: ReadyTask<'_>,
         session: Option<&SessionHandle>,
     ) -> FinishedTask {
-        let ReadyTask { program, slot, workdir, fs, stdin } = ready;
+        let ReadyTask { program, slot, workdir, fs, stdin, secrets } = ready;
         let limits = self.limits(spec);
         let on_demand = limits
             .template
@@ -133,7 +140,7 @@ impl TaskExecutor {
             .then(|| OnDemandStdin::new(self.mailbox.stopwatch.clone()));
         let capabilities = Capabilities {
             args: spec.args(),
-            env: spec.env(),
+            env: spec.env(secrets),
             stdin,
             stdin_on_demand: on_demand.clone(),
             pipes: spec.pipes.map(TaskPipes::ends),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use creel_model::{Code, Content, End, Feed, Invocation, Outcome, Program, Refusal};
-use creel_model::{TaskPath, Template};
+use creel_model::{SecretName, SecretValue, TaskPath, Template};
 use creel_sandbox::LinkedProgram;
 use creel_sandbox::fs::{FileEdits, WorkdirChanges};
 use creel_sandbox::stdio::{GuestPipe, TaskLogs};
@@ -53,12 +53,12 @@ impl<'a> TaskSpec<'a> {
         [&self.prepared.template.program.name].into_iter().chain(args).map(String::as_str).collect()
     }
 
-    /// The variables, sorted by name. Of two with one name, the later counts.
-    pub fn env(&self) -> Vec<(&str, &str)> {
+    /// The variables, sorted by name. Of two with one name the later counts, and secrets come last.
+    pub fn env<'s>(&'s self, secrets: &'s [(SecretName, SecretValue)]) -> Vec<(&'s str, &'s str)> {
         let all = self.layers().into_iter().flat_map(|layer| &layer.env);
-        let env: std::collections::BTreeMap<_, _> =
-            all.map(|(name, value)| (name.as_str(), value.as_str())).collect();
-        env.into_iter().collect()
+        let all = all.map(|(name, value)| (name.as_str(), value.as_str()));
+        let secrets = secrets.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        std::collections::BTreeMap::from_iter(all.chain(secrets)).into_iter().collect()
     }
 
     pub fn outputs(&self) -> Vec<&TaskPath> {

@@ -7,7 +7,7 @@ use wasmtime::Memory;
 use wasmtime_wasi::{WasiCtxView, WasiView, filesystem::Descriptor, p1::WasiP1Ctx};
 
 use crate::fs::{OpenFile, TaskFs};
-use crate::{memory::MemoryLimit, network::GuestNetwork};
+use crate::{http::GuestHttp, memory::MemoryLimit, network::GuestNetwork};
 
 /// The files and folders that a guest has open, by its preview-1 descriptor or preview-2 handle.
 pub type Descriptors = FxHashMap<u32, OpenDescriptor>;
@@ -26,6 +26,7 @@ pub struct GuestState {
     pub(crate) descriptors: Descriptors,
     pub(crate) limit: MemoryLimit,
     pub(crate) network: Option<GuestNetwork>,
+    pub(crate) http: GuestHttp,
     pub(crate) extension: Option<Box<dyn Any + Send>>,
     /// A module's exported memory, once it has been looked up.
     pub(crate) memory: Option<Memory>,

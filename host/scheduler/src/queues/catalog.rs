@@ -121,6 +121,7 @@ impl QueueCatalog {
                 max_fuel: queue.max_fuel.map(|fuel| fuel.0),
                 max_timeout: queue.max_timeout.map(|span| span.0),
                 allow_net: queue.allow_net.unwrap_or_default(),
+                has_secrets: false,
             },
         }
     }

@@ -10,6 +10,7 @@ use creel_api::{JobSchema, SubmittedJson};
 use creel_client::{JobSpec, PreparedJob};
 use creel_model::wire::user::{FindSubmission, SubmissionKey};
 use creel_model::{AppId, Context, Hash, Result, TaskPath, codec, refusal, refuse};
+use creel_python::Python;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use utoipa::IntoParams;
@@ -130,7 +131,9 @@ fn json_as_toml(json: &str) -> Result<String> {
 
 /// Reads a job file. A refusal names files as their user does, without the manager's own folders.
 fn prepare_job(text: &str, base: &Path) -> Result<PreparedJob> {
-    JobSpec::from_toml(text, base).and_then(|spec| PreparedJob::confined(&spec)).map_err(|why| {
+    let prepare =
+        |mut spec| Python::Confined.attach(&mut spec).and_then(|()| PreparedJob::confined(&spec));
+    JobSpec::from_toml(text, base).and_then(prepare).map_err(|why| {
         refusal!(Invalid, "{}", why.message.replace(&format!("{}/", base.display()), ""))
     })
 }

@@ -159,7 +159,7 @@ impl From<model::Program> for Program {
     fn from(model::Program { name, code, visibility }: model::Program) -> Self {
         let code = match code {
             model::Code::Blob(blob) => model::Content::Blob(blob),
-            // Only a first container runs the built-in master, so no step names it.
+            // Only a first container can run the built-in master.
             model::Code::PassThrough | model::Code::BuiltIn => model::Content::default(),
         };
         Self { name, code: code.into(), visibility: visibility.into() }

@@ -1,6 +1,7 @@
 //! The shims for preview 2, and the linker that holds them.
 
 mod files;
+mod http;
 mod shims;
 mod sockets;
 
@@ -26,10 +27,12 @@ pub fn component_linker(
 ) -> Result<Linker<GuestState>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
     add_host_functions(&mut linker)?;
     shim_files(&mut linker)?;
     let mut shims = Shims::new(&mut linker)?;
     sockets::attach(&mut shims)?;
+    http::attach(&mut shims)?;
     shim_slow_calls(&mut shims)?;
     Ok(linker)
 }

@@ -11,7 +11,7 @@ use wasmtime_wasi::sockets::WasiSocketsView;
 
 use super::shims::{Shims, shim};
 use crate::network::{GuestNetwork, Metered};
-use crate::{bounds, wasi::state::GuestState};
+use crate::wasi::state::GuestState;
 
 pub fn attach(shims: &mut Shims<'_>) -> wasmtime::Result<()> {
     shim! { shims, "wasi:sockets/tcp-create-socket", state,
@@ -40,8 +40,8 @@ async fn create_socket(
     family: IpAddressFamily,
 ) -> SocketResult<Resource<TcpSocket>> {
     let (network, table) = (granted(&mut state.network)?, state.wasi.ctx().table);
-    network.sockets.retain(|handle| table.get(&Resource::<TcpSocket>::new_borrow(*handle)).is_ok());
-    if network.sockets.len() >= bounds::SOCKETS {
+    network.forget_closed_sockets(table);
+    if !network.has_room_to_connect() {
         return Err(ErrorCode::NewSocketLimit.into());
     }
     network.bandwidth.pay_for_connection().await;

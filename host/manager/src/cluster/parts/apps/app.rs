@@ -88,10 +88,11 @@ impl LiveApp {
 
     /// What its queue allows its tasks, with only those addresses that its job asked for.
     pub fn permit(&self, scheduler: &Scheduler) -> Permit {
-        let mut permit = scheduler.terms(&self.record.queue).permit;
-        let asked = || self.job.steps.iter().flat_map(|step| &step.template.allow_net);
-        permit.allow_net.retain(|allowed| asked().any(|asked| asked.eq_ignore_ascii_case(allowed)));
-        permit
+        let queues = scheduler.terms(&self.record.queue).permit;
+        let asked = self.job.steps.iter().flat_map(|step| &step.template.allow_net);
+        let allowed = BTreeSet::from_iter(asked.filter(|asked| queues.allows(asked)));
+        let allow_net = allowed.into_iter().cloned().collect();
+        Permit { allow_net, has_secrets: !self.job.secrets.is_empty(), ..queues }
     }
 
     /// The current attempt's first container and its node, unless it is waiting for one.

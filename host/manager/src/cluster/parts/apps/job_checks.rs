@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use creel_model::config::is_address;
 use creel_model::units::{Fuel, KIB, Size, Span};
 use creel_model::wire::user::LimitChanges;
 use creel_model::{Code, Hash, Job, JobKind, JobOption, QueueName, Resource, Result, Step};
@@ -64,8 +65,14 @@ fn apply_terms(terms: &Admission, template: &mut Template) -> Result<()> {
     if let Some((asked, most)) = template.timeout.zip(permit.max_timeout).filter(|(a, m)| a > m) {
         return Err(too_much("timeout", &Span(asked), &Span(most)));
     }
-    let is_allowed = |asked: &str| permit.allow_net.iter().any(|at| at.eq_ignore_ascii_case(asked));
-    if let Some(address) = template.allow_net.iter().find(|asked| !is_allowed(asked)) {
+    if let Some(bad) = template.allow_net.iter().find(|asked| !is_address(asked)) {
+        refuse!(
+            Invalid,
+            "{bad:?} is not HOST:PORT\nhelp: give {} one like example.org:443",
+            JobOption("allow-net")
+        );
+    }
+    if let Some(address) = template.allow_net.iter().find(|asked| !permit.allows(asked)) {
         refuse!(
             Denied,
             "queue {queue} does not allow connections to {address:?}\n\
@@ -78,7 +85,7 @@ fn apply_terms(terms: &Admission, template: &mut Template) -> Result<()> {
 /// Refuses a job that no cluster would take, whatever its configuration.
 pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
     let tasks = job.steps.iter().fold(0_u64, |sum, step| sum.saturating_add(step.tasks));
-    let lists = [job.view.0.len(), job.modify.0.len(), job.require.len()];
+    let lists = [job.view.0.len(), job.modify.0.len(), job.require.len(), job.secrets.len()];
     for (what, count, limit) in [
         ("bytes", job_bytes as usize, bounds::JOB_BYTES),
         ("bytes in its name", job.name.len(), bounds::TITLE_BYTES),

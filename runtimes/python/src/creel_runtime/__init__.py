@@ -1,0 +1,1 @@
+"""What makes the CPython in a component behave as `python script.py` does."""
