@@ -26,6 +26,10 @@ class Result:
     step: str = ""
     index: int = 1
     item: str = ""
+    values: dict[str, str] = field(default_factory=dict)
+    """The columns of its row and its parameters, by name."""
+    cached: bool = False
+    """Whether it is an earlier run's result, which `cache=True` has reused."""
     tasks: "list[Result]" = field(default_factory=list, repr=False)
     """From `run`, the results of an array's, a workflow's or a master's tasks, in order."""
 
@@ -39,7 +43,8 @@ class Result:
 
 def result_of(header: dict[str, Any], body: bytes) -> Result:
     cut = header["stdout_bytes"]
-    return Result(stdout=body[:cut], stderr=body[cut:], **header["task"])
+    task = {**header["task"], "values": dict(header["task"]["values"])}
+    return Result(stdout=body[:cut], stderr=body[cut:], **task)
 
 
 class Job:

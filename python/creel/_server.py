@@ -51,11 +51,13 @@ def _plain(name: str, value: object) -> object:
         return os.fspath(value)
     if isinstance(value, timedelta):
         return f"{round(value.total_seconds() * 1000)}ms"
-    if isinstance(value, range) and value:
+    if isinstance(value, range) and value and name == "param":
+        return f"{value[0]}..{value[-1]}:{abs(value.step)}"
+    if isinstance(value, range) and value and name != "items":
         return f"{min(value[0], value[-1])}-{max(value[0], value[-1])}:{abs(value.step)}"
     if isinstance(value, Mapping):
         return {key: _plain(name, it) for key, it in value.items()}
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, list | tuple | set | range):
         return [_plain(name, it) for it in value]
     hint = "\nhelp: give standard input as `stdin`" if isinstance(value, bytes) else ""
     raise Error(f"`{name}` cannot be {reprlib.repr(value)}{hint}")

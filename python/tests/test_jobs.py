@@ -34,6 +34,18 @@ def test_results_come_with_their_files(anywhere):
     assert creel.run("make.py", array="1-3").stdout == b"1\n2\n3\n"
 
 
+def test_a_sweep_has_its_values_and_is_reused(anywhere):
+    Path("add.py").write_text("import sys; print(int(sys.argv[1]) + int(sys.argv[2]))")
+    for cached in False, True:
+        param = {"a": range(1, 3), "b": [10, 20]}
+        done = creel.run("add.py", ["{a}", "{b}"], param=param, cache=True, report="r.csv")
+        assert done.stdout == b"11\n21\n12\n22\n"
+        assert done.tasks[1].values == {"a": "1", "b": "20"}
+        assert {task.cached for task in done.tasks} == {cached}
+        assert len(Path("r.csv").read_text().splitlines()) == 5
+    assert creel.run("add.py", ["{}", "1"], items=range(2)).stdout == b"1\n2\n"
+
+
 def test_a_submitted_job_outlives_its_caller(cluster, gate):
     write("wait.py", f"import socket\nsocket.create_connection({gate.getsockname()}).recv(1)")
     app = creel.submit("wait.py", allow_net=address(gate)).id

@@ -96,3 +96,11 @@ def test_a_restarted_master_runs_only_what_has_no_result(cluster, gate):
             assert lines.readline() == drawn and len(set(json.loads(drawn))) == 5
     cli("wait", app)
     assert status(app)["tasks"]["succeeded"] == 5
+
+
+def test_a_script_that_is_an_item_brings_modules_only_from_a_folder_of_its_own(anywhere):
+    for folder in "shared", "own/bo":
+        write(f"{folder}/main.py", "import answers\nprint(answers.FIRST)")
+        write(f"{folder}/answers.py", "FIRST = 42")
+    assert cli("run", "--each-file", "own/*/main.py", "{}").out == "42\n"
+    assert "42" not in cli("run", "--each-file", "shared/m*.py", "{}", code=1).out

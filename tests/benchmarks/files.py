@@ -53,7 +53,7 @@ def cluster(creel: Path) -> Iterator[list[str | Path]]:
         try:
             if not any(b"ready" in line for line in daemon.stdout or []):
                 raise SystemExit("the cluster did not start")
-            yield [creel, "--profile", "up/admin.toml"]
+            yield [creel, "--profile", Path("up/admin.toml").resolve()]
         finally:
             daemon.send_signal(signal.SIGINT)
     shutil.rmtree("up")

@@ -40,7 +40,7 @@ fn refused(machine: &Workstation, input: &str, why: &str) {
     mapreduce(machine, &format!("--input {input} --output out")).run().exits(125).says(why);
 }
 
-fn with_s3(s3: &FakeS3) -> Cluster {
+pub fn with_s3(s3: &FakeS3) -> Cluster {
     let config = format!("[storage]\n{}[queues.default]\nallow-s3 = ['s3://b']", s3.endpoint());
     let mut cluster = Cluster::unfounded(&config);
     let mut manager = cluster.new_manager();

@@ -69,10 +69,13 @@ fn a_seed_sweep_gives_each_seed_its_own_repeatable_placement() {
 
 #[test]
 #[ignore = "needs tests/suites/programs"]
-fn the_fpga_workflow_packs_a_bitstream_for_each_seed() {
+fn the_fpga_workflow_packs_a_bitstream_for_each_seed_and_synthesizes_once() {
     let cluster = Cluster::start(2);
     creel(equip(&cluster), "run bitstream.toml").exits(0);
-    for seed in 1..=4 {
+    cluster.write("bitstream.toml", cluster.read("bitstream.toml").replace("1..4", "3..5"));
+    // Synthesis, and the placing and packing of seeds 3 and 4.
+    creel(&cluster, "run bitstream.toml").exits(0).says("reused 5 of 7 results");
+    for seed in 1..=5 {
         let bitstream = fs::read(cluster.path(&format!("out/seed-{seed}.bin"))).unwrap();
         assert_eq!(bitstream.len(), BITSTREAM_BYTES);
         assert!(cluster.read(&format!("out/seed-{seed}.log")).contains("Max frequency"));

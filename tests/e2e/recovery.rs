@@ -232,7 +232,9 @@ fn a_retry_whose_answer_was_lost_can_be_repeated() {
     cluster.creel(&["kill", &id]).ok();
     in_time(async {
         let (manager, app) = (connect(&cluster.profile()), id.parse().unwrap());
-        let retry = |key| manager.call(Retry { key: Some(key), app, changes: Default::default() });
+        let retry = |key| {
+            manager.call(Retry { key: Some(key), app, changes: Default::default(), fix: None })
+        };
         assert_eq!((retry(1).await, retry(1).await), (Ok(()), Ok(())));
         assert!(retry(2).await.unwrap_err().message.contains("has not ended"));
     });

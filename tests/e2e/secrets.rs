@@ -68,7 +68,7 @@ fn a_variable_with_no_value_is_copied_from_the_caller_and_never_from_a_manager()
 
     let spec = format!("program = {GUEST_P2:?}\nenv = ['PATH']");
     let spec = creel_client::JobSpec::from_toml(&spec, "/".as_ref()).unwrap();
-    let refusal = creel_client::PreparedJob::confined(&spec).err().unwrap();
+    let refusal = creel_client::PreparedJob::confined(spec, &|_| Ok(())).err().unwrap();
     assert!(refusal.message.contains("none is copied here"), "{refusal}");
 }
 

@@ -96,6 +96,10 @@ fn a_job_cannot_name_the_managers_files_or_another_users() {
         json!({"input": secret}),
         json!({"input": "../../admin.toml:x"}),
         json!({"stdin": secret}),
+        json!({"stdout": secret}),
+        json!({"each-line": "items", "stdout": "{}"}),
+        json!({"report": secret.with_extension("csv")}),
+        json!({"each-row": secret, "args": ["{name}"]}),
         json!({"program": GUEST_P2}),
         json!({"each-line": secret}),
         json!({"each-file": "/none/*"}),
@@ -106,7 +110,7 @@ fn a_job_cannot_name_the_managers_files_or_another_users() {
         submit(&http, job).is(400).says("outside the job's folder");
     }
     submit(&http, json!({"each-file": ".*/.*/*.toml"})).is(400).says("start with a dot");
-    submit(&http, json!({"stdout": "/dev/null"})).is(400).says("your own machine");
+    submit(&http, json!({"stderr": "errors"})).is(400).says("your own machine");
     http.send("PUT", "/api/v1/uploads/f/..%2F..%2Fadmin.toml", "").is(400);
     submit(&http.by(&cluster.user("eve", &[])), json!({})).is(404).says("no upload folder");
 

@@ -136,9 +136,6 @@ fn what_could_only_read_the_last_runs_copy_is_refused() {
     };
     for writer in ["output = 'c/1.txt'", "output = 'c/'", "stdout = 'c/1.txt'"] {
         for reader in [
-            "each-file = 'c/*.txt'",
-            "each-file = '**/1.*'",
-            "each-line = 'c/1.txt'",
             "stdin = 'c/1.txt'",
             "program = 'c/1.txt'",
             "input = 'c/1.txt:renamed'",
@@ -148,7 +145,6 @@ fn what_could_only_read_the_last_runs_copy_is_refused() {
             run(writer, reader).exits(125).says("where step `a` writes").says("help: ");
         }
     }
-    run("stdout = 'c/1.txt'", "input = 'c'").exits(125).says("declare it as an `output`");
     run("output = 'c/1.txt'", "each-file = 'c/*.csv'\ninput = '{}:c/1.txt'")
         .exits(125)
         .says("would hide");

@@ -4,7 +4,7 @@
 
 use creel_clashes::{Clash, ClashDetector, EntryKind, StepOrder, Writer};
 use creel_sdk::api::{Cause, Failure, FolderEntry, Step, TaskResult};
-use creel_sdk::{Cluster, Result};
+use creel_sdk::{Cluster, Result, steps::StepDetails};
 
 use crate::{exit_code::CREEL_FAILED, outputs::each_entry};
 
@@ -18,11 +18,11 @@ pub struct ClashChecker {
 }
 
 impl ClashChecker {
-    pub fn new(steps: &[Step], order: StepOrder) -> Self {
-        let checked_steps = steps
-            .iter()
-            .enumerate()
-            .map(|(at, step)| (step.tasks > 1 || !order.runs_alone(at)).then(|| step.name.clone()));
+    pub fn new(steps: &[Step], details: &[StepDetails], order: StepOrder) -> Self {
+        let checked_steps = steps.iter().enumerate().map(|(at, step)| {
+            let may_have_several = step.tasks > 1 || details[at].is_late;
+            (may_have_several || !order.runs_alone(at)).then(|| step.name.clone())
+        });
         Self { checked_steps: checked_steps.collect(), detector: ClashDetector::new(order) }
     }
 

@@ -1,264 +1,317 @@
-//! The master of arrays and workflows. It runs each step's tasks in a pool, once the steps before
-//! it have succeeded, and skips what the journal holds.
+//! The master of arrays, workflows and MapReduces. It starts each [`Stage`] once those before it have
+//! succeeded, gives it their outputs, and keeps the journal.
 
-use std::{mem::take, vec::IntoIter};
+use std::{cell::RefCell, ops::Range, rc::Rc};
 
 use creel_clashes::StepOrder;
-use creel_sdk::api::{Content, Entry, File, Source, Step, Task, TaskResult, Visibility};
-use creel_sdk::{Master, Plan, PoolFault, PoolId, Result, TaskSet};
+use creel_sdk::api::{Entry, File, Source, Step, TaskResult, Visibility};
+use creel_sdk::steps::{Role, StepDetails};
+use creel_sdk::{Master, PoolFault, Result};
 
+use crate::array::ArrayRun;
 use crate::clashes::{ClashChecker, is_clash};
 use crate::exit_code::{CREEL_FAILED, TASKS_FAILED};
+use crate::listing::Lister;
+use crate::mapreduce::{self, MapReduceRun};
 use crate::outputs::StepOutputs;
+use crate::stage::{Stage, name_of};
 
-/// At most this many steps hold an unpacked page of tasks at once.
+/// At most this many stages hold an unpacked page of tasks at once.
 const MAX_OPEN_PAGES: usize = 8;
 
-/// One step of the job, and how far it has got.
-struct StepRun {
-    step: Step,
-    first_id: u64,
-    succeeded: u64,
-    failed: u64,
-    /// Whether a later step needs this step's outputs.
-    is_followed: bool,
-    /// The outputs of the earlier steps, which are held only while this step runs.
-    inherited: Option<File>,
-    /// Why none of the step's tasks can run.
+/// One stage of the job, and how far it has got.
+struct StageRun {
+    /// The positions of its steps.
+    steps: Range<usize>,
+    /// This is made when it is first needed, and dropped when it ends.
+    stage: Option<Box<dyn Stage>>,
+    /// Why none of its tasks can run.
     fault: Option<String>,
-    state: StepState,
+    state: StageState,
 }
 
-enum StepState {
+#[derive(PartialEq)]
+enum StageState {
     Waiting,
-    Running { pool: PoolId, pages: IntoIter<Content>, tasks: IntoIter<Task> },
-    Finished,
+    Running,
+    /// It has ended, with this [summary](Stage::summary).
+    Finished(Result<String, String>),
 }
 
 struct WorkflowRun<'a> {
     master: &'a mut Master,
-    runs: Vec<StepRun>,
+    lister: &'a dyn Lister,
+    steps: Vec<Step>,
+    details: Vec<StepDetails>,
+    /// Whether a later step needs each step's outputs.
+    is_followed: Vec<bool>,
+    runs: Vec<StageRun>,
     order: StepOrder,
     outputs: StepOutputs,
     clashes: ClashChecker,
     has_clashed: bool,
-    /// The tasks for which earlier attempts have results.
-    done: TaskSet,
+    /// The step of the last result, which is usually that of the next one too.
+    recent_step: usize,
+    /// The master's tracking text, which is also a MapReduce's answer to any `creel call`.
+    tracking: Rc<RefCell<String>>,
 }
 
-/// Runs the job, and returns its exit code and a summary of its failures.
-pub fn run(master: &mut Master) -> Result<(u8, String)> {
-    let mut workflow = WorkflowRun::new(master);
+/// Runs the job, and returns its exit code and what it has to say.
+pub fn run(master: &mut Master, lister: &dyn Lister) -> Result<(u8, String)> {
+    let mut workflow = WorkflowRun::new(master, lister)?;
     for entry in workflow.master.replay() {
-        if let Entry::Task(mut result) = entry?
-            && workflow.done.insert(result.name.id)
-        {
-            workflow.count(&mut result)?;
-        }
+        workflow.apply(&mut entry?)?;
     }
     while workflow.advance()? {
         let mut results = workflow.master.poll()?;
         while let Some(fault) = workflow.master.take_fault() {
-            results.extend(workflow.fail_step(fault));
+            results.extend(workflow.fail_stage(fault));
         }
-        results.iter_mut().try_for_each(|result| workflow.count(result))?;
-        workflow.master.record(results)?;
+        workflow.record(results)?;
+        for node in workflow.master.take_lost_nodes() {
+            workflow
+                .runs
+                .iter_mut()
+                .flat_map(|run| &mut run.stage)
+                .for_each(|it| it.lose_node(&node));
+        }
     }
     Ok(workflow.summary())
 }
 
 impl<'a> WorkflowRun<'a> {
-    fn new(master: &'a mut Master) -> Self {
-        let steps = master.registration().job.steps.clone();
+    fn new(master: &'a mut Master, lister: &'a dyn Lister) -> Result<Self> {
+        let (steps, details) = (master.registration().job.steps.clone(), lister.describe()?);
         let order = StepOrder::new(steps.iter().map(|step| &step.after[..]));
-        let clashes = ClashChecker::new(&steps, order.clone());
-        let mut runs = Vec::<StepRun>::new();
-        let mut first = 0;
-        for step in steps {
-            let (tasks, is_followed) = (step.tasks, order.is_followed(runs.len()));
-            let state = StepState::Waiting;
-            runs.push(StepRun {
-                step,
-                first_id: first,
-                succeeded: 0,
-                failed: 0,
-                is_followed,
-                inherited: None,
-                fault: None,
-                state,
-            });
-            first += tasks;
+        let mut runs = Vec::<StageRun>::new();
+        for (at, step) in details.iter().enumerate() {
+            match runs.last_mut() {
+                Some(maps) if step.role == Role::Reduces => maps.steps.end += 1,
+                _ => {
+                    let (steps, state) = (at..at + 1, StageState::Waiting);
+                    runs.push(StageRun { steps, stage: None, fault: None, state });
+                }
+            }
         }
-        master.progress().total = first;
-        let outputs = StepOutputs::new(runs.len());
-        let done = TaskSet::default();
-        Self { master, runs, order, outputs, clashes, has_clashed: false, done }
+        let tracking = Rc::new(RefCell::new(String::new()));
+        if details.iter().any(|step| step.role == Role::Maps) {
+            let answer = tracking.clone();
+            master.on_call(move |_| answer.borrow().clone().into());
+        }
+        Ok(Self {
+            master,
+            lister,
+            is_followed: (0..steps.len()).map(|at| order.is_followed(at)).collect(),
+            outputs: StepOutputs::new(steps.len()),
+            clashes: ClashChecker::new(&steps, &details, order.clone()),
+            steps,
+            details,
+            runs,
+            order,
+            has_clashed: false,
+            recent_step: 0,
+            tracking,
+        })
     }
 
-    /// Counts a result towards its step. A result that clashes is first turned into a failure.
-    fn count(&mut self, result: &mut TaskResult) -> Result<()> {
-        let at = self.runs.partition_point(|run| run.first_id <= result.name.id) - 1;
-        let (run, cluster) = (&mut self.runs[at], self.master.cluster());
-        self.clashes.check(&*cluster, at, result)?;
+    fn step_of(&mut self, id: u64) -> usize {
+        let has = |at: &usize| id.wrapping_sub(self.details[*at].first_id) < self.steps[*at].tasks;
+        if !has(&self.recent_step) {
+            self.recent_step = (0..self.steps.len()).find(has).unwrap_or(0);
+        }
+        self.recent_step
+    }
+
+    fn run_of(&self, step: usize) -> usize {
+        self.runs.partition_point(|run| run.steps.end <= step)
+    }
+
+    /// Returns a step's stage, with the master for it to use.
+    fn stage_of(&mut self, step: usize) -> Result<(&mut dyn Stage, &mut Master)> {
+        let at = self.run_of(step);
+        let StageRun { steps, stage, .. } = &mut self.runs[at];
+        let stage = match stage {
+            Some(stage) => stage,
+            none if self.details[steps.start].role == Role::Tasks => {
+                none.insert(Box::new(ArrayRun::new(self.steps[step].clone())))
+            }
+            none => {
+                let (cluster, own) = (self.master.cluster(), &self.steps[steps.clone()]);
+                none.insert(Box::new(MapReduceRun::new(&*cluster, steps.start, own)?))
+            }
+        };
+        Ok((&mut **stage, self.master))
+    }
+
+    fn record(&mut self, results: Vec<TaskResult>) -> Result<()> {
+        let (cluster, mut entries) = (self.master.cluster(), Vec::with_capacity(results.len()));
+        for result in results {
+            let step = self.step_of(result.name.id);
+            if let Some(mut entry) = self.stage_of(step)?.0.entry_for(&*cluster, result)? {
+                self.apply(&mut entry)?;
+                entries.push(entry);
+            }
+        }
+        if entries.is_empty() { Ok(()) } else { cluster.append(&entries) }
+    }
+
+    /// Counts an entry of the journal. A result that clashes is first turned into a failure.
+    fn apply(&mut self, entry: &mut Entry) -> Result<()> {
+        let step = match entry {
+            Entry::Task(result) => {
+                let step = self.step_of(result.name.id);
+                if self.stage_of(step)?.0.is_repeat(result.name.id) {
+                    return Ok(());
+                }
+                self.take_outputs(step, result)?;
+                step
+            }
+            Entry::Note(note) => mapreduce::step_of_note(note)?.min(self.steps.len() - 1),
+        };
+        let (stage, master) = self.stage_of(step)?;
+        stage.apply(master, entry)
+    }
+
+    fn take_outputs(&mut self, step: usize, result: &mut TaskResult) -> Result<()> {
+        let cluster = self.master.cluster();
+        self.clashes.check(&*cluster, step, result)?;
         if let Some(failure) = &result.outcome.failure {
-            run.failed += 1;
             self.has_clashed |= is_clash(failure);
-            // The pool counts failures too, but it does not know of clashes.
-            return match run.state {
-                StepState::Running { pool, .. } if run.fails_left() == Some(0) => {
-                    self.master.close(pool)
-                }
-                _ => Ok(()),
-            };
-        }
-        run.succeeded += 1;
-        if run.is_followed {
-            self.outputs.add(&*cluster, at, &result.outcome.outputs)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Records that a step can run nothing. In a workflow, it returns the run that showed this, to
-    /// be journalled as a failure. An array journals nothing, since its final message is the fault.
-    fn fail_step(&mut self, PoolFault { pool, error, result }: PoolFault) -> Option<TaskResult> {
-        let run = self.runs.iter_mut().find(|run| run.pool() == Some(pool))?;
-        run.fault = Some(error.message);
-        result.filter(|_| !run.step.name.is_empty())
-    }
-
-    /// Starts, feeds and ends steps. Returns whether any is running.
-    fn advance(&mut self) -> Result<bool> {
-        let mut open = self.runs.iter().filter(|run| run.holds_a_page()).count();
-        // A step follows only earlier ones, so one pass settles them all.
-        for at in 0..self.runs.len() {
-            if self.is_ready(at) {
-                self.start(at);
+        } else if self.is_followed[step] {
+            self.outputs.add(&*cluster, step, &result.outcome.outputs)?;
+            if self.details[step].has_stdout_paths
+                && let Some(path) = self.lister.stdout_path(result.name.id)?
+            {
+                let source = Source::File(result.outcome.stdout.clone());
+                let file = File { path, source, visibility: Visibility::Application };
+                self.outputs.add(&*cluster, step, &[file])?;
             }
-            open -= usize::from(self.runs[at].holds_a_page());
-            self.feed(at, open < MAX_OPEN_PAGES)?;
-            open += usize::from(self.runs[at].holds_a_page());
-        }
-        let running = self.runs.iter().filter(|run| run.pool().is_some());
-        let names: Vec<_> = running.map(|run| run.step.name.as_str()).collect();
-        self.master.progress().tracking = names.join(", ");
-        Ok(!names.is_empty())
-    }
-
-    fn is_ready(&self, at: usize) -> bool {
-        let StepRun { step, state, .. } = &self.runs[at];
-        matches!(state, StepState::Waiting)
-            && step.after.iter().all(|earlier| self.runs[*earlier as usize].has_succeeded())
-    }
-
-    fn start(&mut self, at: usize) {
-        let inherited = self.inherited(at);
-        let run = &mut self.runs[at];
-        let mut plan = Plan::of(&run.step);
-        plan.max_fails = run.fails_left();
-        if plan.max_fails == Some(0) || run.succeeded + run.failed == run.step.tasks {
-            run.step.pages.clear();
-        }
-        plan.template.invocation.inputs.extend(inherited.clone());
-        run.inherited = inherited;
-        let (pool, pages) = (self.master.pool(plan), take(&mut run.step.pages).into_iter());
-        run.state = StepState::Running { pool, pages, tasks: IntoIter::default() };
-    }
-
-    /// The outputs of every step that this one follows, directly or not, the latest last.
-    fn inherited(&self, at: usize) -> Option<File> {
-        let steps = self.order.before(at);
-        let pages: Vec<_> = steps.flat_map(|step| self.outputs.pages(step)).cloned().collect();
-        let (path, visibility) = (String::new(), Visibility::Application);
-        (!pages.is_empty()).then_some(File { path, source: Source::Folder(pages), visibility })
-    }
-
-    /// Pushes a step's tasks while its pool has room, and ends the step once they have all
-    /// finished.
-    fn feed(&mut self, at: usize, may_open: bool) -> Result<()> {
-        let (run, cluster) = (&mut self.runs[at], self.master.cluster());
-        let StepState::Running { pool, pages, tasks } = &mut run.state else { return Ok(()) };
-        let pool = *pool;
-        while self.master.has_room(pool) {
-            match tasks.next() {
-                Some(task) if self.done.contains(task.name.id) => {}
-                Some(mut task) => {
-                    // A task's own input at the top would take the place of the inherited one.
-                    let inputs = &mut task.invocation.inputs;
-                    if inputs.iter().any(|input| input.path.is_empty()) {
-                        inputs.extend(run.inherited.clone());
-                    }
-                    self.master.push(pool, task);
-                }
-                None if may_open && let Some(page) = pages.next() => {
-                    *tasks = cluster.read_tasks(&page)?.into_iter();
-                }
-                None => break,
-            }
-        }
-        let exhausted = tasks.len() + pages.len() == 0 || self.master.is_halted(pool);
-        if exhausted && self.master.is_idle(pool) {
-            run.state = StepState::Finished;
-            run.inherited = None;
-            self.master.close(pool)?;
-            self.outputs.flush(&*cluster, at)?;
         }
         Ok(())
     }
 
+    /// Records that a stage can run nothing. In a workflow, it returns the run that showed this, to
+    /// be journalled as a failure. Any other job journals nothing, since its final message is the fault.
+    fn fail_stage(&mut self, PoolFault { pool, error, result }: PoolFault) -> Option<TaskResult> {
+        let has_pool =
+            |run: &StageRun| run.stage.as_ref().is_some_and(|it| it.pool() == Some(pool));
+        let at = self.runs.iter().position(has_pool)?;
+        self.runs[at].fault = Some(error.message);
+        result.filter(|_| !self.name(at).is_empty())
+    }
+
+    fn name(&self, run: usize) -> &str {
+        let first = self.runs[run].steps.start;
+        name_of(&self.steps[first], self.details[first].role == Role::Maps)
+    }
+
+    /// Starts, feeds and ends stages. Returns whether any is running.
+    fn advance(&mut self) -> Result<bool> {
+        let stages = self.runs.iter().flat_map(|run| &run.stage);
+        let mut open = stages.filter(|stage| stage.holds_a_page()).count();
+        let mut running = Vec::new();
+        // A stage follows only earlier ones, so one pass settles them all.
+        for at in 0..self.runs.len() {
+            if self.is_ready(at) {
+                self.start(at)?;
+            }
+            if self.runs[at].state != StageState::Running {
+                continue;
+            }
+            let (stage, master) = self.stage_of(self.runs[at].steps.start)?;
+            open -= usize::from(stage.holds_a_page());
+            let is_running = stage.advance(master, open < MAX_OPEN_PAGES)?;
+            open += usize::from(is_running && stage.holds_a_page());
+            let (progress, summary) = (stage.progress(), (!is_running).then(|| stage.summary()));
+            let tracking = match (self.name(at), progress) {
+                (name, None) => name.into(),
+                ("", Some(progress)) => progress,
+                (name, Some(progress)) => format!("{name} ({progress})"),
+            };
+            match summary {
+                Some(summary) => self.finish(at, summary)?,
+                None => running.push(tracking.clone()),
+            }
+            // A MapReduce that is the whole job still shows its counts when it has ended.
+            if self.runs.len() == 1 && self.name(at).is_empty() {
+                self.tracking.replace(tracking);
+            }
+        }
+        if !self.name(0).is_empty() {
+            self.tracking.replace(running.join(", "));
+        }
+        self.master.progress().tracking = self.tracking.borrow().clone();
+        self.master.progress().total = self.steps.iter().map(|step| step.tasks).sum();
+        Ok(!running.is_empty())
+    }
+
+    fn is_ready(&self, at: usize) -> bool {
+        let has_succeeded = |step: &u32| {
+            matches!(self.runs[self.run_of(*step as usize)].state, StageState::Finished(Ok(_)))
+        };
+        let StageRun { steps, state, .. } = &self.runs[at];
+        *state == StageState::Waiting && self.steps[steps.start].after.iter().all(has_succeeded)
+    }
+
+    /// Gives a stage the outputs of every step that it follows, directly or not, the latest last.
+    fn start(&mut self, at: usize) -> Result<()> {
+        let first = self.runs[at].steps.start;
+        let earlier = self.order.before(first);
+        let mut pages: Vec<_> =
+            earlier.flat_map(|step| self.outputs.pages(step)).cloned().collect();
+        if self.details[first].is_late {
+            match self.lister.list_tasks(first, &pages) {
+                Ok(listing) => (self.steps, pages) = (listing.steps, listing.shared),
+                Err(error) => {
+                    self.runs[at].fault = Some(error.message);
+                    return self.finish(at, Ok(String::new()));
+                }
+            }
+        }
+        let (path, visibility) = (String::new(), Visibility::Application);
+        let inherited =
+            (!pages.is_empty()).then_some(File { path, source: Source::Folder(pages), visibility });
+        self.stage_of(first)?.0.start(inherited);
+        self.runs[at].state = StageState::Running;
+        Ok(())
+    }
+
+    fn finish(&mut self, at: usize, summary: Result<String, String>) -> Result<()> {
+        let summary = match (self.name(at), self.runs[at].fault.clone(), summary) {
+            ("", Some(fault), _) => Err(fault),
+            ("", None, summary) => summary,
+            (name, Some(fault), _) => Err(format!("step {name} cannot run: {fault}")),
+            (name, None, Err(failure)) => Err(format!("in step {name}, {failure}")),
+            (_, None, Ok(text)) if text.is_empty() => Ok(text),
+            (name, None, Ok(text)) => Ok(format!("step {name}'s {text}")),
+        };
+        let run = &mut self.runs[at];
+        (run.state, run.stage) = (StageState::Finished(summary), None);
+        run.steps.clone().try_for_each(|step| self.outputs.flush(&*self.master.cluster(), step))
+    }
+
     fn summary(&self) -> (u8, String) {
-        let failures: Vec<_> = self.runs.iter().filter_map(StepRun::failure_summary).collect();
-        let exit_code = match failures.is_empty() {
-            true => 0,
-            false if self.has_clashed || self.runs.iter().any(|it| it.fault.is_some()) => {
-                CREEL_FAILED
+        let (mut said, mut failures, mut advice) = (Vec::new(), Vec::new(), String::new());
+        for (at, run) in self.runs.iter().enumerate() {
+            match &run.state {
+                StageState::Finished(Ok(text)) => {
+                    said.extend(Some(&**text).filter(|it| !it.is_empty()))
+                }
+                StageState::Finished(Err(failure)) => {
+                    let (cause, rest) =
+                        failure.split_at(failure.find('\n').unwrap_or(failure.len()));
+                    failures.push(cause.into());
+                    advice += rest;
+                }
+                _ => failures.push(format!("step {} did not run", self.name(at))),
             }
-            false => TASKS_FAILED,
-        };
-        (exit_code, failures.join("; "))
-    }
-}
-
-impl StepRun {
-    fn pool(&self) -> Option<PoolId> {
-        match self.state {
-            StepState::Running { pool, .. } => Some(pool),
-            StepState::Waiting | StepState::Finished => None,
         }
-    }
-
-    fn has_succeeded(&self) -> bool {
-        matches!(self.state, StepState::Finished) && self.succeeded == self.step.tasks
-    }
-
-    /// How many more failures will end the step.
-    fn fails_left(&self) -> Option<u64> {
-        self.step.max_fails.map(|most| most.max(1).saturating_sub(self.failed))
-    }
-
-    fn holds_a_page(&self) -> bool {
-        matches!(&self.state, StepState::Running { tasks, .. } if tasks.len() > 0)
-    }
-
-    /// Describes how the step failed, if it did.
-    fn failure_summary(&self) -> Option<String> {
-        let Self { step: Step { name, tasks, .. }, succeeded, failed, .. } = self;
-        if matches!(self.state, StepState::Waiting) {
-            return Some(format!("step {name} did not run"));
-        }
-        match &self.fault {
-            Some(fault) if name.is_empty() => return Some(fault.clone()),
-            Some(fault) => {
-                let cause = fault.lines().next().unwrap_or_default();
-                return Some(format!("step {name} cannot run: {cause}"));
+        let is_creels = self.has_clashed || self.runs.iter().any(|run| run.fault.is_some());
+        match failures.is_empty() {
+            true => (0, said.join("\n")),
+            false => {
+                (if is_creels { CREEL_FAILED } else { TASKS_FAILED }, failures.join("; ") + &advice)
             }
-            None => {}
         }
-        let step = if name.is_empty() { String::new() } else { format!("in step {name}, ") };
-        let rest = match tasks.saturating_sub(succeeded + failed) {
-            0 => String::new(),
-            unfinished => format!(", and the `max-fails` option stopped {unfinished} more"),
-        };
-        (!self.has_succeeded()).then(|| format!("{step}{failed} of {tasks} tasks failed{rest}"))
     }
 }

@@ -3,7 +3,10 @@
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use creel_sdk::fake::{Fake, Incident, Run, prints};
+use creel_sdk::steps::{Listing, Role, StepDetails};
 use creel_sdk::{Cluster, Master, api::*};
+
+use crate::listing::Lister;
 
 /// Makes the job of these steps: each has a name, the steps that it follows and so many tasks.
 fn submit(fake: &Fake, steps: &[(&str, &[u32], u64)]) {
@@ -23,8 +26,43 @@ fn submit(fake: &Fake, steps: &[(&str, &[u32], u64)]) {
     }
 }
 
+/// Describes a job whose steps all have their tasks already.
+pub struct FixedSteps(Job);
+
+impl FixedSteps {
+    pub fn of(master: &Master) -> Self {
+        Self(master.registration().job.clone())
+    }
+}
+
+impl Lister for FixedSteps {
+    fn describe(&self) -> creel_sdk::Result<Vec<StepDetails>> {
+        let details = |at: usize| StepDetails {
+            first_id: self.0.steps[..at].iter().map(|step| step.tasks).sum(),
+            role: match (self.0.kind, at) {
+                (JobKind::MapReduce, 0) => Role::Maps,
+                (JobKind::MapReduce, _) => Role::Reduces,
+                _ => Role::Tasks,
+            },
+            is_late: false,
+            has_stdout_paths: false,
+        };
+        Ok((0..self.0.steps.len()).map(details).collect())
+    }
+
+    fn list_tasks(&self, _: usize, _: &[Content]) -> creel_sdk::Result<Listing> {
+        unreachable!("no step is late")
+    }
+
+    fn stdout_path(&self, _: u64) -> creel_sdk::Result<Option<String>> {
+        unreachable!("no step has such paths")
+    }
+}
+
 fn attempt(fake: &Fake) -> (u8, String) {
-    crate::run(Master::register_with(fake.clone()).unwrap()).unwrap();
+    let master = Master::register_with(fake.clone()).unwrap();
+    let lister = FixedSteps::of(&master);
+    crate::run(master, &lister).unwrap();
     fake.record().finish.unwrap()
 }
 
@@ -63,6 +101,7 @@ fn max_fails_stops_an_array_at_that_failure_across_attempts() {
 fn a_program_that_cannot_run_or_fit_stops_the_job_with_one_message() {
     let fake = Fake::new(|_| Ok(Outcome::failed(125, Cause::Unrunnable, "it is not wasm")));
     submit(&fake, &[("", &[], 1000)]);
+    fake.edit_job(|job| job.steps[0].template.program.code = Content::Inline(b"text".into()));
     assert_eq!(attempt(&fake), (125, "it is not wasm".into()));
     fake.edit_job(|job| job.steps[0].resources.memory = u64::MAX);
     assert_eq!(attempt(&fake), (125, "no node is that large".into()));

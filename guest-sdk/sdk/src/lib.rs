@@ -53,6 +53,17 @@ pub mod runner {
     pub use crate::pool_set::{MasterEvents, PoolSet};
 }
 
+/// The calls of `wit/steps.wit`, which only the master of a workflow needs.
+#[doc(hidden)]
+pub mod steps {
+    pub use crate::bindings::creel::cluster::steps::*;
+
+    /// Converts the error of one of these calls.
+    pub fn error(error: Error) -> crate::Error {
+        crate::Error::from_api(error)
+    }
+}
+
 /// Converts mebibytes to bytes.
 pub const fn mib(count: u64) -> u64 {
     count << 20

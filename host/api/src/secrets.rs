@@ -11,7 +11,7 @@ pub struct SecretJson {
 }
 
 impl From<SecretStatus> for SecretJson {
-    fn from(SecretStatus { name, set }: SecretStatus) -> Self {
+    fn from(SecretStatus { name, set, .. }: SecretStatus) -> Self {
         Self { name: name.to_string(), set: set.0 }
     }
 }

@@ -1,5 +1,7 @@
 //! An application's tasks.
 
+use std::collections::BTreeMap;
+
 use creel_client::{ResultPage, TaskRow, TaskState};
 use creel_model::{Cause, Interface};
 use serde::Serialize;
@@ -52,6 +54,9 @@ pub struct TaskJson {
     step: String,
     index: u64,
     item: String,
+    /// Its row's columns and its parameters, by name. Only a task that has any has this field.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    values: BTreeMap<String, String>,
     state: TaskStateJson,
     attempts: u32,
     #[schema(required)]
@@ -71,6 +76,8 @@ pub struct TaskJson {
     fuel: Option<u64>,
     #[schema(required)]
     peak_memory: Option<u64>,
+    /// Whether its result is that of an earlier run, whose seconds, fuel and memory these are.
+    cached: bool,
 }
 
 impl TaskJson {
@@ -79,6 +86,7 @@ impl TaskJson {
             step: task.step,
             index: task.index,
             item: task.item,
+            values: task.values.into_iter().collect(),
             state: task.state.into(),
             attempts: task.attempts,
             exit_code: task.exit_code,
@@ -89,6 +97,7 @@ impl TaskJson {
             seconds: task.seconds,
             fuel: task.fuel,
             peak_memory: task.peak_memory,
+            cached: task.cached,
         };
         tasks.into_iter().map(convert).collect()
     }

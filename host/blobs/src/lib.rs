@@ -15,6 +15,7 @@ mod sharing;
 #[cfg(test)]
 mod tests;
 mod upload;
+mod verify;
 
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
@@ -64,6 +65,8 @@ pub struct Blobs {
     scope: Key,
     /// Blobs that were lately seen, so that offering one again costs no trip to the store.
     seen: Arc<Mutex<HashSet<Key>>>,
+    /// Blobs whose bytes were found to be wrong, until they are stored again.
+    damaged: Arc<Mutex<HashSet<Key>>>,
     is_linking: bool,
 }
 
@@ -77,7 +80,14 @@ impl Blobs {
     fn over(backend: Backend) -> Self {
         let backend = Arc::new(backend);
         let packs = Arc::new(Packs::new(backend.clone()));
-        Self { backend, packs, scope: Key::default(), seen: Arc::default(), is_linking: false }
+        Self {
+            backend,
+            packs,
+            scope: Key::default(),
+            seen: Arc::default(),
+            damaged: Arc::default(),
+            is_linking: false,
+        }
     }
 
     /// Makes a shared folder that is to be used for the first time.
@@ -129,6 +139,9 @@ impl Blobs {
         owner: &UserName,
         StoredBlob { blob, pack }: StoredBlob,
     ) -> Result<bool> {
+        if self.is_damaged(owner, blob.hash) {
+            return Ok(false);
+        }
         if let Some(pack) = pack {
             return self.packs.has(&self.key(owner, pack), blob).await;
         }

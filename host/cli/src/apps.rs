@@ -223,8 +223,8 @@ fn print_tasks(tasks: Vec<TaskRow>) -> Result<()> {
         row![
             task.step,
             task.index,
-            task.item,
-            task.state,
+            report::describe_item(&task.item, &task.values),
+            if task.cached { "reused".into() } else { task.state.to_string() },
             task.attempts,
             or_blank(task.exit_code),
             or_blank(task.node),

@@ -1,4 +1,4 @@
-//! The folder in which embedded runs keep their state, compiled code and large inputs.
+//! The folder in which embedded runs keep their state, compiled code, large inputs and results.
 
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs, path::Path, path::PathBuf, sync::Arc};
@@ -6,6 +6,7 @@ use std::{env, fs, path::Path, path::PathBuf, sync::Arc};
 use creel_client::InputCache;
 use creel_model::{Result, refusal};
 use creel_python::PythonCache;
+use creel_reuse::ResultFolder;
 use rustix::fs::{Access, access};
 
 use crate::terminal;
@@ -42,6 +43,15 @@ pub fn writable_folder() -> Result<PathBuf> {
 
 pub fn inputs() -> Result<Arc<InputCache>> {
     Ok(Arc::new(InputCache::new(writable_folder()?.join("inputs"))))
+}
+
+/// The stored results of embedded runs.
+pub fn results() -> Result<ResultFolder> {
+    Ok(results_in(&writable_folder()?))
+}
+
+pub fn results_in(cache: &Path) -> ResultFolder {
+    ResultFolder::new(cache.join("results"))
 }
 
 pub fn python() -> PythonCache {

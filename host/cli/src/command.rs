@@ -9,7 +9,7 @@ use crate::{
     admin, apps, cluster::Profile, daemons, overview, results, run, runtime::block_on, simulate,
     starter, terminal,
 };
-use crate::{credentials, secrets, top, web};
+use crate::{credentials, secrets, stored_results, top, web};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,7 +45,7 @@ pub enum Command {
     Wait(run::Wait),
     /// Run the failed and unfinished items of an application again, and wait for them
     #[command(after_help = "Example:\n  creel retry ID --memory 2GiB && creel fetch ID")]
-    Retry(run::Retry),
+    Retry(Box<crate::retry::Retry>),
     /// Print an application's standard output, write its outputs under the current folder, and exit
     /// as `wait` would
     Fetch(results::Fetch),
@@ -84,6 +84,9 @@ pub enum Other {
         after_help = "Example:\n  creel secret set API_KEY < key.txt\n  creel run --secret API_KEY fetch.py"
     )]
     Secret(secrets::Secret),
+    /// Measure or clear the results that `--cache` has stored
+    #[command(subcommand)]
+    Cache(stored_results::CacheCommand),
     /// Try a configuration on a workload, in simulated time
     #[command(after_help = simulate::EXAMPLE)]
     Simulate(simulate::Simulate),
@@ -139,6 +142,7 @@ impl Other {
                 block_on(profile.with(async |client| command.run(client).await))
             }
             Self::Secret(command) => command.run(profile),
+            Self::Cache(command) => command.run(profile),
             Self::Simulate(simulate) => simulate.run(),
             Self::New(new) => new.run(),
             Self::Man { dir } => std::fs::create_dir_all(&dir)

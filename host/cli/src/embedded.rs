@@ -142,10 +142,12 @@ impl EmbeddedCluster {
         let manager = Manager::start(options).await?;
         let mut embedded = Self { node: None, manager, syncs, folder, sweeping: None };
         if purpose == Purpose::Run {
+            let cache = embedded.folder.path.ancestors().nth(2);
             let options = creel_node::Options {
                 dir: embedded.folder.path.join("node"),
                 name: Some("local".parse()?),
-                code_cache: embedded.folder.path.ancestors().nth(2).map(|cache| cache.join("code")),
+                code_cache: cache.map(|cache| cache.join("code")),
+                results: cache.map(cache::results_in),
                 orphan_limit: Duration::ZERO,
                 first_user: Some(creel_manager::FIRST_ADMINISTRATOR.parse()?),
                 ..daemons::node_defaults()

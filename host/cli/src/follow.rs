@@ -9,7 +9,7 @@ use creel_model::{AppId, AppState, Explanation, Job, Result};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
 use crate::console::{Console, Notices};
-use crate::report::{REFUSED, is_resumable, report_ending};
+use crate::report::{REFUSED, is_resumable, report_ending, report_reuse};
 use crate::signals::{self, StopSignals};
 use crate::{cluster::ClusterConnection, outage, stdin::StdinSupplier, terminal};
 
@@ -96,6 +96,7 @@ impl<'a> Follower<'a> {
         {
             embedded.keep(&summary.status)?;
         }
+        report_reuse(job, &summary);
         let code = report_ending(&summary, delivering);
         Ok(match *signal.borrow() {
             signal if signal != 0 && failed => signals::exit_code(signal),

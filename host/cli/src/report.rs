@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Write};
 
 use creel_client::{FailedTask, ResultSummary};
-use creel_model::{AppId, AppState, AppStatus, Cause, JobKind, clip};
+use creel_model::{AppId, AppState, AppStatus, Cause, Job, JobKind, clip};
 
 use crate::terminal;
 
@@ -60,16 +60,32 @@ pub fn report_kept(ResultSummary { status, kept, .. }: &ResultSummary) {
     }
 }
 
+/// Names a task's item with its values, as in `a.txt seed=1`. An item that is only its values is not
+/// repeated.
+pub fn describe_item(item: &str, values: &[(String, String)]) -> String {
+    let is_own = Vec::from_iter(values.iter().map(|(_, value)| value.as_str())).join(" ") != item;
+    let named = values.iter().map(|(name, value)| format!("{name}={value}"));
+    Vec::from_iter(is_own.then(|| item.to_owned()).into_iter().chain(named)).join(" ")
+}
+
+/// Says how many results were reused, if the job asked for that.
+pub fn report_reuse(job: &Job, ResultSummary { results, reused, .. }: &ResultSummary) {
+    if *results > 0 && job.uses_cache() {
+        terminal::say(format!("reused {reused} of {results} results"));
+    }
+}
+
 /// Returns a line for each failed task and then their advice. Each line starts with a line break.
 pub fn list_failures(failed: &[FailedTask], total: u64, app: AppId) -> String {
     let mut text = String::new();
-    for FailedTask { step, name, failure } in failed {
+    for FailedTask { step, name, values, failure } in failed {
         let mut label = format!("task {}", name.index);
         if !step.is_empty() {
             label = format!("step {step}, {label}");
         }
-        if !name.item.is_empty() && name.item != name.index.to_string() {
-            label = format!("{label} ({})", clip(terminal::escaped(&name.item), LISTED_BYTES));
+        let item = describe_item(&name.item, values);
+        if !item.is_empty() && item != name.index.to_string() {
+            label = format!("{label} ({})", clip(terminal::escaped(&item), LISTED_BYTES));
         }
         let why = failure.message.lines().next().unwrap_or_default();
         _ = write!(text, "\n  {label}: {}", clip(why.into(), LISTED_BYTES));

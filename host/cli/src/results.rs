@@ -1,8 +1,8 @@
 //! `fetch` and `logs`: an application's results, at any time after it was submitted.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use creel_client::{CollectOptions, Destination, LogError, Show};
+use creel_client::{CollectOptions, Destination, LogError, ReportFormat, Show};
 use creel_model::wire::user::{GetJob, GetStatus, WhoAmI};
 use creel_model::{AppId, AppState, AppStatus, Refusal, Result, refusal, refuse};
 
@@ -20,6 +20,13 @@ pub struct Fetch {
     /// Write under this folder
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
+    /// Write a row for each task to this .csv or .jsonl file too
+    #[arg(long, value_name = "FILE", conflicts_with = "failed", value_parser = report_path)]
+    report: Option<String>,
+}
+
+fn report_path(path: &str) -> Result<String> {
+    ReportFormat::of_path(path).map(|_| path.into())
 }
 
 #[derive(clap::Args)]
@@ -71,6 +78,9 @@ impl Fetch {
         };
         let summary = client.collect(app, &job, options, &mut console).await?;
         drop(console);
+        if let Some(report) = &self.report {
+            client.write_report(app, &mut Destination::open(Path::new(""), true)?, report).await?;
+        }
         let AppStatus { state, tasks, .. } = summary.status;
         if state != AppState::Succeeded {
             let (done, total) = (tasks.succeeded, tasks.total);

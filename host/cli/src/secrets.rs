@@ -97,10 +97,13 @@ fn change_here(SetSecret { name, value }: SetSecret) -> Result<()> {
     creel_os::write_private(&path, value.expose().as_bytes())
 }
 
-fn list_here() -> Result<Vec<SecretStatus>> {
+/// Lists the secrets of embedded runs.
+pub fn list_here() -> Result<Vec<SecretStatus>> {
     let status = |entry: fs::DirEntry| {
         let name = entry.file_name().to_str()?.parse().ok()?;
-        Some(SecretStatus { name, set: entry.metadata().ok()?.modified().ok()?.into() })
+        let value = SecretValue::try_from(fs::read_to_string(entry.path()).ok()?).ok()?;
+        let set = entry.metadata().ok()?.modified().ok()?.into();
+        Some(SecretStatus { name, set, version: value.version() })
     };
     let mut all =
         Vec::from_iter(fs::read_dir(folder()?).into_iter().flatten().flatten().filter_map(status));

@@ -60,7 +60,8 @@ impl PreparedJob {
         for step in &mut spec.steps {
             (step.program, step.interpreter) = (Some(PROGRAM.into()), Some(program.clone()));
         }
-        let mut prepared = Self::new(&spec, context)?;
+        let mut prepared =
+            Self::new(spec, LocalContext { attach_scripts: &|_| Ok(()), ..context })?;
         let template = &mut prepared.job.steps[0].template;
         let master = Program {
             name: "executor".into(),

@@ -11,27 +11,27 @@
 //! terminals, signals or profiles.
 
 mod client;
-mod columns;
 mod executor;
+mod forecast;
 mod job_file;
 mod local;
 mod mapreduce;
-mod numbers;
 mod options;
 mod outage;
-mod placeholder;
 mod prepare;
 mod results;
 mod spec;
 
+pub use creel_items::default_place;
+
 pub use self::client::Client;
 pub use self::executor::{CallFiles, ExecutorCall, ExecutorLink};
-pub use self::mapreduce::{CheckedMapReduce, MapReduceInputs};
-pub use self::numbers::NumberRanges;
+pub use self::forecast::{Forecaster, StepForecast, StoredResults};
 pub use self::options::{OPTION_SECTIONS, OptionDefinition, OptionValues, ValueForm};
 pub use self::outage::{Dependency, OutageEvent};
 pub use self::prepare::{
-    DefaultStdin, InputCache, LocalContext, PreparedJob, StagedStdin, default_place,
+    AttachScripts, DefaultStdin, FixSpec, InputCache, LocalContext, PreparedFix, PreparedJob,
+    StagedStdin,
 };
 pub use self::results::*;
 pub use self::spec::{

@@ -5,10 +5,12 @@ use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use creel_items::{ArrayShape, ItemKind, NumberRanges, Param};
 use creel_model::units::{GIB, MIB};
-use creel_model::{Delivery, Grantee, Label, QueueName, Resource, SecretName, Visibility};
-
-use crate::numbers::NumberRanges;
+use creel_model::{
+    Delivery, Grantee, Label, QueueName, Resource, SecretName, TaskMode, Visibility,
+};
+use creel_model::{StepRole, TaskText};
 
 /// A program, an array, a master or a workflow, before any of its files has been read.
 #[derive(Clone, Debug, Default)]
@@ -31,13 +33,19 @@ pub struct JobSpec {
     pub secrets: Vec<SecretName>,
     /// Whether the program must be a master. A script is one only if this says so.
     pub is_master: bool,
+    /// The local file for a table of the results.
+    pub report: Option<String>,
+    /// If this names a step, only that one and those before it run.
+    pub until: Option<String>,
+    /// The steps that run again even if their results are stored. `None` stands for all of them.
+    pub force: Vec<Option<String>>,
     /// A job has at least one step. A job whose steps have names is a workflow.
     pub steps: Vec<StepSpec>,
 }
 
 /// One program, and the items for which it runs.
 ///
-/// Only `items` says which tasks there are. The other fields describe the task for any one item,
+/// Only `items` and `params` say which tasks there are. The other fields describe the task for any one item,
 /// and in an array their arguments, variables and paths may hold placeholders such as `{}`.
 #[derive(Clone, Debug)]
 pub struct StepSpec {
@@ -45,13 +53,20 @@ pub struct StepSpec {
     pub name: String,
     /// The positions of the earlier steps that must succeed first.
     pub after: Vec<u32>,
-    /// The step is a single task if this is `None`.
+    /// The step is a single task if it has neither items nor parameters.
     pub items: Option<ItemSource>,
+    pub params: Vec<Param>,
+    /// If this is given, the step is a MapReduce, whose programs share the rest of its settings.
+    pub mapreduce: Option<MapReduceSpec>,
+    /// No option sets this. Preparing a job makes a step of maps and one of reduces of a MapReduce.
+    pub role: StepRole,
     /// Only a step of a MapReduce may have no program, and it then passes its lines through.
     pub program: Option<PathBuf>,
     /// If `program` is a script, this is the WASI program that runs it. The script is then one of
     /// the inputs, and its place there is `argv[0]`. No option sets this.
     pub interpreter: Option<PathBuf>,
+    /// Whether a script does without the modules beside it, since those may be other people's.
+    pub skips_local_modules: bool,
     /// The packages that a script needs, and the files that list more.
     pub packages: Vec<String>,
     pub requirements: Vec<String>,
@@ -75,6 +90,7 @@ pub struct StepSpec {
     pub allow_net: Vec<String>,
     pub max_fails: Option<u64>,
     pub max_running: Option<NonZeroU64>,
+    pub mode: TaskMode,
 }
 
 impl Default for StepSpec {
@@ -83,8 +99,12 @@ impl Default for StepSpec {
             name: String::new(),
             after: Vec::new(),
             items: None,
+            params: Vec::new(),
+            mapreduce: None,
+            role: StepRole::Tasks,
             program: None,
             interpreter: None,
+            skips_local_modules: false,
             packages: Vec::new(),
             requirements: Vec::new(),
             args: Vec::new(),
@@ -103,21 +123,50 @@ impl Default for StepSpec {
             allow_net: Vec::new(),
             max_fails: None,
             max_running: None,
+            mode: TaskMode::default(),
         }
     }
 }
 
 impl StepSpec {
-    /// Whether each item is a local file, which is also an input of its task.
-    pub(crate) fn items_are_files(&self) -> bool {
-        matches!(self.items, Some(ItemSource::Files(_)))
+    pub(crate) fn shape(&self) -> ArrayShape {
+        let items = match &self.items {
+            None => ItemKind::None,
+            Some(ItemSource::Numbers(_) | ItemSource::Lines(_) | ItemSource::Texts(_)) => {
+                ItemKind::Text
+            }
+            Some(ItemSource::Files(_)) => ItemKind::File,
+            Some(ItemSource::Rows(_) | ItemSource::Table(_)) => ItemKind::Row,
+        };
+        ArrayShape { items, has_params: !self.params.is_empty() }
     }
 
-    /// The local file that lists the items, if one does.
-    pub(crate) fn item_list(&self) -> Option<&str> {
+    /// The list or the table that the items are read from, if they are.
+    pub(crate) fn item_list(&self) -> Option<&FileOrStdin> {
         match &self.items {
-            Some(ItemSource::Lines(list)) => list.file(),
+            Some(ItemSource::Lines(list) | ItemSource::Rows(list)) => Some(list),
             _ => None,
+        }
+    }
+
+    /// A pattern that every item matches.
+    pub(crate) fn item_glob(&self) -> &str {
+        if let Some(ItemSource::Files(pattern)) = &self.items { pattern } else { "*" }
+    }
+
+    pub(crate) fn item_file(&self) -> Option<&str> {
+        self.item_list().and_then(FileOrStdin::file)
+    }
+
+    pub(crate) fn task_text(&self) -> TaskText {
+        let input = |input: &InputSpec| (input.source.clone(), input.place.clone());
+        TaskText {
+            program: self.program.as_ref().map(|path| path.to_string_lossy().into()),
+            args: self.args.clone(),
+            env: self.env.clone(),
+            inputs: self.inputs.iter().map(input).collect(),
+            outputs: self.outputs.clone(),
+            stdin: self.stdin.as_ref().and_then(FileOrStdin::file).map(String::from),
         }
     }
 }
@@ -130,6 +179,12 @@ pub enum ItemSource {
     Lines(FileOrStdin),
     /// Each local file that matches this pattern is an item.
     Files(String),
+    /// Each row of a table with a header is an item, whose values have the names of the columns.
+    Rows(FileOrStdin),
+    /// The items themselves.
+    Texts(Vec<String>),
+    /// The text of a table like those of [`Self::Rows`].
+    Table(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -166,20 +221,16 @@ impl InputSpec {
     }
 }
 
-/// A MapReduce, before any of its files has been read.
-#[derive(Clone, Debug)]
+/// What only a MapReduce has.
+#[derive(Clone, Debug, Default)]
 pub struct MapReduceSpec {
-    /// The application's settings. Its first step has the limits, files and variables that the maps
-    /// and the reduces share.
-    pub job: JobSpec,
     /// The files, folders, patterns and `s3://` URLs whose lines the maps read.
     pub inputs: Vec<String>,
-    /// The folder for the result, which must be new or empty.
-    pub output: String,
-    /// Lines pass through unchanged where there is no mapper, or no reducer.
-    pub mapper: Option<ProgramSpec>,
-    pub combiner: Option<ProgramSpec>,
-    pub reducer: Option<ProgramSpec>,
+    /// The folders that were named for the result, of which there must be one.
+    pub outputs: Vec<String>,
+    pub mapper: ProgramSpec,
+    pub combiner: ProgramSpec,
+    pub reducer: ProgramSpec,
     /// With `None`, the size of the input decides how many reducers there are.
     pub reducers: Option<u32>,
     /// Whether the reducers get ranges of keys, so that the part files are in order too.
@@ -188,15 +239,11 @@ pub struct MapReduceSpec {
     pub split_size: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ProgramSpec {
-    pub path: PathBuf,
+    /// Lines pass through unchanged where there is no program.
+    pub path: Option<PathBuf>,
     /// As for [`StepSpec::interpreter`].
     pub interpreter: Option<PathBuf>,
     pub args: Vec<String>,
-}
-
-/// The name of one of the files in a MapReduce's output folder. They are numbered from 0.
-pub(crate) fn part_file_name(number: u64) -> String {
-    format!("part-{number:05}")
 }

@@ -50,6 +50,8 @@ pub struct ActiveTerm {
     earlier_wake: Notify,
     /// This wakes the collector when some blobs may have become garbage.
     pub garbage: Notify,
+    /// When the last collection that has ended began.
+    pub collected: watch::Sender<Time>,
     /// This wakes the uploads that wait for a blob's deletion to be over.
     pub deleted: Notify,
     /// This wakes the task that watches for the end of a blob store's outage.
@@ -125,6 +127,7 @@ impl ActiveTerm {
             unsaved: Notify::new(),
             earlier_wake: Notify::new(),
             garbage: Notify::new(),
+            collected: watch::Sender::new(Time(0)),
             deleted: Notify::new(),
             outage: Notify::new(),
             ballast,
@@ -151,6 +154,16 @@ impl ActiveTerm {
     /// Reads or changes the cluster. Before telling anyone the result, wait for [`Self::saved`].
     pub fn with<T>(&self, act: impl FnOnce(&mut Cluster) -> T) -> T {
         self.step(|state| act(&mut state.cluster))
+    }
+
+    /// Waits for the end of a collection that begins after this call.
+    pub async fn collect_garbage(&self) {
+        let now = self.now();
+        let mut collected = self.collected.subscribe();
+        while *collected.borrow_and_update() <= now {
+            self.garbage.notify_one();
+            collected.changed().await.ok();
+        }
     }
 
     /// Tells the cluster how much room its disks have now.

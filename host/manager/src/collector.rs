@@ -1,4 +1,4 @@
-//! Removes expired results, and then the blobs that no application names.
+//! Removes expired applications, evicts stored results, and then deletes the blobs that nothing needs.
 
 use std::collections::{BTreeSet, HashSet};
 use std::{sync::Arc, time::Duration};
@@ -7,7 +7,7 @@ use creel_model::{Context, Result, Time};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::cluster::{BlobKey, Cluster, unnamed_blobs};
-use crate::{active::ActiveTerm, schema};
+use crate::{active::ActiveTerm, eviction, schema};
 
 /// The longest time between two collections. Removing an application brings the next one forward.
 const MAX_INTERVAL: Duration = Duration::from_secs(10 * 60);
@@ -46,11 +46,13 @@ pub async fn run(active: Arc<ActiveTerm>) {
         if listing {
             next_listing = active.now() + ORPHAN_INTERVAL;
         }
+        let began = active.now();
         let marking =
             collect(&active, started, listing, &mut dirty).await.unwrap_or_else(|refusal| {
                 tracing::warn!("garbage was not collected: {refusal}");
                 Duration::ZERO
             });
+        active.collected.send_replace(began);
         tokio::time::sleep(MIN_INTERVAL.max(marking * IDLE_FACTOR)).await;
     }
 }
@@ -70,6 +72,9 @@ async fn collect(
     dirty: &mut DirtyPacks,
 ) -> Result<Duration> {
     expire(active).await?;
+    if let Err(refusal) = eviction::trim(active).await {
+        tracing::warn!("stored results were not evicted: {refusal}");
+    }
     let since = active.now();
     active.saved().await?;
     let reader = active.clone();

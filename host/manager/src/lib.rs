@@ -18,6 +18,7 @@ mod bootstrap;
 mod certificates;
 pub mod cluster;
 mod collector;
+mod eviction;
 mod layout;
 mod membership;
 mod peer_trees;

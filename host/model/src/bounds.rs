@@ -46,10 +46,27 @@ pub const LINK_BYTES: u64 = 256 * KIB;
 pub const PEER_BLOB_BYTES: std::ops::RangeInclusive<u64> = 16 * MIB..=256 * GIB;
 /// The maps of one MapReduce, and the objects in one listing of S3.
 pub const SPLITS: usize = 50_000;
+/// The files that share one split.
+pub const FILES_PER_SPLIT: usize = 1000;
 /// The partitions of a kept output, and so the reducers of a MapReduce.
 pub const PARTITIONS: u32 = 10_000;
 /// The keys that one task samples.
 pub const SAMPLED_KEYS: u32 = 10_000;
+/// The blobs whose authority is checked in one call.
+pub const AUTHORIZED_BLOBS: usize = 4096;
+/// An encoded stored result. A batch of results is closed once it holds this much.
+pub const RESULT_BYTES: usize = 2 * MIB as usize;
+pub const BLOBS_PER_RESULT: usize = 10_000;
+/// The results that are looked up or saved in one call.
+pub const RESULTS_PER_CALL: usize = 256;
+/// A lookup ends with the result that brings the blobs which it must verify to this size.
+pub const VERIFIED_BYTES: u64 = 256 * MIB;
+/// The files, folders, variables and outputs in one task's key.
+pub const KEYED_NAMES: usize = 2_000_000;
+/// A cluster forgets a result that has not been used for this long.
+pub const RESULT_LIFE: std::time::Duration = std::time::Duration::from_secs(30 * 24 * 60 * 60);
+/// A result's time of last use is written again only once it is this old.
+pub const RESULT_AGE_STEP: std::time::Duration = std::time::Duration::from_secs(60);
 /// Entries in one ACL, label list, locality list or blacklist.
 pub const LIST_ENTRIES: usize = 1000;
 /// A master's requests that are not yet met in full.

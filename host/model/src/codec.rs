@@ -74,13 +74,44 @@ pub fn pack<T: Serialize>(page: &[T]) -> Bytes {
 }
 
 /// Gives what [`pack`] does, from the encodings of `count` elements one after another.
-pub fn pack_encoded(count: usize, elements: &[u8]) -> Bytes {
+fn pack_encoded(count: usize, elements: &[u8]) -> Bytes {
     // CBOR starts a list with its length, marked with this major type.
     const LIST: u8 = 4 << 5;
     let mut page = encode(&count);
     page[0] |= LIST;
     page.extend_from_slice(elements);
     lz4_flex::block::compress_prepend_size(&page).into()
+}
+
+/// Packs a long list into pages as it is made.
+pub struct PageBuilder<T> {
+    /// How many elements the page that is being filled has, and their encodings.
+    count: usize,
+    encoded: Vec<u8>,
+    elements: PhantomData<fn(T)>,
+}
+
+impl<T> Default for PageBuilder<T> {
+    fn default() -> Self {
+        Self { count: 0, encoded: Vec::new(), elements: PhantomData }
+    }
+}
+
+impl<T: Serialize> PageBuilder<T> {
+    /// Adds an element, and returns the page if that fills it.
+    pub fn push(&mut self, element: &T) -> Option<Bytes> {
+        self.encoded = encode_into(std::mem::take(&mut self.encoded), element);
+        self.count += 1;
+        (self.encoded.len() >= bounds::PAGE_TARGET_BYTES).then(|| self.close()).flatten()
+    }
+
+    /// Returns the page so far, unless it is empty.
+    pub fn close(&mut self) -> Option<Bytes> {
+        let page = (self.count > 0).then(|| pack_encoded(self.count, &self.encoded));
+        self.count = 0;
+        self.encoded.clear();
+        page
+    }
 }
 
 pub fn unpack<T: DeserializeOwned>(page: &[u8]) -> Result<Vec<T>> {

@@ -32,6 +32,8 @@ impl Step {
             summaries: Vec::new(),
             tasks: 0,
             delivery: Default::default(),
+            listing: None,
+            role: Default::default(),
         }
     }
 }
@@ -50,6 +52,7 @@ impl Job {
             kind,
             master_memory: Self::MASTER_MEMORY,
             secrets: Vec::new(),
+            report: None,
             steps,
         }
     }

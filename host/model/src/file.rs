@@ -74,6 +74,14 @@ impl Content {
         matches!(self, Self::Inline(bytes) if bytes.is_empty())
     }
 
+    /// The hash and the size of the bytes, wherever they are.
+    pub fn blob(&self) -> Blob {
+        match self {
+            Self::Inline(bytes) => Blob::of(bytes),
+            Self::Blob(blob) => *blob,
+        }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,

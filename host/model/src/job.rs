@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{Acl, Code, Content, Label, Program, QueueName, Resource, SecretName, Template};
-use crate::{Visibility, index::PageSummary, is_default, units::MIB};
+use crate::{
+    CacheMode, ListedTasks, Listing, Visibility, index::PageSummary, is_default, units::MIB,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -27,6 +29,9 @@ pub struct Job {
     /// The owner's secrets that every task gets as variables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<SecretName>,
+    /// The local path of the table of results. The cluster only keeps this for `creel fetch`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report: Option<String>,
     /// The steps, of which there is at least one.
     pub steps: Vec<Step>,
 }
@@ -41,8 +46,7 @@ pub enum JobKind {
     Master,
     /// The built-in master runs each step's tasks: an array if there is one step, else a workflow.
     Tasks,
-    /// The built-in master runs a step of maps, and then one of reduces if there is one. The last
-    /// step's [`Delivery::stdout`] is the folder for the parts.
+    /// The built-in master runs a step of maps, and then one of reduces if there is one.
     MapReduce,
 }
 
@@ -73,6 +77,56 @@ pub struct Step {
     /// How many tasks the pages hold.
     pub tasks: u64,
     pub delivery: Delivery,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listing: Option<Box<Listing>>,
+    /// Read this through [`Job::role`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: StepRole,
+}
+
+/// What a step's tasks are. A MapReduce is a step of maps and, unless it has no reducers, the step of
+/// reduces right after it. The [`Delivery::stdout`] of the last of these is the folder for the parts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepRole {
+    #[default]
+    Tasks,
+    Maps,
+    Reduces,
+}
+
+impl Step {
+    /// Whether the step's tasks are yet to be listed.
+    pub fn is_unlisted(&self) -> bool {
+        self.listing.as_ref().is_some_and(|listing| !listing.is_done)
+    }
+
+    /// Whether each task has a program of its own.
+    pub fn has_own_programs(&self) -> bool {
+        self.template.program.code == Code::PerTask
+    }
+
+    /// Returns the page with the task that has `offset` tasks before it, and how many of those are in
+    /// earlier pages. It finds nothing in a step that has no summaries.
+    pub fn page_of(&self, offset: u64) -> Option<(&Content, u64)> {
+        let mut skipped = 0_u64;
+        for (page, summary) in self.pages.iter().zip(&self.summaries) {
+            if offset - skipped < summary.tasks {
+                return Some((page, skipped));
+            }
+            skipped += summary.tasks;
+        }
+        None
+    }
+
+    pub fn set_tasks(&mut self, listed: ListedTasks) {
+        (self.pages, self.summaries, self.tasks) = (listed.pages, listed.summaries, listed.tasks);
+        self.delivery.names = listed.names;
+    }
+
+    /// The first id of the step at `position`, if it is one whose tasks are listed after the others'.
+    pub fn first_late_id(position: usize) -> u64 {
+        (position as u64 + 1) << 32
+    }
 }
 
 /// How a client hands a step's results over. The cluster only keeps this for `creel fetch`.
@@ -84,6 +138,13 @@ pub struct Delivery {
     pub stderr: Option<String>,
     pub colsep: Option<String>,
     pub tag: bool,
+    /// Whether each task's output is printed as soon as it finishes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unordered: bool,
+    /// The names of a table's columns and of the parameters, for each task's
+    /// [values](crate::TaskExtras::values).
+    #[serde(skip_serializing_if = "is_default")]
+    pub names: Vec<String>,
 }
 
 impl Job {
@@ -104,6 +165,41 @@ impl Job {
         self.kind != JobKind::Program
     }
 
+    /// Whether any of its steps reuses or stores results.
+    pub fn uses_cache(&self) -> bool {
+        self.steps.iter().any(|step| step.template.invocation.mode.cache != CacheMode::Off)
+    }
+
+    /// The id of each step's first task. Ids count from 0 through the steps in turn, except that
+    /// MapReduces and the steps that are listed in the cluster each have a range of their own.
+    pub fn first_ids(&self) -> Vec<u64> {
+        let mut next = 0_u64;
+        let first_id = |(position, step): (usize, &Step)| {
+            if step.listing.is_some() || step.role != StepRole::Tasks {
+                return Step::first_late_id(position);
+            }
+            let first = next;
+            next = next.saturating_add(step.tasks);
+            first
+        };
+        self.steps.iter().enumerate().map(first_id).collect()
+    }
+
+    /// The role of the step at `position`. Stored format 1 shows it only by the job's kind.
+    pub fn role(&self, position: usize) -> StepRole {
+        match (self.kind, position) {
+            (JobKind::MapReduce, 0) => StepRole::Maps,
+            (JobKind::MapReduce, _) => StepRole::Reduces,
+            _ => self.steps.get(position).map_or(StepRole::Tasks, |step| step.role),
+        }
+    }
+
+    /// The folder for the part files, if the step at `position` is the last of a MapReduce.
+    pub fn parts_folder(&self, position: usize) -> Option<&str> {
+        let folder = self.steps[position].delivery.stdout.as_deref();
+        folder.filter(|_| self.role(position) != StepRole::Tasks)
+    }
+
     /// The size of each attempt's first container.
     pub fn first_resource(&self) -> Resource {
         if self.has_master() {
@@ -119,11 +215,12 @@ impl Job {
         let own = &self.steps[0].template;
         match self.kind {
             JobKind::Program => own.clone(),
-            JobKind::Master => Template {
-                invocation: own.invocation.clone(),
-                allow_net: own.allow_net.clone(),
-                ..Template::of(own.program.clone())
-            },
+            JobKind::Master => {
+                let mut invocation = own.invocation.clone();
+                invocation.mode.cache = CacheMode::Off;
+                let allow_net = own.allow_net.clone();
+                Template { invocation, allow_net, ..Template::of(own.program.clone()) }
+            }
             JobKind::Tasks | JobKind::MapReduce => {
                 let name = "creel-master".into();
                 Template::of(Program { name, code: Code::BuiltIn, visibility: Visibility::Public })

@@ -48,7 +48,8 @@ impl Tally {
         for entry in entries {
             if let Entry::Task(TaskResult { outcome, .. }) = entry {
                 let failed = u64::from(outcome.failure.is_some());
-                tally.add(Self { succeeded: 1 - failed, failed, fuel: outcome.fuel });
+                let fuel = if outcome.cached { 0 } else { outcome.fuel };
+                tally.add(Self { succeeded: 1 - failed, failed, fuel });
             }
         }
         tally

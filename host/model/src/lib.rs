@@ -16,10 +16,12 @@ mod id;
 pub mod index;
 mod job;
 pub mod journal;
+mod listing;
 mod name;
 mod program;
 mod refusal;
 mod resource;
+mod reuse;
 mod scheduling;
 mod secret;
 mod shuffle;
@@ -32,9 +34,9 @@ pub mod units;
 pub mod wire;
 
 pub use self::{
-    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, name::*, program::*,
-    refusal::*, resource::*, scheduling::*, secret::*, shuffle::*, status::*, task::*, text::*,
-    time::*,
+    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, listing::*, name::*,
+    program::*, refusal::*, resource::*, reuse::*, scheduling::*, secret::*, shuffle::*, status::*,
+    task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

@@ -20,4 +20,6 @@ pub enum Code {
     BuiltIn,
     /// No program: standard input is copied to standard output.
     PassThrough,
+    /// No program yet: each task has [its own](crate::TaskExtras::program).
+    PerTask,
 }

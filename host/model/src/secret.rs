@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, Result, Time, bounds, refuse, serde_as_text, units::Size};
+use crate::{Hash, Refusal, Result, Time, bounds, refuse, serde_as_text, units::Size};
 
 /// A secret's name, which is also that of its variable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +52,12 @@ impl SecretValue {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// Stands for the value in the keys of stored results. It is the same wherever and whenever the
+    /// same value is set.
+    pub fn version(&self) -> Hash {
+        Hash(blake3::derive_key("creel 2027-01 secret version", self.0.as_bytes()))
+    }
 }
 
 impl TryFrom<String> for SecretValue {
@@ -78,4 +84,6 @@ pub struct SecretStatus {
     pub name: SecretName,
     /// When it was last set.
     pub set: Time,
+    /// Its value's [version](SecretValue::version).
+    pub version: Hash,
 }

@@ -30,6 +30,34 @@ pub struct Split {
     pub nodes: Vec<NodeName>,
 }
 
+/// The part of one file that is in a split.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SplitFile {
+    pub name: String,
+    pub lines: FileLines,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FileLines {
+    /// They are the next `bytes` of the split's own content.
+    InSplit { bytes: u64, starts_file: bool },
+    /// They are those of an earlier step's output that start in this range, as for [`Feed::Object`].
+    Output(Content, Range<u64>),
+}
+
+/// How lines are sorted. By default that is bytewise, by key and then by value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LineOrder {
+    /// Whether keys are first compared by the numbers that they start with.
+    pub numeric: bool,
+    pub reverse: bool,
+}
+
+/// The name of one of the files in a MapReduce's output folder. They are numbered from 0.
+pub fn part_file_name(number: u64) -> String {
+    format!("part-{number:05}")
+}
+
 /// One version of an object in S3.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Object {

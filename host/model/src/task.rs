@@ -5,8 +5,8 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blob, Content, Feed, File, Program, Shuffle, ShuffleStats, Source, TaskPath, Visibility,
-    is_default,
+    Blob, Content, Feed, File, LineOrder, Program, Shuffle, ShuffleStats, Source, SplitFile,
+    TaskPath, Visibility, is_default,
 };
 
 /// What a program is started with. A task's own is added to its template's: arguments are
@@ -28,9 +28,71 @@ pub struct Invocation {
     /// A source of lines for MapReduce, which is used in place of `stdin`.
     #[serde(skip_serializing_if = "is_default")]
     pub feed: Option<Box<Feed>>,
+    /// A task's own counts, unless it is the default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mode: TaskMode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub extras: Option<Box<TaskExtras>>,
+}
+
+/// The settings of a step that `wit/` has no place for. A master never sees or chooses them: its
+/// runner copies them from the job to each task that the master sends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskMode {
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache: CacheMode,
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: LineOrder,
+    /// Whether a map leaves out the first line of each file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_header: bool,
+}
+
+/// What a task does with its user's stored results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum CacheMode {
+    #[default]
+    Off,
+    /// It takes a stored result if there is one, and otherwise runs and stores its own.
+    Reuse,
+    /// It runs, and its result replaces any that is stored.
+    Replace,
+}
+
+/// What a listed task has that `wit/` has no place for. The master's runner finds it in the job's
+/// pages, by the task's id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskExtras {
+    /// The value for each of its step's [names](crate::Delivery::names).
+    #[serde(skip_serializing_if = "is_default")]
+    pub values: Vec<String>,
+    /// The program that it runs in place of [`crate::Code::PerTask`], or why it has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub program: Option<Result<Program, String>>,
+    /// The local files that its own program and its standard input came from, for a retry to replace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub program_file: Option<TaskPath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdin_file: Option<TaskPath>,
+    /// Where later steps find its standard output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdout: Option<TaskPath>,
+    /// The files whose lines a map reads, in order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<SplitFile>,
 }
 
 impl Invocation {
+    pub fn values(&self) -> &[String] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.values)
+    }
+
+    pub fn set_extras(&mut self, extras: TaskExtras) {
+        self.extras = (!is_default(&extras)).then(|| extras.into());
+    }
+
     /// The blobs that are its input files and its standard input, without those inside folders.
     pub fn input_blobs(&self) -> impl Iterator<Item = (Blob, Visibility)> {
         let files = self.inputs.iter().filter_map(|input| match &input.source {
@@ -91,7 +153,7 @@ impl Permit {
 /// How a task is known to its master and to people.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskName {
-    /// Unique in the application. In a submitted job, ids count from 0 through each step in turn.
+    /// Unique in the application. In a submitted job, ids count from [`crate::Job::first_ids`].
     pub id: u64,
     /// The task's number for `--array`, else its position in its step from 1.
     pub index: u64,
@@ -134,6 +196,9 @@ pub struct Outcome {
     pub peak_memory: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub flow: Option<Box<ShuffleStats>>,
+    /// Whether this is the stored result of an earlier run, whose time, fuel and memory it gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cached: bool,
 }
 
 impl Outcome {

@@ -26,7 +26,7 @@ pub async fn compile(tenant: &Tenant, wanted: Compile) -> Result<PathBuf> {
     tenant.check_owns(app)?;
     let (hash, visibility) = match program.code {
         Code::BuiltIn => (Hash::of(daemon.options.built_in), Visibility::Public),
-        Code::PassThrough => refuse!(Invalid, "there is no program to run"),
+        Code::PassThrough | Code::PerTask => refuse!(Invalid, "there is no program to run"),
         Code::Blob(blob) => {
             localize::authorize(daemon, app, vec![blob]).await?;
             (blob.hash, program.visibility)

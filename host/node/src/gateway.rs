@@ -14,7 +14,9 @@ use creel_model::{Context, Result, refuse};
 use creel_rpc::{Dial, Stream};
 use tokio::net::UnixListener;
 
-use crate::{compile, localize, master_session, shared_files, shuffle, tenant::Tenant};
+use crate::{
+    compile, local_results, localize, master_session, shared_files, shuffle, tenant::Tenant,
+};
 
 /// How long to wait after `accept` fails, as it does when the daemon is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -110,6 +112,10 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 ManagerCall::ReadObject(read) => tenant.check_owns(read.app)?,
                 ManagerCall::ReadStdin(read) => tenant.check_owns(read.0)?,
                 ManagerCall::ReadSecrets(read) => tenant.check_owns(read.0)?,
+                ManagerCall::ListTasks(list) => tenant.check_owns(list.app)?,
+                ManagerCall::Authorize(ask) => tenant.check_owns(ask.app)?,
+                ManagerCall::FindResults(find) => tenant.check_owns(find.app)?,
+                ManagerCall::SaveResults(save) => tenant.check_owns(save.app)?,
                 ManagerCall::Watch(watch) => tenant.check_owns(watch.app)?,
                 ManagerCall::Upload(upload) if let Some(app) = upload.app => {
                     tenant.check_owns(app)?;
@@ -117,6 +123,14 @@ async fn tunnel(tenant: &Tenant, to: Tunnel, runner: &mut Stream) -> Result<()> 
                 _ => refuse!(Denied, "a runner may not ask that of the manager"),
             }
             let mut manager = match call {
+                ManagerCall::FindResults(find) if let Some(folder) = &daemon.options.results => {
+                    let found = local_results::find(daemon, folder, *find).await?;
+                    return runner.writer.reply(found).await;
+                }
+                ManagerCall::SaveResults(save) if let Some(folder) = &daemon.options.results => {
+                    local_results::save(daemon, folder, *save).await?;
+                    return runner.writer.reply(()).await;
+                }
                 ManagerCall::Download(_) | ManagerCall::Upload(_) => {
                     daemon.managers.dial_for_blobs().await?
                 }

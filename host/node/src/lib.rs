@@ -10,8 +10,8 @@
 //!    `downloads`, `health`, `kept`, `runners`, `services` and `uplink`.
 //! 2. `daemon`, which holds the parts and does the state machine's effects.
 //! 3. The tasks that talk: `manager_link` to the manager, `peers` to other daemons, and `supervisor`
-//!    and `gateway` to runners, with `localize`, `large_input`, `feed`, `compile`, `shuffle` and
-//!    `master_session` for their calls.
+//!    and `gateway` to runners, with `localize`, `large_input`, `feed`, `compile`, `shuffle`,
+//!    `local_results` and `master_session` for their calls.
 
 mod cache;
 mod cgroup;
@@ -29,6 +29,7 @@ mod health;
 mod kept;
 mod large_input;
 mod layout;
+mod local_results;
 mod localize;
 mod manager_link;
 mod master_session;

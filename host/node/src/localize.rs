@@ -116,7 +116,7 @@ pub async fn fetch(daemon: &Daemon, scope: Scope<'_>, blob: Blob) -> Result<Path
     ensure(daemon, path, blob, fetch).await
 }
 
-async fn save(incoming: &mut IncomingBlob<'_>, mut file: File) -> Result<()> {
+pub async fn save(incoming: &mut IncomingBlob<'_>, mut file: File) -> Result<()> {
     let writing = || "write a downloaded file";
     while let Some(chunk) = incoming.next().await? {
         if chunk.len() <= SMALL_WRITE_BYTES {

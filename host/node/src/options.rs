@@ -10,6 +10,7 @@ use creel_auth::Ticket;
 use creel_model::units::{GIB, MIB, Size, Vcores};
 use creel_model::wire::service::Service;
 use creel_model::{Job, Label, NodeName, NodeOffer, RackName, Resource, Result, UserName};
+use creel_reuse::ResultFolder;
 
 use crate::{cgroup, disk::free_disk};
 
@@ -38,6 +39,8 @@ pub struct Options {
     pub services: Vec<Service>,
     /// Where compiled code is kept, if not under `dir`. Several nodes may share it.
     pub code_cache: Option<PathBuf>,
+    /// Where results are stored in place of the manager. This is for a cluster with one user.
+    pub results: Option<ResultFolder>,
     /// Identifies the compiler, so that code from another version of it is never loaded.
     pub code_version: String,
     /// The component that holds the built-in masters.

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use creel_client::{CallFiles, InputSpec, JobSpec, MapReduceSpec, StepSpec, default_place};
-use creel_model::{Context, JobOption, Result, refusal, refuse};
+use creel_client::{CallFiles, InputSpec, JobSpec, StepSpec, default_place};
+use creel_model::{Context, JobOption, Result, StepRole, refusal, refuse};
 
 pub use self::cache::PythonCache;
 use self::requirements::Requirements;
@@ -37,6 +37,10 @@ impl Python<'_> {
     pub fn attach(self, job: &mut JobSpec) -> Result<()> {
         let mut has_script = false;
         for step in &mut job.steps {
+            if step.mapreduce.is_some() {
+                has_script |= self.attach_to_mapreduce(step, &job.base)?;
+                continue;
+            }
             let Some(script) = step.program.clone().filter(|it| self.is_script(&job.base, it))
             else {
                 continue;
@@ -49,26 +53,30 @@ impl Python<'_> {
                 scripts.extend(step.inputs.iter().filter(is_script).cloned());
                 step.env.push((ROLE.into(), "master".into()));
             }
+            if step.role != StepRole::Tasks {
+                step.env.push((ROLE.into(), "filter".into()));
+            }
             step.interpreter = Some(self.add_scripts(step, &job.base, &scripts)?);
             has_script = true;
         }
         check_packages_are_used(job, has_script)
     }
 
-    /// Like [`Self::attach`], for a mapper, a combiner and a reducer, which share their inputs.
-    pub fn attach_to_mapreduce(self, spec: &mut MapReduceSpec) -> Result<()> {
-        let programs =
-            [&mut spec.mapper, &mut spec.combiner, &mut spec.reducer].into_iter().flatten();
-        let programs =
-            Vec::from_iter(programs.filter(|it| self.is_script(&spec.job.base, &it.path)));
-        let as_input = |path| text(path).map(|source| InputSpec { source, place: None });
-        let scripts = programs.iter().map(|it| as_input(&it.path)).collect::<Result<Vec<_>>>()?;
-        if let (Some(step), false) = (spec.job.steps.first_mut(), scripts.is_empty()) {
-            let runtime = self.add_scripts(step, &spec.job.base, &scripts)?;
+    /// A mapper, a combiner and a reducer share their inputs. Returns whether any is a script.
+    fn attach_to_mapreduce(self, step: &mut StepSpec, base: &Path) -> Result<bool> {
+        let mut own = step.mapreduce.take().unwrap_or_default();
+        let mut programs = Vec::from([&mut own.mapper, &mut own.combiner, &mut own.reducer]);
+        programs.retain(|it| it.path.as_ref().is_some_and(|path| self.is_script(base, path)));
+        let as_input = |path: &PathBuf| text(path).map(|source| InputSpec { source, place: None });
+        let scripts =
+            programs.iter().flat_map(|it| &it.path).map(as_input).collect::<Result<Vec<_>>>()?;
+        if !scripts.is_empty() {
+            let runtime = self.add_scripts(step, base, &scripts)?;
             step.env.push((ROLE.into(), "filter".into()));
             programs.into_iter().for_each(|program| program.interpreter = Some(runtime.clone()));
         }
-        check_packages_are_used(&spec.job, !scripts.is_empty())
+        step.mapreduce = Some(own);
+        Ok(!scripts.is_empty())
     }
 
     /// Adds the packages that a step names to its inputs, and returns the runtime.
@@ -104,8 +112,10 @@ impl Python<'_> {
             let place = Path::new(place.as_deref().unwrap_or(default_place(source)));
             let script = imports::Script::read(&base.join(source))?;
             requirements.add_inline(&script.text, source)?;
-            let modules = script
-                .local_modules()?
+            let modules = (!step.skips_local_modules).then(|| script.local_modules());
+            let modules = modules
+                .transpose()?
+                .unwrap_or_default()
                 .into_iter()
                 .map(|module| (script.folder.join(&module), place.with_file_name(module)));
             for (local, place) in [(base.join(source), place.into())].into_iter().chain(modules) {
@@ -148,8 +158,10 @@ pub fn read_modules(modules: &[(PathBuf, String)]) -> Result<CallFiles> {
 
 fn check_packages_are_used(job: &JobSpec, has_script: bool) -> Result<()> {
     let names_some = |step: &StepSpec| !(step.packages.is_empty() && step.requirements.is_empty());
-    let is_python = |step: &StepSpec| step.program.as_deref().is_some_and(has_python_extension);
-    // A script that is missing is reported as such later.
+    // A script that is missing is reported as such later, and a placeholder may turn out to be one.
+    let may_be_script =
+        |path: &Path| has_python_extension(path) || path.to_string_lossy().contains('{');
+    let is_python = |step: &StepSpec| step.program.as_deref().is_some_and(may_be_script);
     if !has_script && job.steps.iter().any(names_some) && !job.steps.iter().any(is_python) {
         refuse!(
             Invalid,

@@ -3,7 +3,8 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use creel_model::wire::user::ReadSecrets;
-use creel_model::{RefusalKind, Result, SecretName, SecretValue, Template, Visibility};
+use creel_model::{Program, RefusalKind, Result, SecretName, SecretValue, Template, Visibility};
+use creel_reuse::TemplateKey;
 use creel_rpc::Calls;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -72,6 +73,19 @@ impl AppCache {
     }
 
     pub fn prepare_template(&self, template: Template) -> Arc<PreparedTemplate> {
+        self.prepare(template, Arc::default())
+    }
+
+    /// Prepares a template that differs from `shared` only in its program.
+    pub fn prepare_with_program(
+        &self,
+        shared: &PreparedTemplate,
+        program: Program,
+    ) -> Arc<PreparedTemplate> {
+        self.prepare(Template { program, ..shared.template.clone() }, shared.layout.clone())
+    }
+
+    fn prepare(&self, template: Template, layout: Arc<LayoutCell>) -> Arc<PreparedTemplate> {
         let mut templates = self.templates.lock();
         if let Some(known) = templates.iter().find(|known| known.template == template) {
             return known.clone();
@@ -79,7 +93,8 @@ impl AppCache {
         let prepared = Arc::new(PreparedTemplate {
             template,
             code: Default::default(),
-            layout: OnceCell::new(),
+            layout,
+            key: OnceCell::new(),
         });
         templates.push_front(prepared.clone());
         templates.truncate(bounds::KEPT_TEMPLATES);
@@ -110,14 +125,18 @@ impl AppCache {
     }
 }
 
-/// A template, with its code and its layout, each of which is worked out on first use.
+/// A template, with its code, its layout and its key, each of which is worked out on first use.
 pub struct PreparedTemplate {
     pub template: Template,
     /// The code for sandboxes outside the pool, and then for those in it. A refusal to run the
     /// program is kept too, so that it is asked about only once.
     code: [OnceCell<Result<LoadedProgram>>; 2],
-    layout: OnceCell<Arc<WorkdirLayout>>,
+    layout: Arc<LayoutCell>,
+    /// What its tasks' keys share, or `None` if their results cannot be reused.
+    pub key: OnceCell<Option<Box<TemplateKey>>>,
 }
+
+type LayoutCell = OnceCell<Arc<WorkdirLayout>>;
 
 impl PreparedTemplate {
     /// Takes the program's code from the runner's cache, if it is there, without asking the daemon.

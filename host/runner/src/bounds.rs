@@ -28,6 +28,8 @@ pub const ABANDON_BYTES: usize = 512 * MIB as usize;
 
 /// Each application remembers the paths of this many prefetched inputs.
 pub const PREFETCHED_BLOBS: usize = 16_384;
+/// A container looks up the stored results of queued tasks that weigh up to this much at once.
+pub const LOOKAHEAD_BYTES: usize = 4 * MIB as usize;
 /// Each application keeps this many prepared templates for reuse.
 pub const KEPT_TEMPLATES: usize = 16;
 /// Each application keeps this many idle working directories, and the runner as many blank ones.

@@ -1,12 +1,16 @@
 //! Reaching the node's daemon, and through it the rest of the cluster.
 
+use std::io::Read;
 use std::{fs::File, io, net::IpAddr, path::Path, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use creel_model::bounds::PAGE_BYTES;
 
 use creel_model::wire::runner::{Localize, Prefetch, Resolve, TrustedRoots, Tunnel};
 use creel_model::wire::{Call, DaemonCall, NodeAddress, blob::batches};
 use creel_model::{AppId, Blob, Context, RefusalKind, Result, Visibility, refusal};
+use creel_reuse::ReadPage;
 use creel_rpc::{Calls, Dial, Stream};
 use creel_sandbox::Resolver;
 use parking_lot::Mutex;
@@ -52,7 +56,7 @@ impl Resolver for DaemonClient {
         self.ask(Resolve(host.into())).await.unwrap_or_default()
     }
 
-    async fn trusted_roots(&self) -> Option<Vec<bytes::Bytes>> {
+    async fn trusted_roots(&self) -> Option<Vec<Bytes>> {
         self.ask(TrustedRoots).await.ok()
     }
 }
@@ -115,6 +119,15 @@ impl AppClient {
 
     pub async fn open_blob(&self, blob: Blob, visibility: Visibility) -> Result<File> {
         self.with_cached_blob(blob, visibility, |cached| File::open(cached)).await
+    }
+}
+
+impl ReadPage for AppClient {
+    async fn read_page(&self, page: Blob, visibility: Visibility) -> Result<Bytes> {
+        let mut packed = Vec::new();
+        let mut file = self.open_blob(page, visibility).await?.take(PAGE_BYTES as u64);
+        file.read_to_end(&mut packed).context(|| "read a folder's listing")?;
+        Ok(packed.into())
     }
 }
 

@@ -56,6 +56,8 @@ impl PendingBlob {
 #[derive(Default)]
 pub struct DeferredUploads {
     pub blobs: Vec<PendingBlob>,
+    /// Every blob that the task's outcome names, whether or not it was deferred.
+    pub named: Vec<Blob>,
     /// The container's room for deferred blobs, in KiB, and the part of it that these hold.
     budget: Option<Arc<Semaphore>>,
     held: Vec<OwnedSemaphorePermit>,
@@ -93,12 +95,13 @@ impl DeferredUploads {
 pub struct Uploader<'a> {
     app: &'a AppClient,
     waiting: Vec<PendingBlob>,
+    named: Vec<Blob>,
     inline: usize,
 }
 
 impl<'a> Uploader<'a> {
     pub fn new(app: &'a AppClient) -> Self {
-        Self { app, waiting: Vec::new(), inline: 0 }
+        Self { app, waiting: Vec::new(), named: Vec::new(), inline: 0 }
     }
 
     pub async fn printed(&mut self, printed: LogContent) -> Result<Content> {
@@ -140,6 +143,7 @@ impl<'a> Uploader<'a> {
     async fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Content> {
         if self.waiting.iter().all(|waiting| waiting.blob != blob) {
             self.waiting.push(PendingBlob::new(blob, origin));
+            self.named.push(blob);
         }
         if self.waiting.len() >= BATCH {
             upload(self.app, &std::mem::take(&mut self.waiting)).await?;
@@ -149,6 +153,7 @@ impl<'a> Uploader<'a> {
 
     /// Uploads the remaining blobs, unless they fit in `deferred`.
     pub async fn finish(mut self, deferred: &mut DeferredUploads) -> Result<()> {
+        deferred.named.append(&mut self.named);
         let bytes = self.waiting.iter().map(|waiting| waiting.blob.size).sum();
         if self.waiting.is_empty() || deferred.reserve(bytes).is_none() {
             return upload(self.app, &self.waiting).await;

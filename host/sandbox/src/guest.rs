@@ -120,6 +120,7 @@ pub async fn run_guest(
     expiry: impl Future<Output = ()>,
 ) -> GuestRun {
     let (fuel, root) = (capabilities.fuel.unwrap_or(u64::MAX), &capabilities.root.folder);
+    let logs = capabilities.logs;
     let mut store = new_store(program.engine(), capabilities);
 
     let ending = tokio::select! {
@@ -138,6 +139,9 @@ pub async fn run_guest(
     let is_heap_full =
         matches!(&ending, Termination::Trap(error) if error.is::<GcHeapOutOfMemory<()>>());
     let refused_memory = is_heap_full || limit.refused_other_than(gc_heap);
+    if refused_memory {
+        logs.note_refused_memory();
+    }
     let (edits, changes) = fs.finish(matches!(ending, Termination::Exit(_)));
     GuestRun { ending, fuel, peak_memory: limit.used, refused_memory, edits, changes }
 }

@@ -97,10 +97,12 @@ impl Buffer {
         self.entries.extend(old.iter().flat_map(|set| set.0).filter(|entry| entry.count > 0));
     }
 
-    /// Writes the lines in order, partition by partition.
+    /// Writes the lines in order, partition by partition. With `reverse`, both the lines and the
+    /// partitions are written from last to first, so the highest range of keys is partition 0.
     pub async fn write(
         mut self,
         partitioner: &Partitioner,
+        reverse: bool,
         run: &mut RunWriter,
         account: &dyn Accounting,
     ) -> Result<()> {
@@ -114,8 +116,11 @@ impl Buffer {
         while sort.advance() {
             account.pace().await;
         }
+        if reverse {
+            entries.reverse();
+        }
         for stride in entries.chunks(STRIDE) {
-            write_all(stride, &arena, partitioner, run)?;
+            write_all(stride, &arena, partitioner, reverse, run)?;
             account.pace().await;
         }
         Ok(())
@@ -144,6 +149,7 @@ fn write_all(
     entries: &[LineEntry],
     arena: &[u8],
     partitioner: &Partitioner,
+    reverse: bool,
     run: &mut RunWriter,
 ) -> Result<()> {
     let partition_of = |entry: &LineEntry| match partitioner.follows_order() {
@@ -155,7 +161,7 @@ fn write_all(
         let partition = partition_of(first);
         let others = rest[1..].partition_point(|entry| partition_of(entry) == partition);
         let (members, later) = rest.split_at(1 + others);
-        run.skip_to(partition)?;
+        run.skip_to(if reverse { partitioner.partitions() - 1 - partition } else { partition })?;
         write_lines(members, arena, run)?;
         rest = later;
     }

@@ -3,13 +3,16 @@
 //! A [`Sorter`] turns lines into a [`Run`]: a file with a sorted segment for each partition. A
 //! [`RunSet`] turns any number of runs back into sorted lines. A line's key is what comes before its
 //! first tab. Lines are in the order of their bytes, except that a tab comes before every other
-//! byte, which is what keeps the lines of one key together.
+//! byte, which is what keeps the lines of one key together. A [`creel_model::LineOrder`] can put the
+//! keys' numbers before that, and can reverse it all. Runs do not record their order, so whoever
+//! merges them must name the one that they were sorted in.
 //!
 //! This crate knows nothing of sandboxes, tasks or the network.
 
 mod buffer;
 mod entry;
 mod merge;
+mod numeric;
 mod order;
 mod prefetch;
 mod run;

@@ -3,9 +3,11 @@
 use std::collections::{BinaryHeap, binary_heap::PeekMut};
 use std::{cmp::Ordering, ops::Range, sync::Arc};
 
+use creel_model::LineOrder;
+
 use crate::order::{HEAD, is_whole, unrank};
 use crate::run::{PREFIX_BYTES, Run, RunWriter, Segment, take_number};
-use crate::{CHUNK, Result};
+use crate::{CHUNK, Result, numeric};
 
 /// A place in one segment.
 struct Cursor {
@@ -20,21 +22,34 @@ struct Cursor {
     /// The current record.
     line: Range<usize>,
     count: u64,
+    /// The bits that are flipped in each head: all of them in a reversed order, and otherwise none.
+    flipped: u128,
 }
 
 impl Cursor {
-    fn new(run: Arc<Run>, partition: u32) -> Result<Self> {
+    fn new(run: Arc<Run>, partition: u32, reverse: bool) -> Result<Self> {
         let segment = run.segment(partition)?;
         let buffer = vec![0; memory_for(segment.size, segment.longest_line)];
         let checksum = crc32fast::Hasher::new();
-        Ok(Self { run, segment, read: 0, checksum, buffer, filled: 0, line: 0..0, count: 0 })
+        let flipped = if reverse { u128::MAX } else { 0 };
+        Ok(Self {
+            run,
+            segment,
+            read: 0,
+            checksum,
+            buffer,
+            filled: 0,
+            line: 0..0,
+            count: 0,
+            flipped,
+        })
     }
 
     fn line(&self) -> &[u8] {
         &self.buffer[self.line.clone()]
     }
 
-    /// Moves to the next record, and returns its head.
+    /// Moves to the next record, and returns its head, which is least for the line that comes first.
     fn advance(&mut self) -> Result<Option<u128>> {
         while self.parse().is_none() {
             if !self.refill()? {
@@ -43,7 +58,7 @@ impl Cursor {
         }
         let first = self.buffer[self.line.start..].first_chunk().expect("the buffer is padded");
         let beyond = u128::MAX.unbounded_shr(8 * self.line.len().min(HEAD) as u32);
-        Ok(Some(u128::from_be_bytes(*first) & !beyond))
+        Ok(Some((u128::from_be_bytes(*first) & !beyond) ^ self.flipped))
     }
 
     fn parse(&mut self) -> Option<()> {
@@ -80,7 +95,7 @@ pub fn memory_for(size: u64, longest_line: u64) -> usize {
     size.min(CHUNK as u64).max(longest_line) as usize + PREFIX_BYTES + HEAD
 }
 
-/// A cursor in the heap, where the least line is the greatest.
+/// A cursor in the heap, where the line that comes first is the greatest.
 struct HeapEntry {
     head: u128,
     cursor: Box<Cursor>,
@@ -89,10 +104,11 @@ struct HeapEntry {
 impl Ord for HeapEntry {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        if self.head != other.head || is_whole(self.head) {
+        if self.head != other.head || is_whole(self.head ^ self.cursor.flipped) {
             return other.head.cmp(&self.head);
         }
-        other.cursor.line().cmp(self.cursor.line())
+        let ordering = other.cursor.line().cmp(self.cursor.line());
+        if self.cursor.flipped == 0 { ordering } else { ordering.reverse() }
     }
 }
 
@@ -117,23 +133,29 @@ pub struct Merge {
     heap: BinaryHeap<HeapEntry>,
     /// How many bytes of the least line's repetitions have been given.
     given: u64,
+    has_prefixes: bool,
+    /// The length of that line's [`numeric`] prefix, which is not given.
+    prefix_length: usize,
 }
 
 impl Merge {
-    pub(crate) fn new(runs: &[Arc<Run>], partition: u32) -> Result<Self> {
+    pub(crate) fn new(runs: &[Arc<Run>], partition: u32, order: LineOrder) -> Result<Self> {
         let mut heap = BinaryHeap::new();
         for run in runs {
-            let mut cursor = Box::new(Cursor::new(run.clone(), partition)?);
+            let mut cursor = Box::new(Cursor::new(run.clone(), partition, order.reverse)?);
             heap.extend(cursor.advance()?.map(|head| HeapEntry { head, cursor }));
         }
-        Ok(Self { heap, given: 0 })
+        Ok(Self { heap, given: 0, has_prefixes: order.numeric, prefix_length: 0 })
     }
 
     /// The next bytes of the sorted lines, or `None` at their end.
     pub fn next_chunk(&mut self) -> Result<Option<Vec<u8>>> {
         let mut chunk = Vec::with_capacity(CHUNK);
         while let Some(HeapEntry { cursor, .. }) = self.heap.peek() {
-            let (line, room) = (cursor.line(), CHUNK - chunk.len());
+            if self.has_prefixes && self.given == 0 {
+                self.prefix_length = numeric::prefix_length(cursor.line());
+            }
+            let (line, room) = (&cursor.line()[self.prefix_length..], CHUNK - chunk.len());
             let left = cursor.count.saturating_mul(line.len() as u64) - self.given;
             repeat(&mut chunk, line, self.given, left.min(room as u64) as usize);
             if left > room as u64 {

@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use creel_model::LineOrder;
+
 use crate::merge::{Merge, memory_for};
 use crate::run::{Run, RunWriter};
 use crate::{Error, Result, SortBudget};
@@ -9,15 +11,16 @@ use crate::{Error, Result, SortBudget};
 /// How many runs are read at once. Twice as many may be open.
 const FAN_IN: usize = 128;
 
-/// Sorted runs that are to be merged. They all have the same number of partitions.
+/// Sorted runs that are to be merged. They all have the same order and number of partitions.
 pub struct RunSet {
     room: SortBudget,
+    order: LineOrder,
     runs: Vec<Arc<Run>>,
 }
 
 impl RunSet {
-    pub fn new(room: SortBudget) -> Self {
-        Self { room, runs: Vec::new() }
+    pub fn new(room: SortBudget, order: LineOrder) -> Self {
+        Self { room, order, runs: Vec::new() }
     }
 
     pub async fn add(&mut self, run: Run) -> Result<()> {
@@ -37,7 +40,7 @@ impl RunSet {
         while let excess @ 1.. = self.runs.len() - self.mergeable() {
             self.merge_smallest(excess + 1).await?;
         }
-        Merge::new(&self.runs, 0)
+        Merge::new(&self.runs, 0, self.order)
     }
 
     /// Merges everything into one run, or returns `None` if there is no run.
@@ -66,7 +69,7 @@ impl RunSet {
         let mut merged = RunWriter::new(&self.room, partitions)?;
         for partition in 0..partitions {
             merged.skip_to(partition)?;
-            let (mut merge, mut more) = (Merge::new(&sources, partition)?, true);
+            let (mut merge, mut more) = (Merge::new(&sources, partition, self.order)?, true);
             while more {
                 more = merge.copy_some(&mut merged)?;
                 self.room.account.pace().await;

@@ -1,6 +1,9 @@
+mod orders;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, io, os::unix::fs::FileExt, sync::Arc};
 
+use creel_model::LineOrder;
 use futures::{FutureExt, executor::block_on, future::BoxFuture};
 use tempfile::TempDir;
 
@@ -28,6 +31,7 @@ impl Accounting for Quota {
 
 struct Bench {
     room: SortBudget,
+    order: LineOrder,
     quota: Arc<Quota>,
     _folder: TempDir,
 }
@@ -36,17 +40,17 @@ impl Bench {
     fn new(memory: usize, disk: u64) -> Self {
         let (folder, quota) = (tempfile::tempdir().unwrap(), Arc::new(Quota(disk.into())));
         let room = SortBudget { memory, folder: folder.path().into(), account: quota.clone() };
-        Self { room, quota, _folder: folder }
+        Self { room, order: LineOrder::default(), quota, _folder: folder }
     }
 
     fn sort(&self, text: &[u8], partitioner: Partitioner) -> Result<Run> {
-        let mut sorter = Sorter::new(self.room.clone(), partitioner);
+        let mut sorter = Sorter::new(self.room.clone(), partitioner, self.order);
         text.chunks(4093).try_for_each(|chunk| block_on(sorter.push(chunk)))?;
         block_on(sorter.finish())
     }
 
     fn merge(&self, runs: &[Run], partition: u32) -> Result<Vec<u8>> {
-        let mut pile = RunSet::new(self.room.clone());
+        let mut pile = RunSet::new(self.room.clone(), self.order);
         for (label, run) in (0..).zip(runs) {
             let file = fs::File::open(run.scratch().unwrap().path())?;
             block_on(pile.add(Run::open(file, partition, label)?))?;
@@ -173,7 +177,12 @@ fn spilling_stops_at_the_quota() {
 
 #[test]
 fn damage_to_any_byte_of_a_run_is_noticed_or_harmless() {
-    let bench = Bench::new(MIB, 1 << 30);
+    check_damage(LineOrder::default());
+    check_damage(LineOrder { numeric: true, reverse: true });
+}
+
+fn check_damage(order: LineOrder) {
+    let bench = Bench { order, ..Bench::new(MIB, 1 << 30) };
     let runs =
         [0, 1].map(|seed| bench.sort(&awkward_text(seed, 9), Partitioner::by_hash(1)).unwrap());
     let (intact, scratch) = (bench.merge(&runs, 0).unwrap(), runs[1].scratch().unwrap());
@@ -191,14 +200,14 @@ fn damage_to_any_byte_of_a_run_is_noticed_or_harmless() {
 #[test]
 fn a_sample_is_spread_over_the_whole_stream() {
     let text = String::from_iter((0..1000).map(|number| format!("{number}\tvalue\n")));
-    let mut sampler = Sampler::new(5);
+    let mut sampler = Sampler::new(5, LineOrder::default());
     text.as_bytes().chunks(7).for_each(|chunk| sampler.push(chunk));
     assert_eq!(sampler.finish(), b"0\n256\n512\n768\n");
 }
 
 #[test]
 fn a_sample_includes_an_unended_line() {
-    let mut sampler = Sampler::new(5);
+    let mut sampler = Sampler::new(5, LineOrder::default());
     sampler.push(b"a\t1\nb\t2");
     assert_eq!(sampler.finish(), b"a\nb\n");
 }

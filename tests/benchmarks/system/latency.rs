@@ -22,10 +22,11 @@ pub async fn ready(machine: &Workstation) -> (Client, PreparedJob) {
         default_stdin: DefaultStdin::Empty,
         delivers_here: false,
         input_cache: None,
+        attach_scripts: &|_| Ok(()),
     };
-    let prepared = PreparedJob::new(&spec, context).unwrap();
+    let mut prepared = PreparedJob::new(spec, context).unwrap();
     let client = Client::new(Arc::new(wire::connect(&machine.profile())));
-    client.upload(&prepared, &|_| ()).await.unwrap();
+    client.upload(&mut prepared, &|_| ()).await.unwrap();
     (client, prepared)
 }
 

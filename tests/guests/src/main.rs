@@ -4,6 +4,7 @@
 //! `try COMMAND ARGS` prints `ok` or the kind of error, and goes on.
 
 mod files;
+mod join;
 mod misbehaving;
 mod system;
 
@@ -40,6 +41,13 @@ fn run(command: &[&str]) -> io::Result<()> {
                 line.map(|line| println!("{}\t{line}", salt.hash_one(&line)))?;
             }
         }
+        ["swap"] => {
+            for line in io::stdin().lines() {
+                println!("{}", Vec::from_iter(line?.rsplit('\t')).join("\t"));
+            }
+        }
+        ["tag"] => join::tag()?,
+        ["join", left] => join::join(left)?,
         ["print", bytes] => fill(&mut io::stdout(), number(bytes))?,
         ["exit", code] => system::exit(number(code)),
         ["trap"] => trap(),
@@ -48,6 +56,9 @@ fn run(command: &[&str]) -> io::Result<()> {
         ["spin", rounds] => spin(number(rounds)),
         ["spin"] => spin(u64::MAX),
         ["allocate", mebibytes] => drop(black_box(vec![1_u8; number::<usize>(mebibytes) << 20])),
+        ["reserve", mebibytes] => {
+            black_box(&mut Vec::<u8>::new()).try_reserve(number::<usize>(mebibytes) << 20)?;
+        }
         ["fetch", address] => {
             io::copy(&mut TcpStream::connect(address)?, &mut io::stdout())?;
         }

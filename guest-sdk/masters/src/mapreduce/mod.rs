@@ -1,5 +1,4 @@
-//! The master of a MapReduce. Its job has a step of maps, and one of reduces unless the maps'
-//! output is the result.
+//! A MapReduce, which is a step of maps, and one of reduces unless the maps' output is the result.
 //!
 //! The journal has each task's first success. Notes add the boundaries of a total order, and where
 //! the output of a map that had to run again is now.
@@ -15,23 +14,37 @@ mod outputs;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::{collections::BTreeSet, vec::IntoIter};
 
 use creel_sdk::api::*;
-use creel_sdk::{Cluster, Error, Master, Plan, Result, mib};
+use creel_sdk::{Cluster, Master, Plan, PoolId, Result, mib};
 
+pub use self::note::step_of_note;
 use self::outputs::{MapOutputs, OutputChange};
 use self::{boundaries::KeySamples, counters::Counters, note::JournalNote};
+use crate::stage::Stage;
 
 /// The job fails once one map's output has been lost more often than this.
 const MAX_LOSSES: u32 = 10;
 /// The running reduces may take this much of the 256 MiB that a master may have queued.
 const QUEUED_BYTES: u64 = mib(240);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum TaskKind {
-    Map,
-    Reduce,
+/// What a pool of tasks is run for.
+enum Phase {
+    /// The mapper runs over a few splits, to show what keys there are.
+    Sampling(KeySamples),
+    Mapping,
+    /// No more reduces start once more outputs have been lost than before they began.
+    Reducing {
+        earlier_losses: u64,
+    },
+}
+
+struct PhaseRun {
+    phase: Phase,
+    pool: PoolId,
+    /// The positions of the maps or reduces that are still to be pushed.
+    positions: IntoIter<usize>,
 }
 
 /// The job's maps, or its reduces.
@@ -43,31 +56,15 @@ struct StepTasks {
     finished: usize,
 }
 
-struct MapReduceRun<'a> {
-    master: &'a mut Master,
+pub struct MapReduceRun {
+    /// The position of the step of maps in the job.
+    step: usize,
     maps: StepTasks,
     reduces: StepTasks,
     outputs: MapOutputs,
     counters: Counters,
-    /// The master's tracking text, which is also its answer to any `creel call`.
-    tracking: Rc<RefCell<String>>,
-}
-
-/// Runs the job, and returns its counters. A task's failure is an error with [`Error::task`] set.
-pub fn run(master: &mut Master) -> Result<String> {
-    let mut job = MapReduceRun::new(master)?;
-    job.master.replay().try_for_each(|entry| job.apply(entry?))?;
-    job.choose_boundaries()?;
-    while !job.is_done() {
-        match job.missing_maps() {
-            missing if missing.is_empty() => job.reduce()?,
-            missing => job.map(missing)?,
-        }
-    }
-    job.update_progress();
-    job.master.progress().running = 0;
-    job.master.cluster().report(job.master.progress())?;
-    Ok(job.counters.summary())
+    running: Option<PhaseRun>,
+    failure: Option<&'static str>,
 }
 
 impl StepTasks {
@@ -98,149 +95,84 @@ impl StepTasks {
     }
 }
 
-impl<'a> MapReduceRun<'a> {
-    fn new(master: &'a mut Master) -> Result<Self> {
-        let cluster = master.cluster();
-        let steps = &master.registration().job.steps;
-        let maps = StepTasks::read(&*cluster, &steps[0], &steps[0].pages)?;
-        let mut reduces = match steps.get(1) {
-            Some(step) => StepTasks::read(&*cluster, step, &step.pages)?,
-            None => StepTasks::read(&*cluster, &steps[0], &[])?,
-        };
-        // The pool fills in the outputs from its plan.
-        for (partition, task) in (0..).zip(&mut reduces.tasks) {
-            task.invocation.feed = Some(Feed::Merge(Merge { partition, outputs: Vec::new() }));
-        }
-        let tracking = Rc::new(RefCell::new(String::new()));
-        let answer = tracking.clone();
-        master.on_call(move |_| answer.borrow().clone().into());
-        let outputs = MapOutputs::new(maps.tasks.len());
-        Ok(Self { master, maps, reduces, outputs, counters: Counters::default(), tracking })
-    }
-
-    fn step(&mut self, kind: TaskKind) -> &mut StepTasks {
-        match kind {
-            TaskKind::Map => &mut self.maps,
-            TaskKind::Reduce => &mut self.reduces,
+impl Stage for MapReduceRun {
+    fn start(&mut self, inherited: Option<File>) {
+        for step in [&mut self.maps, &mut self.reduces] {
+            step.plan.template.invocation.inputs.extend(inherited.clone());
         }
     }
 
-    fn is_done(&self) -> bool {
-        let last = if self.reduces.tasks.is_empty() { &self.maps } else { &self.reduces };
-        last.finished == last.tasks.len()
-    }
-
-    fn missing_maps(&self) -> Vec<usize> {
-        if self.reduces.tasks.is_empty() { self.maps.unfinished() } else { self.outputs.missing() }
-    }
-
-    /// Runs the mapper over a few splits to see what keys there are, if the job wants a total
-    /// order and has no boundaries yet.
-    fn choose_boundaries(&mut self) -> Result<()> {
-        let Some(Keep { partitions, boundaries: Some(known), .. }) = self.maps.keep() else {
-            return Ok(());
-        };
-        if *partitions == 1 || !known.is_empty() {
-            return Ok(());
-        }
-        let mut samples = KeySamples::new(*partitions, self.maps.tasks.len());
-        let mut plan = self.maps.plan.clone();
-        plan.template.shuffle = Some(Shuffle::Sample(samples.keys_per_split()));
-        self.run_tasks(TaskKind::Map, plan, samples.splits(), |job, at, result| {
-            if result.outcome.failure.is_some() {
-                return job.record(Entry::Task(result));
-            }
-            samples.add(&job.master.cluster().read_all(&result.outcome.stdout)?, &result.outcome);
-            // The node that sampled the split has a copy of it, so the map should run there.
-            if let Some(Feed::Split(split)) = &mut job.maps.tasks[at].invocation.feed {
-                split.nodes.push(result.node);
-            }
-            Ok(())
-        })?;
-        self.record(JournalNote::Boundaries(samples.boundaries()).into())
-    }
-
-    fn map(&mut self, missing: Vec<usize>) -> Result<()> {
-        self.run_tasks(TaskKind::Map, self.maps.plan.clone(), missing, |job, at, result| {
-            job.record(match kept_output(&result) {
-                Some(id) if job.outputs.compare(at, id) == OutputChange::SameLines => {
-                    JournalNote::OutputMoved(at, result.node, id).into()
-                }
-                _ => Entry::Task(result),
-            })
-        })
-    }
-
-    /// Runs the unfinished reduces. One that fails because a map's output is lost stays unfinished.
-    fn reduce(&mut self) -> Result<()> {
-        let mut plan = Plan { merge_outputs: self.outputs.by_node(), ..self.reduces.plan.clone() };
-        let most = max_running_reduces(&plan.merge_outputs);
-        plan.max_running = Some(most.min(plan.max_running.unwrap_or(u64::MAX)));
-        self.run_tasks(TaskKind::Reduce, plan, self.reduces.unfinished(), |job, _, result| {
-            let lost = result.outcome.flow.iter().flat_map(|flow| &flow.lost);
-            let lost = BTreeSet::from_iter(lost.copied());
-            if lost.is_empty() || job.outputs.lose(|_, id| lost.contains(&id)) > MAX_LOSSES {
-                return job.record(Entry::Task(result));
-            }
-            Ok(())
-        })
-    }
-
-    /// Runs the maps or reduces at `positions` in a pool, and calls `handle_result` with the
-    /// position and result of each. No more reduces start once a map's output has been lost.
-    fn run_tasks(
-        &mut self,
-        kind: TaskKind,
-        plan: Plan,
-        positions: Vec<usize>,
-        mut handle_result: impl FnMut(&mut Self, usize, TaskResult) -> Result<()>,
-    ) -> Result<()> {
-        let pool = self.master.pool(plan);
-        let earlier_losses = self.outputs.losses();
-        let mut positions = positions.into_iter();
+    fn advance(&mut self, master: &mut Master, _: bool) -> Result<bool> {
         loop {
-            while self.master.has_room(pool)
-                && let Some(at) = positions.next()
-            {
-                let mut task = self.step(kind).tasks[at].clone();
-                let nodes = match &mut task.invocation.feed {
-                    Some(Feed::Split(split)) => std::mem::take(&mut split.nodes),
-                    _ => Vec::new(),
-                };
-                self.master.push_near(pool, task, &nodes);
+            if let Some(mut running) = self.running.take() {
+                let is_halted = self.failure.is_some() || master.is_halted(running.pool);
+                if !is_halted && self.feed(master, &mut running) {
+                    self.running = Some(running);
+                    return Ok(true);
+                }
+                self.counters.speculative_runs += master.speculative_runs(running.pool);
+                master.close(running.pool)?;
+                if is_halted {
+                    self.failure.get_or_insert("its tasks cannot run");
+                } else if let Phase::Sampling(samples) = running.phase {
+                    let note = JournalNote::Boundaries(samples.boundaries()).into_entry(self.step);
+                    master.cluster().append(std::slice::from_ref(&note))?;
+                    self.apply(master, &note)?;
+                }
             }
-            if self.master.is_idle(pool) {
-                break;
+            if self.failure.is_some() || self.is_done() {
+                return Ok(false);
             }
-            self.update_progress();
-            for result in self.master.poll()? {
-                let at = self.step(kind).position(result.name.id).expect("the task was pushed");
-                handle_result(self, at, result)?;
+            let (phase, plan, positions) = self.next_phase();
+            let (pool, positions) = (master.pool(plan), positions.into_iter());
+            self.running = Some(PhaseRun { phase, pool, positions });
+        }
+    }
+
+    fn pool(&self) -> Option<PoolId> {
+        self.running.as_ref().map(|running| running.pool)
+    }
+
+    fn entry_for(
+        &mut self,
+        cluster: &(dyn Cluster + 'static),
+        result: TaskResult,
+    ) -> Result<Option<Entry>> {
+        let map = self.maps.position(result.name.id);
+        match (self.running.as_mut().map(|running| &mut running.phase), map) {
+            (Some(Phase::Sampling(samples)), Some(at)) if result.outcome.failure.is_none() => {
+                samples.add(&cluster.read_all(&result.outcome.stdout)?, &result.outcome);
+                // The node that sampled the split has a copy of it, so the map should run there.
+                if let Some(Feed::Split(split)) = &mut self.maps.tasks[at].invocation.feed {
+                    split.nodes.push(result.node);
+                }
+                return Ok(None);
             }
-            if let Some(fault) = self.master.take_fault() {
-                return Err(fault.error);
+            (_, Some(at)) => {
+                if let Some(id) = kept_output(&result)
+                    && self.outputs.compare(at, id) == OutputChange::SameLines
+                {
+                    return Ok(Some(
+                        JournalNote::OutputMoved(at, result.node, id).into_entry(self.step),
+                    ));
+                }
             }
-            for lost in self.master.take_lost_nodes() {
-                self.outputs.lose(|node, _| node == lost);
-            }
-            if kind == TaskKind::Reduce && self.outputs.losses() > earlier_losses {
-                self.master.drain(pool);
+            // A reduce that fails because a map's output is lost stays unfinished.
+            (_, None) => {
+                let lost = result.outcome.flow.iter().flat_map(|flow| &flow.lost);
+                let lost = BTreeSet::from_iter(lost.copied());
+                if !lost.is_empty() && self.outputs.lose(|_, id| lost.contains(&id)) <= MAX_LOSSES {
+                    return Ok(None);
+                }
             }
         }
-        self.counters.speculative_runs += self.master.speculative_runs(pool);
-        self.master.close(pool)
+        Ok(Some(Entry::Task(result)))
     }
 
-    fn record(&mut self, entry: Entry) -> Result<()> {
-        self.master.cluster().append(std::slice::from_ref(&entry))?;
-        self.apply(entry)
-    }
-
-    /// Updates the job's state from an entry of the journal, this attempt's or an earlier one's.
-    fn apply(&mut self, entry: Entry) -> Result<()> {
+    fn apply(&mut self, master: &mut Master, entry: &Entry) -> Result<()> {
         match entry {
-            Entry::Task(result) => return self.apply_result(result),
-            Entry::Note(bytes) => match JournalNote::parse(&bytes)? {
+            Entry::Task(result) => return self.apply_result(&*master.cluster(), result),
+            Entry::Note(bytes) => match JournalNote::parse(bytes)? {
                 JournalNote::Boundaries(keys) => {
                     if let Some(keep) = self.maps.keep() {
                         keep.boundaries = Some(keys);
@@ -252,22 +184,123 @@ impl<'a> MapReduceRun<'a> {
         Ok(())
     }
 
-    fn apply_result(&mut self, result: TaskResult) -> Result<()> {
+    fn lose_node(&mut self, lost: &str) {
+        self.outputs.lose(|node, _| node == lost);
+    }
+
+    fn progress(&self) -> Option<String> {
+        let [maps, reduces] = [&self.maps, &self.reduces].map(|it| (it.finished, it.tasks.len()));
+        Some(format!("map {}/{}, reduce {}/{}", maps.0, maps.1, reduces.0, reduces.1))
+    }
+
+    fn summary(&self) -> Result<String, String> {
+        self.failure.map_or_else(|| Ok(self.counters.summary()), |failure| Err(failure.into()))
+    }
+}
+
+impl MapReduceRun {
+    /// `steps` has the maps, which are at `position` in the job, and any reduces.
+    pub fn new(cluster: &dyn Cluster, position: usize, steps: &[Step]) -> Result<Self> {
+        let mut maps = StepTasks::read(cluster, &steps[0], &steps[0].pages)?;
+        let mut reduces = match steps.get(1) {
+            Some(step) => StepTasks::read(cluster, step, &step.pages)?,
+            None => StepTasks::read(cluster, &steps[0], &[])?,
+        };
+        // The pool fills in the outputs from its plan.
+        for (partition, task) in (0..).zip(&mut reduces.tasks) {
+            task.invocation.feed = Some(Feed::Merge(Merge { partition, outputs: Vec::new() }));
+        }
+        if let Some(keep) = maps.keep() {
+            keep.partitions = reduces.tasks.len() as u32;
+        }
+        Ok(Self {
+            step: position,
+            outputs: MapOutputs::new(maps.tasks.len()),
+            maps,
+            reduces,
+            counters: Counters::default(),
+            running: None,
+            failure: None,
+        })
+    }
+
+    fn is_done(&self) -> bool {
+        let last = if self.reduces.tasks.is_empty() { &self.maps } else { &self.reduces };
+        last.finished == last.tasks.len()
+    }
+
+    fn missing_maps(&self) -> Vec<usize> {
+        if self.reduces.tasks.is_empty() { self.maps.unfinished() } else { self.outputs.missing() }
+    }
+
+    /// Returns what to run next, with its plan and the positions of its tasks. A total order needs
+    /// its boundaries first, and the reduces need every map's output.
+    fn next_phase(&mut self) -> (Phase, Plan, Vec<usize>) {
+        let mut plan = self.maps.plan.clone();
+        if let Some(&mut Keep { partitions: partitions @ 2.., boundaries: Some(ref known), .. }) =
+            self.maps.keep()
+            && known.is_empty()
+        {
+            let samples = KeySamples::new(partitions, self.maps.tasks.len());
+            plan.template.shuffle = Some(Shuffle::Sample(samples.keys_per_split()));
+            let splits = samples.splits();
+            return (Phase::Sampling(samples), plan, splits);
+        }
+        let missing = self.missing_maps();
+        if !missing.is_empty() {
+            return (Phase::Mapping, plan, missing);
+        }
+        let mut plan = Plan { merge_outputs: self.outputs.by_node(), ..self.reduces.plan.clone() };
+        let most = max_running_reduces(&plan.merge_outputs);
+        plan.max_running = Some(most.min(plan.max_running.unwrap_or(u64::MAX)));
+        (Phase::Reducing { earlier_losses: self.outputs.losses() }, plan, self.reduces.unfinished())
+    }
+
+    /// Pushes tasks while the pool has room. Returns whether it has more results to give.
+    fn feed(
+        &self,
+        master: &mut Master,
+        PhaseRun { phase, pool, positions }: &mut PhaseRun,
+    ) -> bool {
+        let step = match phase {
+            Phase::Sampling(_) | Phase::Mapping => &self.maps,
+            Phase::Reducing { earlier_losses } => {
+                if self.outputs.losses() > *earlier_losses {
+                    master.drain(*pool);
+                }
+                &self.reduces
+            }
+        };
+        while master.has_room(*pool)
+            && let Some(at) = positions.next()
+        {
+            let mut task = step.tasks[at].clone();
+            let nodes = match &mut task.invocation.feed {
+                Some(Feed::Split(split)) => std::mem::take(&mut split.nodes),
+                _ => Vec::new(),
+            };
+            master.push_near(*pool, task, &nodes);
+        }
+        !master.is_idle(*pool)
+    }
+
+    fn apply_result(&mut self, cluster: &dyn Cluster, result: &TaskResult) -> Result<()> {
         let is_map = self.maps.position(result.name.id).is_some();
         if result.outcome.failure.is_some() {
-            let message = format!("a {} task failed", if is_map { "map" } else { "reduce" });
-            return Err(Error {
-                task: Some(result.into()),
-                ..Error::new(ErrorKind::Failed, message)
+            self.failure.get_or_insert(if is_map {
+                "a map task failed"
+            } else {
+                "a reduce task failed"
             });
+            return Ok(());
         }
         let step = if is_map { &mut self.maps } else { &mut self.reduces };
         let Some(at) = step.position(result.name.id) else { return Ok(()) };
         step.finished += usize::from(!std::mem::replace(&mut step.done[at], true));
-        if is_map && let Some(id) = kept_output(&result) {
-            self.set_output(at, result.node, id);
+        if is_map && let Some(id) = kept_output(result) {
+            self.set_output(at, result.node.clone(), id);
         }
-        self.counters.set(&*self.master.cluster(), is_map, at, &result.outcome)
+        self.counters.set(cluster, is_map, at, &result.outcome)
     }
 
     /// Records where a map's output is. If its lines have changed, every reduce must run again.
@@ -279,14 +312,6 @@ impl<'a> MapReduceRun<'a> {
             self.counters.rerun_reduces += std::mem::take(&mut self.reduces.finished) as u64;
             self.reduces.done.fill(false);
         }
-    }
-
-    fn update_progress(&mut self) {
-        let [maps, reduces] = [&self.maps, &self.reduces].map(|it| (it.finished, it.tasks.len()));
-        let tracking = format!("map {}/{}, reduce {}/{}", maps.0, maps.1, reduces.0, reduces.1);
-        self.tracking.replace(tracking.clone());
-        self.master.progress().total = (maps.1 + reduces.1) as u64;
-        self.master.progress().tracking = tracking;
     }
 }
 

@@ -36,14 +36,18 @@ fn name(id: u64) -> TaskName {
 
 fn submit(fake: &Fake, maps: u64, reduces: u64) {
     let task = |id| Task { name: name(id), invocation: Invocation::default() };
-    let pages = [0..maps, maps..maps + reduces].map(|ids| fake.page(ids.map(task).collect()));
+    let pages = [0..maps, maps..maps + reduces]
+        .map(|ids| (ids.end - ids.start, vec![fake.page(ids.map(task).collect())]));
     fake.edit_job(|job| {
-        job.steps = pages.map(|page| Step { pages: vec![page], ..job.steps[0].clone() }).into()
+        job.kind = JobKind::MapReduce;
+        job.steps = pages.map(|(tasks, pages)| Step { pages, tasks, ..job.steps[0].clone() }).into()
     });
 }
 
 fn attempt(fake: &Fake) -> Result<String> {
-    super::run(&mut Master::register_with(fake.clone())?)
+    let mut master = Master::register_with(fake.clone())?;
+    let lister = crate::tests::FixedSteps::of(&master);
+    crate::steps::run(&mut master, &lister).map(|(_, message)| message)
 }
 
 fn ids(runs: &Runs) -> Vec<u64> {
@@ -100,10 +104,8 @@ fn an_output_that_is_always_lost_fails_the_job() {
             lose(outcome, vec![*first]);
         }
     });
-    assert_eq!(
-        attempt(&fake).unwrap_err().task.unwrap().outcome.failure.unwrap().cause,
-        Cause::Lost
-    );
+    assert_eq!(attempt(&fake).unwrap(), "a reduce task failed");
+    assert_eq!(fake.results().pop().unwrap().outcome.failure.unwrap().cause, Cause::Lost);
 }
 
 #[test]

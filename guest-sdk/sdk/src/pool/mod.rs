@@ -264,6 +264,8 @@ impl TaskPool {
         match task.attempts.should_retry(&outcome, self.plan.retries_for(cause), &node, nodes) {
             Ok(true) => self.requeue(task),
             Ok(false) => self.finish_task(task, node, outcome),
+            // The program is the task's own, so the other tasks may well run.
+            Err(_) if self.plan.has_no_program() => self.finish_task(task, node, outcome),
             Err(error) => self.fail(error, Some(task.into_result(node, outcome))),
         }
     }

@@ -1,6 +1,6 @@
 //! The settings of a pool.
 
-use crate::api::{Cause, KeptId, Need, Step, Template};
+use crate::api::{Cause, Content, KeptId, Need, Step, Template};
 use crate::weight;
 
 /// How a pool runs its tasks.
@@ -44,6 +44,10 @@ impl Plan {
         // A retry would merge the plan's outputs again, and only the master can replace those.
         let needs_new_plan = cause == Some(Cause::Lost) && !self.merge_outputs.is_empty();
         if needs_new_plan { 0 } else { self.retries }
+    }
+
+    pub(crate) fn has_no_program(&self) -> bool {
+        matches!(&self.template.program.code, Content::Inline(code) if code.is_empty())
     }
 
     pub(crate) fn weight(&self) -> usize {

@@ -109,6 +109,7 @@ pub fn tasks() -> Vec<TaskRow> {
         step: "align".into(),
         index: 2,
         item: "b.txt".into(),
+        values: vec![("seed".into(), "7".into())],
         state: TaskState::Failed,
         attempts: 3,
         exit_code: Some(137),
@@ -119,6 +120,7 @@ pub fn tasks() -> Vec<TaskRow> {
         seconds: Some(0.25),
         fuel: Some(700),
         peak_memory: Some(64 * MIB),
+        cached: false,
     };
     vec![TaskRow { index: 1, item: "a.txt".into(), ..TaskRow::default() }, failed]
 }

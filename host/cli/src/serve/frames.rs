@@ -84,6 +84,8 @@ pub struct TaskReply {
     pub step: String,
     pub index: u64,
     pub item: String,
+    pub values: Vec<(String, String)>,
+    pub cached: bool,
 }
 
 pub struct FrameReader(BufReader<io::Stdin>);

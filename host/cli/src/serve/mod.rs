@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use creel_client::{Client, CollectOptions, DefaultStdin, Destination, JobSpec};
 use creel_client::{
-    LocalContext, Observer, OptionValues, PreparedJob, Producer, RunResult, StdStream,
+    LocalContext, Observer, OptionValues, PreparedJob, Producer, RunResult, StdStream, SubmittedJob,
 };
 use creel_model::wire::user::{GetStatus, Kill};
 use creel_model::{Action, AppId, AppStatus, Context, Interface, Job, Refusal, Result, refuse};
@@ -31,13 +31,17 @@ const PARENT_CHECK: Duration = Duration::from_millis(500);
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const RESULTS_AT_ONCE: usize = 64;
 /// The keys that mean something only for a program that is given its work in advance.
-const NOT_FOR_CALLS: [&str; 11] = [
+const NOT_FOR_CALLS: [&str; 15] = [
     "program",
     "args",
     "steps",
     "array",
     "each-line",
     "each-file",
+    "each-row",
+    "items",
+    "param",
+    "mapper",
     "stdin",
     "stdout",
     "stderr",
@@ -72,13 +76,15 @@ fn serve(profile: &Profile) -> Result<Option<Reply>> {
     let (start, stdin) = reader.next::<Start>()?;
     let (mode, parent) = (start.mode, start.parent);
     let input_cache = profile.file().is_none().then(cache::inputs).transpose()?;
+    let python = cache::python();
     let context = LocalContext {
         stdin: &mut &stdin[..],
         default_stdin: DefaultStdin::Empty,
         delivers_here: true,
         input_cache: input_cache.clone(),
+        attach_scripts: &|spec| Python::Cached(&python).attach(spec),
     };
-    let (prepared, files) = prepare(start, context)?;
+    let (mut prepared, files) = prepare(start, Python::Cached(&python), context)?;
 
     let (sender, requests) = unbounded_channel();
     let leave = sender.clone();
@@ -105,7 +111,7 @@ fn serve(profile: &Profile) -> Result<Option<Reply>> {
         };
         cluster
             .run_and_close(async |cluster| {
-                serve_job(cluster, mode, &prepared, files, requests).await
+                serve_job(cluster, mode, &mut prepared, files, requests).await
             })
             .await
     })
@@ -113,6 +119,7 @@ fn serve(profile: &Profile) -> Result<Option<Reply>> {
 
 fn prepare(
     Start { mode, mut job, has_stdin, .. }: Start,
+    python: Python,
     context: LocalContext,
 ) -> Result<(PreparedJob, Destination)> {
     if let Some(key) =
@@ -134,13 +141,12 @@ fn prepare(
         )?,
         None => JobSpec::from_toml(&text, Path::new("")).map_err(without_line_number)?,
     };
-    let (python, files) = (Python::Cached(&cache::python()), Destination::open(&spec.base, true)?);
+    let files = Destination::open(&spec.base, true)?;
     let prepared = if mode == Mode::Executor {
         let runtime = python.attach_to_calls(&mut spec.steps[0])?;
         PreparedJob::executor(spec, runtime, context)?
     } else {
-        python.attach(&mut spec)?;
-        PreparedJob::new(&spec, context)?
+        PreparedJob::new(spec, context)?
     };
     Ok((prepared, files))
 }
@@ -159,7 +165,7 @@ fn without_line_number(mut refusal: Refusal) -> Refusal {
 async fn serve_job(
     cluster: &ClusterConnection,
     mode: Mode,
-    prepared: &PreparedJob,
+    prepared: &mut PreparedJob,
     files: Destination,
     mut requests: UnboundedReceiver<(Request, Bytes)>,
 ) -> Result<Option<Reply>> {
@@ -246,6 +252,7 @@ async fn relay_results(
     let collect = async { client.collect(app, job, options, &mut Relay(sender)).await };
     let pass_on = async {
         let mut batch = Vec::new();
+        let mut submitted = SubmittedJob::new(client, app, job);
         while updates.recv_many(&mut batch, RESULTS_AT_ONCE).await > 0 {
             let mut replies = Vec::new();
             for update in batch.drain(..) {
@@ -255,7 +262,8 @@ async fn relay_results(
                         if result.producer == Producer::Task {
                             calls.note_result(result.task.name.id);
                         }
-                        replies.push(to_reply(client, app, job, *result).await?);
+                        let values = submitted.values_of(&result).await?;
+                        replies.push(to_reply(client, app, job, *result, values).await?);
                     }
                 }
             }
@@ -276,6 +284,7 @@ async fn to_reply(
     app: AppId,
     job: &Job,
     result: RunResult,
+    values: Vec<(String, String)>,
 ) -> Result<(Reply, Vec<u8>)> {
     let (name, outcome, mut body) = (result.task.name, result.task.outcome, Vec::new());
     for stream in [&outcome.stdout, &outcome.stderr] {
@@ -295,6 +304,8 @@ async fn to_reply(
         step: job.steps[result.step].name.clone(),
         index: name.index,
         item: name.item,
+        values,
+        cached: outcome.cached,
     };
     let producer = match result.producer {
         Producer::Task => "task",

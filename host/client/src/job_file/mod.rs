@@ -11,7 +11,8 @@ use crate::options::OptionValues;
 use crate::spec::{JobSpec, StepSpec};
 
 /// The keys whose values reach a task as text, so that `1.10` must not become `1.1`.
-const VERBATIM_KEYS: [&str; 2] = ["args", "env"];
+const VERBATIM_KEYS: [&str; 7] =
+    ["args", "env", "items", "param", "mapper-arg", "combiner-arg", "reducer-arg"];
 
 impl JobSpec {
     /// Reads a job file. `overrides` are applied on top of all that it says.
@@ -55,8 +56,15 @@ fn parse(text: &str, base: &Path, overrides: &OptionValues) -> Result<JobSpec> {
     if !top.after.is_empty() {
         return Err(config::refuse_key(text, &["after"], "this belongs in a `[steps.NAME]` table"));
     }
+    if let Some(key) = top.options.first_mapreduce_key().filter(|_| !top.steps.is_empty()) {
+        return Err(config::refuse_key(text, &[key], "this belongs in the MapReduce's own step"));
+    }
     let mut defaults = StepSpec::default();
     top.options.apply_to_step(&mut defaults, base)?;
+    // A step that turns the cache off knows that its results must not be reused, so that stands.
+    let (mut overrides, mut cache) = (overrides.clone(), OptionValues::default());
+    cache.set("cache", overrides.take("cache"));
+    cache.apply_to_step(&mut defaults, base)?;
     let mut steps = StepSorter::new(text, &top)?.into_specs(&defaults, base)?;
     if steps.is_empty() {
         steps.push(defaults);
@@ -94,6 +102,7 @@ impl<'a> StepSorter<'a> {
             let (key, problem) = match nested.or(step.options.first_job_key()) {
                 Some(key) => (key, format!("sets `{key}`\nhelp: move that above the first step")),
                 None if step.options.program.is_some() || top.options.program.is_some() => continue,
+                None if step.options.first_mapreduce_key().is_some() => continue,
                 None => ("program", "has no program\nhelp: add `program = \"FILE.wasm\"`".into()),
             };
             let message = format!("step `{name}` {problem}");
@@ -189,10 +198,23 @@ mod tests {
         let [same, own] = &parse(text).unwrap().steps[..] else { panic!("not two steps") };
         assert_eq!((&same.args[..], &same.ok_exit[..]), (&["x".to_owned()][..], &[1, 2][..]));
         assert!(matches!(same.items, Some(ItemSource::Numbers(_))));
-        assert_eq!((own.args.len(), &own.ok_exit[..], own.items_are_files()), (0, &[3][..], true));
+        assert_eq!(
+            (own.args.len(), &own.ok_exit[..], own.shape().items == creel_items::ItemKind::File),
+            (0, &[3][..], true)
+        );
 
         let both = parse("array = 1\neach-file = '*'").unwrap_err();
         assert!(both.message.contains("only one of"), "{both}");
+    }
+
+    #[test]
+    fn parameters_keep_their_order_and_their_spelling() {
+        let text = "program = 'p'\nparam = { z = [1.10, 'a,b'], env = '1..3' }\n\
+                    [steps.param]\nparam = ['y=2', 'z=007']\nretries = 1\n[steps.b]";
+        let typed = |step: &StepSpec| Vec::from_iter(step.params.iter().map(|it| it.typed.clone()));
+        let steps = parse(text).unwrap().steps;
+        assert_eq!(typed(&steps[0]), ["z=007", "env=1..3", "y=2"]);
+        assert_eq!(typed(&steps[1]), [r#"z="1.10","a,b""#, "env=1..3"]);
     }
 
     #[test]
@@ -203,6 +225,7 @@ mod tests {
             ("[steps.a]\nqueue = 'etl'", 3, "`queue`"),
             ("[steps.a]\nmemroy = '1M'", 3, "memory"),
             ("memory = 64", 2, "64MiB"),
+            ("items = [{ a = 1 }, { b = 2 }]", 2, "item 2 does not fit"),
             ("\nvisibility = 'pubic'", 3, "did you mean `public`"),
         ] {
             let message = parse(&format!("program = 'p.wasm'\n{steps}")).unwrap_err().message;

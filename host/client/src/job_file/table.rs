@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
 use crate::options::{OptionDefinition, OptionValues, ValueForm};
+use crate::spec::ItemSource;
 
 #[derive(Default)]
 pub struct JobTable {
@@ -40,6 +41,7 @@ impl<'de> Visitor<'de> for JobTableVisitor {
             match key {
                 JobKey::Program => table.options.program = Some(entries.next_value()?),
                 JobKey::Args => table.options.args = words(entries.next_value()?),
+                JobKey::Items => table.options.items = Some(entries.next_value::<InlineItems>()?.0),
                 JobKey::Steps => table.steps = entries.next_value()?,
                 JobKey::After => table.after = words(entries.next_value()?),
                 JobKey::Option(option) => {
@@ -54,6 +56,7 @@ impl<'de> Visitor<'de> for JobTableVisitor {
 enum JobKey {
     Program,
     Args,
+    Items,
     Steps,
     After,
     Option(&'static OptionDefinition),
@@ -61,7 +64,7 @@ enum JobKey {
 
 static ALL_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let options = OptionDefinition::all().map(|option| option.key);
-    ["program", "args", "steps", "after"].into_iter().chain(options).collect()
+    ["program", "args", "items", "steps", "after"].into_iter().chain(options).collect()
 });
 
 impl<'de> Deserialize<'de> for JobKey {
@@ -69,6 +72,7 @@ impl<'de> Deserialize<'de> for JobKey {
         Ok(match String::deserialize(key)?.as_str() {
             "program" => Self::Program,
             "args" => Self::Args,
+            "items" => Self::Items,
             "steps" => Self::Steps,
             "after" => Self::After,
             key => match OptionDefinition::all().find(|option| option.key == key) {
@@ -94,6 +98,11 @@ impl<'de> DeserializeSeed<'de> for WordsOf {
             ValueForm::Integer => vec![Value::deserialize(value)?.to_string()],
             ValueForm::Amount => vec![words(Value::deserialize(value)?).join(",")],
             ValueForm::List => words(Value::deserialize(value)?),
+            ValueForm::OptionalList => words(Value::deserialize(value)?),
+            ValueForm::Params => match Value::deserialize(value)? {
+                Value::Table(params) => params.into_iter().map(param).collect(),
+                typed => words(typed),
+            },
             ValueForm::CommaList => {
                 let words = words(Value::deserialize(value)?);
                 words.iter().flat_map(|word| word.split(',')).map(|it| it.trim().into()).collect()
@@ -101,6 +110,49 @@ impl<'de> DeserializeSeed<'de> for WordsOf {
         };
         option.check(&words).map_err(Error::custom)?;
         Ok(words)
+    }
+}
+
+/// Writes a parameter as a command line would. Each element of an array is one value, as it is.
+fn param((name, values): (String, Value)) -> String {
+    match values {
+        Value::Array(_) => format!("{name}={}", quoted_row(&words(values))),
+        _ => format!("{name}={}", words(values).join(",")),
+    }
+}
+
+fn quoted_row<'a>(cells: impl IntoIterator<Item = &'a String>) -> String {
+    Vec::from_iter(cells.into_iter().map(|cell| creel_items::quote(cell))).join(",")
+}
+
+/// The value of `items`: an array of texts, or of tables that all have the same keys.
+struct InlineItems(ItemSource);
+
+impl<'de> Deserialize<'de> for InlineItems {
+    fn deserialize<D: Deserializer<'de>>(items: D) -> Result<Self, D::Error> {
+        let items = Vec::<Value>::deserialize(items)?;
+        let header = match items.first() {
+            None => return Err(Error::custom("there are no items, so there is nothing to run")),
+            Some(Value::Table(first)) => Vec::from_iter(first.keys().cloned()),
+            Some(_) if items.iter().all(Value::is_str) => {
+                return Ok(Self(ItemSource::Texts(words(Value::Array(items)))));
+            }
+            Some(_) => Vec::new(),
+        };
+        let mut text = quoted_row(&header);
+        for (item, position) in items.iter().zip(1..) {
+            let cell = |name| Some(item.get(name)?.as_str()?.to_owned());
+            let cells = header.iter().map(cell).collect::<Option<Vec<_>>>();
+            let is_like_first = item.as_table().is_some_and(|row| row.len() == header.len());
+            let cells = cells.filter(|_| is_like_first).ok_or_else(|| {
+                Error::custom(format!(
+                    "item {position} does not fit: the items must all be texts or numbers, or all \
+                     tables of those with the same keys"
+                ))
+            })?;
+            text.extend(["\n", &quoted_row(&cells)]);
+        }
+        Ok(Self(ItemSource::Table(text)))
     }
 }
 

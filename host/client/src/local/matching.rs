@@ -17,13 +17,13 @@ pub fn matching_files(pattern: &str, base: &Path, hidden: Hidden) -> Result<Vec<
 }
 
 /// Returns the files that match, and those at any depth below the folders that match.
-pub fn matching_or_below(pattern: &str, hidden: Hidden) -> Result<Vec<String>> {
-    FileSearch { base: Path::new(""), hidden }.any_of(pattern, &[pattern, &format!("{pattern}/**")])
+pub fn matching_or_below(pattern: &str, base: &Path, hidden: Hidden) -> Result<Vec<String>> {
+    FileSearch { base, hidden }.any_of(pattern, &[pattern, &format!("{pattern}/**")])
 }
 
 /// Returns the files at any depth below `folder`, sorted.
-pub fn files_below(folder: &str, hidden: Hidden) -> Result<Vec<String>> {
-    let search = FileSearch { base: Path::new(""), hidden };
+pub fn files_below(folder: &str, base: &Path, hidden: Hidden) -> Result<Vec<String>> {
+    let search = FileSearch { base, hidden };
     search.files(search.paths(folder.into(), &Glob::new("**", hidden)?)?)
 }
 

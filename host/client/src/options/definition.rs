@@ -19,6 +19,10 @@ pub enum ValueForm {
     List,
     /// A list in which commas separate values too.
     CommaList,
+    /// A list whose flag may have no value, which a job file writes as `true`. That is then its word.
+    OptionalList,
+    /// A list of parameters, which a job file may write as a table.
+    Params,
 }
 
 /// A function that puts an option's value into a specification.
@@ -37,6 +41,8 @@ pub struct OptionDefinition {
     pub help: &'static str,
     /// Whether it is one of the ways to list an array's items, which exclude each other.
     pub lists_items: bool,
+    /// Whether it makes its step a MapReduce.
+    pub is_for_mapreduce: bool,
     pub(super) names_local_files: bool,
     pub(super) setter: Setter,
 }
@@ -51,10 +57,14 @@ impl OptionDefinition {
         Self { lists_items: true, ..self }
     }
 
+    pub(super) const fn for_mapreduce(self) -> Self {
+        Self { is_for_mapreduce: true, ..self }
+    }
+
     /// Refuses a malformed value. A front end calls this while it can still say where the value
     /// was written.
     pub fn check(&self, words: &[String]) -> Result<()> {
-        let value = OptionValue { words, base: Path::new("") };
+        let value = OptionValue { words, base: Path::new(""), is_for_mapreduce: false };
         match self.setter {
             Setter::Step(set) => set(&mut StepSpec::default(), value),
             Setter::Job(set) => set(&mut JobSpec::default(), value),
@@ -76,6 +86,7 @@ pub(super) const fn step_option(
         value_name,
         help,
         lists_items: false,
+        is_for_mapreduce: false,
         names_local_files: false,
         setter,
     }
@@ -97,6 +108,8 @@ pub(super) struct OptionValue<'a> {
     pub words: &'a [String],
     /// The folder in which the job's relative paths start.
     pub base: &'a Path,
+    /// Whether it was given for a MapReduce, where `input` and `output` name the data and the result.
+    pub is_for_mapreduce: bool,
 }
 
 impl OptionValue<'_> {

@@ -10,20 +10,27 @@
 
 use std::str::FromStr;
 
+use creel_items::Param;
 use creel_model::units::{Fuel, Size, Span, Vcores};
-use creel_model::{Refusal, Result, Visibility, refusal};
+use creel_model::{CacheMode, Refusal, Result, Visibility, refusal};
 use serde::{Deserialize, de::IntoDeserializer};
 
-use super::definition::ValueForm::{Amount, CommaList, Integer, List, Switch, Text};
+use super::definition::ValueForm::{
+    Amount, CommaList, Integer, List, OptionalList, Params, Switch, Text,
+};
 use super::definition::{OptionDefinition, job_option, parse_integer, step_option};
+use super::mapreduce::MAPREDUCE;
+use crate::results::ReportFormat;
 use crate::spec::{FileOrStdin, InputSpec, ItemSource};
 
 /// The options under their headings, in the order in which help shows them.
-pub const OPTION_SECTIONS: [(&str, &[OptionDefinition]); 5] = [
+pub const OPTION_SECTIONS: [(&str, &[OptionDefinition]); 7] = [
+    ("MapReduce", MAPREDUCE),
     ("Limits for each task", LIMITS),
     ("Files and environment", FILES),
     ("Python scripts", PYTHON),
     ("Arrays", ARRAYS),
+    ("Running only what changed", REUSE),
     ("The application", APPLICATION),
 ];
 
@@ -81,7 +88,11 @@ const FILES: &[OptionDefinition] = &[
         (List, "SRC[:DEST]"),
         "A file or folder for the task, at DEST if given",
         |step, value| {
-            step.inputs.extend(value.words.iter().map(|word| InputSpec::parse(word, value.base)));
+            let files = value.words.iter().map(|word| InputSpec::parse(word, value.base));
+            match step.mapreduce.as_mut().filter(|_| value.is_for_mapreduce) {
+                Some(mapreduce) => mapreduce.inputs.extend_from_slice(value.words),
+                None => step.inputs.extend(files),
+            }
             Ok(())
         },
     )
@@ -91,7 +102,10 @@ const FILES: &[OptionDefinition] = &[
         (List, "PATH"),
         "A file or folder that the task writes, brought back to the same relative path; with a \
          final `/`, the folder is made for it",
-        |step, value| value.all().map(|paths| step.outputs.extend(paths)),
+        |step, value| match step.mapreduce.as_mut().filter(|_| value.is_for_mapreduce) {
+            Some(mapreduce) => value.all().map(|paths| mapreduce.outputs = paths),
+            None => value.all().map(|paths| step.outputs.extend(paths)),
+        },
     )
     .naming_local_files(),
     step_option("stdin", (Text, "FILE"), "Read standard input from this file", |step, value| {
@@ -186,6 +200,33 @@ const ARRAYS: &[OptionDefinition] = &[
     .listing_items()
     .naming_local_files(),
     step_option(
+        "each-row",
+        (Text, "FILE"),
+        "One task for each row of a CSV or TSV table, whose columns are {NAME}",
+        |step, value| {
+            step.items = Some(ItemSource::Rows(file_or_stdin(value.one()?)));
+            Ok(())
+        },
+    )
+    .listing_items()
+    .naming_local_files(),
+    step_option(
+        "param",
+        (Params, "NAME=VALUES"),
+        "One task for each value of {NAME}: 0.1,0.5 or 1..100 or 0..90:10; several multiply",
+        |step, value| {
+            let inherited = step.params.len();
+            for param in value.all::<Param>()? {
+                let mut known = step.params[..inherited].iter_mut();
+                match known.find(|known| known.name.eq_ignore_ascii_case(&param.name)) {
+                    Some(known) => *known = param,
+                    None => step.params.push(param),
+                }
+            }
+            Ok(())
+        },
+    ),
+    step_option(
         "colsep",
         (Text, "SEPARATOR"),
         "Split each item into the columns {1}, {2} and so on: as a CSV row if this is one \
@@ -195,6 +236,22 @@ const ARRAYS: &[OptionDefinition] = &[
     step_option("tag", (Switch, ""), "Put the item before each line of output", |step, value| {
         value.one().map(|is_on: bool| step.delivery.tag |= is_on)
     }),
+    step_option(
+        "unordered",
+        (Switch, ""),
+        "Print each task's output as it finishes",
+        |step, value| value.one().map(|is_on| step.delivery.unordered = is_on),
+    ),
+    job_option(
+        "report",
+        (Text, "FILE"),
+        "Write a row for each task to this .csv or .jsonl file",
+        |job, value| {
+            let path: String = value.one()?;
+            ReportFormat::of_path(&path).map(|_| job.report = Some(path))
+        },
+    )
+    .naming_local_files(),
     step_option(
         "max-fails",
         (Integer, "N"),
@@ -206,6 +263,34 @@ const ARRAYS: &[OptionDefinition] = &[
         (Integer, "N"),
         "Run at most this many tasks at a time",
         |step, value| value.integer("of 1 or more").map(|count| step.max_running = Some(count)),
+    ),
+];
+
+const REUSE: &[OptionDefinition] = &[
+    step_option(
+        "cache",
+        (Switch, ""),
+        "Reuse your earlier successes with the same program, arguments, variables and inputs",
+        |step, value| {
+            step.mode.cache = if value.one()? { CacheMode::Reuse } else { CacheMode::Off };
+            Ok(())
+        },
+    ),
+    job_option(
+        "force",
+        (OptionalList, "STEP"),
+        "Run everything again, or only this step, and replace what was stored",
+        |job, value| {
+            let words = value.words.iter().filter(|word| *word != "false");
+            job.force.extend(words.map(|word| (word != "true").then(|| word.clone())));
+            Ok(())
+        },
+    ),
+    job_option(
+        "until",
+        (Text, "STEP"),
+        "Run only this step and those that it comes after",
+        |job, value| value.one().map(|step| job.until = Some(step)),
     ),
 ];
 

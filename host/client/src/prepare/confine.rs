@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use creel_model::units::{MIB, Size};
 use creel_model::{Result, refuse};
 
+use crate::mapreduce::is_url;
 use crate::spec::{ItemSource, JobSpec, StepSpec};
 
 /// The most that a confined job's tasks and folder listings may come to, before they are
@@ -24,32 +25,40 @@ impl Confinement {
     pub fn of(spec: &JobSpec) -> Result<Self> {
         let confinement = Self { folder: spec.base.clone(), paged: 0 };
         spec.steps.iter().try_for_each(|step| confinement.check_step(step))?;
+        spec.report.iter().try_for_each(|path| confinement.check_path(&spec.base.join(path)))?;
         Ok(confinement)
     }
 
     /// A step's other paths may hold placeholders, so they are checked as they are read.
     fn check_step(&self, step: &StepSpec) -> Result<()> {
-        if step.delivery.stdout.is_some() || step.delivery.stderr.is_some() {
+        if step.delivery.stderr.is_some() {
             refuse!(
                 Invalid,
-                "`stdout` and `stderr` name files on your own machine\n\
-                 help: leave them out, and fetch the streams once the job has ended"
+                "`stderr` names a file on your own machine\n\
+                 help: leave it out, and read the log once the job has ended"
             );
         }
+        step.delivery
+            .stdout
+            .iter()
+            .try_for_each(|path| self.check_path(&self.folder.join(path)))?;
         if let Some(key) = step.copied_env.first() {
             refuse!(
                 Invalid,
                 "the variable {key} has no value, and none is copied here\nhelp: write `{key}=VALUE`"
             );
         }
-        if let Some(ItemSource::Files(pattern)) = &step.items {
+        let each_file =
+            if let Some(ItemSource::Files(pattern)) = &step.items { Some(pattern) } else { None };
+        let data = step.mapreduce.iter().flat_map(|mapreduce| &mapreduce.inputs);
+        for pattern in data.filter(|input| !is_url(input)).chain(each_file) {
             // A part of a pattern that starts with a dot can match `..`.
             if pattern.split('/').any(|part| part.starts_with('.') && part != ".") {
-                refuse!(Invalid, "no part of `each-file` may start with a dot here");
+                refuse!(Invalid, "no part of the pattern {pattern} may start with a dot here");
             }
             self.check_path(&self.folder.join(pattern))?;
         }
-        step.item_list().map_or(Ok(()), |list| self.check_path(&self.folder.join(list)))
+        step.item_file().map_or(Ok(()), |list| self.check_path(&self.folder.join(list)))
     }
 
     pub fn check_path(&self, path: &Path) -> Result<()> {

@@ -2,7 +2,13 @@
 
 use std::{io::Read, sync::Arc};
 
+use creel_model::Result;
+
 use super::input_cache::InputCache;
+use crate::spec::JobSpec;
+
+/// Gives each step whose program is a script its interpreter, and the inputs that it needs.
+pub type AttachScripts<'a> = &'a dyn Fn(&mut JobSpec) -> Result<()>;
 
 pub struct LocalContext<'a> {
     /// The user's standard input, which is read only if the job needs it now.
@@ -13,6 +19,7 @@ pub struct LocalContext<'a> {
     pub delivers_here: bool,
     /// Where large inputs are copied as they are read, for a cluster that can link them from there.
     pub input_cache: Option<Arc<InputCache>>,
+    pub attach_scripts: AttachScripts<'a>,
 }
 
 /// What a single task reads if its job names no standard input.

@@ -1,65 +1,62 @@
-//! Lists the items of an array, one at a time.
+//! Opens the local source of an array's items.
 
 use std::{io::Read, path::Path};
 
+use creel_items::{ItemInput, Items, NameUse};
 use creel_model::{Hidden, Result, refuse};
 
-use super::lines::LineItems;
-use crate::columns::ColumnSplitter;
-use crate::local::{matching_files, open};
-use crate::spec::{FileOrStdin, ItemSource, StepSpec};
+use crate::local::{PathResolver, matching_files, open};
+use crate::spec::{FileOrStdin, ItemSource, JobSpec, StepSpec};
 
-pub struct ArrayItem {
-    /// In an array of numbers this is the number, and in any other it is the position from 1.
-    pub index: u64,
-    pub text: String,
-}
-
-pub type ArrayItems<'a> = Box<dyn Iterator<Item = Result<ArrayItem>> + 'a>;
+type Reader<'a> = Box<dyn Read + 'a>;
 
 /// Lists the items of `step`, which has at least one. A step that is not an array has one item,
 /// whose text is empty.
 pub fn list<'a>(
+    job: &JobSpec,
     step: &'a StepSpec,
+    used: &[NameUse],
+    stdin: &'a mut dyn Read,
+) -> Result<Items<Reader<'a>>> {
+    let input = match &step.items {
+        None => ItemInput::None,
+        Some(ItemSource::Numbers(numbers)) => ItemInput::Numbers(numbers),
+        Some(ItemSource::Texts(texts)) => ItemInput::Texts(texts.clone()),
+        Some(ItemSource::Files(pattern)) => ItemInput::Texts(files(job, pattern)?),
+        Some(ItemSource::Table(text)) => ItemInput::Rows(Box::new(text.as_bytes()) as _, "`items`"),
+        Some(ItemSource::Lines(list)) => {
+            open_list(list, &job.base, stdin).map(|(text, name)| ItemInput::Lines(text, name))?
+        }
+        Some(ItemSource::Rows(list)) => {
+            open_list(list, &job.base, stdin).map(|(text, name)| ItemInput::Rows(text, name))?
+        }
+    };
+    Items::new(input, &step.params, step.delivery.colsep.as_deref(), used)
+}
+
+/// The report of the job's last run is never one of its items.
+fn files(job: &JobSpec, pattern: &str) -> Result<Vec<String>> {
+    let mut files = matching_files(pattern, &job.base, Hidden::Dot)?;
+    if let Some(report) = &job.report {
+        let mut resolver = PathResolver::new(&job.base);
+        let (name, resolved) = (Path::new(report).file_name(), resolver.resolve(report));
+        files.retain(|file| {
+            Path::new(file).file_name() != name || resolver.resolve(file) != resolved
+        });
+        if files.is_empty() {
+            refuse!(Invalid, "only the report matches {pattern}, so there is nothing to run");
+        }
+    }
+    Ok(files)
+}
+
+fn open_list<'a>(
+    list: &'a FileOrStdin,
     base: &Path,
     stdin: &'a mut dyn Read,
-) -> Result<ArrayItems<'a>> {
-    Ok(match &step.items {
-        None => numbered([Ok(String::new())].into_iter()),
-        Some(ItemSource::Numbers(numbers)) => {
-            Box::new(numbers.iter().map(|(index, text)| Ok(ArrayItem { index, text })))
-        }
-        Some(ItemSource::Lines(list)) => {
-            let (source, name): (Box<dyn Read>, _) = match list {
-                FileOrStdin::Stdin => (Box::new(stdin), "standard input"),
-                FileOrStdin::File(file) => (Box::new(open(&base.join(file))?.0), file),
-            };
-            let splitter = step.delivery.colsep.as_deref().map(ColumnSplitter::new).transpose()?;
-            let mut lines = LineItems::new(source, name, splitter).peekable();
-            if lines.peek().is_none() {
-                refuse!(Invalid, "{name} has no lines, so there is nothing to run");
-            }
-            numbered(lines)
-        }
-        Some(ItemSource::Files(pattern)) => {
-            numbered(matching_files(pattern, base, Hidden::Dot)?.into_iter().map(Ok))
-        }
+) -> Result<(Reader<'a>, &'a str)> {
+    Ok(match list {
+        FileOrStdin::Stdin => (Box::new(creel_os::as_utf8(stdin)), "standard input"),
+        FileOrStdin::File(file) => (Box::new(creel_os::as_utf8(open(&base.join(file))?.0)), file),
     })
-}
-
-fn numbered<'a>(texts: impl Iterator<Item = Result<String>> + 'a) -> ArrayItems<'a> {
-    Box::new(texts.zip(1..).map(|(text, index)| Ok(ArrayItem { index, text: text? })))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_of_blank_lines_is_refused() {
-        let items = Some(ItemSource::Lines(FileOrStdin::Stdin));
-        let step = StepSpec { items, ..StepSpec::default() };
-        let refusal = list(&step, Path::new(""), &mut &b"\n\n"[..]).err().unwrap();
-        assert!(refusal.message.contains("nothing to run"));
-    }
 }

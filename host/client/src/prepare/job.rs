@@ -2,81 +2,76 @@
 
 use std::io::{self, Read};
 
+use bytes::Bytes;
 use creel_model::wire::user::{SubmissionKey, Submit, SupplyStdin};
-use creel_model::{Acl, AppId, Blob, Content, Hash, Job, JobKind, Result, Task};
+use creel_model::{Acl, AppId, Blob, Code, Content, Hash, Job, JobKind, Result, Task};
 use creel_model::{codec, refusal, refuse};
 use creel_rpc::blob::BlobSource;
 
 use super::confine::Confinement;
-use super::context::{DefaultStdin, LocalContext};
+use super::context::{AttachScripts, DefaultStdin, LocalContext};
+use super::expand::{expand_steps, in_step};
 use super::{stager::FileStager, steps::StepBuilder};
 use crate::client::Client;
-use crate::spec::{FileOrStdin, ItemSource, JobSpec};
+use crate::mapreduce::UnsplitInput;
+use crate::spec::{FileOrStdin, JobSpec};
 
 /// A job that is ready to upload and submit.
 pub struct PreparedJob {
     pub job: Job,
     /// The blobs that are still to be uploaded, each with the place where its bytes are.
     pub(crate) blobs: Vec<(Blob, BlobSource)>,
-    /// The job's other blobs, which were uploaded while it was prepared.
+    /// The input of its MapReduces, which is split as it is uploaded.
+    pub(crate) unsplit: Vec<UnsplitInput>,
+    /// The blobs of the splits that have been uploaded.
     pub(crate) uploaded: Vec<Hash>,
 }
 
 impl PreparedJob {
     /// Reads the job's files and expands its arrays. This blocks.
-    pub fn new(spec: &JobSpec, context: LocalContext) -> Result<Self> {
-        Self::build(JobKind::Program, spec, context, None)
+    pub fn new(spec: JobSpec, context: LocalContext) -> Result<Self> {
+        Self::build(spec, context, false)
     }
 
     /// Prepares a job for someone who may read nothing outside its base folder. That folder must
     /// hold no links. This blocks.
-    pub fn confined(spec: &JobSpec) -> Result<Self> {
-        Self::without_stdin(JobKind::Program, spec, Some(Confinement::of(spec)?))
-    }
-
-    /// Prepares the steps of a MapReduce, which have no tasks yet.
-    pub(crate) fn mapreduce(spec: &JobSpec) -> Result<Self> {
-        Self::without_stdin(JobKind::MapReduce, spec, None)
-    }
-
-    fn without_stdin(
-        kind: JobKind,
-        spec: &JobSpec,
-        confinement: Option<Confinement>,
-    ) -> Result<Self> {
-        let stdin = &mut io::empty();
+    pub fn confined(spec: JobSpec, attach_scripts: AttachScripts) -> Result<Self> {
         let context = LocalContext {
-            stdin,
+            stdin: &mut io::empty(),
             default_stdin: DefaultStdin::Empty,
             delivers_here: false,
             input_cache: None,
+            attach_scripts,
         };
-        Self::build(kind, spec, context, confinement)
+        Self::build(spec, context, true)
     }
 
-    /// A job that starts as [`JobKind::Program`] may turn out to be an array, a workflow or a
-    /// master.
-    fn build(
-        kind: JobKind,
-        spec: &JobSpec,
+    pub(super) fn build(
+        mut spec: JobSpec,
         context: LocalContext,
-        confinement: Option<Confinement>,
+        is_confined: bool,
     ) -> Result<Self> {
-        check_step_order(spec)?;
+        let is_mapreduce =
+            matches!(&spec.steps[..], [step] if step.name.is_empty() && step.mapreduce.is_some());
+        (context.attach_scripts)(&mut spec)?;
+        expand_steps(&mut spec)?;
+        let spec = &spec;
         check_stdin_readers(spec)?;
+        let confinement = is_confined.then(|| Confinement::of(spec)).transpose()?;
         let stager = FileStager::new(confinement, context.input_cache.clone());
-        let mut builder = StepBuilder::new(kind, spec, context, stager);
+        // A job that starts as a program may turn out to be an array, a workflow or a master.
+        let kind = if is_mapreduce { JobKind::MapReduce } else { JobKind::Program };
+        let mut builder = StepBuilder::new(kind, spec, context, stager)?;
         let steps = spec.steps.iter().enumerate().map(|(position, step)| {
-            builder.build(position).map_err(|mut refusal| {
-                if !step.name.is_empty() {
-                    refusal.message = format!("step `{}`: {refusal}", step.name);
-                }
-                refusal
-            })
+            builder
+                .build(position)
+                .map_err(|why| if is_mapreduce { why } else { in_step(&step.name, why) })
         });
         let steps = steps.collect::<Result<Vec<_>>>()?;
+        let program = &steps[0].template.program;
+        let name = if program.code == Code::PassThrough { "mapreduce" } else { &program.name };
         let job = Job {
-            name: spec.name.as_ref().unwrap_or(&steps[0].template.program.name).clone(),
+            name: spec.name.as_deref().unwrap_or(name).into(),
             queue: spec.queue.clone(),
             priority: spec.priority,
             view: Acl(spec.view.clone()),
@@ -85,11 +80,13 @@ impl PreparedJob {
             lifetime: spec.lifetime,
             queue_timeout: spec.queue_timeout,
             secrets: spec.secrets.clone(),
+            report: spec.report.clone(),
             kind: builder.kind(),
             master_memory: spec.master_memory.unwrap_or(builder.master_memory()),
             steps,
         };
-        Ok(Self { job, blobs: builder.into_stager().into_blobs(), uploaded: Vec::new() })
+        let (stager, unsplit) = builder.finish();
+        Ok(Self { job, blobs: stager.into_blobs(), unsplit, uploaded: Vec::new() })
     }
 
     pub(crate) fn submission(&self, key: SubmissionKey) -> Submit {
@@ -100,41 +97,45 @@ impl PreparedJob {
 
     /// The size of the blobs to upload, whether or not the cluster has them already.
     pub fn upload_bytes(&self) -> u64 {
-        self.blobs.iter().map(|(blob, _)| blob.size).sum()
+        let unsplit = self.unsplit.iter().map(|input| input.local_bytes);
+        self.blobs.iter().map(|(blob, _)| blob.size).chain(unsplit).sum()
+    }
+
+    /// The local files and the URLs that the step of maps at `position` is to read, until they
+    /// are uploaded.
+    pub fn map_inputs(&self, position: usize) -> impl Iterator<Item = &String> {
+        self.unsplit
+            .iter()
+            .filter(move |input| input.step == position)
+            .flat_map(UnsplitInput::names)
     }
 
     /// Reads the tasks in one of the pages of the job's steps.
     pub fn tasks(&self, page: &Content) -> Result<Vec<Task>> {
+        codec::unpack(&self.read(page)?)
+    }
+
+    /// Reads a page that is part of the job.
+    pub(crate) fn read(&self, page: &Content) -> Result<Bytes> {
         let blob = match page {
-            Content::Inline(bytes) => return codec::unpack(bytes),
+            Content::Inline(bytes) => return Ok(bytes.clone()),
             Content::Blob(blob) => blob,
         };
         let found = self.blobs.iter().find(|(staged, _)| staged == blob);
         let (_, origin) = found.ok_or_else(|| refusal!(NotFound, "not a page of this job"))?;
-        codec::unpack(&origin.read_blocking(0, blob.size as usize)?)
+        origin.read_blocking(0, blob.size as usize)
     }
-}
-
-fn check_step_order(spec: &JobSpec) -> Result<()> {
-    let mut steps = spec.steps.iter().zip(0..);
-    let looks_ahead = steps.any(|(step, position)| step.after.iter().any(|it| *it >= position));
-    if spec.steps.is_empty() || looks_ahead {
-        refuse!(Invalid, "a job needs at least one step, and a step can only follow earlier ones");
-    }
-    Ok(())
 }
 
 /// A list of items uses standard input up, and whatever read it next would find it empty.
 fn check_stdin_readers(spec: &JobSpec) -> Result<()> {
     let steps = || spec.steps.iter();
-    let lists =
-        steps().filter(|it| matches!(it.items, Some(ItemSource::Lines(FileOrStdin::Stdin))));
-    let lists = lists.count();
+    let lists = steps().filter(|step| step.item_list() == Some(&FileOrStdin::Stdin)).count();
     let streams = steps().filter(|step| step.stdin == Some(FileOrStdin::Stdin)).count();
     if lists > 0 && lists + streams > 1 {
         refuse!(
             Invalid,
-            "standard input can be read only once, and `each-line` is not its only reader\n\
+            "standard input can be read only once, and a list of items is not its only reader\n\
              help: put the list in a file"
         );
     }
@@ -161,10 +162,16 @@ impl Client {
     /// [`PreparedJob::upload_bytes`] are done.
     pub async fn upload(
         &self,
-        job: &PreparedJob,
+        job: &mut PreparedJob,
         progress: &(dyn Fn(u64) + Send + Sync),
     ) -> Result<()> {
-        self.upload_blobs(&job.blobs, progress).await
+        let mut done = 0;
+        for input in std::mem::take(&mut job.unsplit) {
+            let before = done;
+            done += input.local_bytes;
+            input.add_tasks(self, job, &|read| progress(before + read)).await?;
+        }
+        self.upload_blobs(&job.blobs, &|sent| progress(done + sent)).await
     }
 
     /// Starts one application for an [uploaded](Self::upload) job, however often the call has to
@@ -194,7 +201,7 @@ mod tests {
     fn a_specification_whose_steps_cannot_run_in_order_is_refused() {
         for steps in [vec![], vec![StepSpec { after: vec![0], ..StepSpec::default() }]] {
             let spec = JobSpec { steps, ..JobSpec::default() };
-            let refusal = PreparedJob::confined(&spec).err().unwrap();
+            let refusal = PreparedJob::confined(spec, &|_| Ok(())).err().unwrap();
             assert!(refusal.message.contains("at least one step"), "{refusal}");
         }
     }

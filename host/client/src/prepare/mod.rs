@@ -3,20 +3,25 @@
 
 mod confine;
 mod context;
+mod expand;
+mod fix;
 mod input_cache;
 mod invocation;
 mod items;
 mod job;
-mod lines;
+mod late;
+mod leftovers;
 mod outputs;
 mod program;
+mod retry;
 mod stager;
 mod stale_inputs;
 mod steps;
+mod tasks;
 
-pub use self::context::{DefaultStdin, LocalContext};
+pub use self::context::{AttachScripts, DefaultStdin, LocalContext};
+pub use self::fix::{FixSpec, PreparedFix};
 pub use self::input_cache::InputCache;
-pub use self::invocation::default_place;
 pub use self::job::{PreparedJob, StagedStdin};
 pub(crate) use self::program::{stage_program, stage_script};
-pub(crate) use self::stager::{FileStager, PageWriter};
+pub(crate) use self::stager::{FileStager, PageWriter, TaskWriter};

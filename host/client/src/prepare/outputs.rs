@@ -6,35 +6,11 @@
 use std::path::{Path, PathBuf};
 
 use creel_clashes::{Clash, ClashDetector, EntryKind, StepOrder, Writer};
-use creel_model::{JobOption, Refusal, Result, refusal, refuse};
+use creel_items::{StepPatterns, TaskValues, stream_place};
+use creel_model::{JobOption, Refusal, Result, TaskPath, refusal, refuse};
 
 use crate::local::{PathResolver, check_writable, is_device};
-use crate::placeholder::{Pattern, Syntax, TaskValues};
-use crate::spec::{JobSpec, StepSpec};
-
-/// What a step declares that each of its tasks writes.
-pub struct OutputPatterns {
-    outputs: Vec<Pattern>,
-    streams: Vec<Pattern>,
-    stderr: Option<Pattern>,
-}
-
-impl OutputPatterns {
-    pub fn new(step: &StepSpec, syntax: Syntax) -> Self {
-        let pattern = |text: &String| Pattern::new(text, syntax);
-        Self {
-            outputs: step.outputs.iter().map(pattern).collect(),
-            streams: step
-                .delivery
-                .stdout
-                .iter()
-                .chain(&step.delivery.stderr)
-                .map(pattern)
-                .collect(),
-            stderr: step.delivery.stderr.as_ref().map(pattern),
-        }
-    }
-}
+use crate::spec::JobSpec;
 
 /// One of a task's declared results.
 pub struct DeclaredOutput {
@@ -42,7 +18,8 @@ pub struct DeclaredOutput {
     pub spelled: String,
     /// Where the path leads on this machine.
     pub resolved: PathBuf,
-    pub is_stream: bool,
+    /// Where later steps find it, if they do.
+    pub place: Option<TaskPath>,
     /// The kind is `None` if the output could be either a file or a folder.
     pub kind: Option<EntryKind>,
 }
@@ -57,13 +34,28 @@ pub struct OutputChecker<'a> {
     count: u64,
     /// Whether the results will be written on this machine.
     delivers_here: bool,
+    /// Where the report goes.
+    report: Option<PathBuf>,
+    /// Where each step's list or table is.
+    item_files: Vec<Option<PathBuf>>,
 }
 
 impl<'a> OutputChecker<'a> {
     pub fn new(spec: &'a JobSpec, order: StepOrder, delivers_here: bool) -> Self {
-        let resolver = PathResolver::new(&spec.base);
+        let mut resolver = PathResolver::new(&spec.base);
+        let item_files =
+            spec.steps.iter().map(|it| Some(resolver.resolve(it.item_file()?))).collect();
         let detector = ClashDetector::new(order);
-        Self { spec, resolver, detector, writable: PathBuf::new(), count: 0, delivers_here }
+        Self {
+            spec,
+            resolver,
+            detector,
+            writable: PathBuf::new(),
+            count: 0,
+            delivers_here,
+            report: None,
+            item_files,
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -75,15 +67,16 @@ impl<'a> OutputChecker<'a> {
     pub fn add(
         &mut self,
         writer: Writer,
-        declared: &OutputPatterns,
+        declared: &StepPatterns,
         values: TaskValues,
         reads: &[String],
     ) -> Result<Vec<DeclaredOutput>> {
         let mut outputs = Vec::<DeclaredOutput>::new();
-        for path in &declared.outputs {
+        for path in declared.shared.outputs.iter().chain(&declared.own.outputs) {
             outputs.push(self.output(path.fill(values.task)?));
         }
-        for path in &declared.streams {
+        let [stdout, stderr] = &declared.streams;
+        for (path, is_stdout) in stdout.iter().zip([true]).chain(stderr.iter().zip([false])) {
             let spelled = path.fill(values.local)?;
             if is_device(&self.spec.base.join(&spelled)) {
                 continue;
@@ -93,6 +86,12 @@ impl<'a> OutputChecker<'a> {
                 refuse!(
                     Invalid,
                     "a stream cannot be written to the folder {spelled}\nhelp: name a file"
+                );
+            }
+            if self.item_files[writer.step].as_ref() == Some(&resolved) {
+                refuse!(
+                    Invalid,
+                    "a stream would replace {spelled}, which lists the items\nhelp: name another file"
                 );
             }
             if outputs.iter().any(|earlier| earlier.resolved == resolved) {
@@ -105,18 +104,47 @@ impl<'a> OutputChecker<'a> {
                     JobOption("stderr")
                 );
             }
-            outputs.push(DeclaredOutput {
-                spelled,
-                resolved,
-                is_stream: true,
-                kind: Some(EntryKind::File),
-            });
+            let place = stream_place(&spelled).filter(|_| is_stdout);
+            outputs.push(DeclaredOutput { spelled, resolved, place, kind: Some(EntryKind::File) });
         }
-        if let Some(log) = &declared.stderr {
+        if let Some(log) = stderr {
             self.check_stderr_file(&log.fill(values.local)?, reads)?;
         }
         outputs.iter().try_for_each(|output| self.claim(writer, output))?;
         Ok(outputs)
+    }
+
+    /// Checks the folder for a MapReduce's parts, which no other step may write at the same time.
+    pub fn add_parts(&mut self, step: usize, folder: &str) -> Result<Vec<DeclaredOutput>> {
+        let spelled = format!("{folder}/{}", creel_model::part_file_name(0));
+        let (first, writer) = (self.output(spelled), Writer { step, index: 1 });
+        self.claim(
+            writer,
+            &DeclaredOutput { kind: Some(EntryKind::File), spelled: folder.into(), ..first },
+        )?;
+        let place = stream_place(folder);
+        Ok(vec![DeclaredOutput { place, ..self.output(format!("{folder}/")) }])
+    }
+
+    /// Refuses a report that cannot be written, or would replace a file that the job reads.
+    pub fn check_report(&mut self, report: &str) -> Result<()> {
+        let resolved = self.resolver.resolve(report);
+        let mut reads = self.spec.steps.iter().flat_map(|step| {
+            let inputs = step.inputs.iter().map(|input| input.source.as_str());
+            inputs.chain(step.item_file()).chain(step.stdin.as_ref().and_then(|it| it.file()))
+        });
+        if reads.any(|read| self.resolver.resolve(read) == resolved) {
+            refuse!(
+                Invalid,
+                "the report would replace {report}, which the job reads\nhelp: give {} another file",
+                JobOption("report")
+            );
+        }
+        if self.delivers_here {
+            check_writable(resolved.parent().unwrap_or(&resolved), report)?;
+        }
+        self.report = Some(resolved);
+        Ok(())
     }
 
     fn output(&mut self, spelled: String) -> DeclaredOutput {
@@ -127,7 +155,7 @@ impl<'a> OutputChecker<'a> {
             Ok(_) => Some(EntryKind::File),
             Err(_) => Path::new(&spelled).extension().map(|_| EntryKind::File),
         };
-        DeclaredOutput { spelled, resolved, is_stream: false, kind }
+        DeclaredOutput { place: spelled.parse().ok(), spelled, resolved, kind }
     }
 
     /// Refuses a file for standard error that is one of the task's inputs. It is written even if
@@ -151,6 +179,13 @@ impl<'a> OutputChecker<'a> {
         writer: Writer,
         DeclaredOutput { spelled, resolved, kind, .. }: &DeclaredOutput,
     ) -> Result<()> {
+        if self.report.as_ref() == Some(resolved) {
+            refuse!(
+                Invalid,
+                "a task writes {spelled}\nhelp: give {} another file",
+                JobOption("report")
+            );
+        }
         self.count += 1;
         let is_folder = *kind == Some(EntryKind::Folder);
         let folder = resolved.parent().filter(|_| !is_folder).unwrap_or(resolved);

@@ -2,11 +2,12 @@
 
 use std::{io::Read, path::Path};
 
+use creel_items::default_place;
 use creel_model::{Blob, Code, Context, Program, Result, Visibility, refusal, refuse};
 use creel_rpc::blob::BlobSource;
 use wasmparser::{Chunk, Parser, Payload};
 
-use super::{invocation::default_place, stager::FileStager};
+use super::stager::FileStager;
 use crate::local::utf8;
 
 const MASTER_INTERFACE: &str = "creel:cluster/master";

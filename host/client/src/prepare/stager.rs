@@ -4,14 +4,14 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, marker::PhantomData, sync::Arc};
+use std::{fs, sync::Arc};
 
 use bytes::Bytes;
-use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES, PAGE_TARGET_BYTES};
+use creel_model::bounds::{BLOBS_PER_JOB, INLINE_BYTES};
 use creel_model::{
     Blob, Content, Context, FolderEntry, Hash, Refusal, Result, Source, codec, refusal, refuse,
 };
-use creel_model::{File, TaskPath, Visibility};
+use creel_model::{File, ListedTasks, Task, TaskPath, Visibility, codec::PageBuilder};
 use creel_rpc::blob::BlobSource;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -61,10 +61,11 @@ impl FileStager {
     }
 
     /// Stages a file or a whole folder.
-    pub fn source(&mut self, path: &Path) -> Result<Source> {
+    /// A folder is taken without the paths in it that are `left_out`.
+    pub fn source(&mut self, path: &Path, left_out: &dyn Fn(&Path) -> bool) -> Result<Source> {
         let (file, metadata) = self.open(path)?;
         if metadata.is_dir() {
-            return self.folder(path).map(Source::Folder);
+            return self.folder(path, left_out).map(Source::Folder);
         }
         self.open_file(path, file, &metadata).map(Source::File)
     }
@@ -166,6 +167,24 @@ impl FileStager {
         Ok(())
     }
 
+    /// Adds a page, if there is one, to `pages`. It is inline only if it is within `most_inline`.
+    fn add_page(
+        &mut self,
+        page: Option<Bytes>,
+        mut most_inline: usize,
+        pages: &mut Vec<Content>,
+    ) -> Result<()> {
+        let Some(page) = page else { return Ok(()) };
+        let unpacked = codec::unpacked_len(&page).unwrap_or_default();
+        self.confinement.iter_mut().try_for_each(|limits| limits.charge(unpacked))?;
+        let mut page = Content::Inline(page);
+        self.limit_inline(&mut page, &mut most_inline).map(|()| pages.push(page))
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.confinement.is_some()
+    }
+
     pub fn add(&mut self, blob: Blob, origin: BlobSource) -> Result<Blob> {
         if self.known.insert(blob.hash) {
             self.blobs.push((blob, origin));
@@ -194,10 +213,11 @@ impl FileStager {
 
     /// Stages a folder, and returns the pages that list it. Links are followed, since a task gets
     /// only copies.
-    fn folder(&mut self, root: &Path) -> Result<Vec<Content>> {
+    fn folder(&mut self, root: &Path, left_out: &dyn Fn(&Path) -> bool) -> Result<Vec<Content>> {
         let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(true);
         let mut pages = PageWriter::default();
-        let mut entries = walk.sort_by(|a, b| a.file_name().cmp(b.file_name())).into_iter();
+        let entries = walk.sort_by(|a, b| a.file_name().cmp(b.file_name())).into_iter();
+        let mut entries = entries.filter_entry(|entry| !left_out(entry.path()));
         while let chunk = Vec::from_iter(entries.by_ref().take(HASHED_AHEAD))
             && !chunk.is_empty()
         {
@@ -288,52 +308,46 @@ impl InputBundle {
     }
 }
 
-/// Packs a long list into pages as it is made.
+/// Stages a long list in pages as it is made.
 pub struct PageWriter<T> {
-    /// How many elements the page that is being filled has, and their encodings.
-    count: usize,
-    encoded: Vec<u8>,
-    elements: PhantomData<T>,
+    open: PageBuilder<T>,
     pages: Vec<Content>,
 }
 
 impl<T> Default for PageWriter<T> {
     fn default() -> Self {
-        Self { count: 0, encoded: Vec::new(), elements: PhantomData, pages: Vec::new() }
+        Self { open: PageBuilder::default(), pages: Vec::new() }
     }
 }
 
 impl<T: Serialize> PageWriter<T> {
     pub fn push(&mut self, element: T, stager: &mut FileStager) -> Result<()> {
-        self.encoded = codec::encode_into(std::mem::take(&mut self.encoded), &element);
-        self.count += 1;
-        if self.encoded.len() >= PAGE_TARGET_BYTES {
-            let page = self.close(stager)?;
-            self.pages.push(Content::Blob(stager.blob(page)?));
-        }
-        Ok(())
-    }
-
-    /// The position of the page that the next element will be in.
-    pub fn position(&self) -> usize {
-        self.pages.len()
-    }
-
-    fn close(&mut self, stager: &mut FileStager) -> Result<Bytes> {
-        stager.confinement.iter_mut().try_for_each(|limits| limits.charge(self.encoded.len()))?;
-        let page = codec::pack_encoded(std::mem::take(&mut self.count), &self.encoded);
-        self.encoded.clear();
-        Ok(page)
+        stager.add_page(self.open.push(&element), 0, &mut self.pages)
     }
 
     /// Returns the pages. Only the last may be inline, so that a long list does not swell what
     /// holds it.
     pub fn finish(mut self, stager: &mut FileStager) -> Result<Vec<Content>> {
-        if self.count > 0 {
-            let mut page = Content::Inline(self.close(stager)?);
-            stager.limit_inline(&mut page, &mut { INLINE_BYTES })?;
-            self.pages.push(page);
-        }
-        Ok(self.pages)
+        stager.add_page(self.open.close(), INLINE_BYTES, &mut self.pages).map(|()| self.pages)
+    }
+}
+
+/// Like a [`PageWriter`] of tasks, which it also counts and sums up.
+#[derive(Default)]
+pub struct TaskWriter {
+    open: PageBuilder<Task>,
+    pub listed: ListedTasks,
+}
+
+impl TaskWriter {
+    pub fn push(&mut self, task: Task, stager: &mut FileStager) -> Result<()> {
+        self.listed.count(task.name.index);
+        stager.add_page(self.open.push(&task), 0, &mut self.listed.pages)
+    }
+
+    pub fn finish(mut self, stager: &mut FileStager) -> Result<ListedTasks> {
+        stager
+            .add_page(self.open.close(), INLINE_BYTES, &mut self.listed.pages)
+            .map(|()| self.listed)
     }
 }

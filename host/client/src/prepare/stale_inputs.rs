@@ -4,25 +4,42 @@
 //! Say that step `a` writes `out/x`, and step `b` comes after it. The built-in master lays the
 //! outputs of `a` over the inputs that the tasks of `b` share. So `b` may have the input `out`, as
 //! long as it is a shared one and its place is `out` too. But `b` may not have `out/x:y`, since
-//! nothing would replace the stale `y`. Nor may it take its program or its list of items from
-//! `out/x`, since those are read before the job starts.
+//! nothing would replace the stale `y`. Nor may it take its program from `out/x`, since that is
+//! read before the job starts. If it takes its items from there, they are listed in the cluster.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use creel_clashes::{EntryKind, StepOrder};
+use creel_items::stream_place;
 use creel_model::{Brackets, Glob, Hidden, Refusal, Result, TaskPath, refusal};
 
-use super::outputs::DeclaredOutput;
+use super::{leftovers::Leftovers, outputs::DeclaredOutput};
 use crate::{local::PathResolver, spec::JobSpec};
+
+const UNREACHABLE_STREAM: &str =
+    "later steps get only an `output`, or a `stdout` that is inside the job's folder";
+
+/// The whole folders with which a pattern starts, up to its first wildcard.
+fn literal_folder(pattern: &str) -> &str {
+    let literal = &pattern[..Glob::first_wildcard(pattern).unwrap_or(pattern.len())];
+    &pattern[..literal.rfind('/').map_or(0, |slash| slash + 1)]
+}
+
+/// What a pattern has after its last wildcard, in its last part.
+fn literal_ending(pattern: &str) -> &str {
+    pattern.rsplit(['*', '?', ']', '/']).next().unwrap_or_default()
+}
 
 /// One step's declaration that it writes a path.
 struct StepWrite {
     step: usize,
-    /// Where later tasks find the output. This is `None` for a stream, which does not reach them.
+    /// Where later tasks find the output. This is `None` for a stream that does not reach them.
     place: Option<TaskPath>,
     may_be_folder: bool,
+    /// If the path is only the folder of files that are named later, how their names end.
+    ending: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +68,7 @@ pub struct StaleInputChecker<'a> {
     writes: BTreeMap<PathBuf, Vec<StepWrite>>,
     /// The paths that steps name, where another step may run at the same time.
     contested: HashMap<PathBuf, Vec<(usize, PathUse)>>,
+    pub leftovers: Leftovers,
     /// The step that is being prepared.
     step: usize,
     /// Whether any step comes after that one.
@@ -68,6 +86,7 @@ impl<'a> StaleInputChecker<'a> {
             resolver,
             writes: BTreeMap::new(),
             contested: HashMap::new(),
+            leftovers: Leftovers::default(),
             step: 0,
             is_followed: false,
             runs_alone: true,
@@ -117,18 +136,39 @@ impl<'a> StaleInputChecker<'a> {
         for output in outputs.iter().filter(|output| output.kind != Some(EntryKind::Folder)) {
             self.check_order(output.spelled.as_ref(), PathUse::Writes)?;
         }
-        for output in outputs.into_iter().filter(|_| self.is_followed) {
-            let writes = self.writes.entry(output.resolved).or_default();
-            if writes.last().is_none_or(|last| last.step != step) {
-                let place = output.spelled.parse().ok().filter(|_| !output.is_stream);
-                writes.push(StepWrite {
-                    step,
-                    place,
-                    may_be_folder: output.kind != Some(EntryKind::File),
-                });
-            }
+        if !self.is_followed {
+            return Ok(());
+        }
+        for output in outputs {
+            let DeclaredOutput { resolved, place, kind, .. } = output;
+            let may_be_folder = kind != Some(EntryKind::File);
+            self.add_write(
+                resolved,
+                StepWrite { step, place, may_be_folder, ending: String::new() },
+            );
         }
         Ok(())
+    }
+
+    /// Notes that the present step writes paths which match `glob`.
+    pub fn add_pattern_write(&mut self, glob: &str, is_stream: bool) {
+        let is_file = is_stream || Path::new(glob).extension().is_some();
+        let (path, ending) = match Glob::first_wildcard(glob) {
+            Some(_) if is_file => (literal_folder(glob), literal_ending(glob)),
+            Some(_) => (literal_folder(glob), ""),
+            None => (glob, ""),
+        };
+        let place = path.parse().ok().filter(|_| !path.starts_with('/'));
+        let (step, may_be_folder) = (self.step, !is_file || path != glob);
+        let resolved = self.resolver.resolve(path);
+        self.add_write(resolved, StepWrite { step, place, may_be_folder, ending: ending.into() });
+    }
+
+    fn add_write(&mut self, resolved: PathBuf, write: StepWrite) {
+        let writes = self.writes.entry(resolved).or_default();
+        if writes.last().is_none_or(|last| last.step != write.step || last.ending != write.ending) {
+            writes.push(write);
+        }
     }
 
     fn is_first_step(&self) -> bool {
@@ -143,7 +183,15 @@ impl<'a> StaleInputChecker<'a> {
         let writes = above
             .chain(below)
             .flat_map(|(path, writes)| writes.iter().map(move |it| (&**path, it)));
-        writes.filter(|(_, write)| self.order.follows(self.step, write.step))
+        let could_be_it = move |ending: &str| {
+            resolved.extension().is_none()
+                || resolved.is_dir()
+                || resolved.to_string_lossy().ends_with(ending)
+        };
+        writes.filter(move |(_, write)| {
+            self.order.follows(self.step, write.step)
+                && (write.ending.is_empty() || could_be_it(&write.ending))
+        })
     }
 
     /// Checks a file that is read as the job is submitted. `key` is the option that names it.
@@ -167,29 +215,56 @@ impl<'a> StaleInputChecker<'a> {
         Err(self.refuse_stale(write, &format!("`{key}` names {}", file.display()), help))
     }
 
-    /// Refuses a pattern that could match what an earlier step writes.
-    pub fn check_each_file(&mut self, pattern: &str) -> Result<()> {
+    /// Whether a file that was found in an input folder is one that an earlier step left there.
+    pub fn is_leftover(&self, found: &Path) -> bool {
+        let path = || found.strip_prefix(&self.spec.base).ok()?.to_str()?.parse::<TaskPath>().ok();
+        let is_earlier = |step| self.order.follows(self.step, step);
+        !self.is_first_step()
+            && path().is_some_and(|it| self.leftovers.contains(it.as_str(), is_earlier))
+    }
+
+    /// Whether `file` could be an earlier step's output.
+    pub fn is_output(&mut self, file: &str) -> Result<bool> {
+        self.check_order(file.as_ref(), PathUse::Reads)?;
+        let resolved = self.resolver.resolve(file);
+        let write = self.overlapping(&resolved).next();
+        write.map_or(Ok(false), |(_, write)| self.check_findable(write, file))
+    }
+
+    /// Whether `pattern` could match an earlier step's output.
+    pub fn could_match_output(&mut self, pattern: &str) -> Result<bool> {
         if self.is_first_step() {
-            return Ok(());
+            return Ok(false);
         }
-        let literal = &pattern[..Glob::first_wildcard(pattern).unwrap_or(pattern.len())];
-        let (folder, rest) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
+        let (folder, rest) = pattern.split_at(literal_folder(pattern).len());
         let (folder, glob) = (self.resolver.resolve(folder), Glob::new(rest, Hidden::Dot)?);
+        let ending = literal_ending(pattern);
         let could_match = |(path, write): &(&Path, &StepWrite)| {
             let below = path.strip_prefix(&folder).map(Path::to_string_lossy).unwrap_or_default();
-            Brackets::IN_TURN.into_iter().any(|brackets| {
-                glob.matches(&below, brackets)
-                    || (write.may_be_folder && glob.could_match_below(&below, brackets))
-            })
+            (write.ending.ends_with(ending) || ending.ends_with(&write.ending))
+                && Brackets::IN_TURN.into_iter().any(|brackets| {
+                    glob.matches(&below, brackets)
+                        || (write.may_be_folder && glob.could_match_below(&below, brackets))
+                })
         };
-        let Some((_, write)) = self.overlapping(&folder).find(could_match) else { return Ok(()) };
-        let help = "list the items with `array` or `each-line`; each task finds the earlier \
-                    step's outputs among its inputs";
-        Err(self.refuse_stale(
-            write,
-            &format!("`each-file` matches local files against {pattern}"),
-            help,
-        ))
+        let write = self.overlapping(&folder).find(could_match);
+        write.map_or(Ok(false), |(_, write)| self.check_findable(write, pattern))
+    }
+
+    /// Whether an earlier step could write in the folder with which `glob` starts.
+    pub fn could_write_under(&mut self, glob: &str) -> bool {
+        let folder = self.resolver.resolve(literal_folder(glob));
+        self.overlapping(&folder).next().is_some()
+    }
+
+    /// Refuses a path that leads to an output here, but would not among the outputs in the cluster.
+    fn check_findable(&self, write: &StepWrite, path: &str) -> Result<bool> {
+        let help = match write.place {
+            None => UNREACHABLE_STREAM,
+            Some(_) if stream_place(path).is_none() => "spell the path as that step does",
+            Some(_) => return Ok(true),
+        };
+        Err(self.refuse_stale(write, &format!("it takes its items from {path}"), help))
     }
 
     /// Decides how a task is given the local `source`, which it is to have at `place`.
@@ -209,8 +284,7 @@ impl<'a> StaleInputChecker<'a> {
         for (path, write) in self.overlapping(&resolved) {
             let named = format!("`input` names {source}");
             let Some(output) = write.place.as_ref().map(|place| Path::new(place.as_str())) else {
-                let help = "have that step's program write a file, and declare it as an `output`";
-                return Err(self.refuse_stale(write, &named, help));
+                return Err(self.refuse_stale(write, &named, UNREACHABLE_STREAM));
             };
             let place = Path::new(place.as_str());
             let is_laid_over = match resolved.strip_prefix(path) {

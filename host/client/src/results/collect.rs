@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use creel_clashes::Writer;
 use creel_model::journal::TaskResult;
 use creel_model::wire::user::LogOf;
-use creel_model::{AppId, AppState, AppStatus, Failure, Job, JobKind, Refusal, Result, TaskName};
+use creel_model::{
+    AppId, AppState, AppStatus, Failure, Job, Refusal, Result, Step, StepRole, TaskName,
+};
 
 use futures::FutureExt;
 
@@ -15,6 +17,7 @@ use super::live::LiveOutput;
 use super::observer::{Observer, StdStream};
 use super::part_files::PartFiles;
 use super::printer::{Printout, TaskPrinter};
+use super::reorder::TaskPlace;
 use super::routes::{Show, StreamRoutes};
 use super::stream::{Producer, ResultEvent, ResultStream, RunResult};
 use super::submitted_job::SubmittedJob;
@@ -50,11 +53,15 @@ pub struct ResultSummary {
     /// The first of the files that were to take a task's standard output, and were left as they
     /// were because the task failed.
     pub kept: Vec<String>,
+    /// How many results were read, and how many of those were reused from earlier runs.
+    pub results: u64,
+    pub reused: u64,
 }
 
 impl ResultSummary {
     fn of(status: AppStatus) -> Self {
-        Self { status, failure: None, failed: Vec::new(), problems: Vec::new(), kept: Vec::new() }
+        let (failed, problems, kept) = (Vec::new(), Vec::new(), Vec::new());
+        Self { status, failure: None, failed, problems, kept, results: 0, reused: 0 }
     }
 }
 
@@ -62,6 +69,8 @@ pub struct FailedTask {
     /// The name of the task's step, which is empty outside a workflow.
     pub step: String,
     pub name: TaskName,
+    /// Its named values.
+    pub values: Vec<(String, String)>,
     pub failure: Failure,
 }
 
@@ -81,11 +90,12 @@ impl Client {
                 return Ok(ResultSummary::of(status));
             }
         }
-        ResultCollector::new(SubmittedJob::new(self, app, job), options, observer)?.run().await
+        ResultCollector::new(self, app, job, options, observer).run().await
     }
 }
 
 struct ResultCollector<'a> {
+    /// The job as it was before any of its steps was listed in the cluster.
     job: &'a Job,
     results: ResultStream<'a>,
     observer: &'a mut dyn Observer,
@@ -97,32 +107,34 @@ struct ResultCollector<'a> {
     part_files: PartFiles,
     printer: TaskPrinter<'a>,
     /// Tasks' streams that wait for queued files, since a reader may open a file that one names.
-    held_back: Vec<(u64, Printout)>,
+    held_back: Vec<(TaskPlace, Printout)>,
     /// The results that wait for those files, if the observer wants them.
     finished: Vec<RunResult>,
     /// This shows the user's own program or master while it runs.
     live: LiveOutput<'a>,
     /// The result of the user's own program or master, which is handed over last.
     first_container: Option<RunResult>,
-    /// The failed tasks with the lowest ids.
-    failed: BTreeMap<u64, FailedTask>,
+    /// The first of the failed tasks.
+    failed: BTreeMap<TaskPlace, FailedTask>,
+    /// How many results there have been, and how many of those were reused.
+    counts: (u64, u64),
 }
 
 impl<'a> ResultCollector<'a> {
     fn new(
-        submitted: SubmittedJob<'a>,
+        client: &'a Client,
+        app: AppId,
+        job: &'a Job,
         options: CollectOptions,
         observer: &'a mut dyn Observer,
-    ) -> Result<Self> {
-        let SubmittedJob { client, app, job, .. } = submitted;
+    ) -> Self {
+        let submitted = SubmittedJob::new(client, app, job);
         let CollectOptions { follow, stdout, stderr, files, journal } = options;
-        let is_array = job.kind == JobKind::Tasks;
-        let routes = job.steps.iter().map(|step| {
-            StreamRoutes::new(&step.delivery, is_array, [stdout, stderr], files.is_some())
-        });
-        let routes = routes.collect::<Result<Vec<_>>>()?;
+        let route =
+            |step: &Step| StreamRoutes::new(&step.delivery, [stdout, stderr], files.is_some());
+        let routes = Vec::from_iter(job.steps.iter().map(route));
         let live = if job.kind.is_built_in() { [false; 2] } else { routes[0].shown(Show::Live) };
-        Ok(Self {
+        Self {
             job,
             results: match journal {
                 Some(journal) => ResultStream::follow(submitted, journal),
@@ -133,13 +145,14 @@ impl<'a> ResultCollector<'a> {
             routes,
             writer: files.map(|files| OutputWriter::new(client, app, job, files)),
             part_files: PartFiles::default(),
-            printer: TaskPrinter::new(client, app),
+            printer: TaskPrinter::new(client, app, job.steps.len()),
             held_back: Vec::new(),
             finished: Vec::new(),
             live: LiveOutput::new(client, app, live),
             first_container: None,
             failed: BTreeMap::new(),
-        })
+            counts: (0, 0),
+        }
     }
 
     async fn run(mut self) -> Result<ResultSummary> {
@@ -151,6 +164,7 @@ impl<'a> ResultCollector<'a> {
         };
         let mut summary = handled?;
         (summary.problems, summary.kept) = unwritten;
+        (summary.results, summary.reused) = self.counts;
         summary.failed = self.failed.into_values().collect();
         Ok(summary)
     }
@@ -160,8 +174,8 @@ impl<'a> ResultCollector<'a> {
         if let Some(writer) = &mut self.writer {
             writer.flush().await;
         }
-        for (id, printout) in std::mem::take(&mut self.held_back) {
-            self.printer.add(id, printout, self.observer).await?;
+        for (place, printout) in std::mem::take(&mut self.held_back) {
+            self.printer.add(&self.results.job.job.steps, place, printout, self.observer).await?;
         }
         self.finished.drain(..).for_each(|result| self.observer.result(result));
         Ok(())
@@ -216,34 +230,34 @@ impl<'a> ResultCollector<'a> {
         if !result.output_files().is_empty() {
             Box::pin(self.write_outputs(&result)).await?;
         }
-        match self.job.kind {
-            JobKind::MapReduce => {
+        self.count(&result);
+        // A user's own master decides what becomes of its tasks' streams.
+        if self.job.kind.is_built_in() {
+            let delivery = &self.job.steps[result.step].delivery;
+            if self.job.role(result.step) != StepRole::Tasks {
                 self.part_files.take(self.job, &mut result);
-                self.print(&mut result).await?;
+            } else if delivery.stdout.is_some() || delivery.stderr.is_some() {
+                Box::pin(self.write_streams(&result)).await?;
             }
-            JobKind::Tasks => {
-                // The paths are made from the job's own item, since a node could report any.
-                if self.routes[result.step].has_files()
-                    && let Some(task) = Box::pin(self.results.job.task(result.task.name.id)).await?
-                {
-                    let name = task.name.clone();
-                    Box::pin(self.write_streams(&name, &result)).await?;
-                }
-                self.print(&mut result).await?;
-            }
-            // A user's own master decides what becomes of its tasks' streams.
-            JobKind::Master | JobKind::Program => {}
+            self.print(&mut result).await?;
         }
         self.finished.extend(self.observer.wants_results().then(|| result.clone()));
         let TaskResult { name, outcome, .. } = result.task;
         if let Some(failure) = outcome.failure {
             let step = self.job.steps[result.step].name.clone();
-            self.failed.insert(name.id, FailedTask { step, name, failure });
+            let values = Box::pin(self.results.job.values(result.step, name.id)).await?;
+            self.failed
+                .insert((result.step, result.position), FailedTask { step, name, values, failure });
             if self.failed.len() > NAMED_FAILURES {
                 self.failed.pop_last();
             }
         }
         Ok(())
+    }
+
+    fn count(&mut self, result: &RunResult) {
+        self.counts.0 += 1;
+        self.counts.1 += u64::from(result.task.outcome.cached);
     }
 
     async fn write_outputs(&mut self, result: &RunResult) -> Result<()> {
@@ -266,14 +280,14 @@ impl<'a> ResultCollector<'a> {
 
     /// Writes the streams that go to files. Standard error is a log, so the latest always replaces
     /// what is there. Standard output is a result, so that of a failed task replaces nothing.
-    async fn write_streams(&mut self, name: &TaskName, result: &RunResult) -> Result<()> {
+    async fn write_streams(&mut self, result: &RunResult) -> Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
-        let RunResult { step, position, succeeded, ref task, .. } = *result;
+        let RunResult { step, succeeded, ref task, .. } = *result;
         for stream in StdStream::BOTH {
-            if let Some(path) = self.routes[step].file(stream, &name.item, position)? {
+            if let Some(path) = self.results.job.stream_path(result, stream).await? {
                 let replaces = succeeded || stream == StdStream::Stderr;
                 let if_exists = if replaces { IfExists::Replace } else { IfExists::Keep };
-                let owner = Some(Writer { step, index: name.index });
+                let owner = Some(Writer { step, index: task.name.index });
                 writer.write_stream(&path, stream.of(&task.outcome), owner, if_exists).await;
             }
         }
@@ -290,22 +304,37 @@ impl<'a> ResultCollector<'a> {
         let streams = streams.map(|(stream, content)| {
             (routes.is_shown(stream) && content.size() > 0).then(|| std::mem::take(content))
         });
-        let label = if name.item.is_empty() { &step.name } else { &name.item };
-        let printout = Printout { tag: step.delivery.tag.then(|| label.clone()), streams };
+        let mut tag = None;
+        if step.delivery.tag {
+            let values = Box::pin(self.results.job.values(result.step, name.id)).await?;
+            let values = Vec::from_iter(values.into_iter().map(|(_, value)| value)).join(" ");
+            tag = Some(match &name.item {
+                item if item.is_empty() => step.name.clone(),
+                item if values.is_empty() || values == *item => item.clone(),
+                item => format!("{item} {values}"),
+            });
+        }
+        let (place, printout) = ((result.step, result.position), Printout { tag, streams });
         if self.held_back.is_empty() && !self.writer.as_ref().is_some_and(OutputWriter::has_queued)
         {
-            return self.printer.add(name.id, printout, self.observer).await;
+            return self
+                .printer
+                .add(&self.results.job.job.steps, place, printout, self.observer)
+                .await;
         }
-        self.held_back.push((name.id, printout));
+        self.held_back.push((place, printout));
         Ok(())
     }
 
     /// Hands over what the user's own program or master left.
     async fn handle_first_container(&mut self, result: &RunResult) -> Result<()> {
         let SubmittedJob { client, app, .. } = self.results.job;
-        let TaskResult { name, attempts, outcome, .. } = &result.task;
+        let TaskResult { attempts, outcome, .. } = &result.task;
+        if result.producer == Producer::Program {
+            self.count(result);
+        }
         self.write_outputs(result).await?;
-        self.write_streams(name, result).await?;
+        self.write_streams(result).await?;
         self.finished.extend(self.observer.wants_results().then(|| result.clone()));
         self.flush().await?;
         let mut once = LiveOutput::new(client, app, self.routes[0].shown(Show::Once));
@@ -314,7 +343,7 @@ impl<'a> ResultCollector<'a> {
 
     async fn finish(&mut self, status: AppStatus) -> Result<ResultSummary> {
         self.flush().await?;
-        self.printer.finish(self.observer).await?;
+        self.printer.finish(&self.results.job.job.steps, self.observer).await?;
         if status.node.is_some() {
             self.live.snapshot(LogOf::Attempt(status.attempts), self.observer).await?;
         }
@@ -323,12 +352,15 @@ impl<'a> ResultCollector<'a> {
             self.handle_first_container(&result).await?;
             summary.failure = result.task.outcome.failure;
         }
-        if let Some(writer) = &mut self.writer
-            && summary.status.state == AppState::Succeeded
-        {
-            std::mem::take(&mut self.part_files).write(self.job, writer).await;
-        }
         self.observer.flush()?;
+        if let Some(writer) = &mut self.writer {
+            let SubmittedJob { client, app, ref job, .. } = self.results.job;
+            std::mem::take(&mut self.part_files).write(job, summary.status.state, writer).await;
+            if let Some(report) = &job.report {
+                let written = client.write_report(app, &mut writer.destination, report).await;
+                writer.record(written);
+            }
+        }
         Ok(summary)
     }
 }

@@ -33,6 +33,11 @@ impl Destination {
         self.path.join(path).symlink_metadata().is_ok()
     }
 
+    /// Removes a file that the user's own job names, and returns whether it did.
+    pub(super) fn remove(&self, path: &str) -> bool {
+        self.trusted && fs::remove_file(self.path.join(path)).is_ok()
+    }
+
     /// Makes a folder. `named` is the start of `path` that the job declared.
     pub(super) fn create_folder(&mut self, named: &TaskPath, path: &TaskPath) -> io::Result<()> {
         let (named, rest) = self.split(named.as_str(), path.as_str());

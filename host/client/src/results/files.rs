@@ -1,17 +1,25 @@
 //! An application's files for callers that do not [collect](Client::collect) them into one folder.
 
+use creel_items::stream_place;
 use creel_model::index::Lookup;
 use creel_model::wire::user::GetJob;
 use creel_model::{AppId, Content, Refusal, Result, TaskPath};
 
-use super::stream::{Producer, ResultStream};
+use super::observer::StdStream;
+use super::stream::{Producer, ResultStream, RunResult};
 use super::submitted_job::{OutputEntry, SubmittedJob};
 use super::{destination::Destination, writer::OutputWriter};
 use crate::client::Client;
 
+/// The file in the job's folder that a successful result's standard output goes to, if there is one.
+async fn stdout_file(job: &mut SubmittedJob<'_>, result: &RunResult) -> Result<Option<TaskPath>> {
+    let file = job.stream_path(result, StdStream::Stdout).await?.filter(|_| result.succeeded);
+    Ok(file.and_then(|file| stream_place(&file.path)))
+}
+
 impl Client {
-    /// Gives `each` the output files that [`Self::collect`] would write, and the folders, which
-    /// have no content.
+    /// Gives `each` the files that [`Self::collect`] would write for outputs, standard output and
+    /// parts, and the folders, which have no content.
     pub async fn outputs(
         &self,
         app: AppId,
@@ -21,6 +29,9 @@ impl Client {
         let job = self.call(GetJob(app)).await?;
         let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, follow);
         while let Some(result) = results.next_result().await? {
+            if let Some(path) = stdout_file(&mut results.job, &result).await? {
+                each(&path, Some(&result.task.outcome.stdout)).await?;
+            }
             let each = async |entry: OutputEntry<'_>| each(entry.path, entry.content).await;
             results.job.outputs(result.task.name.id, result.output_files(), each).await?;
         }
@@ -36,9 +47,16 @@ impl Client {
     ) -> Result<Option<Content>> {
         let job = self.call(GetJob(app)).await?;
         let submitted = SubmittedJob::new(self, app, &job);
-        let mut results = ResultStream::search(submitted, Lookup::Output(path.clone()), follow);
+        // A journal's summaries do not name the files that standard output goes to.
+        let mut results = match job.steps.iter().any(|step| step.delivery.stdout.is_some()) {
+            true => ResultStream::new(submitted, 0, follow),
+            false => ResultStream::search(submitted, Lookup::Output(path.clone()), follow),
+        };
         let mut found = None;
         while let Some(result) = results.next_result().await? {
+            if stdout_file(&mut results.job, &result).await?.as_ref() == Some(path) {
+                found = Some(result.task.outcome.stdout.clone());
+            }
             let files = result.output_files().iter().filter(|file| file.path.contains(path));
             let note = async |entry: OutputEntry<'_>| {
                 if entry.path == path {

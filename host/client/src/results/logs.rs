@@ -3,7 +3,7 @@
 use creel_model::index::Lookup;
 use creel_model::journal::TaskResult;
 use creel_model::wire::user::{GetJob, LogOf};
-use creel_model::{AppId, JobKind, Refusal, Result, TaskName, refusal, refuse};
+use creel_model::{AppId, JobKind, Refusal, Result, StepRole, TaskName, refusal, refuse};
 
 use super::stream::{Producer, ResultEvent, ResultStream};
 use super::submitted_job::SubmittedJob;
@@ -99,14 +99,15 @@ async fn find_task(
 /// Shows a task's output live while it runs, and the rest once it has a result. The `id` of a task
 /// of a user's own master is not known beforehand.
 async fn show_task(
-    job: SubmittedJob<'_>,
+    mut job: SubmittedJob<'_>,
     index: u64,
     id: Option<u64>,
     follow: bool,
     observer: &mut dyn Observer,
 ) -> Result<()> {
     let app = job.app;
-    let may_repeat = job.job.kind == JobKind::MapReduce;
+    let step = id.and_then(|id| job.locate(id)).map_or(0, |(step, _)| step);
+    let may_repeat = job.job.role(step) != StepRole::Tasks;
     let is_wanted = |name: &TaskName| id.map_or(name.index == index, |id| name.id == id);
     // An id that is not known is taken to be the one that the SDK would give.
     let of = LogOf::Task(id.unwrap_or(index.saturating_sub(1)));

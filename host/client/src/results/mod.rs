@@ -8,6 +8,7 @@
 //! | `collect` | Printed streams, local files and a summary, for `run`, `wait`, `retry` and `fetch` |
 //! | `files` | A list of the output files, and folders of what failed tasks left |
 //! | `tasks` | A row for each task |
+//! | `report` | Those rows as a table in a file |
 //! | `logs` | The streams of an application or of one task, as they are written |
 
 mod collect;
@@ -22,9 +23,11 @@ mod pending_file;
 mod printer;
 mod read_ahead;
 mod reorder;
+mod report;
 mod routes;
 mod stream;
 mod submitted_job;
+mod submitted_step;
 mod tasks;
 mod writer;
 
@@ -33,6 +36,7 @@ pub use self::destination::Destination;
 pub use self::journal::OpenJournal;
 pub use self::logs::LogError;
 pub use self::observer::{Observer, StdStream};
+pub use self::report::ReportFormat;
 pub use self::routes::Show;
 pub use self::stream::{Producer, ResultEvent, ResultStream, RunResult};
 pub use self::submitted_job::SubmittedJob;

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::{fs, io, io::Seek, io::Write, path::Path, sync::Arc};
 
 use cap_std::fs::{Dir, MetadataExt as _};
+use creel_model::{Blob, Content};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 
@@ -63,6 +64,22 @@ impl PendingFile {
     /// Whether finishing this file would replace something.
     pub fn replaces(&self) -> bool {
         self.final_name.as_ref().is_some_and(|it| it.folder.symlink_metadata(&it.name).is_ok())
+    }
+
+    pub fn name(&self) -> Option<&OsStr> {
+        self.final_name.as_ref().map(|it| &*it.name)
+    }
+
+    /// Whether the file that this would replace holds `content` already.
+    pub fn would_change_nothing(&self, content: &Content) -> bool {
+        let Some(FinalName { folder, name, .. }) = &self.final_name else { return false };
+        let has_size = |old: cap_std::fs::Metadata| old.is_file() && old.len() == content.size();
+        let hash = || {
+            let mut hasher = blake3::Hasher::new();
+            hasher.update_reader(folder.open(name)?).map(|read| Blob::from(&*read))
+        };
+        folder.symlink_metadata(name).is_ok_and(has_size)
+            && hash().is_ok_and(|old| old == content.blob())
     }
 
     /// Whether other files may be started before this one is finished. A named temporary file is

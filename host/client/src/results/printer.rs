@@ -1,14 +1,15 @@
-//! Prints the tasks of an array or a workflow: each one's streams whole, in the order of the items.
+//! Prints the tasks of an array or a workflow: each one's streams whole, in the order of the items
+//! unless its step is unordered.
 
-use creel_model::{AppId, Content, Result};
+use creel_model::{AppId, Content, Result, Step};
 use serde::{Deserialize, Serialize};
 
 use super::observer::{Observer, StdStream};
-use super::reorder::ReorderBuffer;
+use super::reorder::{ReorderBuffer, TaskPlace};
 use crate::client::Client;
 
 /// What one task has to print.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Printout {
     /// The text to put before each line, if there is any.
     pub tag: Option<String>,
@@ -23,33 +24,36 @@ pub struct TaskPrinter<'a> {
 }
 
 impl<'a> TaskPrinter<'a> {
-    pub fn new(client: &'a Client, app: AppId) -> Self {
-        Self { client, app, order: ReorderBuffer::new() }
+    pub fn new(client: &'a Client, app: AppId, steps: usize) -> Self {
+        Self { client, app, order: ReorderBuffer::new(steps) }
     }
 
     /// Prints a task if it is its turn, with any that were waiting for it. Otherwise it is held.
     pub async fn add(
         &mut self,
-        id: u64,
-        task: Printout,
+        steps: &[Step],
+        place: TaskPlace,
+        mut task: Printout,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        if let Some(task) = self.order.push(id, task)? {
+        if steps[place.0].delivery.unordered {
+            self.print(std::mem::take(&mut task), observer).await?;
+        }
+        if let Some(task) = self.order.push(steps, place, task)? {
             self.print(task, observer).await?;
-            self.print_ready(observer).await?;
+        }
+        while let Some((_, task)) = self.order.pop(steps)? {
+            self.print(task, observer).await?;
         }
         Ok(())
     }
 
     /// Prints what was waiting for tasks that did not finish.
-    pub async fn finish(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        self.order.close_gaps();
-        self.print_ready(observer).await
-    }
-
-    async fn print_ready(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        while let Some(task) = self.order.pop()? {
-            self.print(task, observer).await?;
+    pub async fn finish(&mut self, steps: &[Step], observer: &mut dyn Observer) -> Result<()> {
+        while !self.order.is_empty()
+            && let Some((_, task)) = self.order.pop_any(steps)?
+        {
+            self.print(task.unwrap_or_default(), observer).await?;
         }
         Ok(())
     }

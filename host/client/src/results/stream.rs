@@ -67,6 +67,8 @@ pub struct ResultStream<'a> {
     journal: JournalStream,
     /// The entries that are left of the batch being read.
     batch: Option<vec::IntoIter<Entry>>,
+    /// Whether that batch has tasks that were listed after the job was read.
+    is_job_stale: bool,
     last_attempt: Option<TaskResult>,
     last_status: Option<Box<AppStatus>>,
 }
@@ -93,12 +95,23 @@ impl<'a> ResultStream<'a> {
 
     fn read(job: SubmittedJob<'a>, watch: Watch, open: Option<OpenJournal>) -> Self {
         let journal = JournalStream::new(job.client, watch, open);
-        Self { job, journal, batch: None, last_attempt: None, last_status: None }
+        Self {
+            job,
+            journal,
+            batch: None,
+            is_job_stale: false,
+            last_attempt: None,
+            last_status: None,
+        }
     }
 
     /// Waits for the next event. No event is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<ResultEvent> {
         loop {
+            if self.is_job_stale {
+                Box::pin(self.job.refresh()).await?;
+                self.is_job_stale = false;
+            }
             if let Some(event) = self.next_in_batch() {
                 return Ok(event);
             }
@@ -107,7 +120,11 @@ impl<'a> ResultStream<'a> {
                 return Ok(result.map_or(ResultEvent::End(status), ResultEvent::Result));
             }
             match self.journal.next().await? {
-                JournalUpdate::Batch(entries) => self.batch = Some(entries.into_iter()),
+                JournalUpdate::Batch(entries) => {
+                    let is_new = |entry: &Entry| matches!(entry, Entry::Task(task) if self.job.lacks(task.name.id));
+                    self.is_job_stale = entries.iter().any(is_new);
+                    self.batch = Some(entries.into_iter());
+                }
                 JournalUpdate::Status(status) => return Ok(ResultEvent::Status(status)),
                 JournalUpdate::LastStatus(status) => self.last_status = Some(status),
             }

@@ -2,35 +2,39 @@
 //!
 //! A journal may come from an untrusted master or node, so it is always read against the job.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use creel_model::index::PageSummary;
-use creel_model::{AppId, Content, File, FolderEntry, Hash, Job, JobKind, Result, Source};
-use creel_model::{Task, TaskPath, codec};
+use creel_model::wire::user::GetJob;
+use creel_model::{AppId, Blob, Content, File, FolderEntry, Job, JobKind, Result, Source};
+use creel_model::{StepRole, Task, TaskPath, codec, part_file_name};
 
+use super::observer::StdStream;
+use super::stream::{Producer, RunResult};
+use super::submitted_step::{DeclaredPath, StepPaths};
 use crate::client::Client;
 
 /// Results come roughly in order, so it is enough to keep a few pages of tasks.
-const CACHED_PAGES: usize = 3;
+const CACHED_PAGES: usize = 4;
 
 pub struct SubmittedJob<'a> {
     pub(super) client: &'a Client,
     pub(super) app: AppId,
-    pub(super) job: &'a Job,
-    /// For each step, the id that follows its last task.
-    step_ends: Vec<u64>,
-    /// The pages of all the steps, in order.
-    pages: Vec<&'a Content>,
-    /// The summaries of those pages, if they all have one.
-    summaries: Vec<PageSummary>,
-    /// For each page that has a summary or has been read, the id that follows its last task.
-    page_ends: Vec<u64>,
-    /// The pages that were read last, by their positions in `pages`.
-    cached: VecDeque<(usize, Vec<Task>)>,
+    /// This is read again when a result shows that a step has been listed since.
+    pub(super) job: Cow<'a, Job>,
+    first_ids: Vec<u64>,
+    /// The step that was located last, which is usually the next one too.
+    recent_step: usize,
+    /// The pages that were read last, by the id of the first task in each.
+    cached: VecDeque<(u64, Vec<Task>)>,
+    /// For each step that has no summaries, those of the pages that have been read.
+    made_summaries: HashMap<usize, Vec<PageSummary>>,
+    paths: HashMap<usize, StepPaths>,
     /// The inputs of a user's own master that lie under its outputs, once they have been listed.
     /// Its tasks return these even if they are unchanged, so that it can pass a folder on whole.
-    master_inputs: Option<HashMap<TaskPath, Hash>>,
+    master_inputs: Option<HashMap<TaskPath, Blob>>,
 }
 
 /// A file or a folder that a task wrote, at a path that its job declared.
@@ -38,82 +42,187 @@ pub struct OutputEntry<'a> {
     pub path: &'a TaskPath,
     /// A folder has no content.
     pub content: Option<&'a Content>,
-    /// The longest declared path that is `path` or is above it.
+    /// The longest path that the job's user wrote and that is `path` or is above it.
     pub declared: &'a TaskPath,
 }
 
 impl<'a> SubmittedJob<'a> {
     pub fn new(client: &'a Client, app: AppId, job: &'a Job) -> Self {
-        let is_summarized = job.steps.iter().all(|step| step.summaries.len() == step.pages.len());
-        let summarized = job.steps.iter().filter(|_| is_summarized);
-        let summaries = Vec::from_iter(summarized.flat_map(|step| &step.summaries).copied());
         Self {
             client,
             app,
-            job,
-            step_ends: running_totals(job.steps.iter().map(|step| step.tasks)),
-            pages: job.steps.iter().flat_map(|step| &step.pages).collect(),
-            page_ends: running_totals(summaries.iter().map(|page| page.tasks)),
-            summaries,
+            first_ids: job.first_ids(),
+            job: Cow::Borrowed(job),
+            recent_step: 0,
             cached: VecDeque::new(),
+            made_summaries: HashMap::new(),
+            paths: HashMap::new(),
             master_inputs: None,
         }
     }
 
     /// The ids of the tasks that a step lists.
     pub(super) fn ids(&self, step: usize) -> Range<u64> {
-        self.step_ends[step] - self.job.steps[step].tasks..self.step_ends[step]
+        self.first_ids[step]..self.first_ids[step].saturating_add(self.job.steps[step].tasks)
+    }
+
+    /// Whether `id` could be that of a task which has been listed since the job was read.
+    pub(super) fn lacks(&self, id: u64) -> bool {
+        let step = (id >> 32).checked_sub(1).and_then(|step| self.job.steps.get(step as usize));
+        step.is_some_and(|step| step.is_unlisted())
+    }
+
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        self.job = Cow::Owned(self.client.call(GetJob(self.app)).await?);
+        self.paths.clear();
+        Ok(())
     }
 
     /// Returns a task's step, and its position there from 1, or `None` if the job has no such task.
     /// A user's own master lists no tasks beforehand, so any id may be one of its tasks.
-    pub(super) fn locate(&self, id: u64) -> Option<(usize, u64)> {
+    pub(super) fn locate(&mut self, id: u64) -> Option<(usize, u64)> {
         if !self.job.kind.is_built_in() {
             return Some((0, id.saturating_add(1)));
         }
-        let step = self.step_ends.partition_point(|end| *end <= id);
-        (step < self.step_ends.len()).then(|| (step, id - self.ids(step).start + 1))
+        if !self.ids(self.recent_step).contains(&id) {
+            self.recent_step =
+                (0..self.first_ids.len()).find(|step| self.ids(*step).contains(&id))?;
+        }
+        Some((self.recent_step, id - self.first_ids[self.recent_step] + 1))
     }
 
     /// Returns the id of a step's first task with this index.
     pub(super) async fn find(&mut self, step: usize, index: u64) -> Result<Option<u64>> {
-        let mut ids = self.ids(step);
-        while let Some(id) = ids.next() {
-            let page = self.page_ends.partition_point(|end| *end <= id);
-            if let Some(&PageSummary { tasks, indexes: (lowest, highest), is_consecutive }) =
-                self.summaries.get(page)
-            {
-                if !(lowest..=highest).contains(&index) {
-                    ids.start = self.page_ends[page];
+        let Range { start: mut first, end } = self.ids(step);
+        let mut summaries = self.job.steps[step].summaries.clone().into_iter();
+        while first < end {
+            let summary = summaries.next();
+            let ids = first..summary.map_or(end, |page| first.saturating_add(page.tasks));
+            first = ids.end;
+            match summary {
+                Some(PageSummary { indexes: (lowest, highest), .. })
+                    if !(lowest..=highest).contains(&index) =>
+                {
                     continue;
                 }
-                if is_consecutive {
-                    return Ok((self.page_ends[page] - tasks).checked_add(index - lowest));
+                Some(PageSummary { indexes: (lowest, _), is_consecutive: true, .. }) => {
+                    return Ok(ids.start.checked_add(index - lowest));
                 }
+                _ => {}
             }
-            if self.task(id).await?.is_some_and(|task| task.name.index == index) {
-                return Ok(Some(id));
+            for id in ids {
+                if self.task(id).await?.is_some_and(|task| task.name.index == index) {
+                    return Ok(Some(id));
+                }
             }
         }
         Ok(None)
     }
 
-    /// Returns a task as it was submitted.
+    /// Returns a task as it was listed.
     pub(super) async fn task(&mut self, id: u64) -> Result<Option<&Task>> {
-        loop {
-            let number = self.page_ends.partition_point(|end| *end <= id);
-            let Some(page) = self.pages.get(number) else { return Ok(None) };
-            let first = number.checked_sub(1).map_or(0, |previous| self.page_ends[previous]);
-            if let Some(at) = self.cached.iter().position(|(cached, _)| *cached == number) {
-                return Ok(self.cached[at].1.get((id - first) as usize));
+        let holds =
+            |(first, tasks): &(u64, Vec<Task>)| id.wrapping_sub(*first) < tasks.len() as u64;
+        if !self.cached.iter().any(holds) {
+            Box::pin(self.read_page_of(id)).await?;
+        }
+        Ok(self
+            .cached
+            .iter()
+            .find(|page| holds(page))
+            .map(|(first, tasks)| &tasks[(id - first) as usize]))
+    }
+
+    /// In stored format 1 a step has no summaries, so the pages before the task's are read too, once.
+    async fn read_page_of(&mut self, id: u64) -> Result<()> {
+        let Some((position, _)) = self.locate(id) else { return Ok(()) };
+        let (step, mut first) = (&self.job.steps[position], self.first_ids[position]);
+        let made = self.made_summaries.entry(position).or_default();
+        for (number, page) in step.pages.iter().enumerate() {
+            if let Some(known) = step.summaries.get(number).or(made.get(number))
+                && id - first >= known.tasks
+            {
+                first += known.tasks;
+                continue;
             }
             let tasks: Vec<Task> = codec::unpack(&self.client.read(self.app, page).await?)?;
-            if number == self.page_ends.len() {
-                self.page_ends.push(first + tasks.len() as u64);
+            let count = tasks.len() as u64;
+            if step.summaries.is_empty() && number == made.len() {
+                made.push(PageSummary { tasks: count, ..PageSummary::new(0) });
             }
-            self.cached.truncate(CACHED_PAGES - 1);
-            self.cached.push_front((number, tasks));
+            if id - first < count {
+                self.cached.truncate(CACHED_PAGES - 1);
+                self.cached.push_front((first, tasks));
+                break;
+            }
+            first += count;
         }
+        Ok(())
+    }
+
+    /// Returns the names of the step of the task `id`, each with the task's value for it.
+    pub(super) async fn values(&mut self, step: usize, id: u64) -> Result<Vec<(String, String)>> {
+        if self.job.steps[step].delivery.names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let values =
+            self.task(id).await?.map_or(Vec::new(), |task| task.invocation.values().into());
+        Ok(self.job.steps[step].delivery.names.iter().cloned().zip(values).collect())
+    }
+
+    /// Like [`Self::values`], for a result that another stream has read.
+    pub async fn values_of(&mut self, result: &RunResult) -> Result<Vec<(String, String)>> {
+        if self.lacks(result.task.name.id) {
+            self.refresh().await?;
+        }
+        self.values(result.step, result.task.name.id).await
+    }
+
+    /// Calls `with` on a listed task and its step's paths. They are made from the job's own item, since
+    /// a node could report any. The user's own program or master is in no list, and has no item.
+    async fn with_paths<T: Default>(
+        &mut self,
+        step: usize,
+        id: u64,
+        with: impl FnOnce(&mut StepPaths, &Task) -> Result<T>,
+    ) -> Result<T> {
+        let is_array = self.job.kind == JobKind::Tasks;
+        let mut paths = match self.paths.remove(&step) {
+            Some(paths) => paths,
+            None => StepPaths::new(&self.job.steps[step], is_array)?,
+        };
+        let made = match self.task(id).await? {
+            Some(task) => with(&mut paths, task),
+            None if is_array => Ok(T::default()),
+            None => with(&mut paths, &Task::default()),
+        };
+        self.paths.insert(step, paths);
+        made
+    }
+
+    /// Returns the file that one of a result's streams goes to, if it goes to one.
+    pub(super) async fn stream_path(
+        &mut self,
+        result: &RunResult,
+        stream: StdStream,
+    ) -> Result<Option<DeclaredPath<String>>> {
+        let RunResult { step, position, .. } = *result;
+        let delivery = &self.job.steps[step].delivery;
+        let pattern = [&delivery.stdout, &delivery.stderr][stream as usize];
+        // A user's own master decides what becomes of its tasks' streams.
+        if pattern.is_none() || (result.producer == Producer::Task && !self.job.kind.is_built_in())
+        {
+            return Ok(None);
+        }
+        if self.job.role(step) != StepRole::Tasks {
+            let part =
+                |folder| DeclaredPath::whole(&format!("{folder}/{}", part_file_name(position - 1)));
+            return Ok(pattern.as_ref().map(part));
+        }
+        self.with_paths(step, result.task.name.id, |paths, task| {
+            paths.stream(stream, task, position)
+        })
+        .await
     }
 
     /// Gives `each` the outputs among the `files` that the task `id` returned. A file is an output
@@ -124,31 +233,36 @@ impl<'a> SubmittedJob<'a> {
         files: &[File],
         mut each: impl AsyncFnMut(OutputEntry<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Some((step, _)) = self.locate(id).filter(|_| !files.is_empty()) else { return Ok(()) };
-        let mut declared = self.job.steps[step].template.invocation.outputs.clone();
-        if let Some(task) = self.task(id).await? {
-            declared.extend_from_slice(&task.invocation.outputs);
-        }
+        let Some((step, position)) = self.locate(id).filter(|_| !files.is_empty()) else {
+            return Ok(());
+        };
+        let mut declared =
+            self.with_paths(step, id, |paths, task| paths.outputs(task, position)).await?;
+        declared.extend(
+            self.job.steps[step].template.invocation.outputs.iter().map(DeclaredPath::whole),
+        );
         if self.master_inputs.is_none() {
             self.master_inputs = Some(self.list_master_inputs().await?);
         }
         let unless_input = async |entry: OutputEntry<'_>| {
             let given = self.master_inputs.as_ref().and_then(|inputs| inputs.get(entry.path));
-            let is_input = given.is_some_and(|given| Some(*given) == entry.content.map(hash));
+            let is_input =
+                given.is_some_and(|given| Some(*given) == entry.content.map(Content::blob));
             if is_input { Ok(()) } else { each(entry).await }
         };
         self.walk(files, &declared, unless_input).await
     }
 
-    async fn list_master_inputs(&self) -> Result<HashMap<TaskPath, Hash>> {
+    async fn list_master_inputs(&self) -> Result<HashMap<TaskPath, Blob>> {
         let given = &self.job.steps[0].template.invocation;
         let mut hashes = HashMap::new();
         let note = async |OutputEntry { path, content, .. }: OutputEntry<'_>| {
-            hashes.extend(content.map(|content| (path.clone(), hash(content))));
+            hashes.extend(content.map(|content| (path.clone(), content.blob())));
             Ok(())
         };
         if self.job.kind == JobKind::Master {
-            self.walk(&given.inputs, &given.outputs, note).await?;
+            let declared = Vec::from_iter(given.outputs.iter().map(DeclaredPath::whole));
+            self.walk(&given.inputs, &declared, note).await?;
         }
         Ok(hashes)
     }
@@ -158,12 +272,12 @@ impl<'a> SubmittedJob<'a> {
     async fn walk(
         &self,
         files: &[File],
-        declared: &[TaskPath],
+        declared: &[DeclaredPath<TaskPath>],
         mut each: impl AsyncFnMut(OutputEntry<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut offer = async |path: &TaskPath, content: Option<&Content>| {
-            let above = declared.iter().filter(|declared| declared.contains(path));
-            let Some(declared) = above.max() else { return Ok(()) };
+            let above = declared.iter().filter(|declared| declared.path.contains(path));
+            let Some(declared) = above.map(|declared| &declared.named).max() else { return Ok(()) };
             each(OutputEntry { path, content, declared }).await
         };
         for File { path, source, .. } in files {
@@ -174,7 +288,10 @@ impl<'a> SubmittedJob<'a> {
                 }
                 Source::Folder(pages) => pages,
             };
-            if !declared.iter().any(|wanted| wanted.contains(path) || path.contains(wanted)) {
+            if !declared
+                .iter()
+                .any(|wanted| wanted.path.contains(path) || path.contains(&wanted.path))
+            {
                 continue;
             }
             offer(path, None).await?;
@@ -186,20 +303,5 @@ impl<'a> SubmittedJob<'a> {
             }
         }
         Ok(())
-    }
-}
-
-fn running_totals(counts: impl Iterator<Item = u64>) -> Vec<u64> {
-    let add = |total: &mut u64, count| {
-        *total = total.saturating_add(count);
-        Some(*total)
-    };
-    counts.scan(0, add).collect()
-}
-
-fn hash(content: &Content) -> Hash {
-    match content {
-        Content::Inline(bytes) => Hash::of(bytes),
-        Content::Blob(blob) => blob.hash,
     }
 }

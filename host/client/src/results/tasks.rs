@@ -55,6 +55,8 @@ pub struct TaskRow {
     pub step: String,
     pub index: u64,
     pub item: String,
+    /// The names of its table's columns and of its parameters, each with its value.
+    pub values: Vec<(String, String)>,
     pub state: TaskState,
     pub attempts: u32,
     pub exit_code: Option<u8>,
@@ -66,15 +68,19 @@ pub struct TaskRow {
     pub seconds: Option<f64>,
     pub fuel: Option<u64>,
     pub peak_memory: Option<u64>,
+    /// Whether its result is that of an earlier run.
+    pub cached: bool,
 }
 
 impl TaskRow {
     /// Estimates how many bytes the row takes.
     fn size_in_memory(&self) -> u64 {
-        (size_of::<Self>() + self.item.len() + self.message.as_ref().map_or(0, String::len)) as u64
+        let values = self.values.iter().map(|pair| size_of_val(pair) + pair.0.len() + pair.1.len());
+        let texts = self.item.len() + self.message.as_ref().map_or(0, String::len);
+        (size_of::<Self>() + texts + values.sum::<usize>()) as u64
     }
 
-    fn waiting(step: String, name: TaskName) -> Self {
+    pub(super) fn waiting(step: String, name: TaskName) -> Self {
         Self { step, index: name.index, item: name.item, ..Self::default() }
     }
 
@@ -96,8 +102,28 @@ impl TaskRow {
             seconds: Some(outcome.micros as f64 / 1e6),
             fuel: Some(outcome.fuel),
             peak_memory: Some(outcome.peak_memory),
+            cached: outcome.cached,
             ..Self::waiting(step, name)
         }
+    }
+}
+
+impl SubmittedJob<'_> {
+    pub(super) async fn finished_row(
+        &mut self,
+        step: usize,
+        result: TaskResult,
+    ) -> Result<TaskRow> {
+        let values = self.values(step, result.name.id).await?;
+        Ok(TaskRow { values, ..TaskRow::finished(self.job.steps[step].name.clone(), result) })
+    }
+
+    pub(super) async fn waiting_row(&mut self, step: usize, id: u64) -> Result<Option<TaskRow>> {
+        let Some(name) = self.task(id).await?.map(|task| task.name.clone()) else {
+            return Ok(None);
+        };
+        let values = self.values(step, id).await?;
+        Ok(Some(TaskRow { values, ..TaskRow::waiting(self.job.steps[step].name.clone(), name) }))
     }
 }
 
@@ -112,16 +138,16 @@ pub struct ResultPage {
     pub more: bool,
 }
 
-/// Rows by their tasks' ids, with a limit on the memory that they take.
+/// Rows by their tasks' steps and ids, with a limit on the memory that they take.
 struct TaskTable {
     app: AppId,
-    rows: BTreeMap<u64, TaskRow>,
+    rows: BTreeMap<(usize, u64), TaskRow>,
     bytes: u64,
     max_bytes: u64,
 }
 
 impl TaskTable {
-    fn insert(&mut self, id: u64, row: TaskRow) -> Result<()> {
+    fn insert(&mut self, key: (usize, u64), row: TaskRow) -> Result<()> {
         self.bytes += row.size_in_memory();
         if self.bytes > self.max_bytes {
             refuse!(
@@ -131,18 +157,18 @@ impl TaskTable {
                 Size(self.max_bytes)
             );
         }
-        self.rows.insert(id, row);
+        self.rows.insert(key, row);
         Ok(())
     }
 
     /// Adds a row for each submitted task that has none, and returns the ids of those tasks.
     async fn add_unfinished(&mut self, submitted: &mut SubmittedJob<'_>) -> Result<RoaringTreemap> {
         let mut unfinished = RoaringTreemap::new();
-        for (position, step) in submitted.job.steps.iter().enumerate() {
-            for id in submitted.ids(position) {
-                if !self.rows.contains_key(&id) {
-                    let Some(task) = submitted.task(id).await? else { break };
-                    self.insert(id, TaskRow::waiting(step.name.clone(), task.name.clone()))?;
+        for step in 0..submitted.job.steps.len() {
+            for id in submitted.ids(step) {
+                if !self.rows.contains_key(&(step, id)) {
+                    let Some(row) = submitted.waiting_row(step, id).await? else { break };
+                    self.insert((step, id), row)?;
                     unfinished.insert(id);
                 }
             }
@@ -151,13 +177,17 @@ impl TaskTable {
     }
 
     /// Asks the nodes which of the `unfinished` tasks are running.
-    async fn mark_running(&mut self, client: &Client, unfinished: &RoaringTreemap) {
+    async fn mark_running(
+        &mut self,
+        submitted: &mut SubmittedJob<'_>,
+        unfinished: &RoaringTreemap,
+    ) {
         // A container takes its tasks in order, so the likeliest follow one that has finished.
         let is_likely = |id: &u64| !unfinished.contains(id.wrapping_sub(1));
         let others = unfinished.iter().filter(|id| !is_likely(id));
         let ids =
             Vec::from_iter(unfinished.iter().filter(is_likely).chain(others).take(PROBED_TASKS));
-        let app = self.app;
+        let (client, app) = (submitted.client, self.app);
         let probe = |id| async move {
             let read =
                 ReadLog { app, of: LogOf::Task(id), stdout: None, stderr: None, follow: false };
@@ -166,7 +196,8 @@ impl TaskTable {
         let mut answers = stream::iter(ids).map(probe).buffer_unordered(CONCURRENT_PROBES);
         while let Some(answer) = answers.next().await {
             if let Some((id, paused)) = answer
-                && let Some(row) = self.rows.get_mut(&id)
+                && let Some((step, _)) = submitted.locate(id)
+                && let Some(row) = self.rows.get_mut(&(step, id))
             {
                 row.state = TaskState::started(paused);
                 row.attempts = 1;
@@ -194,8 +225,8 @@ impl Client {
         let status = loop {
             match results.next().await? {
                 ResultEvent::Result(result) if is_listed(&result) => {
-                    let step = job.steps[result.step].name.clone();
-                    table.insert(result.task.name.id, TaskRow::finished(step, result.task))?;
+                    let key = (result.step, result.task.name.id);
+                    table.insert(key, results.job.finished_row(result.step, result.task).await?)?;
                 }
                 ResultEvent::End(status) => break *status,
                 _ => {}
@@ -203,12 +234,12 @@ impl Client {
         };
         match job.kind {
             JobKind::Program if !failed_only && table.rows.is_empty() => {
-                table.insert(0, TaskRow::unfinished_program(status))?;
+                table.insert((0, 0), TaskRow::unfinished_program(status))?;
             }
             JobKind::Tasks | JobKind::MapReduce if !failed_only => {
                 let unfinished = table.add_unfinished(&mut results.job).await?;
                 if status.tasks.running + status.tasks.paused > 0 {
-                    table.mark_running(self, &unfinished).await;
+                    table.mark_running(&mut results.job, &unfinished).await;
                 }
             }
             _ => {}
@@ -237,7 +268,7 @@ impl Client {
                 ResultEvent::End(_) => break,
                 _ => continue,
             };
-            let row = TaskRow::finished(job.steps[step].name.clone(), task);
+            let row = results.job.finished_row(step, task).await?;
             bytes += row.size_in_memory();
             page.tasks.push(row);
         }

@@ -10,6 +10,7 @@ use creel_rpc::shared::{OpenBlob, copy_on_thread};
 use futures::{StreamExt, stream};
 
 use super::read_ahead::ReadAhead;
+use super::submitted_step::DeclaredPath;
 use super::{destination::Destination, pending_file::PendingFile, submitted_job::OutputEntry};
 use crate::client::Client;
 
@@ -35,7 +36,9 @@ pub enum IfExists {
 pub struct OutputWriter<'a> {
     client: &'a Client,
     app: AppId,
-    destination: Destination,
+    pub destination: Destination,
+    /// Whether a file that has the right bytes already is left alone.
+    spares_unchanged: bool,
     /// Whether tasks may still read the outputs that are being delivered.
     has_later_steps: bool,
     /// The cluster knows nothing of links, or of the files that streams go to, so results that it
@@ -62,16 +65,13 @@ impl<'a> OutputWriter<'a> {
             client,
             app,
             destination,
+            spares_unchanged: job.uses_cache(),
             has_later_steps: job.steps.len() > 1,
             clashes,
             queued: Vec::new(),
             problems: Vec::new(),
             kept: Vec::new(),
         }
-    }
-
-    pub fn exists(&self, path: &str) -> bool {
-        self.destination.exists(path)
     }
 
     /// Writes one of a task's output files, or makes one of its folders.
@@ -103,13 +103,13 @@ impl<'a> OutputWriter<'a> {
     /// Writes a standard stream to the file that the job names for it.
     pub async fn write_stream(
         &mut self,
-        path: &str,
+        DeclaredPath { path, named }: &DeclaredPath<String>,
         content: &Content,
         owner: Option<Writer>,
         if_exists: IfExists,
     ) {
         let written = async {
-            let file = self.destination.create(path, path).context(|| writing(path))?;
+            let file = self.destination.create(named, path).context(|| writing(path))?;
             if if_exists == IfExists::Keep && file.replaces() {
                 self.kept.extend((self.kept.len() < NAMED_PROBLEMS).then(|| path.into()));
                 return Ok(());
@@ -141,6 +141,13 @@ impl<'a> OutputWriter<'a> {
     }
 
     async fn enqueue(&mut self, file: PendingFile, path: &str, content: &Content) {
+        // A file that is queued may be about to change the one that is there.
+        if self.spares_unchanged
+            && !self.queued.iter().any(|queued| queued.file.name() == file.name())
+            && file.would_change_nothing(content)
+        {
+            return;
+        }
         if !file.can_wait() {
             // Its reader sees each byte at once, and may expect the earlier files to be in place.
             self.flush().await;

@@ -1,6 +1,6 @@
 //! Letting a job in, for the first time or again, and removing it when it is no longer wanted.
 
-use creel_model::wire::user::{Retry, SubmissionKey, Submit};
+use creel_model::wire::user::{JobFix, Retry, SubmissionKey, Submit};
 use creel_model::{Action, AppId, AppState, End, Job, QueueName, Result, User, refuse};
 
 use super::parts::apps::{AppEvent, LiveApp, job_checks, rows};
@@ -40,11 +40,13 @@ impl Cluster {
         accounts::charge(&mut self.records, &user.name, Account { apps: 1, bytes })?;
         rows::add_submission(&mut self.records, &record);
         self.totals.submitted += 1;
+        self.note_growth(&user.name);
         self.open_app(LiveApp::new(record, job, job_bytes));
         Ok(id)
     }
 
-    pub fn retry(&mut self, user: &User, Retry { key, app: id, changes }: Retry) -> Result<()> {
+    pub fn retry(&mut self, user: &User, retry: Retry) -> Result<()> {
+        let Retry { key, app: id, changes, fix } = retry;
         if key.is_some() && self.record_for(user, id, Right::Modify)?.retry == key {
             return Ok(());
         }
@@ -53,14 +55,35 @@ impl Cluster {
             refuse!(Invalid, "{id} succeeded, so there is nothing to retry");
         }
         let mut job = rows::job(&self.records, id)?;
+        let old_bytes = job_checks::encoded_size(&job);
+        if let Some(fix) = &fix {
+            if user.name != record.user {
+                refuse!(
+                    Denied,
+                    "only {} may replace a program, an input or a variable of {id}, since its tasks \
+                     run with their secrets and rights\nhelp: retry it as it is",
+                    record.user
+                );
+            }
+            job_checks::apply_fix(&mut job, fix)?;
+        }
         job_checks::change_limits(&mut job, &changes)?;
         // An application runs as its owner, whoever retries it.
         let owner = members::user(&self.records, &record.user, &self.config.administrators)?;
         self.admit(&owner, &mut job)?;
 
+        let job_bytes = job_checks::encoded_size(&job);
+        if let Some(JobFix { blobs, .. }) = &fix {
+            let bytes =
+                job_bytes.saturating_sub(old_bytes) + BYTES_PER_NAMED_BLOB * blobs.len() as u64;
+            let limits = &self.config.limits;
+            accounts::check_room_for_bytes(&self.records, limits, &user.name, bytes, 0)?;
+            catalog::name_blobs(&mut self.records, &mut self.blobs, &record, blobs, self.now)?;
+            accounts::charge(&mut self.records, &user.name, Account::of_bytes(bytes))?;
+            record.bytes += bytes;
+        }
         rows::cancel_expiry(&mut self.records, &record);
         record.reopen(key, self.now);
-        let job_bytes = job_checks::encoded_size(&job);
         self.open_app(LiveApp::new(record, job, job_bytes));
         Ok(())
     }

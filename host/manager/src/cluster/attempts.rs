@@ -94,6 +94,7 @@ impl Cluster {
         if let Err(refusal) = accounts::charge(&mut self.records, user, cost) {
             tracing::error!(%user, "a journal's bytes were not counted: {refusal}");
         }
+        self.note_growth(&user.clone());
     }
 
     /// Fails an application because Creel cannot go on with it.

@@ -145,6 +145,8 @@ impl Cluster {
             FromMaster::Append { offset, batch } if self.disks.is_state_full() => {
                 let session = self.apps.session_mut(id).expect("the message came on a session");
                 session.deferred_append = Some((offset, batch));
+                // The collector evicts stored results from a disk that is this full.
+                self.outbox.garbage = true;
                 self.timers.set(self.now + APPEND_RETRY_INTERVAL, Timer::RetryAppend(attempt));
             }
             FromMaster::Append { offset, batch } => match self.append_at(id, offset, batch) {

@@ -19,10 +19,12 @@ mod admission;
 mod attempts;
 mod containers;
 mod effects;
+mod listing;
 mod masters;
 mod members;
 mod nodes;
 mod parts;
+mod reuse;
 mod secrets;
 mod settings;
 mod stdin;
@@ -44,6 +46,7 @@ use creel_scheduler::Scheduler;
 pub use self::effects::{Effect, Outbox, SessionId};
 pub use self::parts::apps::Right;
 pub use self::parts::identities::Credential;
+pub use self::parts::storage::results::oldest as oldest_results;
 pub use self::parts::storage::{BlobKey, BlobState, DiskSpace, HoldId, blob_cost, unnamed_blobs};
 use self::parts::{
     apps::LiveApps, containers::ContainerDetails, identities::Identities, nodes::NodeRegistry,

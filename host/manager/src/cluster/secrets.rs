@@ -39,7 +39,12 @@ impl Cluster {
 
     pub fn list_secrets(&self, user: &UserName) -> Result<Vec<SecretStatus>> {
         let all = self.secrets_of(user)?.into_iter();
-        Ok(all.map(|(name, SecretRecord { set, .. })| SecretStatus { name, set }).collect())
+        let status = |(name, SecretRecord { value, set })| SecretStatus {
+            name,
+            set,
+            version: value.version(),
+        };
+        Ok(all.map(status).collect())
     }
 
     pub fn read_secrets(

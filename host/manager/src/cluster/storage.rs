@@ -35,7 +35,9 @@ impl Cluster {
         lost: bool,
     ) -> Result<Option<Hash>> {
         self.blobs.unreserve(hold, blob_cost(blob.size));
-        catalog::add(&mut self.records, owner, blob, pack, lost, self.now)
+        let pack = catalog::add(&mut self.records, owner, blob, pack, lost, self.now)?;
+        self.note_growth(owner);
+        Ok(pack)
     }
 
     /// Frees what a refused upload had stored.

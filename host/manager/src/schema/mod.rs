@@ -18,7 +18,7 @@ use creel_model::{
     Acl, AppEnding, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content,
 };
 use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, QueueName, Time};
-use creel_model::{SecretName, SecretValue, Usage, UserName};
+use creel_model::{ResultKey, ResultUsage, SecretName, SecretValue, StoredResult, Usage, UserName};
 use serde::{Deserialize, Serialize};
 
 use crate::table::Table;
@@ -46,9 +46,20 @@ pub const JOURNALS: Table<(u64, u64), Content> = Table::new(b'j');
 pub const SUMMARIES: Table<(u64, u64), BatchSummary> = Table::new(b'i');
 
 pub const BLOBS: Table<(UserName, Hash), BlobRecord> = Table::new(b'o');
-/// The blobs that each application names, with their owner. The collector deletes all others.
+/// The blobs that each application names, with their owner. The collector deletes all others,
+/// unless a stored result needs them.
 pub const ROOTS: Table<(u64, Hash), UserName> = Table::new(b'r');
 pub const ACCOUNTS: Table<UserName, Account> = Table::new(b'c');
+/// Stored results, by their owners and keys.
+pub const RESULTS: Table<(UserName, ResultKey), StoredResult> = Table::new(b'p');
+/// What it takes to evict each of those. This is apart, so that using one does not write it again.
+pub const RESULT_RECORDS: Table<(UserName, ResultKey), ResultRecord> = Table::new(b'q');
+/// Each user's results, by when they were last used.
+pub const RESULT_AGES: Table<(UserName, (Time, ResultKey)), ()> = Table::new(b'v');
+/// What each user's results cost, with the blobs that only they keep. It is not in [`ACCOUNTS`].
+pub const RESULT_ACCOUNTS: Table<UserName, ResultUsage> = Table::new(b'w');
+/// The blobs that each application may read and does not name: its maps' stored outputs.
+pub const BORROWED: Table<(u64, Hash), UserName> = Table::new(b'y');
 /// What each user has used in each queue, by the start of the hour.
 pub const USAGE: Table<(Time, (UserName, QueueName)), Usage> = Table::new(b'g');
 
@@ -175,6 +186,25 @@ pub struct BlobRecord {
     /// The pack that holds it, or `None` if it is an object of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pack: Option<Hash>,
+    /// How many stored results need it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub results: u64,
+    /// Whether it is charged in [`RESULT_ACCOUNTS`], because no application names it any more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_charged_to_results: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResultRecord {
+    /// When it was saved or last reused.
+    pub used: Time,
+    /// What its rows cost, apart from its blobs.
+    pub bytes: u64,
+    pub blobs: Vec<Hash>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -14,6 +14,10 @@ use creel_model::{
     Object, Outcome, Program, Resource, Shuffle, ShuffleStats, Source, Split, Step, Task, TaskName,
     Template, Visibility, Volume, codec,
 };
+use creel_model::{
+    CacheMode, FileLines, LineOrder, Listing, OutputItems, Recipe, SplitFile, SplitSizes, StepRole,
+    TaskExtras, TaskMode, TaskText,
+};
 use serde::de::DeserializeOwned;
 
 use super::*;
@@ -94,6 +98,7 @@ fn invocation() -> Invocation {
         outputs: vec![parse("out")],
         stdin: Some(inline()),
         feed: Some(Box::new(Feed::Split(split))),
+        ..Invocation::default()
     }
 }
 
@@ -119,6 +124,7 @@ fn job() -> Job {
         stderr: Some("{}.err".into()),
         colsep: Some(",".into()),
         tag: true,
+        ..Delivery::default()
     };
     let step = Step {
         name: "step".into(),
@@ -132,6 +138,8 @@ fn job() -> Job {
         summaries: Vec::new(),
         tasks: 4,
         delivery,
+        listing: None,
+        role: StepRole::Tasks,
     };
     Job {
         name: "job".into(),
@@ -145,6 +153,7 @@ fn job() -> Job {
         kind: JobKind::MapReduce,
         master_memory: 5,
         secrets: Vec::new(),
+        report: None,
         steps: vec![step],
     }
 }
@@ -211,6 +220,17 @@ fn outcome() -> Outcome {
         fuel: 4,
         peak_memory: 5,
         flow: Some(Box::new(flow)),
+        cached: false,
+    }
+}
+
+fn blob_record() -> BlobRecord {
+    BlobRecord {
+        pack: None,
+        size: 70_000,
+        unnamed_since: Some(TIME),
+        results: 0,
+        is_charged_to_results: false,
     }
 }
 
@@ -236,11 +256,7 @@ fn add_rows(all: &mut Samples) {
     all.row(SUBMISSIONS, (ann(), 8), 12);
     all.row(JOURNALS, (12, 3), inline());
 
-    all.row(
-        BLOBS,
-        (ann(), HASH),
-        BlobRecord { pack: None, size: 70_000, unnamed_since: Some(TIME) },
-    );
+    all.row(BLOBS, (ann(), HASH), blob_record());
     all.row(ROOTS, (12, HASH), ann());
     all.row(ACCOUNTS, ann(), Account { apps: 1, bytes: 2 });
     all.row(USAGE, (TIME, (ann(), parse("etl/night"))), USED);
@@ -305,6 +321,68 @@ fn add_format_2(all: &mut Samples) {
     let secret = SecretRecord { value: String::from("value").try_into().unwrap(), set: TIME };
     all.row(SECRETS, parse("ann"), [(parse("KEY"), secret)].into());
     all.value("job", Job { secrets: vec![parse("KEY")], ..Job::of(JobKind::Program, Vec::new()) });
+    add_sweeps_and_pipelines(all);
+}
+
+fn add_sweeps_and_pipelines(all: &mut Samples) {
+    let text = || String::from("{}");
+    let task = TaskText {
+        program: Some(text()),
+        args: vec![text()],
+        env: vec![(text(), text())],
+        inputs: vec![(text(), Some(text()))],
+        outputs: vec![text()],
+        stdin: Some(text()),
+    };
+    let recipe = Recipe::Items { source: OutputItems::Files(text()), params: vec![text()], task };
+    let step = Step {
+        listing: Some(Listing { recipe, is_done: true }.into()),
+        role: StepRole::Maps,
+        delivery: Delivery { unordered: true, names: vec![text()], ..Delivery::default() },
+        ..Step::of(Template::of(Program { code: Code::PerTask, ..program() }), RESOURCE)
+    };
+    all.value("pipeline", Job { report: Some(text()), ..Job::of(JobKind::Tasks, vec![step]) });
+    let sizes = SplitSizes { submitted_bytes: 1, split_size: Some(2), reducers: Some(3) };
+    all.value("recipes", vec![Recipe::Maps { patterns: vec![text()], sizes }, Recipe::Reduces]);
+    all.value("output items", vec![OutputItems::Lines(text()), OutputItems::Rows(text())]);
+    all.value("variants", (StepRole::Reduces, CacheMode::Replace));
+
+    let lines =
+        [FileLines::InSplit { bytes: 1, starts_file: true }, FileLines::Output(inline(), 0..1)];
+    let extras = TaskExtras {
+        program_file: "bin/a.wasm".parse().ok(),
+        stdin_file: "in.txt".parse().ok(),
+        values: vec![text()],
+        program: Some(Ok(program())),
+        stdout: Some(parse("out")),
+        files: lines.map(|lines| SplitFile { name: text(), lines }).into(),
+    };
+    let order = LineOrder { numeric: true, reverse: true };
+    let mode = TaskMode { cache: CacheMode::Reuse, order, skip_header: true };
+    all.value("extras", Invocation { mode, extras: Some(extras.into()), ..Invocation::default() });
+    all.value("reused", Outcome { cached: true, ..Outcome::default() });
+}
+
+fn add_stored_results(all: &mut Samples) {
+    let ann = || parse::<UserName>("ann");
+    let result = StoredResult {
+        sort_memory: 64,
+        outcome: outcome(),
+        peak_disk: 6,
+        blobs: vec![BLOB],
+        kept: Some(inline()),
+        reads_stdin: true,
+    };
+    all.row(RESULTS, (ann(), HASH), result);
+    all.row(
+        RESULT_RECORDS,
+        (ann(), HASH),
+        ResultRecord { used: TIME, bytes: 1, blobs: vec![HASH] },
+    );
+    all.row(RESULT_AGES, (ann(), (TIME, HASH)), ());
+    all.row(RESULT_ACCOUNTS, ann(), ResultUsage { results: 1, bytes: 2 });
+    all.row(BORROWED, (12, HASH), ann());
+    all.value("blob", BlobRecord { results: 2, is_charged_to_results: true, ..blob_record() });
 }
 
 #[test]
@@ -313,6 +391,7 @@ fn stored_records_encode_as_they_did_in_format_1() {
     add_rows(&mut samples);
     add_pages_and_variants(&mut samples);
     add_format_2(&mut samples);
+    add_stored_results(&mut samples);
     if std::env::var_os("CREEL_UPDATE_GOLDEN").is_some() {
         fs::write(GOLDEN_FILE, samples.lines.join("\n") + "\n").unwrap();
     }
@@ -328,5 +407,6 @@ fn every_table_has_a_prefix_of_its_own_and_a_golden_row() {
     let mut samples = Samples::default();
     add_rows(&mut samples);
     add_format_2(&mut samples);
+    add_stored_results(&mut samples);
     assert_eq!(samples.tables.len(), include_str!("mod.rs").matches("Table::new(").count());
 }

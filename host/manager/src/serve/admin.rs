@@ -55,7 +55,12 @@ impl RequestContext<'_> {
             Revoke::User(name) => format!("revoke user {name}"),
             Revoke::Node(name) => format!("revoke node {name}"),
         };
-        self.administer(action, |cluster| cluster.revoke(whom)).await
+        self.administer(action, |cluster| cluster.revoke(whom.clone())).await?;
+        match whom {
+            // Whoever is given this name next must not inherit results that came of its secrets.
+            Revoke::User(name) => crate::eviction::clear(self.active, name).await,
+            Revoke::Node(_) => Ok(()),
+        }
     }
 
     pub async fn reload(&self) -> Result<()> {

@@ -5,16 +5,16 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use bytes::Bytes;
 use creel_auth::Member;
 use creel_blobs::StoredBlob;
-use creel_model::wire::blob::{Download, ResumeDownload, SharedFile, Upload, batches};
+use creel_model::wire::blob::{Authorize, Download, ResumeDownload, SharedFile, Upload, batches};
 use creel_model::wire::user::{AttachBlobs, Submit};
-use creel_model::{AppId, Blob, Hash, Result, UserName, bounds, refuse};
+use creel_model::{AppId, Blob, Hash, RefusalKind, Result, UserName, bounds, refuse};
 use creel_rpc::{Reader, Stream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::{io::AsyncWriteExt, sync::SemaphorePermit};
 
 use super::RequestContext;
-use crate::active::ActiveTerm;
 use crate::cluster::{BlobState, HoldId, blob_cost};
+use crate::{active::ActiveTerm, eviction};
 
 /// How many blobs are looked up under the cluster's lock at a time.
 const LOOKUP_BATCH: usize = 256;
@@ -126,6 +126,10 @@ impl RequestContext<'_> {
     /// Admits a job. The answer must not be shown until it is durable.
     pub async fn submit_unsaved(&self, submit: Submit) -> Result<AppId> {
         self.active.measure_state_disk();
+        if self.active.with(|cluster| cluster.disks.check_submission_room().is_err()) {
+            self.as_user_unsaved(|_, _| Ok(())).await?;
+            eviction::free_disk(self.active, 0).await?;
+        }
         let hold =
             self.caller.hold.lock().clone().filter(|hold| hold.active.term == self.active.term);
         let blobs = submit.blobs.clone();
@@ -153,8 +157,19 @@ impl RequestContext<'_> {
     }
 
     /// Waits until a user may hold the buffers of one more transfer.
-    async fn transfer_permit(&self) -> Option<SemaphorePermit<'_>> {
+    pub(super) async fn transfer_permit(&self) -> Option<SemaphorePermit<'_>> {
         self.caller.limits.as_ref()?.transfers.acquire().await.ok()
+    }
+
+    pub async fn authorize(&self, Authorize { app, blobs }: Authorize) -> Result<()> {
+        self.check_viewer(app).await?;
+        if blobs.len() > bounds::AUTHORIZED_BLOBS {
+            refuse!(Limit, "{} blobs are too many to check at once", blobs.len());
+        }
+        blobs.chunks(LOOKUP_BATCH).try_for_each(|some| {
+            self.active
+                .with(|c| some.iter().try_for_each(|it| c.check_readable(app, *it).map(drop)))
+        })
     }
 
     /// Checks that the caller may read one batch of an application's blobs, and returns their owner
@@ -291,10 +306,24 @@ impl PendingUpload<'_> {
         }
         let costs = missing.iter().map(|at| blob_cost(blobs[*at as usize].size));
         let cost = costs.fold(0, u64::saturating_add);
-        self.active.measure_disks();
-        self.active.with(|cluster| cluster.reserve_room(self.hold, &self.owner, cost))?;
-        self.reserved = cost;
+        self.reserve(cost).await?;
         Ok(missing)
+    }
+
+    /// Reserves room, for which stored results give way on a full disk.
+    async fn reserve(&mut self, bytes: u64) -> Result<()> {
+        self.active.measure_disks();
+        while let Err(refusal) = self.active.with(|c| c.reserve_room(self.hold, &self.owner, bytes))
+        {
+            let wanted = bytes.saturating_add(self.active.with(|c| c.blobs.reserved(&self.owner)));
+            if refusal.kind != RefusalKind::StoreFull
+                || !eviction::free_disk(self.active, wanted).await?
+            {
+                return Err(refusal);
+            }
+        }
+        self.reserved = bytes;
+        Ok(())
     }
 
     /// Looks blobs up, once none of them is being deleted. They are pinned, so no new deletion of
@@ -322,7 +351,13 @@ impl PendingUpload<'_> {
         let active = self.active;
         let check_room = &|bytes| {
             active.measure_disks();
-            active.with(|cluster| cluster.disks.check_blob_room(bytes, 0))
+            match active.with(|cluster| cluster.disks.check_blob_room(bytes, 0)) {
+                // Another upload has taken the room. When the caller tries again, results give way.
+                Err(full) if eviction::has_results(active) => {
+                    Err(full.of_kind(RefusalKind::Unavailable))
+                }
+                checked => checked,
+            }
         };
         let weight = |blob: &Blob| if self.stands_alone(*blob) { u64::MAX } else { blob.size };
         let (all, body) = (batches(&blobs, weight).collect::<Vec<_>>().into_iter(), self.body);
@@ -355,6 +390,9 @@ impl PendingUpload<'_> {
             batch.iter().try_for_each(|blob| {
                 let lost = self.lost.contains(&blob.hash);
                 let recorded = cluster.record_blob(self.hold, &self.owner, *blob, pack, lost)?;
+                if lost {
+                    self.active.blobs.note_replaced(&self.owner, blob.hash);
+                }
                 spare.extend((recorded != pack).then_some(blob.hash));
                 Result::<()>::Ok(())
             })

@@ -6,6 +6,7 @@ mod blobs;
 mod http_backend;
 mod members;
 mod peers;
+mod reuse;
 mod route;
 mod sessions;
 mod shuffle;

@@ -3,7 +3,6 @@
 use creel_model::wire::ManagerCall;
 use creel_model::{Result, refuse};
 use creel_rpc::Stream;
-use futures::TryFutureExt;
 use serde::Serialize;
 
 use super::{RequestContext, blobs::UploadBody};
@@ -64,6 +63,11 @@ impl RequestContext<'_> {
                 stream.writer.reply(self.as_node(|c, node| c.read_secrets(node, app.0))?).await
             }
             AttachBlobs(attach) => reply(stream, self.attach_blobs(*attach)).await,
+            ListTasks(list) => {
+                let job = self.as_node(|c, node| c.list_tasks(node, *list))?;
+                self.active.saved().await?;
+                stream.writer.reply(job).await
+            }
             CreateLink(_) => reply(stream, self.create_link()).await,
             RenewToken(token) => reply(stream, self.renew_token(token.0)).await,
             CancelToken(token) => reply(stream, self.cancel_token(token.0)).await,
@@ -72,7 +76,7 @@ impl RequestContext<'_> {
             UploadFiles(upload) => self.upload(upload.0, UploadBody::Files, stream).await,
             FindFiles(wanted) => reply(stream, self.find_files(wanted.0)).await,
             Download(download) => self.download(*download, stream).await,
-            Authorize(ask) => reply(stream, self.readable(ask.app, &ask.blobs).map_ok(drop)).await,
+            Authorize(ask) => reply(stream, self.authorize(*ask)).await,
             ResumeDownload(resume) => self.resume_download(*resume, stream).await,
             FindPeer(find) => reply(stream, self.find_peer(*find)).await,
             GetRangeHashes(get) => reply(stream, self.range_hashes(*get)).await,
@@ -80,6 +84,15 @@ impl RequestContext<'_> {
             ListObjects(list) => reply(stream, self.list_objects(*list)).await,
             ReadObject(read) => self.read_object(*read, stream).await,
             AskToFetch(ask) => reply(stream, self.fetch_access(*ask)).await,
+
+            FindResults(find) => reply(stream, self.find_results(*find)).await,
+            SaveResults(save) => reply(stream, self.save_results(*save)).await,
+            PeekResults(peek) => reply(stream, self.peek_results(peek.0)).await,
+            ReadResultBlob(read) => reply(stream, self.read_result_blob(*read)).await,
+            MeasureResults(_) => {
+                reply(stream, self.as_user(|c, user| c.result_usage(&user.name))).await
+            }
+            ClearResults(_) => reply(stream, self.clear_results()).await,
 
             Invite(invite) => reply(stream, self.invite(*invite)).await,
             Revoke(whom) => reply(stream, self.revoke(*whom)).await,

@@ -43,13 +43,18 @@ impl RequestContext<'_> {
     }
 }
 
-/// A blob counts in the queue of the oldest application that names it, or else in none.
+/// A blob counts in the queue of the oldest application that names it, or else in none, as
+/// stored results do.
 fn add_stored(store: &Store, sums: &mut Sums) -> Result<()> {
     let mut add = |user, queue, bytes| sums.entry((user, queue)).or_default().stored_bytes += bytes;
     let (mut queues, mut named) = (HashMap::new(), HashMap::new());
     schema::APPS.scan_from(store, &(), |number, app| {
         queues.insert(number, app.queue.clone());
         add(app.user, Some(app.queue), app.bytes);
+        true
+    })?;
+    schema::RESULT_RECORDS.scan_from(store, &(), |(user, _), result| {
+        add(user, None, result.bytes);
         true
     })?;
     schema::ROOTS.scan_from(store, &(), |(number, hash), owner| {

@@ -39,15 +39,15 @@ fn spell_out<'a>(table: &mut DeTable<'a>, text: &'a str, keys: &[&str]) {
         }
     }
     for (key, value) in table.iter_mut() {
-        // A step may be named like one of the keys, as in `[steps.args]`. Its table is not that
-        // key's value.
-        let is_named_table = |value: &DeValue| {
-            value.as_table().is_some_and(|it| keys.iter().any(|key| it.contains_key(*key)))
-        };
-        if keys.contains(&&**key.get_ref()) && !is_named_table(value.get_ref()) {
+        if keys.contains(&&**key.get_ref()) {
             spell(value, text);
-        } else if let DeValue::Table(inner) = value.get_mut() {
-            spell_out(inner, text, keys);
+        } else if let DeValue::Table(named) = value.get_mut() {
+            // These keys are names, such as those of steps, even if one is spelled like a key.
+            for (_, value) in named.iter_mut() {
+                if let DeValue::Table(inner) = value.get_mut() {
+                    spell_out(inner, text, keys);
+                }
+            }
         }
     }
 }

@@ -34,7 +34,9 @@ pub struct ResumeDownload {
     pub offset: u64,
 }
 
-/// Succeeds if a [`Download`] would. A node asks before it uses cached copies.
+/// Succeeds if the application may read these blobs, of which there are at most
+/// [`bounds::AUTHORIZED_BLOBS`]. A node asks before it uses cached copies, and a runner before it
+/// reuses a result that was made from them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Authorize {
     pub app: AppId,

@@ -10,6 +10,7 @@ pub mod lease;
 pub mod master;
 pub mod node;
 pub mod peer;
+pub mod reuse;
 pub mod runner;
 pub mod service;
 pub mod shuffle;
@@ -21,13 +22,14 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{admin::*, blob::*, lease::*, master::*, node::*};
-use self::{peer::*, runner::*, shuffle::*, user::*};
+use self::{peer::*, reuse::*, runner::*, shuffle::*, user::*};
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppStatus, Content, Explanation, Job, ManagerStatus, NodeDetail, NodeName};
 use crate::{
     NodeStatus, Object, QueueStatus, SecretName, SecretStatus, SecretValue, Term, Time, UsageRow,
     User,
 };
+use crate::{ResultUsage, StoredResult};
 
 /// A request, with the enum that carries it and the type of its answer.
 pub trait Call: Into<Self::Envelope> + Send {
@@ -99,6 +101,7 @@ calls! {
         ListSecrets -> Vec<SecretStatus>,
         ReadSecrets -> Vec<(SecretName, SecretValue)>,
         AttachBlobs -> (),
+        ListTasks -> Job,
 
         Upload -> Vec<u32>,
         Download -> (),
@@ -113,6 +116,13 @@ calls! {
         ListObjects -> Vec<Object>,
         ReadObject -> (),
         AskToFetch -> FetchAccess,
+
+        FindResults -> Vec<Option<StoredResult>>,
+        SaveResults -> (),
+        PeekResults -> Vec<Option<StoredResult>>,
+        ReadResultBlob -> Bytes,
+        MeasureResults -> ResultUsage,
+        ClearResults -> (),
 
         Invite -> Invitation,
         Revoke -> (),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::journal::StoredBatch;
 use crate::token::{ClientClaims, Secret, Token};
 use crate::{AppId, AppState, AppStatus, ClusterId, Content, Hash, Job, NodeName, QueueName};
-use crate::{SecretName, SecretValue, Time, UserName, index::Lookup};
+use crate::{ListedTasks, SecretName, SecretValue, Template, Time, UserName, index::Lookup};
 
 /// Makes a submission safe to repeat: a second one with the same key gets the first one's id.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -162,6 +162,25 @@ pub struct Retry {
     pub key: Option<u128>,
     pub app: AppId,
     pub changes: LimitChanges,
+    /// Only the application's owner may give this.
+    pub fix: Option<JobFix>,
+}
+
+/// New programs, inputs or variables for the tasks of a retry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobFix {
+    /// For each step that changes: its position, its template, and the same tasks in new pages.
+    pub steps: Vec<(Template, ListedTasks)>,
+    /// The blobs that these name and the job did not, all uploaded already.
+    pub blobs: Vec<Hash>,
+}
+
+/// From the node that runs a built-in master. It gives steps the tasks that their
+/// [listings](crate::Listing) made. A repeat changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListTasks {
+    pub app: AppId,
+    pub steps: Vec<ListedTasks>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

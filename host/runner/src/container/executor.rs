@@ -1,6 +1,6 @@
 //! Takes one task from its inputs to the end of its program.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use creel_model::{
     Cause, Container, End, Outcome, Permit, RefusalKind, Result, SecretName, SecretValue,
@@ -10,7 +10,7 @@ use creel_sandbox::stdio::{InputReader, OnDemandStdin};
 use creel_sandbox::{Capabilities, GuestNetwork, LinkedProgram, Termination, run_guest};
 use tokio::sync::SemaphorePermit;
 
-use super::task::{FinishedTask, TaskPipes, TaskSpec};
+use super::task::{FinishedTask, StdinUse, TaskPipes, TaskSpec};
 use super::{failure, limits::TaskLimits, mailbox::Mailbox, stdin};
 use crate::{app::AppCache, master::SessionHandle, workdir::Workdir};
 
@@ -158,11 +158,14 @@ impl TaskExecutor {
         };
         let (started, clock) = (creel_os::now().0, self.mailbox.stopwatch.elapsed());
         let expiry = self.mailbox.stopwatch.expiry(limits.timeout());
+        let supplied = OnceLock::new();
         let interrupted = async {
             tokio::select! {
                 biased;
                 end = self.interrupted(spec) => Termination::Stopped(end),
-                refusal = stdin::supply(&self.app.client, on_demand) => Termination::NoStdin(refusal),
+                refusal = stdin::supply(&self.app.client, on_demand.as_ref(), &supplied) => {
+                    Termination::NoStdin(refusal)
+                }
             }
         };
         let run =
@@ -177,7 +180,18 @@ impl TaskExecutor {
             ..limits.outcome_of(&run, spec.logs)
         };
         let stopped = if let Termination::Stopped(end) = run.ending { Some(end) } else { None };
-        FinishedTask { outcome, stopped, files: Some((workdir, run.changes)), edits: run.edits }
+        let stdin = match supplied.into_inner() {
+            Some(content) => StdinUse::Read(content),
+            None if on_demand.is_some_and(|stdin| stdin.is_wanted()) => StdinUse::Awaited,
+            None => StdinUse::Untouched,
+        };
+        FinishedTask {
+            outcome,
+            stopped,
+            files: Some((workdir, run.changes)),
+            edits: run.edits,
+            stdin,
+        }
     }
 
     async fn interrupted(&self, spec: &TaskSpec<'_>) -> End {

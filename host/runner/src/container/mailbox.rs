@@ -8,12 +8,13 @@ use std::{
     task::Poll,
 };
 
-use creel_model::{Blob, End, Outcome, Refusal, Task, Visibility, bounds::BATCH_BLOBS};
+use creel_model::bounds::{BATCH_BLOBS, RESULTS_PER_CALL};
+use creel_model::{Blob, End, Invocation, Outcome, Refusal, Task, Visibility};
 use creel_sandbox::{Stopwatch, stdio::TaskLogs};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use crate::app::PreparedTemplate;
+use crate::{app::PreparedTemplate, bounds::LOOKAHEAD_BYTES};
 
 /// A report wakes two processes and the master, which costs as much as several short tasks. So a
 /// busy container lets outcomes gather for up to this many turns on a core.
@@ -147,6 +148,18 @@ impl Mailbox {
         let state = self.state.lock();
         let tasks = state.queue.iter().take(BATCH_BLOBS);
         tasks.flat_map(|queued| queued.task.invocation.input_blobs()).take(BATCH_BLOBS).collect()
+    }
+
+    /// Copies of the queued tasks that come next and have this template, up to one lookup's worth.
+    pub fn upcoming_tasks(&self, prepared: &Arc<PreparedTemplate>) -> Vec<Invocation> {
+        let state = self.state.lock();
+        let mut weight = 0;
+        let is_wanted = |queued: &&QueuedTask| {
+            weight += queued.weight;
+            weight <= LOOKAHEAD_BYTES && Arc::ptr_eq(&queued.prepared, prepared)
+        };
+        let tasks = state.queue.iter().take(RESULTS_PER_CALL - 1).take_while(is_wanted);
+        tasks.map(|queued| queued.task.invocation.clone()).collect()
     }
 
     pub async fn stopped(&self) -> End {

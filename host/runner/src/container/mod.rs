@@ -9,13 +9,14 @@ mod limits;
 mod mailbox;
 mod piped;
 mod results;
+mod reuse;
 mod stdin;
 mod streak;
 mod task;
 
 use std::sync::Arc;
 
-use creel_model::{Completion, End, Invocation, Outcome};
+use creel_model::{CacheMode, Cause, Completion, End, Invocation, Outcome, StoredResult};
 use creel_sandbox::{fs::WorkdirChanges, stdio::TaskLogs, yield_if_due};
 use futures::{SinkExt, channel::mpsc};
 use tokio::sync::SemaphorePermit;
@@ -23,6 +24,7 @@ use tokio::sync::SemaphorePermit;
 pub use self::executor::TaskExecutor;
 pub use self::mailbox::{Mailbox, QueuedTask};
 use self::results::UnreportedTask;
+use self::reuse::{Lookup, QueueLookups};
 use self::streak::TaskStreak;
 use self::task::{FinishedTask, TaskSpec};
 use crate::{app::PreparedTemplate, bounds, master::SessionHandle, upload::DeferredUploads};
@@ -48,6 +50,7 @@ async fn run_until_end(
     let mut fuel = 0_u64;
     let mut workdir = None;
     let mut streak = TaskStreak::default();
+    let mut lookups = QueueLookups::default();
     let upload_budget = DeferredUploads::budget(container.resource.disk);
     let end = loop {
         let QueuedTask { prepared, task, .. } = match mailbox.next().await {
@@ -56,14 +59,43 @@ async fn run_until_end(
         };
         let logs = TaskLogs::new(container.resource.disk);
         mailbox.begin(task.name.id, logs.clone());
+        let id = task.name.id;
+        let spec = TaskSpec::new(&prepared, &task.invocation, &logs);
+        let lookup = match spec.mode().cache {
+            CacheMode::Off => Ok(Lookup::NoKey),
+            _ => {
+                mailbox.unless_stopped(Box::pin(lookups.look_up(executor, &prepared, &spec))).await
+            }
+        };
+        let key = match lookup {
+            Err(end) => break end,
+            Ok(Lookup::NoKey) => None,
+            Ok(Lookup::Miss(key)) => Some(key),
+            Ok(Lookup::Hit(outcome)) => {
+                logs.end();
+                unreported.feed(UnreportedTask::without_run(id, *outcome)).await.ok();
+                yield_if_due().await;
+                continue;
+            }
+        };
+        let prepared = match task.invocation.extras.as_ref().and_then(|it| it.program.clone()) {
+            None => prepared,
+            Some(Ok(program)) => app.prepare_with_program(&prepared, program),
+            Some(Err(why)) => {
+                let outcome = failure::failed(Cause::Unrunnable, why);
+                unreported.feed(UnreportedTask::without_run(id, outcome)).await.ok();
+                continue;
+            }
+        };
         if task
             .invocation
             .input_blobs()
             .next()
             .is_some_and(|first| !app.client.has_prefetched(&first))
         {
-            let wanted =
-                Vec::from_iter(task.invocation.input_blobs().chain(mailbox.upcoming_inputs()));
+            let upcoming = key.and_then(|key| lookups.inputs_of_misses_after(key));
+            let upcoming = upcoming.unwrap_or_else(|| mailbox.upcoming_inputs());
+            let wanted = Vec::from_iter(task.invocation.input_blobs().chain(upcoming));
             mailbox.unless_stopped(Box::pin(app.client.prefetch(wanted))).await.ok();
         }
         let dedicated = streak.add(executor, &prepared);
@@ -81,7 +113,16 @@ async fn run_until_end(
             if mailbox.unless_stopped(gathered).await.is_ok()
                 && !revoke_on_machine_fault(executor, &logs, &mut finished.outcome)
             {
-                unreported.feed((task.name.id, finished.outcome, deferred)).await.ok();
+                let outcome = finished.outcome;
+                let mut result = None;
+                if let Some(key) = key {
+                    let made = Box::pin(reuse::result_of(&app.client, &logs, &outcome, &deferred));
+                    let made = mailbox.unless_stopped(made).await.ok().flatten();
+                    let sort_memory =
+                        outcome.flow.as_ref().map_or(0, |_| container.resource.memory);
+                    result = made.map(|made| Box::new((key, StoredResult { sort_memory, ..made })));
+                }
+                unreported.feed(UnreportedTask { id, outcome, deferred, result }).await.ok();
             }
         }
         if let Some((used, changes)) = finished.files {
@@ -106,6 +147,16 @@ pub async fn run_first_program(
     let own = Invocation::default();
     let spec = TaskSpec::new(&prepared, &own, &logs);
     let _slot = wait_for_slot(&executor).await;
+    // A master always runs, though its tasks may be reused.
+    let is_keyed = spec.mode().cache != CacheMode::Off && session.is_none() && !spec.is_piped();
+    if is_keyed
+        && let found = Box::pin(reuse::find_program(&executor, &spec))
+        && let Ok(Some(outcome)) = mailbox.unless_stopped(found).await
+    {
+        logs.end();
+        let outcome = Some(Box::new(outcome));
+        return Completion { container: container.id, end: End::Finished, fuel: 0, outcome };
+    }
     let mut finished = executor.execute(&spec, None, session.as_ref()).await;
     logs.end();
     if let Some(session) = session.filter(|_| finished.stopped.is_none()) {
@@ -120,6 +171,10 @@ pub async fn run_first_program(
         && revoke_on_machine_fault(&executor, &logs, &mut finished.outcome)
     {
         finished.stopped = Some(End::Revoked);
+    }
+    if is_keyed && finished.stopped.is_none() {
+        let saved = Box::pin(reuse::save_program(&executor, &spec, &finished, upload_at_once));
+        mailbox.unless_stopped(saved).await.ok();
     }
     if let Some(end) = finished.stopped {
         failure::fail_if_successful(&mut finished.outcome, failure::stopped(end));

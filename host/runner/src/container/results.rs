@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use creel_model::{Context, Outcome, Refusal, units::MIB};
+use creel_model::{Context, Outcome, Refusal, ResultKey, StoredResult, units::MIB};
 use creel_sandbox::stdio::{StdStream, TaskLogs};
 use futures::{StreamExt, channel::mpsc::Receiver};
 
 use super::failure::{self, fail_if_successful};
 use super::task::{FinishedTask, TaskSpec};
-use super::{executor::TaskExecutor, mailbox::Mailbox};
+use super::{executor::TaskExecutor, mailbox::Mailbox, reuse};
 use crate::upload::{self, DeferredUploads, Uploader};
 use crate::{bounds, daemon::AppClient, workdir};
 
@@ -17,8 +17,22 @@ use crate::{bounds, daemon::AppClient, workdir};
 const GATHER_TIME: Duration = Duration::from_millis(50);
 const GATHER_BYTES: u64 = 4 * MIB;
 
-/// A task's id and outcome, and what has yet to be stored of that.
-pub type UnreportedTask = (u64, Outcome, DeferredUploads);
+/// A task that has finished, and what has yet to be stored of it.
+#[derive(Default)]
+pub struct UnreportedTask {
+    pub id: u64,
+    pub outcome: Outcome,
+    pub deferred: DeferredUploads,
+    /// The result to save for reuse, once its blobs are durable.
+    pub result: Option<Box<(ResultKey, StoredResult)>>,
+}
+
+impl UnreportedTask {
+    /// A task that did not run, and so has nothing to store.
+    pub fn without_run(id: u64, outcome: Outcome) -> Self {
+        Self { id, outcome, ..Self::default() }
+    }
+}
 
 /// Adds what the task printed and wrote to its outcome, once all of that is stored or in
 /// `deferred`.
@@ -78,7 +92,7 @@ pub async fn gather_logs(
 }
 
 fn is_small_upload(batch: &[UnreportedTask]) -> bool {
-    let bytes = batch.iter().map(|(.., deferred)| deferred.bytes()).sum();
+    let bytes = batch.iter().map(|task| task.deferred.bytes()).sum();
     batch.len() < bounds::UNREPORTED_TASKS && (1..GATHER_BYTES).contains(&bytes)
 }
 
@@ -95,16 +109,22 @@ pub async fn report(app: &AppClient, mailbox: &Mailbox, finished: Receiver<Unrep
             };
             Box::pin(tokio::time::timeout(GATHER_TIME, gather)).await.ok();
         }
-        let blobs = Vec::from_iter(batch.iter().flat_map(|(.., deferred)| deferred.blobs.clone()));
+        let blobs = Vec::from_iter(batch.iter().flat_map(|task| task.deferred.blobs.clone()));
         let is_stored = upload::upload(app, &blobs).await.is_ok();
-        for (task, mut outcome, deferred) in batch {
+        let mut results = Vec::new();
+        for UnreportedTask { outcome, deferred, result, .. } in &mut batch {
             // The batch's refusal, such as a quota's, may be about another task's blobs, so each
             // task tries alone.
             if !is_stored && let Err(refusal) = upload::upload(app, &deferred.blobs).await {
-                lose_blobs(&mut outcome, &deferred, refusal);
+                lose_blobs(outcome, deferred, refusal);
+            } else {
+                results.extend(result.take().map(|boxed| *boxed));
             }
-            mailbox.finish(task, outcome);
         }
+        if !results.is_empty() {
+            Box::pin(reuse::save(app, results)).await;
+        }
+        batch.into_iter().for_each(|task| mailbox.finish(task.id, task.outcome));
     }
 }
 

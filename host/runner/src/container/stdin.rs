@@ -1,6 +1,8 @@
 //! A task's standard input, which is opened before the task starts, or else fetched from its user
 //! at the task's first read.
 
+use std::sync::OnceLock;
+
 use creel_model::wire::user::ReadStdin;
 use creel_model::{Content, Refusal, Result, Visibility};
 use creel_rpc::Calls;
@@ -17,20 +19,30 @@ pub async fn open(app: &AppClient, content: &Content) -> Result<InputReader> {
     })
 }
 
-/// Runs beside the program, and returns only if the input that the program wants cannot be had.
-pub async fn supply(app: &AppClient, stdin: Option<OnDemandStdin>) -> Refusal {
+/// Runs beside the program, and returns only if the input that the program wants cannot be had. What
+/// the program is given is put in `supplied`.
+pub async fn supply(
+    app: &AppClient,
+    stdin: Option<&OnDemandStdin>,
+    supplied: &OnceLock<Content>,
+) -> Refusal {
     if let Some(stdin) = stdin {
         stdin.wanted().await;
-        match Box::pin(fetch(app)).await {
-            Ok(reader) => stdin.supply(reader),
+        let fetched = async {
+            let content = fetch(app).await?;
+            stdin.supply(open(app, &content).await?);
+            Ok(content)
+        };
+        match Box::pin(fetched).await {
+            Ok(content) => _ = supplied.set(content),
             Err(refusal) => return refusal,
         }
     }
     std::future::pending().await
 }
 
-async fn fetch(app: &AppClient) -> Result<InputReader> {
+/// Asks the user's side for the input, and waits for all of it.
+pub async fn fetch(app: &AppClient) -> Result<Content> {
     let manager = app.daemon.manager();
-    let content = retry_transient(|| manager.call(ReadStdin(app.id))).await?;
-    open(app, &content).await
+    retry_transient(|| manager.call(ReadStdin(app.id))).await
 }

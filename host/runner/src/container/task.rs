@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use creel_model::{Code, Content, End, Feed, Invocation, Outcome, Program, Refusal};
-use creel_model::{SecretName, SecretValue, TaskPath, Template};
+use creel_model::{SecretName, SecretValue, TaskMode, TaskPath, Template};
 use creel_sandbox::LinkedProgram;
 use creel_sandbox::fs::{FileEdits, WorkdirChanges};
 use creel_sandbox::stdio::{GuestPipe, TaskLogs};
@@ -42,6 +42,11 @@ impl<'a> TaskSpec<'a> {
     /// The template's invocation, and then the task's own, which adds to it.
     pub fn layers(&self) -> [&Invocation; 2] {
         [&self.prepared.template.invocation, self.own]
+    }
+
+    pub fn mode(&self) -> TaskMode {
+        let is_set = |mode: &TaskMode| *mode != TaskMode::default();
+        Some(self.own.mode).filter(is_set).unwrap_or(self.prepared.template.invocation.mode)
     }
 
     pub fn stdin(&self) -> Option<&Content> {
@@ -108,11 +113,26 @@ pub struct FinishedTask {
     /// The working directory, if the program started.
     pub files: Option<(Workdir, WorkdirChanges)>,
     pub edits: FileEdits,
+    pub stdin: StdinUse,
+}
+
+/// What a program did with standard input on demand.
+pub enum StdinUse {
+    Untouched,
+    /// It asked for the input, and ended before that came.
+    Awaited,
+    Read(Content),
 }
 
 impl FinishedTask {
     pub fn unstarted(outcome: Outcome, stopped: Option<End>) -> Self {
         let outcome = Outcome { started: creel_os::now().0, ..outcome };
-        Self { outcome, stopped, files: None, edits: FileEdits::default() }
+        Self {
+            outcome,
+            stopped,
+            files: None,
+            edits: FileEdits::default(),
+            stdin: StdinUse::Untouched,
+        }
     }
 }

@@ -4,7 +4,7 @@
 use std::{fs::File, io};
 
 use creel_model::wire::shuffle::{Gather, kept_path};
-use creel_model::{KeptId, NodeName, RefusalKind};
+use creel_model::{KeptId, LineOrder, NodeName, RefusalKind};
 use creel_rpc::{Calls, Reader, broken};
 use creel_sandbox::yield_if_due;
 use creel_shuffle::{Run, RunSet, Scratch, SortBudget};
@@ -20,9 +20,11 @@ pub async fn gather(
     app: &AppClient,
     partition: u32,
     outputs: &[(NodeName, Vec<KeptId>)],
+    order: LineOrder,
     room: SortBudget,
 ) -> ShuffleResult<RunSet> {
-    let mut gatherer = PartitionGatherer { app, partition, pile: RunSet::new(room.clone()), room };
+    let pile = RunSet::new(room.clone(), order);
+    let mut gatherer = PartitionGatherer { app, partition, pile, room };
     // Each partition starts at another node, so that they do not all ask one at once.
     let (late, early) = outputs.split_at(partition as usize % outputs.len().max(1));
     for (node, ids) in early.iter().chain(late) {

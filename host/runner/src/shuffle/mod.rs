@@ -6,7 +6,12 @@
 mod feed;
 mod gather;
 mod keep;
+mod lines;
 mod object;
+mod sink;
+mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{io, sync::Arc};
 
@@ -15,7 +20,7 @@ use creel_sandbox::fs::DiskQuota;
 use creel_shuffle::{Accounting, SortBudget};
 use futures::future::BoxFuture;
 
-pub use self::{feed::*, keep::*};
+pub use self::{feed::*, keep::*, sink::*};
 
 /// How many bytes are read from a file or a stream at a time.
 const CHUNK: usize = 128 << 10;
@@ -27,6 +32,8 @@ pub enum ShuffleError {
     LongLine {
         limit: usize,
     },
+    /// The input file is damaged, or in a format that is not read. The message names the file.
+    Unreadable(String),
     Refused(Refusal),
 }
 

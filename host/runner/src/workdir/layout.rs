@@ -1,12 +1,10 @@
 //! Works out what a working directory must hold, from inputs and outputs. It touches no folder.
 
-use std::{collections::BTreeMap, io::Read, ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
-use creel_model::{
-    Blob, Content, Context, File, FolderEntry, Invocation, JobOption, Result, Source,
-};
-use creel_model::{TaskPath, Visibility, bounds::PAGE_BYTES, codec, refuse, units::Size};
-
+use creel_model::{Blob, Content, File, FolderEntry, Invocation, JobOption, Result, Source};
+use creel_model::{TaskPath, Visibility, codec, refuse, units::Size};
+use creel_reuse::ReadPage;
 use creel_sandbox::yield_if_due;
 
 use crate::{bounds, daemon::AppClient};
@@ -243,11 +241,6 @@ pub async fn read_page(
 ) -> Result<Vec<FolderEntry>> {
     match page {
         Content::Inline(packed) => codec::unpack(packed),
-        Content::Blob(blob) => {
-            let mut packed = Vec::new();
-            let mut file = app.open_blob(*blob, visibility).await?.take(PAGE_BYTES as u64);
-            file.read_to_end(&mut packed).context(|| "read a folder's listing")?;
-            codec::unpack(&packed)
-        }
+        Content::Blob(blob) => codec::unpack(&app.read_page(*blob, visibility).await?),
     }
 }

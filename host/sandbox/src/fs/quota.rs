@@ -15,6 +15,7 @@ use crate::bounds;
 pub struct DiskQuota {
     limit: u64,
     used: AtomicU64,
+    peak: AtomicU64,
     open_files: AtomicUsize,
     refused: AtomicBool,
     /// The first fault of the machine that the task met while it was within its quota.
@@ -26,6 +27,7 @@ impl DiskQuota {
         Arc::new(Self {
             limit,
             used: AtomicU64::new(0),
+            peak: AtomicU64::new(0),
             open_files: AtomicUsize::new(0),
             refused: AtomicBool::new(false),
             fault: OnceLock::new(),
@@ -48,7 +50,8 @@ impl DiskQuota {
             self.refused.store(true, Relaxed);
             return Err(Errno::NOSPC.into());
         }
-        self.used.fetch_add(bytes, Relaxed);
+        let used = self.used.fetch_add(bytes, Relaxed) + bytes;
+        self.peak.store(self.peak().max(used), Relaxed);
         Ok(())
     }
 
@@ -58,6 +61,11 @@ impl DiskQuota {
 
     pub(super) fn used(&self) -> u64 {
         self.used.load(Relaxed)
+    }
+
+    /// The most that has been charged at once.
+    pub fn peak(&self) -> u64 {
+        self.peak.load(Relaxed)
     }
 
     /// Whether any charge has failed.

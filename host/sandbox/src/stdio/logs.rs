@@ -26,6 +26,7 @@ struct LogsState {
     logs: [StreamLog; 2],
     /// Why something that the task printed was not kept.
     write_error: Option<String>,
+    was_refused_memory: bool,
     ended: bool,
 }
 
@@ -81,6 +82,16 @@ impl TaskLogs {
 
     pub fn write_error(&self) -> Option<String> {
         self.state.lock().write_error.clone()
+    }
+
+    /// Notes that one of the task's programs asked for memory beyond its limit.
+    pub(crate) fn note_refused_memory(&self) {
+        self.state.lock().was_refused_memory = true;
+    }
+
+    /// Whether the task was refused memory or disk, and so might have done otherwise with more.
+    pub fn met_a_limit(&self) -> bool {
+        self.state.lock().was_refused_memory || self.quota.was_refused()
     }
 
     /// Tells readers that nothing more will be written.

@@ -30,6 +30,10 @@ impl OnDemandStdin {
         self.wanted.wait().await;
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.wanted.initialized()
+    }
+
     pub fn supply(&self, reader: InputReader) {
         self.supplied.set(reader).ok();
     }

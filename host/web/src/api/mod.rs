@@ -7,6 +7,7 @@ mod apps;
 mod cluster;
 mod openapi;
 mod output;
+mod retry;
 mod session;
 mod uploads;
 
@@ -30,6 +31,8 @@ pub fn routes() -> Router<Arc<WebState>> {
         .route("/apps", get(apps::list).post(uploads::submit))
         .route("/apps/{id}", get(apps::describe).delete(apps::remove))
         .route("/apps/{id}/kill", post(apps::kill))
+        .route("/apps/{id}/retry", post(retry::retry))
+        .route("/apps/{id}/report", get(output::report))
         .route("/apps/{id}/tasks", get(apps::tasks))
         .route("/apps/{id}/results", get(apps::results))
         .route("/apps/{id}/stdout", get(output::stdout))

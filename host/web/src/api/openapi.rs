@@ -8,7 +8,7 @@ use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi, ToSchema};
 
-use super::{apps, output, uploads};
+use super::{apps, output, retry, uploads};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -25,7 +25,7 @@ use super::{apps, output, uploads};
     paths(
         uploads::store, uploads::remove, uploads::submit,
         apps::list, apps::describe, apps::remove, apps::kill, apps::tasks, apps::results,
-        output::stdout, output::log, output::archive, output::file,
+        retry::retry, output::report, output::stdout, output::log, output::archive, output::file,
     ),
     components(schemas(AppStateJson, ErrorJson)),
     modifiers(&TokenAndErrors),

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::{body::Body, http::header};
 use bytes::Bytes;
-use creel_client::{Client, CollectOptions, Observer, Show, StdStream};
+use creel_client::{Client, CollectOptions, Observer, ReportFormat, Show, StdStream};
 use creel_model::wire::user::{GetJob, GetStatus};
 use creel_model::{AppId, AppStatus, Content, Context, Result, TaskPath, refusal, refuse};
 use futures::{SinkExt, StreamExt, channel::mpsc, executor, stream};
@@ -123,6 +123,37 @@ pub async fn stdout(
         let follow = query.should_follow(client, *app).await?;
         let options = CollectOptions { follow, stdout: Show::Once, ..CollectOptions::default() };
         client.collect(*app, &client.call(GetJob(*app)).await?, options, writer).await.map(drop)
+    })
+    .await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct ReportQuery {
+    /// `csv` or `jsonl`.
+    #[param(default = "csv", pattern = "^(csv|jsonl)$")]
+    format: Option<String>,
+}
+
+/// Fetch a table with a row for each task, in the order of the items, as it stands
+#[utoipa::path(
+    get, path = "/apps/{id}/report", operation_id = "getReport",
+    params(("id" = String, Path), ReportQuery),
+    responses((status = 200, description = "The table.", content(("text/csv"), ("application/jsonl")))),
+)]
+pub async fn report(
+    caller: HttpCaller,
+    app: Path<AppId>,
+    query: Query<ReportQuery>,
+) -> HttpResult<Response> {
+    let (format, content_type) = match query.format.as_deref() {
+        None | Some("csv") => (ReportFormat::Csv, "text/csv; charset=utf-8"),
+        Some("jsonl") => (ReportFormat::JsonLines, "application/jsonl"),
+        Some(_) => return Err(refusal!(Invalid, "a report's `format` is csv or jsonl").into()),
+    };
+    stream_response(caller, content_type, async move |client, writer| {
+        client.report(*app, format, &mut |bytes| writer.put(bytes)).await
     })
     .await
 }

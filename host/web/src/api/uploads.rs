@@ -9,7 +9,7 @@ use axum::{Json, body::Body, response::IntoResponse};
 use creel_api::{JobSchema, SubmittedJson};
 use creel_client::{JobSpec, PreparedJob};
 use creel_model::wire::user::{FindSubmission, SubmissionKey};
-use creel_model::{AppId, Context, Hash, Result, TaskPath, codec, refusal, refuse};
+use creel_model::{AppId, Context, Hash, Refusal, Result, TaskPath, codec, refusal, refuse};
 use creel_python::Python;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
@@ -95,11 +95,10 @@ pub async fn submit(
 
     // The blocking task owns the lock and the permit, since it runs on if the caller hangs up.
     let permit = web.uploads.expansion_permit().await?;
-    let preparing =
-        spawn_blocking(move || (prepare_job(&text, &folder.path), folder, drop(permit)));
-    let (job, _folder, ()) = preparing.await.context(|| "read the job")?;
-    let job = job?;
-    caller.client.upload(&job, &|_| {}).await?;
+    let preparing = spawn_blocking(move || (prepare_job(&text, &folder.path), folder, permit));
+    let (job, folder, _permit) = preparing.await.context(|| "read the job")?;
+    let mut job = job.map_err(|why| as_typed(why, &folder.path))?;
+    caller.client.upload(&mut job, &|_| {}).await.map_err(|why| hide_folder(why, &folder.path))?;
     let id = match key {
         Some(key) => caller.client.submit_as(key, &job).await?,
         None => caller.client.submit(&job).await?,
@@ -129,11 +128,16 @@ fn json_as_toml(json: &str) -> Result<String> {
     toml::to_string(&table).context(|| "read the job")
 }
 
-/// Reads a job file. A refusal names files as their user does, without the manager's own folders.
 fn prepare_job(text: &str, base: &Path) -> Result<PreparedJob> {
-    let prepare =
-        |mut spec| Python::Confined.attach(&mut spec).and_then(|()| PreparedJob::confined(&spec));
-    JobSpec::from_toml(text, base).and_then(prepare).map_err(|why| {
-        refusal!(Invalid, "{}", why.message.replace(&format!("{}/", base.display()), ""))
-    })
+    PreparedJob::confined(JobSpec::from_toml(text, base)?, &|spec| Python::Confined.attach(spec))
+}
+
+/// Makes a refusal name files as their user does, without the manager's own folders.
+fn hide_folder(refusal: Refusal, base: &Path) -> Refusal {
+    Refusal { message: refusal.message.replace(&format!("{}/", base.display()), ""), ..refusal }
+}
+
+/// Whatever goes wrong while a user's files are read is a fault of the request.
+pub fn as_typed(refusal: Refusal, base: &Path) -> Refusal {
+    refusal!(Invalid, "{}", hide_folder(refusal, base).message)
 }

@@ -45,7 +45,11 @@ impl Host for Option<&mut MasterContext> {
                 Command::Start(template) => {
                     lease::Command::Template(Box::new(guest.check_template(template).await?))
                 }
-                Command::Run(tasks) => lease::Command::Run(all_from_guest(tasks)?),
+                Command::Run(tasks) => {
+                    let mut tasks = all_from_guest(tasks)?;
+                    guest.restore_extras(&mut tasks).await?;
+                    lease::Command::Run(tasks)
+                }
                 Command::TakeBack(count) => lease::Command::TakeBack(count),
                 Command::Close => lease::Command::Close,
                 Command::Stop => lease::Command::Stop,

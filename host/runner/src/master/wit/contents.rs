@@ -17,7 +17,7 @@ use crate::daemon::{AppClient, retry_transient};
 
 /// The largest page of a listing that stays inline. A job must have room for one in each of its
 /// steps.
-const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;
+pub(super) const INLINE_LISTING: usize = bounds::JOB_BYTES / bounds::STEPS_PER_JOB;
 
 impl Host for Option<&mut MasterContext> {
     async fn read(&mut self, content: Content, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -70,11 +70,11 @@ impl MasterContext {
         retry_transient(|| blob::read(&manager, self.shared.attempt.app, page)).await
     }
 
-    async fn unpack<T: DeserializeOwned>(&self, page: Content) -> Result<Vec<T>> {
+    pub(super) async fn unpack<T: DeserializeOwned>(&self, page: Content) -> Result<Vec<T>> {
         codec::unpack(&self.fetch_page(&page.try_into()?).await?)
     }
 
-    async fn publish(&self, bytes: Bytes, most_inline: usize) -> Result<model::Content> {
+    pub(super) async fn publish(&self, bytes: Bytes, most_inline: usize) -> Result<model::Content> {
         let manager = self.shared.daemon.manager();
         retry_transient(|| {
             blob::publish(&manager, Some(self.shared.attempt.app), bytes.clone(), most_inline)

@@ -11,8 +11,10 @@ use crate::daemon::retry_transient;
 
 impl Host for Option<&mut MasterContext> {
     async fn append(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let guest = HostCall::begin(self).await?;
-        let pages = paginate("a journal entry", all_from_guest(entries)?)?;
+        let mut guest = HostCall::begin(self).await?;
+        let mut entries = all_from_guest(entries)?;
+        guest.extras.mark_reused(&mut entries);
+        let pages = paginate("a journal entry", entries)?;
         guest.shared.until(|state| state.journal.has_room()).await?;
         guest.shared.update(|state| state.check_unfinished().map(|()| state.journal.add(pages)))
     }

@@ -25,14 +25,14 @@ impl Host for Option<&mut MasterContext> {
     }
 
     async fn events(&mut self, timeout: Option<u64>) -> Result<Vec<Event>> {
-        let guest = HostCall::begin(self).await?;
+        let mut guest = HostCall::begin(self).await?;
         guest.check_has_no_pools()?;
         let next = async {
             loop {
                 guest.shared.until(|state| !state.inbox.is_empty()).await?;
                 let events = guest.shared.update(SessionState::take_events);
                 if !events.is_empty() {
-                    return Ok(all_to_guest(events));
+                    return Result::<_>::Ok(events);
                 }
             }
         };
@@ -41,7 +41,13 @@ impl Host for Option<&mut MasterContext> {
             Some(Duration::ZERO) => futures::FutureExt::now_or_never(next),
             Some(timeout) => tokio::time::timeout(timeout, next).await.ok(),
         };
-        events.unwrap_or(Ok(Vec::new()))
+        let events = events.unwrap_or(Ok(Vec::new()))?;
+        for event in &events {
+            if let SessionEvent::Outcomes(_, outcomes) = event {
+                guest.extras.note_outcomes(outcomes);
+            }
+        }
+        Ok(all_to_guest(events))
     }
 
     async fn report(&mut self, Progress { total, running, tracking }: Progress) -> Result<()> {

@@ -3,10 +3,12 @@
 
 mod containers;
 mod contents;
+mod extras;
 mod journal;
 mod master;
 mod pool;
 mod shuffle;
+mod steps;
 mod types;
 
 use std::{
@@ -42,12 +44,14 @@ pub struct MasterContext {
     /// Inline programs that have been stored as blobs.
     stored_programs: FxHashSet<Hash>,
     pools: creel_sdk::runner::PoolSet,
+    extras: extras::Extras,
 }
 
 impl MasterContext {
     pub(super) fn new(shared: Arc<SharedSession>, job: Arc<Job>) -> Self {
         Self {
             shared,
+            extras: extras::Extras::new(&job),
             job,
             inherited_batches: None,
             cursor: None,

@@ -128,7 +128,7 @@ impl TryFrom<File> for model::File {
 
 impl From<model::Invocation> for Invocation {
     fn from(invocation: model::Invocation) -> Self {
-        let model::Invocation { args, env, inputs, outputs, stdin, feed } = invocation;
+        let model::Invocation { args, env, inputs, outputs, stdin, feed, .. } = invocation;
         let feed = feed.map(|feed| (*feed).into());
         let outputs = outputs.iter().map(|path| path.as_str().into()).collect();
         Self {
@@ -151,7 +151,8 @@ impl TryFrom<Invocation> for model::Invocation {
         let outputs = outputs.iter().map(|path| path.parse()).collect::<Result<_>>()?;
         let stdin = stdin.map(TryInto::try_into).transpose()?;
         let feed = feed.map(TryInto::try_into).transpose()?.map(Box::new);
-        Ok(Self { args, env, inputs: all_from_guest(inputs)?, outputs, stdin, feed })
+        let inputs = all_from_guest(inputs)?;
+        Ok(Self { args, env, inputs, outputs, stdin, feed, ..Self::default() })
     }
 }
 
@@ -160,7 +161,9 @@ impl From<model::Program> for Program {
         let code = match code {
             model::Code::Blob(blob) => model::Content::Blob(blob),
             // Only a first container can run the built-in master.
-            model::Code::PassThrough | model::Code::BuiltIn => model::Content::default(),
+            model::Code::PassThrough | model::Code::BuiltIn | model::Code::PerTask => {
+                model::Content::default()
+            }
         };
         Self { name, code: code.into(), visibility: visibility.into() }
     }
@@ -272,6 +275,7 @@ impl TryFrom<Outcome> for model::Outcome {
             fuel: outcome.fuel,
             peak_memory: outcome.peak_memory,
             flow: outcome.flow.map(|flow| Box::new(flow.into())),
+            cached: false,
         })
     }
 }

@@ -170,6 +170,7 @@ impl LiveApp {
     pub fn attempt_page(&mut self, node: NodeName, outcome: Outcome) -> Content {
         let fuel = &mut self.record.journal.tally.fuel;
         *fuel = match self.record.kind {
+            JobKind::Program if outcome.cached => 0,
             JobKind::Program => outcome.fuel,
             JobKind::Master => fuel.saturating_add(outcome.fuel),
             JobKind::Tasks | JobKind::MapReduce => *fuel,

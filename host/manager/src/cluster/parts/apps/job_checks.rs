@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use creel_model::config::is_address;
 use creel_model::units::{Fuel, KIB, Size, Span};
-use creel_model::wire::user::LimitChanges;
+use creel_model::wire::user::{JobFix, LimitChanges};
 use creel_model::{Code, Hash, Job, JobKind, JobOption, QueueName, Resource, Result, Step};
 use creel_model::{Template, User, bounds, codec, refusal, refuse};
 use creel_scheduler::{Admission, ContainerKind, Scheduler};
@@ -82,8 +82,8 @@ fn apply_terms(terms: &Admission, template: &mut Template) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a job that no cluster would take, whatever its configuration.
-pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
+/// Refuses a job that has too much of anything.
+pub fn check_counts(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
     let tasks = job.steps.iter().fold(0_u64, |sum, step| sum.saturating_add(step.tasks));
     let lists = [job.view.0.len(), job.modify.0.len(), job.require.len(), job.secrets.len()];
     for (what, count, limit) in [
@@ -98,6 +98,12 @@ pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
             refuse!(Limit, "the job has {count} {what}, and the limit is {limit}");
         }
     }
+    Ok(())
+}
+
+/// Refuses a job that no cluster would take, whatever its configuration.
+pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
+    check_counts(job, job_bytes, blobs)?;
     let is_single = matches!(job.kind, JobKind::Program | JobKind::Master);
     if job.steps.is_empty() || (is_single && job.steps.len() > 1) {
         refuse!(Invalid, "a job of kind {} cannot have {} steps", job.kind, job.steps.len());
@@ -107,14 +113,34 @@ pub fn check_bounds(job: &Job, job_bytes: u64, blobs: &[Hash]) -> Result<()> {
         if step.after.iter().any(|earlier| *earlier as usize >= position) {
             refuse!(Invalid, "step {:?} comes before a step that it waits for", step.name);
         }
-        // Nodes take a launch as authority to read its program.
-        if let Code::Blob(program) = step.template.program.code
-            && !submitted.contains(&program.hash)
-        {
-            refuse!(Invalid, "the program was not submitted with the job");
-        }
+        check_program(&step.template, &submitted)?;
     }
     check_limits(job)
+}
+
+/// Nodes take a launch as authority to read its program, so that must be one of the job's blobs.
+fn check_program(template: &Template, submitted: &BTreeSet<&Hash>) -> Result<()> {
+    match template.program.code {
+        Code::Blob(program) if !submitted.contains(&program.hash) => {
+            refuse!(Invalid, "the program was not submitted with the job")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Gives steps the templates and pages of a retry's fix. The journal knows tasks by their ids, so a
+/// step keeps its number of tasks.
+pub fn apply_fix(job: &mut Job, fix: &JobFix) -> Result<()> {
+    let submitted: BTreeSet<_> = fix.blobs.iter().collect();
+    for (template, listed) in fix.steps.iter().cloned() {
+        let step = job.steps.get_mut(listed.step as usize).filter(|it| it.tasks == listed.tasks);
+        let step = step.ok_or_else(|| refusal!(Invalid, "the fix is for another job"))?;
+        if template.program.code != step.template.program.code {
+            check_program(&template, &submitted)?;
+        }
+        (step.template, step.pages, step.summaries) = (template, listed.pages, listed.summaries);
+    }
+    check_counts(job, encoded_size(job), &fix.blobs)
 }
 
 /// Checks the retries and the container sizes, which `creel retry` can change after admission.

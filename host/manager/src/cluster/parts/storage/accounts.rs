@@ -1,13 +1,16 @@
 //! Each user's count of retained applications and stored bytes, and the limits on both.
+//!
+//! Stored results have an account of their own, which no check here counts. They take the room that
+//! is left, and are evicted when that shrinks, so they never cause a refusal.
 
 use creel_model::config::Limits;
 use creel_model::units::Size;
-use creel_model::{Action, Result, UserName, refuse};
+use creel_model::{Action, Result, ResultUsage, UserName, refuse};
 
 use crate::schema::{self, Account};
 use crate::table::Records;
 
-fn account(records: &Records, user: &UserName) -> Result<Account> {
+pub fn account(records: &Records, user: &UserName) -> Result<Account> {
     Ok(records.get(schema::ACCOUNTS, user)?.unwrap_or_default())
 }
 
@@ -23,6 +26,38 @@ pub fn refund(records: &mut Records, user: &UserName, cost: Account) -> Result<(
     let account =
         Account { apps: apps.saturating_sub(cost.apps), bytes: bytes.saturating_sub(cost.bytes) };
     records.put(schema::ACCOUNTS, user, &account);
+    Ok(())
+}
+
+pub fn result_account(records: &Records, user: &UserName) -> Result<ResultUsage> {
+    Ok(records.get(schema::RESULT_ACCOUNTS, user)?.unwrap_or_default())
+}
+
+pub fn charge_results(
+    records: &mut Records,
+    user: &UserName,
+    count: u64,
+    bytes: u64,
+) -> Result<()> {
+    let old = result_account(records, user)?;
+    let account = ResultUsage { results: old.results + count, bytes: old.bytes + bytes };
+    records.put(schema::RESULT_ACCOUNTS, user, &account);
+    Ok(())
+}
+
+pub fn refund_results(
+    records: &mut Records,
+    user: &UserName,
+    count: u64,
+    bytes: u64,
+) -> Result<()> {
+    let old = result_account(records, user)?;
+    match (old.results.saturating_sub(count), old.bytes.saturating_sub(bytes)) {
+        (0, 0) => records.delete(schema::RESULT_ACCOUNTS, user),
+        (results, bytes) => {
+            records.put(schema::RESULT_ACCOUNTS, user, &ResultUsage { results, bytes })
+        }
+    }
     Ok(())
 }
 

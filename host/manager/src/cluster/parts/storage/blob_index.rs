@@ -140,9 +140,12 @@ impl BlobIndex {
     /// Marks a blob that nothing named at `since` as being deleted. Returns false, and does
     /// nothing, if the blob is pinned, has been named since, or is being deleted already.
     pub(super) fn begin_deletion(&mut self, key: &BlobKey, since: Time) -> bool {
-        let is_wanted =
-            self.pinned.contains_key(key) || self.named.get(key).is_some_and(|at| *at >= since);
-        !is_wanted && self.deleting.insert(key.clone())
+        !self.is_wanted(key, since) && self.deleting.insert(key.clone())
+    }
+
+    /// Whether a blob is pinned, or has been named since `since`.
+    pub(super) fn is_wanted(&self, key: &BlobKey, since: Time) -> bool {
+        self.pinned.contains_key(key) || self.named.get(key).is_some_and(|at| *at >= since)
     }
 
     pub(super) fn is_deleting(&self, key: &BlobKey) -> bool {

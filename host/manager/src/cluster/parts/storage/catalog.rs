@@ -1,7 +1,8 @@
 //! The stored list of blobs, and of the applications that name them.
 //!
 //! An application *names* the blobs that it may read: its inputs and its outputs. A blob that no
-//! application names is garbage, unless the blob index says that it is still wanted.
+//! application names is garbage, unless the blob index says that it is still wanted or a stored result
+//! needs it. In the second case its cost moves to its owner's results, until it is named again.
 
 use std::collections::HashSet;
 
@@ -47,7 +48,13 @@ pub fn add(
         Some(record) => BlobRecord { pack, ..record },
         None => {
             accounts::charge(records, owner, Account::of_bytes(blob_cost(blob.size)))?;
-            BlobRecord { size: blob.size, unnamed_since: Some(now), pack }
+            BlobRecord {
+                size: blob.size,
+                unnamed_since: Some(now),
+                pack,
+                results: 0,
+                is_charged_to_results: false,
+            }
         }
     };
     records.put(schema::BLOBS, &key, &record);
@@ -63,12 +70,23 @@ pub fn remove(
     since: Time,
 ) -> Result<bool> {
     let record = records.get(schema::BLOBS, key)?;
+    if let Some(record) = record.filter(|record| record.results > 0) {
+        if !record.is_charged_to_results && !index.is_wanted(key, since) {
+            accounts::refund(records, &key.0, Account::of_bytes(blob_cost(record.size)))?;
+            accounts::charge_results(records, &key.0, 0, blob_cost(record.size))?;
+            records.put(schema::BLOBS, key, &BlobRecord { is_charged_to_results: true, ..record });
+        }
+        return Ok(false);
+    }
     if !index.begin_deletion(key, since) {
         return Ok(false);
     }
     // Bytes that a crash left unrecorded have no row, and were never charged for.
-    if let Some(BlobRecord { size, .. }) = record {
-        accounts::refund(records, &key.0, Account::of_bytes(blob_cost(size)))?;
+    if let Some(BlobRecord { size, is_charged_to_results, .. }) = record {
+        match is_charged_to_results {
+            true => accounts::refund_results(records, &key.0, 0, blob_cost(size))?,
+            false => accounts::refund(records, &key.0, Account::of_bytes(blob_cost(size)))?,
+        }
         records.delete(schema::BLOBS, key);
     }
     Ok(true)
@@ -90,8 +108,15 @@ pub fn name_blobs(
     let blobs = hashes.iter().map(find).collect::<Result<Vec<_>>>()?;
     for (hash, mut blob) in hashes.iter().zip(blobs) {
         let key = (app.user.clone(), *hash);
-        if blob.unnamed_since.take().is_some() {
-            records.put(schema::BLOBS, &key, &blob);
+        // The row is read again, since the same hash may have come earlier in the list.
+        let moves = blob.is_charged_to_results
+            && records.get(schema::BLOBS, &key)?.is_some_and(|row| row.is_charged_to_results);
+        if moves {
+            accounts::refund_results(records, &app.user, 0, blob_cost(blob.size))?;
+            accounts::charge(records, &app.user, Account::of_bytes(blob_cost(blob.size)))?;
+        }
+        if blob.unnamed_since.take().is_some() || moves {
+            records.put(schema::BLOBS, &key, &BlobRecord { is_charged_to_results: false, ..blob });
         }
         records.put(schema::ROOTS, &(app.id.number, *hash), &app.user);
         index.note_named(key, now);
@@ -102,12 +127,29 @@ pub fn name_blobs(
 /// Makes an application that is being removed name no blob.
 pub fn unname_blobs(records: &mut Records, app: AppId) {
     records.delete_under(schema::ROOTS, &app.number);
+    records.delete_under(schema::BORROWED, &app.number);
 }
 
-/// Checks that `app` names a blob, and returns the blob's pack. The refusal does not show whether
+/// Lets an application read a blob that a stored result keeps, for as long as it does, at no cost.
+pub fn lend(records: &mut Records, app: &AppRecord, hash: Hash) {
+    records.put(schema::BORROWED, &(app.id.number, hash), &app.user);
+}
+
+/// Makes an application borrow a blob that it has uploaded only for a stored result.
+pub fn give_to_results(records: &mut Records, app: &AppRecord, hash: Hash) {
+    records.delete(schema::ROOTS, &(app.id.number, hash));
+    lend(records, app, hash);
+}
+
+/// Checks that `app` names or borrows a blob, and returns the blob's pack. The refusal does not show whether
 /// anyone else has stored it.
 pub fn check_named(records: &Records, app: AppId, blob: Blob) -> Result<Option<Hash>> {
-    let stored = match records.get(schema::ROOTS, &(app.number, blob.hash))? {
+    let key = (app.number, blob.hash);
+    let owner = match records.get(schema::ROOTS, &key)? {
+        None => records.get(schema::BORROWED, &key)?,
+        owner => owner,
+    };
+    let stored = match owner {
         Some(owner) => records.get(schema::BLOBS, &(owner, blob.hash))?,
         None => None,
     };
@@ -117,7 +159,7 @@ pub fn check_named(records: &Records, app: AppId, blob: Blob) -> Result<Option<H
     }
 }
 
-/// Lists the recorded blobs that no application names.
+/// Lists the recorded blobs that no application names, apart from those that results pay for and need.
 ///
 /// With `took_over`, the list leaves out blobs that were uploaded before then and never named.
 /// Their pins went with the previous manager, and their job may yet be submitted to this one.
@@ -130,7 +172,8 @@ pub fn unnamed_blobs(stored: &dyn Source, took_over: Option<Time>) -> Result<Vec
     let mut unnamed = Vec::new();
     schema::BLOBS.scan_from(stored, &(), |key, blob| {
         let may_be_awaited = took_over.is_some_and(|at| blob.unnamed_since.is_some_and(|t| t < at));
-        unnamed.extend((!may_be_awaited && !named.contains(&key)).then_some(key));
+        let is_settled = blob.is_charged_to_results && blob.results > 0;
+        unnamed.extend((!may_be_awaited && !is_settled && !named.contains(&key)).then_some(key));
         true
     })?;
     Ok(unnamed)

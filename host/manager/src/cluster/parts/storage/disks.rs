@@ -64,9 +64,22 @@ impl Disks {
         self.state.is_some_and(|disk| disk.free < disk.reserve() / 4)
     }
 
+    /// Whether the disk that holds the state has less than its reserve free.
+    pub fn is_state_low(&self) -> bool {
+        self.state.is_some_and(|disk| disk.free < disk.reserve())
+    }
+
     /// Whether the disk that holds the blobs has less than its reserve free.
     pub fn is_blob_disk_low(&self) -> bool {
         self.blobs.is_some_and(|disk| disk.free < disk.reserve())
+    }
+
+    /// How many bytes must be freed for `bytes` of blobs to fit, and each disk to have its reserve.
+    pub fn shortfall(&self, bytes: u64) -> u64 {
+        let short = |disk: Option<DiskSpace>, bytes: u64| {
+            disk.map_or(0, |disk| disk.reserve().saturating_add(bytes).saturating_sub(disk.free))
+        };
+        short(self.blobs, bytes).max(short(self.state, 0))
     }
 
     pub fn is_store_away(&self) -> bool {

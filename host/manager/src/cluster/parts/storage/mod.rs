@@ -2,7 +2,8 @@
 //!
 //! `accounts` sums each user's bytes. The `catalog` is the stored list of blobs and of the
 //! applications that name them. The `blob_index` holds, in memory, what is being uploaded or
-//! deleted. `disks` knows the room that is left, and whether the blob store answers.
+//! deleted. `disks` knows the room that is left, and whether the blob store answers. `results`
+//! are the successes that are stored for reuse.
 //!
 //! All of these know a blob by its [`BlobKey`] and its size. The catalog also notes which pack holds it.
 
@@ -10,6 +11,7 @@ pub mod accounts;
 mod blob_index;
 pub mod catalog;
 mod disks;
+pub mod results;
 
 use creel_model::{Hash, UserName};
 

@@ -1,22 +1,26 @@
 //! A task whose standard streams pass through the shuffle: its program runs between a source and
-//! a sink, and its combiner then does the same.
+//! a sink, and its combiner then does the same. A mapper runs once for each file in its split,
+//! and all of those runs share one sink.
 //!
 //! Half of the container's memory is the program's. The merging and the sorting that go on beside
 //! it share the other half.
 
+mod record;
+
 use std::{pin::pin, time::Duration};
 
-use creel_model::units::Size;
-use creel_model::{Cause, Code, End, Feed, Invocation, JobOption, Keep, Outcome, ShuffleStats};
-use creel_model::{Shuffle, Template, Visibility};
-use creel_shuffle::{Partitioner, Run, RunSet, SortBudget};
+use creel_model::{Code, End, Feed, Invocation, Keep, Outcome, Shuffle, ShuffleStats, Template};
+use creel_shuffle::{Run, RunSet, SortBudget};
 use futures::TryFutureExt;
 
 use super::executor::TaskExecutor;
-use super::failure::{self, fail_if_successful};
+use super::limits::TaskLimits;
 use super::task::{FinishedTask, TaskPipes, TaskSpec};
-use crate::shuffle::{self, ShuffleError, ShuffleResult};
+use crate::shuffle::{self, Feeder, LineSink, RunInput, ShuffleError, ShuffleResult};
 use crate::workdir::Workdir;
+
+/// The variable in which a mapper finds the name of its file, as in Hadoop Streaming.
+const INPUT_FILE_VARIABLE: &str = "mapreduce_map_input_file";
 
 /// Why the host's work for a task came to nothing.
 enum PipelineError {
@@ -31,20 +35,20 @@ pub async fn execute(
     workdir: Option<Workdir>,
 ) -> FinishedTask {
     let started = creel_os::now().0;
-    let pipes = TaskPipes::around(&spec.prepared.template.program);
-    let spec = &TaskSpec { pipes: Some(&pipes), ..*spec };
     let began = executor.mailbox.stopwatch.elapsed();
-    let mut task =
-        PipedTask { executor, spec, began, flow: ShuffleStats::default(), finished: None };
-    if let Err(error) = task.run(&pipes, workdir).await {
+    let flow = ShuffleStats::default();
+    let mut task = PipedTask { executor, spec, began, flow, file: None, finished: None };
+    if let Err(error) = task.run(workdir).await {
         task.record_error(error);
+    }
+    if let Some(file) = task.file {
+        task.locate_failure(&format!("while reading {file}"));
     }
     let mut finished =
         task.finished.unwrap_or_else(|| FinishedTask::unstarted(Outcome::default(), None));
-    let flow =
-        ShuffleStats { read: pipes.stdin.passed(), printed: pipes.stdout.passed(), ..task.flow };
     let micros = (executor.mailbox.stopwatch.elapsed() - began).as_micros() as u64;
-    finished.outcome = Outcome { started, micros, flow: Some(Box::new(flow)), ..finished.outcome };
+    finished.outcome =
+        Outcome { started, micros, flow: Some(task.flow.into()), ..finished.outcome };
     finished
 }
 
@@ -54,58 +58,75 @@ struct PipedTask<'a> {
     /// What the container's stopwatch showed when the task began.
     began: Duration,
     flow: ShuffleStats,
+    /// The input file that is being read, which a failure is to name.
+    file: Option<&'a str>,
     /// The combined result of the programs that have run so far.
     finished: Option<FinishedTask>,
 }
 
 impl<'a> PipedTask<'a> {
-    async fn run(
-        &mut self,
-        pipes: &TaskPipes,
-        workdir: Option<Workdir>,
-    ) -> Result<(), PipelineError> {
-        let (app, spec, room) = (&self.executor.app.client, self.spec, self.room());
-        let stopwatch = &self.executor.mailbox.stopwatch;
-        let source = async {
-            match (spec.feed(), spec.stdin()) {
-                (Some(feed), _) => {
-                    shuffle::feed(app, feed, room.clone(), &pipes.stdin, stopwatch).await
-                }
-                (None, Some(content)) => {
-                    shuffle::feed_content(
-                        app,
-                        content,
-                        Visibility::Application,
-                        &pipes.stdin,
-                        stopwatch,
-                    )
-                    .await
-                }
-                (None, None) => Ok(()),
-            }
-        };
-        let sink = async {
-            let partitioner = match spec.prepared.template.shuffle.as_deref() {
-                None => return shuffle::print(&pipes.stdout, spec.logs).await.map(|()| None),
-                Some(Shuffle::Sample(keys)) => {
-                    return shuffle::sample(&pipes.stdout, *keys, spec.logs).await.map(|()| None);
-                }
-                Some(Shuffle::Keep(Keep { combiner: Some(_), .. })) => Partitioner::by_hash(1),
-                Some(Shuffle::Keep(keep)) => shuffle::partitioner(keep),
-            };
-            shuffle::sort(&pipes.stdout, partitioner, room.clone()).await.map(Some)
-        };
-        let mut run = self.run_stage(spec, workdir, source, sink).await?.flatten();
+    async fn run(&mut self, workdir: Option<Workdir>) -> Result<(), PipelineError> {
+        let (executor, spec) = (self.executor, self.spec);
+        let shuffle = spec.prepared.template.shuffle.as_deref();
+        let mut sink = LineSink::for_program(shuffle, spec.mode().order, self.room(), spec.logs);
+        self.run_each_input(workdir, &mut sink).await?;
+        let mut run = self.finish_sink(sink).await?;
         if let Some((keep, combiner)) = self.combiner()
             && let Some(sorted) = run.take()
         {
             run = self.combine(sorted, keep, combiner).await?;
         }
         if let Some(run) = run {
+            let kept = shuffle::keep(&executor.app.client, &run, spec.mode().cache);
             self.flow.kept =
-                Some(self.within_limits(stopwatch.excluding(shuffle::keep(app, &run))).await?);
+                Some(self.within_limits(executor.mailbox.stopwatch.excluding(kept)).await?);
         }
         Ok(())
+    }
+
+    /// Runs the task's own program on each of its inputs in turn, until a run fails.
+    async fn run_each_input(
+        &mut self,
+        mut workdir: Option<Workdir>,
+        sink: &mut LineSink<'_>,
+    ) -> Result<(), PipelineError> {
+        let (executor, spec) = (self.executor, self.spec);
+        let files = spec.own.extras.as_ref().map_or(&[][..], |extras| &extras.files);
+        let inputs = RunInput::list(spec.feed(), spec.stdin(), files);
+        let mut feeder = Feeder::new(
+            &executor.app.client,
+            &executor.mailbox.stopwatch,
+            spec.mode(),
+            self.room(),
+        );
+        let mut own = spec.own.clone();
+        for (at, input) in inputs.iter().enumerate() {
+            if let Some((used, changes)) = self.finished.as_mut().and_then(|it| it.files.take()) {
+                workdir = used.repair(changes, &spec.outputs()).await;
+            }
+            self.file = input.file_name();
+            own.env.truncate(spec.own.env.len());
+            own.env.extend(self.file.map(|name| (INPUT_FILE_VARIABLE.into(), name.into())));
+            let pipes = TaskPipes::around(&spec.prepared.template.program);
+            let spec =
+                TaskSpec { own: &own, pipes: Some(&pipes), fuel_used: self.fuel_used(), ..*spec };
+            let source = feeder.feed(&inputs[at..], &pipes.stdin);
+            let ran = self.run_stage(&spec, workdir.take(), source, sink).await;
+            self.record_flow(&pipes);
+            if ran.is_err() || self.has_failed() {
+                return ran;
+            }
+        }
+        self.file = None;
+        Ok(())
+    }
+
+    /// Returns the sink's sorted run, if it makes one and no program has failed.
+    async fn finish_sink(&self, sink: LineSink<'_>) -> Result<Option<Run>, PipelineError> {
+        if self.has_failed() {
+            return Ok(None);
+        }
+        self.within_limits(self.executor.mailbox.unless_paused(sink.finish())).await
     }
 
     fn combiner(&self) -> Option<(&'a Keep, Template)> {
@@ -123,44 +144,40 @@ impl<'a> PipedTask<'a> {
         keep: &Keep,
         combiner: Template,
     ) -> Result<Option<Run>, PipelineError> {
-        let fuel_used = self.finished.as_ref().map_or(0, |finished| finished.outcome.fuel);
         let (pipes, room) = (TaskPipes::around(&combiner.program), self.room());
+        let order = self.spec.mode().order;
         let source = async {
-            let mut pile = RunSet::new(room.clone());
+            let mut pile = RunSet::new(room.clone(), order);
             pile.add(sorted).await?;
             shuffle::feed_merged(pile, &pipes.stdin).await
         };
-        let sink = shuffle::sort(&pipes.stdout, shuffle::partitioner(keep), room.clone());
+        let mut sink = LineSink::partitioned(keep, order, room.clone(), self.spec.logs);
         let (prepared, own) =
             (&self.executor.app.prepare_template(combiner), &Invocation::default());
         let spec = TaskSpec {
             pipes: Some(&pipes),
-            fuel_used,
+            fuel_used: self.fuel_used(),
             ..TaskSpec::new(prepared, own, self.spec.logs)
         };
-        let combined = self.run_stage(&spec, None, source, sink).await;
-        if let Some(failure) =
-            self.finished.as_mut().and_then(|finished| finished.outcome.failure.as_mut())
-        {
-            failure.message.insert_str(0, "in the combiner, ");
-        }
-        combined
+        self.run_stage(&spec, None, source, &mut sink).await?;
+        self.locate_failure("in the combiner");
+        self.finish_sink(sink).await
     }
 
     /// Runs one program between the `source` that fills its input and the `sink` that empties its
-    /// output. Returns `None` if the program failed.
-    async fn run_stage<T>(
+    /// output, and records how the program ended.
+    async fn run_stage(
         &mut self,
         spec: &TaskSpec<'_>,
         workdir: Option<Workdir>,
         source: impl Future<Output = ShuffleResult>,
-        sink: impl Future<Output = ShuffleResult<T>>,
-    ) -> Result<Option<T>, PipelineError> {
+        sink: &mut LineSink<'_>,
+    ) -> Result<(), PipelineError> {
         let pipes = spec.pipes.expect("the order is piped");
         let source = source.inspect_ok(|()| pipes.stdin.close());
         // A paused sink soon holds up the source too, through the pipes between them.
-        let sink = self.executor.mailbox.unless_paused(sink);
-        let flowing = futures::future::try_join(source, sink).map_ok(|((), end)| Some(end));
+        let sink = self.executor.mailbox.unless_paused(sink.drain(&pipes.stdout));
+        let flowing = futures::future::try_join(source, sink).map_ok(drop);
         if spec.prepared.template.program.code == Code::PassThrough {
             return self.within_limits(flowing).await;
         }
@@ -170,7 +187,7 @@ impl<'a> PipedTask<'a> {
             Ok(ready) => ready,
             Err(finished) => {
                 self.record(*finished);
-                return Ok(None);
+                return Ok(());
             }
         };
         drop(preparing);
@@ -183,7 +200,7 @@ impl<'a> PipedTask<'a> {
                     pipes.stdin.close();
                     pipes.stdout.close();
                     let succeeded = finished.outcome.failure.is_none();
-                    (finished, if succeeded { flowing.await } else { Ok(None) })
+                    (finished, if succeeded { flowing.await } else { Ok(()) })
                 }
                 // The sink cannot finish before the program, so this is a failure.
                 flowed = &mut flowing => {
@@ -195,7 +212,8 @@ impl<'a> PipedTask<'a> {
             }
         };
         // A combiner's working directory is kept for the next map's combiner.
-        if let Some((used, changes)) = finished.files.take_if(|_| self.finished.is_some())
+        let has_files = self.finished.as_ref().is_some_and(|earlier| earlier.files.is_some());
+        if let Some((used, changes)) = finished.files.take_if(|_| has_files)
             && let Some(repaired) = used.repair(changes, &[]).await
         {
             executor.app.keep_workdir(repaired);
@@ -209,7 +227,7 @@ impl<'a> PipedTask<'a> {
         &self,
         work: impl Future<Output = ShuffleResult<T>>,
     ) -> Result<T, PipelineError> {
-        let timeout = self.executor.limits(self.spec).timeout();
+        let timeout = self.limits().timeout();
         let stopwatch = &self.executor.mailbox.stopwatch;
         let left = timeout.map(|timeout| timeout.saturating_sub(stopwatch.elapsed() - self.began));
         tokio::select! {
@@ -220,39 +238,8 @@ impl<'a> PipedTask<'a> {
         }
     }
 
-    /// Adds a program's result to the task's. The task's files remain those of its first program.
-    fn record(&mut self, next: FinishedTask) {
-        let Some(FinishedTask { outcome, stopped, .. }) = &mut self.finished else {
-            return self.finished = Some(next);
-        };
-        outcome.fuel = outcome.fuel.saturating_add(next.outcome.fuel);
-        outcome.peak_memory = outcome.peak_memory.max(next.outcome.peak_memory);
-        *stopped = next.stopped;
-        fail_if_successful(outcome, next.outcome);
-    }
-
-    fn record_error(&mut self, error: PipelineError) {
-        let (limits, mut stopped) = (self.executor.limits(self.spec), None);
-        let failure = match error {
-            PipelineError::Stopped(end) => failure::stopped(*stopped.insert(end)),
-            PipelineError::Timeout => limits.timed_out(),
-            PipelineError::Shuffle(ShuffleError::Lost(ids, why)) => {
-                self.flow.lost = ids;
-                failure::failed(Cause::Lost, format!("an output that it reads is lost: {why}"))
-            }
-            PipelineError::Shuffle(ShuffleError::LongLine { limit }) => {
-                let (limit, memory) = (Size(limit as u64), Size(limits.container.resource.memory));
-                let message = format!(
-                    "a line is longer than the {limit} that can be sorted in {memory} of memory\n\
-                     help: raise the limit with {}",
-                    JobOption("memory")
-                );
-                failure::failed(Cause::Memory, message)
-            }
-            PipelineError::Shuffle(_) if self.spec.logs.quota.was_refused() => limits.out_of_disk(),
-            PipelineError::Shuffle(ShuffleError::Refused(refusal)) => self.spec.error(refusal),
-        };
-        self.record(FinishedTask::unstarted(failure, stopped));
+    fn limits(&self) -> TaskLimits<'a> {
+        TaskLimits { is_piped: true, ..self.executor.limits(self.spec) }
     }
 
     /// The memory and disk for one of the host's stages. Stages that run at once divide the host's

@@ -38,19 +38,29 @@ impl FromStr for NumberRanges {
         else {
             refuse!(Invalid, "{text:?} is not a rising range or a list: 1-100, 0-90:10 or 1,5,9");
         };
-        let counts = ranges.iter().map(|NumberRange { range, stride, .. }| {
-            u128::from((range.end() - range.start()) / *stride as u64) + 1
-        });
-        if counts.sum::<u128>() > bounds::TASKS_PER_JOB.into() {
-            refuse!(Limit, "a job may have at most {} tasks", bounds::TASKS_PER_JOB);
-        }
-        Ok(Self(ranges))
+        let numbers = Self(ranges);
+        check_count(numbers.count()).map(|()| numbers)
     }
 }
 
+pub fn check_count(tasks: u128) -> Result<()> {
+    if tasks > bounds::TASKS_PER_JOB.into() {
+        refuse!(Limit, "a job may have at most {} tasks\nhelp: split it up", bounds::TASKS_PER_JOB);
+    }
+    Ok(())
+}
+
 impl NumberRanges {
+    /// How many numbers the ranges have, with repeats.
+    pub(crate) fn count(&self) -> u128 {
+        let count = |NumberRange { range, stride, .. }: &NumberRange| {
+            u128::from((range.end() - range.start()) / *stride as u64) + 1
+        };
+        self.0.iter().map(count).sum()
+    }
+
     /// Yields each number with its text. A number that is in several ranges comes only once.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, String)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, String)> + use<> {
         let is_rising = self.0.is_sorted_by(|a, b| a.range.end() < b.range.start());
         let mut seen = RoaringBitmap::new();
         // Larger numbers may lie so far apart that each would cost a bitmap of its own.
@@ -59,9 +69,10 @@ impl NumberRanges {
             Ok(small) => seen.insert(small),
             Err(_) => seen_large.insert(number),
         };
-        let numbers = self.0.iter().flat_map(|&NumberRange { ref range, stride, width }| {
-            range.clone().step_by(stride).map(move |number| (number, width))
-        });
+        let numbers =
+            self.0.clone().into_iter().flat_map(|NumberRange { range, stride, width }| {
+                range.step_by(stride).map(move |number| (number, width))
+            });
         numbers
             .filter(move |(number, _)| is_rising || is_new(*number))
             .map(|(number, width)| (number, format!("{number:0width$}")))

@@ -1,38 +1,52 @@
-//! Reads items from the lines of a list or the rows of a table, whichever program saved it.
+//! Reads the lines of a list or the rows of a table, whichever program saved it.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 
 use creel_model::units::{KIB, Size};
 use creel_model::{Context, JobOption, Result, refuse};
 
-use crate::columns::{ColumnSplitter, RowReader};
+use crate::columns::{CsvRow, RowReader};
 
 /// No line or row may be longer than this.
 const ITEM_BYTES: usize = 128 * KIB as usize;
 
-/// Yields the lines that are not blank, or the rows that have a cell that is not.
-pub struct LineItems<'a> {
-    source: BufReader<Box<dyn Read + 'a>>,
-    name: &'a str,
-    table: Option<Box<RowReader>>,
-    /// The number of the line that was read last.
-    number: u64,
+pub struct LineReader<R> {
+    source: BufReader<R>,
+    pub name: String,
+    /// The number of the line that was taken last.
+    pub number: u64,
+    /// The lines after that one that have been read already.
+    ahead: VecDeque<String>,
     /// Whether the last line ended in a carriage return, which may be the first half of a CRLF.
     after_return: bool,
 }
 
-impl<'a> LineItems<'a> {
-    pub fn new(source: impl Read + 'a, name: &'a str, colsep: Option<ColumnSplitter>) -> Self {
-        let source = BufReader::new(Box::new(creel_os::as_utf8(source)) as _);
-        let table =
-            if let Some(ColumnSplitter::Table(table)) = colsep { Some(table) } else { None };
-        Self { source, name, table, number: 0, after_return: false }
+impl<R: Read> LineReader<R> {
+    pub fn new(source: R, name: &str) -> Self {
+        let (source, name) = (BufReader::new(source), name.into());
+        Self { source, name, number: 0, ahead: VecDeque::new(), after_return: false }
+    }
+
+    /// Returns up to `count` of the next lines, without taking them.
+    pub fn peek(&mut self, count: usize) -> Result<&[String]> {
+        while self.ahead.len() < count
+            && let Some(line) = self.read_line()?
+        {
+            self.ahead.push_back(line);
+        }
+        Ok(self.ahead.make_contiguous())
+    }
+
+    pub fn line(&mut self) -> Result<Option<String>> {
+        let line = self.ahead.pop_front().map_or_else(|| self.read_line(), |line| Ok(Some(line)));
+        self.number += 1;
+        line
     }
 
     /// Reads the next line, without the LF, CRLF or CR that ends it.
-    fn line(&mut self) -> Result<Option<String>> {
-        self.number += 1;
-        let Self { name, number, .. } = *self;
+    fn read_line(&mut self) -> Result<Option<String>> {
+        let (name, number) = (&self.name, self.number + self.ahead.len() as u64 + 1);
         let mut line = Vec::new();
         loop {
             let bytes = self.source.fill_buf().context(|| format!("read {name}"))?;
@@ -70,14 +84,22 @@ impl<'a> LineItems<'a> {
         Ok(Some(line.trim_start_matches('\u{feff}').into()))
     }
 
-    fn item(&mut self) -> Result<Option<String>> {
+    /// Returns the next line that is not blank or, with a `table`, the text of the next row that has a
+    /// cell that is not.
+    pub fn item(&mut self, mut table: Option<&mut RowReader>) -> Result<Option<String>> {
         while let Some(line) = self.line()? {
-            let item = match self.table.take() {
+            let item = match &mut table {
                 None => Some(line).filter(|line| !line.trim().is_empty()),
-                Some(mut table) => {
-                    let row = self.row(&mut table, line);
-                    self.table = Some(table);
-                    row?
+                Some(table) if self.names_separator(&line, table)? => None,
+                Some(table) => {
+                    let help = format!(
+                        "; if quotes are only text in this file, give {} a regular expression such \
+                         as '[{}]'",
+                        JobOption("colsep"),
+                        table.separator.escape_ascii()
+                    );
+                    let (text, row) = self.row(table, line, &help)?;
+                    row.cells.iter().any(|cell| !cell.is_empty()).then_some(text)
                 }
             };
             if item.is_some() {
@@ -87,22 +109,34 @@ impl<'a> LineItems<'a> {
         Ok(None)
     }
 
-    /// Reads the rest of the row whose first line is `text`. Returns `None` for a row with no data.
-    fn row(&mut self, table: &mut RowReader, mut text: String) -> Result<Option<String>> {
-        let (name, first) = (self.name, self.number);
-        // Excel reads, and some exporters write, a first line that names the separator.
-        if let (1, [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', named]) = (first, text.as_bytes())
-        {
-            if *named != table.separator {
-                let named = char::from(*named);
-                refuse!(
-                    Invalid,
-                    "{name} says that its separator is {named:?}\nhelp: give {} that",
-                    JobOption("colsep")
-                );
-            }
-            return Ok(None);
+    /// Excel reads, and some exporters write, a first line that names the separator.
+    fn names_separator(&self, line: &str, table: &RowReader) -> Result<bool> {
+        let (1, [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', named]) =
+            (self.number, line.as_bytes())
+        else {
+            return Ok(false);
+        };
+        if *named != table.separator {
+            refuse!(
+                Invalid,
+                "{} says that its separator is {:?}\nhelp: give {} that",
+                self.name,
+                char::from(*named),
+                JobOption("colsep")
+            );
         }
+        Ok(true)
+    }
+
+    /// Reads the rest of the row whose first line is `text`. `more_help` ends the advice on a quote
+    /// that is not closed.
+    pub fn row(
+        &mut self,
+        table: &mut RowReader,
+        mut text: String,
+        more_help: &str,
+    ) -> Result<(String, CsvRow)> {
+        let first = self.number;
         let mut is_complete = table.push_line(&text);
         while !is_complete
             && text.len() <= ITEM_BYTES
@@ -115,22 +149,12 @@ impl<'a> LineItems<'a> {
         if !is_complete || row.has_stray_quote {
             refuse!(
                 Invalid,
-                "line {first} of {name} has a quote that is not closed where its cell ends\n\
-                 help: close it, and write a quote inside a cell as two; if quotes are only text \
-                 in this file, give {} a regular expression such as '[{}]'",
-                JobOption("colsep"),
-                table.separator.escape_ascii()
+                "line {first} of {} has a quote that is not closed where its cell ends\n\
+                 help: close it, and write a quote inside a cell as two{more_help}",
+                self.name
             );
         }
-        Ok(row.cells.iter().any(|cell| !cell.is_empty()).then_some(text))
-    }
-}
-
-impl Iterator for LineItems<'_> {
-    type Item = Result<String>;
-
-    fn next(&mut self) -> Option<Result<String>> {
-        self.item().transpose()
+        Ok((text, row))
     }
 }
 
@@ -139,7 +163,9 @@ mod tests {
     use super::*;
 
     fn items(bytes: &[u8], colsep: Option<&str>) -> Result<Vec<String>> {
-        LineItems::new(bytes, "f", colsep.map(|text| ColumnSplitter::new(text).unwrap())).collect()
+        let mut lines = LineReader::new(creel_os::as_utf8(bytes), "f");
+        let mut table = colsep.map(|separator| RowReader::new(separator.as_bytes()[0]));
+        std::iter::from_fn(|| lines.item(table.as_mut()).transpose()).collect()
     }
 
     #[test]

@@ -63,7 +63,7 @@ pub struct RowReader {
 }
 
 impl RowReader {
-    fn new(separator: u8) -> Self {
+    pub fn new(separator: u8) -> Self {
         let csv = csv_core::ReaderBuilder::new().delimiter(separator).build();
         Self { separator, csv, row: CsvRow::default(), cell: Vec::new(), source: Vec::new() }
     }
