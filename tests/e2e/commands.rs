@@ -129,7 +129,7 @@ fn an_administrator_steers_nodes_and_queues() {
     cluster.creel(&["admin", "queue", "start", "etl"]).ok();
     cluster.creel(&["admin", "roll-keys"]).ok();
     cluster.guest("run --queue etl", "true").ok();
-    assert!(cluster.creel(&["queues"]).ok().out().contains("1 vcore, 2GiB"));
+    assert!(cluster.creel(&["queues"]).ok().out().contains("50%"));
     let usage = || cluster.json(&["admin", "usage", "--by", "queue", "--from", "2020-01-01"]);
     let etl = |row: &Value| row["queue"] == "etl" && row["fuel"].as_u64() > Some(0);
     wait_until("etl's usage", || usage().as_array().unwrap().iter().any(etl));

@@ -41,6 +41,7 @@ mod run;
 mod run_job_files;
 mod run_stdin;
 mod run_terminal;
+mod running_tasks;
 mod sandbox;
 mod sandbox_files;
 mod sandbox_permits;

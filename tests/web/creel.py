@@ -4,16 +4,18 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import requests
 
 REPOSITORY = Path(__file__).parents[2]
 # Only a hang should take this long, even on a machine under heavy load.
-DEADLINE = 180
+DEADLINE = int(os.environ.get("CREEL_TEST_DEADLINE", "180"))
 
 _built = [
     json.loads(line) for line in Path(os.environ["CREEL_BUILD_REPORT"]).read_text().splitlines()
@@ -39,6 +41,11 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.1)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
 class Token(requests.auth.AuthBase):
     def __init__(self, word: str) -> None:
         self.word = word
@@ -51,7 +58,7 @@ class Token(requests.auth.AuthBase):
 class Cluster:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.daemons: list[subprocess.Popen[str]] = []
+        self.daemons: dict[str, subprocess.Popen[str]] = {}
         self.urls: list[str] = []
 
     def add_manager(self, *args: str, config: str = "") -> str:
@@ -96,17 +103,40 @@ class Cluster:
         """Submits the test guest. Both strings are split at white space."""
         return self.run("submit", *options.split(), GUEST, *script.split(), user=user)
 
+    def submit_file(self, text: str) -> str:
+        """Submits a job file whose program is the test guest."""
+        (self.root / "job.toml").write_text(f"program = '{GUEST}'\n{text}")
+        return self.run("submit", "job.toml")
+
+    def wait(self, app: str) -> str:
+        self.run("wait", app, check=False)
+        return app
+
     def state(self, app: str) -> str:
-        return str(json.loads(self.run("status", app, "--json"))["state"])
+        return str(self.status(app)["state"])
 
     def token(self, user: str = "") -> Token:
         return Token(self.run("token", "create", user=user))
 
+    def status(self, app: str) -> Any:
+        return json.loads(self.run("status", app, "--json"))
+
+    def kill(self, name: str) -> None:
+        """Kills a node, or a manager such as `m0`."""
+        daemon = self.daemons.pop(name)
+        daemon.kill()
+        daemon.communicate(timeout=DEADLINE)
+
     def stop(self) -> None:
-        for daemon in reversed(self.daemons):
+        for daemon in reversed(self.daemons.values()):
+            daemon.send_signal(signal.SIGCONT)
             daemon.send_signal(signal.SIGINT)
             daemon.communicate(timeout=DEADLINE)
-        self.daemons, self.urls = [], []
+        self.daemons, self.urls = {}, []
+
+    def restart_manager(self) -> None:
+        """Starts the first manager again, after it has been killed."""
+        self._start("manager", "m0", "--config", "creel.toml")
 
     def _start(self, command: str, folder: str, *args: str) -> str:
         with (self.root / f"{folder}.log").open("w") as log:
@@ -114,7 +144,7 @@ class Cluster:
             daemon = subprocess.Popen(
                 line, cwd=self.root, stdout=subprocess.PIPE, stderr=log, text=True
             )
-        self.daemons.append(daemon)
+        self.daemons[folder] = daemon
         assert daemon.stdout
         ready: str = daemon.stdout.readline()
         assert "ready" in ready, (self.root / f"{folder}.log").read_text()

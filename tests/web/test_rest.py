@@ -110,8 +110,9 @@ def test_answers_match_the_openapi_description(cluster: Cluster) -> None:
         )
         where = f"{url}/api/v1{path.format(**values)}"
         response = requests.request(method, where, auth=token, **options)
+        assert "json" not in options or "requestBody" in operation
         content = operation["responses"][str(response.status_code)].get("content", {})
-        assert list(content) == response.headers.get("content-type", "").split(";")[: len(content)]
+        assert not content or response.headers["content-type"].split(";")[0] in content
         if "application/json" in content:
             schema = {**content["application/json"]["schema"], "components": spec["components"]}
             jsonschema.validate(response.json(), schema)
@@ -124,9 +125,14 @@ def test_answers_match_the_openapi_description(cluster: Cluster) -> None:
     values["id"] = call("submit", params={"folder": "f"}, json=job).json()["id"]
     assert call("getApp", params={"wait": "10m"}).json()["tasks"]["failed"] == 1
     values["path"] = "o0"
-    for name in sorted(untried - {"removeApp"}):
+    for name in sorted(untried - {"retry", "setPriority", "removeApp"}):
         call(name)
+    call("retry")
+    call("getApp", params={"wait": "10m"})
     call("removeApp")
+    values["id"] = cluster.submit("", "sleep")
+    call("setPriority", json={"priority": 2})
+    values["id"] += "0"
 
     refused = spec["components"]["responses"]["Refused"]["content"]["application/json"]["schema"]
     for auth in [token, None]:

@@ -1,7 +1,6 @@
 """The web UI in Chromium."""
 
 import json
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,9 +9,10 @@ from pathlib import Path
 from threading import Thread
 
 import requests
-from playwright.sync_api import Locator, Page, expect
+from playwright.sync_api import Page, expect
 
 from creel import GUEST, Cluster, wait_until
+from pages import await_updates, button, card, photograph, sign_in
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 QUEUES = """
@@ -26,20 +26,6 @@ guarantee = "40%"
 guarantee = "25%"
 limit = "75%"
 """
-
-
-def sign_in(page: Page, cluster: Cluster, user: str = "") -> None:
-    page.goto(cluster.run("ui", user=user))
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-
-
-def card(page: Page, title: str) -> Locator:
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def photograph(page: Page, name: str) -> None:
-    if folder := os.environ.get("CREEL_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
 def test_a_link_signs_in_once_over_https_and_leaves_no_trace(page: Page, cluster: Cluster) -> None:
@@ -97,13 +83,11 @@ def test_an_application_is_followed_and_killed_by_keyboard(page: Page, cluster: 
     photograph(page, "waiting")
 
     cluster.add_node("n1")
-    card(page, "Progress").get_by_role("button", name="1").press("Enter")
+    button(card(page, "Running tasks"), "1").press("Enter")
     expect(page.locator(".log")).to_have_text("awake 1\n")
     expect(card(page, "Attempts")).to_contain_text("n1")
     page.get_by_role("button", name="Kill").focus()
-    for _ in range(2):
-        with page.expect_response(f"**/apps/{app}"):
-            pass
+    await_updates(page, f"apps/{app}")
     for key in ["Enter", "Tab", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator(".badge").first).to_have_text("killed")
@@ -136,7 +120,7 @@ def test_names_logs_and_tracking_text_stay_text(page: Page, cluster: Cluster) ->
     sign_in(page, cluster)
     expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
     page.goto(f"{url}/#/apps/{app}")
-    for title in ["Progress", "Finished tasks", "Failures by cause", "Log"]:
+    for title in ["Steps", "Running tasks", "Finished tasks", "Failures by cause", "Log"]:
         expect(card(page, title)).to_contain_text(MARKUP)
     expect(page.locator("main img, main b")).to_have_count(0)
 
@@ -172,7 +156,7 @@ def test_the_pages_of_a_busy_cluster(page: Page, cluster: Cluster) -> None:
     page.reload()
     expect(card(page, "Timeline").get_by_role("link").first).to_be_visible()
     expect(page.locator("body")).not_to_have_css("background-color", light)
-    expect(page.locator(".log")).to_contain_text("sample 1\n")
+    expect(page.locator(".log").first).to_contain_text("sample ")
     photograph(page, "application")
     card(page, "Failures by cause").get_by_role("button", name="timeout").click()
     expect(card(page, "Finished tasks").locator(".badge.succeeded")).to_have_count(0)
@@ -181,6 +165,7 @@ def test_the_pages_of_a_busy_cluster(page: Page, cluster: Cluster) -> None:
     expect(page.locator("tbody tr")).to_have_count(3)
     photograph(page, "nodes")
     page.get_by_role("link", name="n2").click()
+    expect(card(page, "Running tasks")).to_contain_text("running")
     expect(card(page, "Containers")).to_contain_text("app-")
     expect(card(page, "Cache")).to_contain_text("Compilations")
     photograph(page, "node")
@@ -214,12 +199,17 @@ def test_100_000_tasks_and_10_000_applications_make_small_pages(
     expect(card(page, "Finished tasks")).to_contain_text("of 100,000")
     print(f"search: {found - start:.2f} s, all tasks: {time.monotonic() - found:.2f} s")
     assert page.locator("*").count() < 1000
-    expect(page.locator(".log")).to_contain_text("Choose a task")
+    expect(card(page, "Log")).to_contain_text("No recent task has printed")
     photograph(page, "large")
     later: list[str] = []
     page.on("request", lambda request: later.append(request.url))
-    for _ in range(3):
-        with page.expect_response(f"**/apps/{app}"):
-            pass
+    await_updates(page, f"apps/{app}")
     # The last batch may hold no task, and so may be asked for after they all show.
     assert sum("/results" in asked for asked in later) <= 1
+
+
+def test_the_keys_dialog_closes_by_mouse(page: Page, cluster: Cluster) -> None:
+    page.goto(cluster.add_manager())
+    button(page, "Keys").click()
+    button(page.get_by_role("dialog"), "Close").click()
+    expect(page.get_by_role("dialog")).to_be_hidden()

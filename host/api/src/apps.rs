@@ -1,7 +1,7 @@
 //! Applications and their attempts.
 
 use creel_model::{
-    AppEnding, AppId, AppState, AppStatus, AttemptStatus, Explanation, Interface, JobKind,
+    AppEnding, AppId, AppState, AppStatus, AttemptStatus, Explanation, Interface, Job, JobKind,
     TaskCounts,
 };
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,9 @@ pub struct AppJson {
     #[schema(required)]
     activity: Option<String>,
     submitted: u64,
+    /// When it was submitted, or last retried.
+    opened: u64,
+    /// When it stopped being `accepted`.
     #[schema(required)]
     started: Option<u64>,
     #[schema(required)]
@@ -113,6 +116,7 @@ impl AppJson {
             tracking: app.tracking,
             activity: app.activity,
             submitted: app.submitted.0,
+            opened: app.opened.0,
             started: app.started.map(|time| time.0),
             ending: app.ending.map(|ending| EndingJson::new(&ending, interface)),
             journal: app.journal,
@@ -153,15 +157,18 @@ pub struct AppDetailJson {
     reasons: Vec<String>,
     /// Its most recent attempts, oldest first.
     history: Vec<AttemptJson>,
+    /// Whether you may kill it, retry it and change its priority.
+    may_modify: bool,
 }
 
 impl AppDetailJson {
     pub fn new(explanation: Explanation, interface: &dyn Interface) -> Self {
-        let Explanation { status, reasons, attempts } = explanation;
+        let Explanation { status, reasons, attempts, may_modify } = explanation;
         Self {
             app: AppJson::new(status, interface),
             reasons: reasons.iter().map(|reason| interface.reword(&reason.to_string())).collect(),
             history: attempts.iter().map(|attempt| AttemptJson::new(attempt, interface)).collect(),
+            may_modify,
         }
     }
 }
@@ -188,6 +195,47 @@ impl AttemptJson {
             message: interface.reword(&attempt.message),
         }
     }
+}
+
+/// A step of a job. An array is one step, with an empty name.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
+pub struct StepJson {
+    name: String,
+    /// The steps that must succeed first.
+    after: Vec<String>,
+    /// How many tasks it has, or null until they have been listed.
+    #[schema(required)]
+    tasks: Option<u64>,
+}
+
+impl StepJson {
+    pub fn list(Job { steps, .. }: &Job) -> Vec<Self> {
+        let name = |position: &u32| Some(steps.get(*position as usize)?.name.clone());
+        let convert = |step: &creel_model::Step| Self {
+            name: step.name.clone(),
+            after: step.after.iter().filter_map(name).collect(),
+            tasks: (!step.is_unlisted()).then_some(step.tasks),
+        };
+        steps.iter().map(convert).collect()
+    }
+}
+
+/// An application's output files.
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = FileList)]
+pub struct FileListJson {
+    /// The sizes of the first 10,000 files, by path.
+    pub files: std::collections::BTreeMap<String, u64>,
+    /// Whether it has more than these.
+    pub more: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Priority)]
+pub struct PriorityJson {
+    pub priority: i32,
 }
 
 /// The application that a submission started.

@@ -75,7 +75,10 @@ pub struct NodeJson {
     vitals: VitalsJson,
     used: ResourceJson,
     containers: u64,
-    heard: u64,
+    heard: Option<u64>,
+    connected: bool,
+    /// Why it takes no work.
+    reason: Option<String>,
 }
 
 impl NodeJson {
@@ -87,7 +90,9 @@ impl NodeJson {
             vitals: VitalsJson::new(&node.vitals, interface),
             used: node.used.into(),
             containers: node.containers,
-            heard: node.heard.0,
+            heard: node.heard.map(|time| time.0),
+            connected: node.connected,
+            reason: node.reason.as_deref().map(|why| interface.reword(why)),
         }
     }
 }
@@ -104,7 +109,8 @@ pub struct NodeSummaryJson {
     vitals: VitalsJson,
     used: ResourceJson,
     containers: u64,
-    heard: String,
+    heard: Option<String>,
+    reason: Option<String>,
 }
 
 impl NodeSummaryJson {
@@ -120,7 +126,8 @@ impl NodeSummaryJson {
             vitals: VitalsJson::new(&node.vitals, interface),
             used: node.used.into(),
             containers: node.containers,
-            heard: node.heard.to_string(),
+            heard: node.heard.map(|time| time.to_string()),
+            reason: node.reason.as_deref().map(|why| interface.reword(why)),
         }
     }
 }
@@ -214,6 +221,13 @@ pub struct QueueJson {
     weight: f64,
     guarantee: ResourceJson,
     limit: ResourceJson,
+    /// The guarantee and the limit as they are set, in words.
+    guarantee_setting: Option<String>,
+    limit_setting: Option<String>,
+    at_limit: bool,
+    below_guarantee: bool,
+    /// What each user holds in the applications that the caller may view.
+    users: BTreeMap<String, ResourceJson>,
     share: f64,
     used: ResourceJson,
     masters: ResourceJson,
@@ -232,6 +246,15 @@ impl From<&QueueStatus> for QueueJson {
             weight: queue.weight,
             guarantee: queue.guarantee.into(),
             limit: queue.limit.into(),
+            guarantee_setting: queue.guarantee_setting.clone(),
+            limit_setting: queue.limit_setting.clone(),
+            at_limit: queue.at_limit,
+            below_guarantee: queue.below_guarantee,
+            users: queue
+                .users
+                .iter()
+                .map(|(user, used)| (user.to_string(), (*used).into()))
+                .collect(),
             share: queue.share,
             used: queue.used.into(),
             masters: queue.masters.into(),
@@ -262,6 +285,8 @@ impl From<ManagerStatus> for ManagerJson {
 #[derive(Clone, Copy, Serialize)]
 pub struct SampleJson {
     pub at: u64,
+    /// Samples with different terms have a restart or a failover between them.
+    term: u64,
     capacity: ResourceJson,
     used: ResourceJson,
     /// Both counts of tasks only grow, until another manager takes over.
@@ -273,6 +298,7 @@ impl SampleJson {
     pub fn new(cluster: &ClusterSnapshot, at: Time) -> Self {
         Self {
             at: at.0,
+            term: cluster.term,
             capacity: cluster.capacity().into(),
             used: cluster.sum(|queue| queue.used).into(),
             tasks_succeeded: cluster.totals.tasks_succeeded,
@@ -291,7 +317,6 @@ pub struct OverviewJson {
     containers: u64,
     running_apps: u64,
     waiting_apps: u64,
-    queues: Vec<QueueJson>,
 }
 
 impl OverviewJson {
@@ -307,7 +332,6 @@ impl OverviewJson {
             containers: cluster.containers(),
             running_apps: cluster.sum(|queue| queue.running_apps),
             waiting_apps: cluster.sum(|queue| queue.waiting_apps),
-            queues: cluster.queues.iter().map(Into::into).collect(),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use creel_client::{ResultPage, TaskRow, TaskState};
-use creel_model::{Cause, Interface};
+use creel_client::{LogExcerpt, ResultPage, StreamExcerpt, TaskRow, TaskState};
+use creel_model::{Cause, Interface, TaskPhase};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -21,6 +21,19 @@ pub(crate) enum TaskStateJson {
 }
 
 convert_variants!(TaskState => TaskStateJson: Waiting, Running, Paused, Succeeded, Failed);
+
+/// What is being done for a task that is running or paused.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = Phase)]
+pub(crate) enum TaskPhaseJson {
+    Fetching,
+    Compiling,
+    Executing,
+    Storing,
+}
+
+convert_variants!(TaskPhase => TaskPhaseJson: Fetching, Compiling, Executing, Storing);
 
 /// Why a task failed.
 #[derive(Serialize, ToSchema)]
@@ -45,7 +58,7 @@ convert_variants!(Cause => CauseJson:
     Exit, Timeout, Trap, Memory, Disk, Fuel, Killed, Crashes, MissingOutput, Unrunnable, Lost, Error
 );
 
-/// A task. What is not known until it has finished is null until then.
+/// A task. While it runs, its figures are those so far. What is not known yet is null.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Task)]
 pub struct TaskJson {
@@ -58,6 +71,9 @@ pub struct TaskJson {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     values: BTreeMap<String, String>,
     state: TaskStateJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    phase: Option<TaskPhaseJson>,
     attempts: u32,
     #[schema(required)]
     exit_code: Option<u8>,
@@ -82,12 +98,17 @@ pub struct TaskJson {
 
 impl TaskJson {
     pub fn list(tasks: Vec<TaskRow>, interface: &dyn Interface) -> Vec<Self> {
-        let convert = |task: TaskRow| Self {
+        tasks.into_iter().map(|task| Self::new(task, interface)).collect()
+    }
+
+    pub fn new(task: TaskRow, interface: &dyn Interface) -> Self {
+        Self {
             step: task.step,
             index: task.index,
             item: task.item,
             values: task.values.into_iter().collect(),
             state: task.state.into(),
+            phase: task.phase.map(Into::into),
             attempts: task.attempts,
             exit_code: task.exit_code,
             cause: task.cause.map(Into::into),
@@ -98,8 +119,7 @@ impl TaskJson {
             fuel: task.fuel,
             peak_memory: task.peak_memory,
             cached: task.cached,
-        };
-        tasks.into_iter().map(convert).collect()
+        }
     }
 }
 
@@ -117,5 +137,31 @@ pub struct ResultPageJson {
 impl ResultPageJson {
     pub fn new(page: ResultPage, interface: &dyn Interface) -> Self {
         Self { tasks: TaskJson::list(page.tasks, interface), next: page.next, more: page.more }
+    }
+}
+
+/// The ends of one task's streams, as the web UI shows them.
+#[derive(Serialize)]
+pub struct LogExcerptJson {
+    /// Null for a user's own master.
+    task: Option<TaskJson>,
+    stdout: StreamExcerptJson,
+    stderr: StreamExcerptJson,
+}
+
+#[derive(Serialize)]
+struct StreamExcerptJson {
+    /// How many bytes come before the text.
+    skipped: u64,
+    text: String,
+}
+
+impl LogExcerptJson {
+    pub fn new(LogExcerpt { task, streams }: LogExcerpt, interface: &dyn Interface) -> Self {
+        let [stdout, stderr] = streams.map(|StreamExcerpt { skipped, bytes }| StreamExcerptJson {
+            skipped,
+            text: String::from_utf8_lossy(&bytes).into(),
+        });
+        Self { task: task.map(|task| TaskJson::new(task, interface)), stdout, stderr }
     }
 }

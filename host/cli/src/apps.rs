@@ -1,18 +1,16 @@
 //! Looking at applications, and steering them.
 
 use creel_api::{AppStateJson, AppSummaryJson, TaskJson};
-use creel_client::{Client, CollectOptions, TaskRow};
+use creel_client::TaskRow;
 use creel_model::units::Size;
-use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
-use creel_model::{
-    AppId, AppState, AppStatus, Explanation, JobKind, QueueName, Result, TaskCounts, UserName,
-};
+use creel_model::wire::user::{GetStatus, Kill, ListApps, Remove, SetPriority};
+use creel_model::{AppId, AppState, AppStatus, QueueName, Result, TaskCounts, UserName};
 use serde::de::{Deserialize, IntoDeserializer};
 
 use crate::advice::CommandLine;
 use crate::cluster::{ClusterConnection, Profile};
 use crate::terminal::{self, escaped, or_blank, row};
-use crate::{console::Console, embedded, embedded::EmbeddedCluster, report};
+use crate::{embedded, embedded::EmbeddedCluster, report, why};
 
 #[derive(clap::Subcommand)]
 pub enum AppCommand {
@@ -71,17 +69,20 @@ impl AppCommand {
             },
             Self::Tasks { id, failed, json } => {
                 let list = async |cluster: &ClusterConnection| {
-                    cluster.client.tasks(id, failed, u64::MAX).await
+                    let status = cluster.client.call(GetStatus(id)).await?;
+                    Ok((cluster.client.tasks(id, failed, u64::MAX).await?, status))
                 };
-                let tasks = profile.with_app(id, list).await?;
+                let (tasks, status) = profile.with_app(id, list).await?;
                 if json {
                     terminal::print_json(&TaskJson::list(tasks, &CommandLine))
                 } else {
-                    print_tasks(tasks)
+                    print_tasks(tasks, status.state.has_ended())
                 }
             }
             Self::Why { id } => terminal::print(
-                profile.with_app(id, async |cluster| why(&cluster.client, id).await).await?,
+                profile
+                    .with_app(id, async |cluster| why::explain(&cluster.client, id).await)
+                    .await?,
             ),
             Self::Kill { ids } => {
                 for_each_app(ids, async |id| profile.call(id, Kill(id)).await).await
@@ -130,7 +131,7 @@ pub struct Ls {
     /// Only this user's
     #[arg(long)]
     user: Option<UserName>,
-    /// Only those in this queue
+    /// Only those in this queue, or below it
     #[arg(long)]
     queue: Option<QueueName>,
     /// At most this many
@@ -165,7 +166,9 @@ impl Ls {
             return terminal::print_json(&Vec::from_iter(apps));
         }
         let row = |app: &AppStatus| {
-            let tasks = format!("{}/{}", app.tasks.succeeded, app.tasks.total);
+            let TaskCounts { total, succeeded, failed, .. } = app.tasks;
+            let failed = or_blank((failed > 0).then(|| format!(", {failed} failed")));
+            let tasks = format!("{succeeded}/{total}{failed}");
             row![app.id, app.name, app.user, app.queue, app.state, tasks, app.submitted]
         };
         let headings = ["ID", "NAME", "USER", "QUEUE", "STATE", "TASKS", "SUBMITTED"];
@@ -175,17 +178,18 @@ impl Ls {
     fn matches(&self, app: &AppStatus) -> bool {
         (self.state.is_empty() || self.state.contains(&app.state))
             && self.user.as_ref().is_none_or(|user| *user == app.user)
-            && self.queue.as_ref().is_none_or(|queue| *queue == app.queue)
+            && self.queue.as_ref().is_none_or(|queue| queue.contains(&app.queue))
     }
 }
 
-fn describe_counts(
-    TaskCounts { total, waiting, running, paused, succeeded, failed }: TaskCounts,
-) -> String {
+pub fn describe_counts(status: &AppStatus) -> String {
+    let TaskCounts { total, waiting, running, paused, succeeded, failed } = status.tasks;
     let paused = if paused > 0 { format!("{paused} paused, ") } else { String::new() };
-    format!(
-        "{total} in all: {succeeded} succeeded, {failed} failed, {running} running, {paused}{waiting} waiting"
-    )
+    let rest = match status.state.has_ended() {
+        true => format!("{waiting} unfinished"),
+        false => format!("{running} running, {paused}{waiting} waiting"),
+    };
+    format!("{total} in all: {succeeded} succeeded, {failed} failed, {rest}")
 }
 
 fn print_status(status: &AppStatus) -> Result<()> {
@@ -201,7 +205,7 @@ fn print_status(status: &AppStatus) -> Result<()> {
         row!["state", status.state],
         row!["activity", or_blank(status.activity.as_ref())],
         row!["tracking", status.tracking],
-        row!["tasks", describe_counts(status.tasks)],
+        row!["tasks", describe_counts(status)],
         row!["holds", or_blank(holds)],
         row!["attempts", status.attempts],
         row!["node", or_blank(status.node.as_ref())],
@@ -218,13 +222,16 @@ fn print_status(status: &AppStatus) -> Result<()> {
     terminal::print(Vec::from_iter(lines).join("\n"))
 }
 
-fn print_tasks(tasks: Vec<TaskRow>) -> Result<()> {
+fn print_tasks(tasks: Vec<TaskRow>, has_ended: bool) -> Result<()> {
     let row = |task: TaskRow| {
         row![
             task.step,
             task.index,
             report::describe_item(&task.item, &task.values),
-            if task.cached { "reused".into() } else { task.state.to_string() },
+            match task.state {
+                creel_client::TaskState::Waiting if has_ended => "unfinished".into(),
+                _ => report::describe_state(&task),
+            },
             task.attempts,
             or_blank(task.exit_code),
             or_blank(task.node),
@@ -239,37 +246,6 @@ fn print_tasks(tasks: Vec<TaskRow>) -> Result<()> {
         "CAUSE",
     ];
     terminal::print_table(headings, tasks.into_iter().map(row))
-}
-
-async fn why(client: &Client, app: AppId) -> Result<String> {
-    let Explanation { status, reasons, attempts } = client.call(Explain(app)).await?;
-    let mut text = format!("{app}: {}\ntasks: {}", status.state, describe_counts(status.tasks));
-    for reason in &reasons {
-        text += &format!("\nwaiting: {reason}");
-    }
-    if let Some(activity) = &status.activity {
-        text += &format!("\nbusy: {activity}");
-    } else if reasons.is_empty() && !status.state.has_ended() {
-        text += "\nnothing that it has asked for is waiting";
-    }
-    // How the last attempt of an ended application went is told by the ending, below.
-    let ended = attempts.iter().filter(|attempt| attempt.ended.is_some());
-    for attempt in
-        ended.filter(|attempt| attempt.number < status.attempts || status.ending.is_none())
-    {
-        let how = attempt.message.lines().next().unwrap_or_default();
-        text += &format!("\nattempt {} on {}: {how}", attempt.number, attempt.node);
-    }
-    if let Some(ending) = &status.ending {
-        text += format!("\nexit code {}. {}", ending.exit_code, ending.message).trim_end();
-    }
-    if status.tasks.failed > 0 && status.kind != JobKind::Program {
-        let job = client.call(GetJob(app)).await?;
-        let summary =
-            client.collect(app, &job, CollectOptions::default(), &mut Console::new()).await?;
-        text += &report::list_failures(&summary.failed, summary.status.tasks.failed, app);
-    }
-    Ok(text)
 }
 
 fn first_line(message: &str) -> String {

@@ -40,6 +40,7 @@ mod terminal;
 mod top;
 mod usage;
 mod web;
+mod why;
 
 use std::process::ExitCode;
 

@@ -8,6 +8,9 @@ use creel_model::{NodeStatus, QueueStatus, Resource, Result};
 use crate::terminal::{self, or_blank, row};
 use crate::{advice::CommandLine, cluster::Profile, table::TextTable};
 
+/// How many of a queue's users are named.
+const NAMED_USERS: usize = 3;
+
 #[derive(clap::Subcommand)]
 pub enum OverviewCommand {
     /// List the cluster's nodes
@@ -49,7 +52,7 @@ impl OverviewCommand {
 }
 
 fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
-    let row = |NodeStatus { name, state, offer, vitals, used, containers, .. }: &NodeStatus| {
+    let row = |NodeStatus { name, state, offer, reason, used, containers, .. }: &NodeStatus| {
         let all = offer.capacity;
         row![
             name,
@@ -60,11 +63,11 @@ fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
             format!("{}/{}", Size(used.disk), Size(all.disk)),
             containers,
             Vec::from_iter(offer.labels.iter().map(|label| label.as_str())).join(","),
-            or_blank(vitals.unhealthy.as_ref()),
+            or_blank(reason.as_ref()),
         ]
     };
     let headings =
-        ["NAME", "RACK", "STATE", "VCORES", "MEMORY", "DISK", "CONTAINERS", "LABELS", "PROBLEM"];
+        ["NAME", "RACK", "STATE", "VCORES", "MEMORY", "DISK", "CONTAINERS", "LABELS", "REASON"];
     terminal::print_table(headings, nodes.iter().map(row))
 }
 
@@ -77,17 +80,45 @@ pub fn queue_table(queues: &[QueueStatus]) -> String {
         let indent = "  ".repeat(queue.name.as_str().matches('/').count());
         row![
             format!("{indent}{}", queue.name),
-            if queue.stopped { "stopped" } else { "open" },
-            amount(queue.guarantee),
-            amount(queue.limit),
+            queue_state(queue),
+            queue.guarantee_setting.as_deref().unwrap_or("-"),
+            queue.limit_setting.as_deref().unwrap_or("-"),
             amount(queue.used),
             amount(queue.demand),
             format!("{:.0}%", queue.share * 100.0),
             format!("{} running, {} waiting", queue.running_apps, queue.waiting_apps),
             or_blank((queue.paused_containers > 0).then_some(queue.paused_containers)),
+            queue_users(queue),
         ]
     };
-    let headings =
-        ["QUEUE", "STATE", "GUARANTEE", "LIMIT", "USED", "DEMAND", "SHARE", "APPS", "PAUSED"];
+    let headings = [
+        "QUEUE",
+        "STATE",
+        "GUARANTEE",
+        "LIMIT",
+        "USED",
+        "DEMAND",
+        "SHARE",
+        "APPS",
+        "PAUSED",
+        "USERS",
+    ];
     TextTable::new(headings, queues.iter().map(row)).to_string()
+}
+
+fn queue_state(queue: &QueueStatus) -> String {
+    let marks = [
+        Some(if queue.stopped { "stopped" } else { "open" }),
+        queue.at_limit.then_some("at its limit"),
+        queue.below_guarantee.then_some("below its guarantee"),
+    ];
+    Vec::from_iter(marks.into_iter().flatten()).join(", ")
+}
+
+/// Names those who hold most, each with their vcores.
+fn queue_users(QueueStatus { users, .. }: &QueueStatus) -> String {
+    let named = users.iter().take(NAMED_USERS);
+    let named = named.map(|(user, used)| format!("{user} {}", Vcores(used.millicores)));
+    let more = (users.len() > NAMED_USERS).then(|| format!("{} more", users.len() - NAMED_USERS));
+    Vec::from_iter(named.chain(more)).join(", ")
 }

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, fmt::Write};
 
-use creel_client::{FailedTask, ResultSummary};
-use creel_model::{AppId, AppState, AppStatus, Cause, Job, JobKind, clip};
+use creel_client::{FailedTask, ResultSummary, TaskRow};
+use creel_model::{AppId, AppState, AppStatus, Cause, Job, JobKind, TaskPhase, clip};
 
 use crate::terminal;
 
@@ -68,6 +68,28 @@ pub fn describe_item(item: &str, values: &[(String, String)]) -> String {
     Vec::from_iter(is_own.then(|| item.to_owned()).into_iter().chain(named)).join(" ")
 }
 
+/// Names a task as in `step align, task 2 (b.txt)`.
+pub fn describe_task(step: &str, index: u64, item: &str, values: &[(String, String)]) -> String {
+    let mut label = format!("task {index}");
+    if !step.is_empty() {
+        label = format!("step {}, {label}", terminal::escaped(step));
+    }
+    let item = describe_item(item, values);
+    if !item.is_empty() && item != index.to_string() {
+        label = format!("{label} ({})", clip(terminal::escaped(&item), LISTED_BYTES));
+    }
+    label
+}
+
+/// A task's state, with what is being done for it if its program is not running.
+pub fn describe_state(task: &TaskRow) -> String {
+    match task.phase {
+        _ if task.cached => "reused".into(),
+        None | Some(TaskPhase::Executing) => task.state.to_string(),
+        Some(phase) => format!("{} ({phase})", task.state),
+    }
+}
+
 /// Says how many results were reused, if the job asked for that.
 pub fn report_reuse(job: &Job, ResultSummary { results, reused, .. }: &ResultSummary) {
     if *results > 0 && job.uses_cache() {
@@ -79,14 +101,7 @@ pub fn report_reuse(job: &Job, ResultSummary { results, reused, .. }: &ResultSum
 pub fn list_failures(failed: &[FailedTask], total: u64, app: AppId) -> String {
     let mut text = String::new();
     for FailedTask { step, name, values, failure } in failed {
-        let mut label = format!("task {}", name.index);
-        if !step.is_empty() {
-            label = format!("step {step}, {label}");
-        }
-        let item = describe_item(&name.item, values);
-        if !item.is_empty() && item != name.index.to_string() {
-            label = format!("{label} ({})", clip(terminal::escaped(&item), LISTED_BYTES));
-        }
+        let label = describe_task(step, name.index, &name.item, values);
         let why = failure.message.lines().next().unwrap_or_default();
         _ = write!(text, "\n  {label}: {}", clip(why.into(), LISTED_BYTES));
     }

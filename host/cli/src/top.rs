@@ -1,22 +1,24 @@
-//! `creel top`: the cluster, its queues and its live applications on one screen.
+//! `creel top`: the cluster, its queues, its live applications and their running tasks on one screen.
 
 use std::io::{self, IsTerminal, Read};
 use std::{thread, time::Duration};
 
-use creel_client::Client;
-use creel_model::units::{Size, Span, Vcores};
+use creel_client::{Client, TaskRow};
+use creel_model::units::{Fuel, Size, Span, Vcores};
 use creel_model::wire::user::{ListApps, ListNodes, ListQueues};
+use creel_model::{AppId, Result, TaskCounts};
 use creel_model::{AppState, AppStatus, Context, NodeState, NodeStatus, QueueStatus, Resource};
-use creel_model::{Result, TaskCounts};
 use crossterm::terminal::{self as screen, Clear, ClearType};
 use crossterm::{cursor, queue};
 use tokio::sync::oneshot;
 
-use crate::terminal::{self, escaped, row};
-use crate::{overview, signals::StopSignals, table::TextTable};
+use crate::terminal::{self, escaped, or_blank, row};
+use crate::{overview, report, signals::StopSignals, table::TextTable};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const METER_WIDTH: usize = 20;
+/// Running tasks are shown for this many of the oldest applications that have containers.
+const INSPECTED_APPS: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Top {
@@ -104,13 +106,44 @@ async fn frame(client: &Client, rows: usize) -> Result<String> {
         queues.retain(|queue| queue.running_apps + queue.waiting_apps > 0);
         queues.truncate(rows / 3);
     }
-    Ok(format!("{summary}\n\n{}\n{}", overview::queue_table(&queues), app_table(&apps)))
+    let (queues, tasks) = (overview::queue_table(&queues), task_table(client, &apps, rows).await);
+    Ok(format!("{summary}\n\n{queues}\n{}{tasks}", app_table(&apps)))
+}
+
+/// Lists the tasks that have been running longest. An application that has gone meanwhile has none.
+async fn task_table(client: &Client, apps: &[AppStatus], rows: usize) -> String {
+    // An application's own counts lag behind its containers, and a user's master may report none.
+    let busy = apps.iter().rev().filter(|app| app.containers > 0);
+    let lists = busy.take(INSPECTED_APPS).map(async |app| {
+        let tasks = client.running_tasks(app.id, None).await.unwrap_or_default();
+        tasks.into_iter().map(|task| (app.id, task))
+    });
+    let mut tasks = Vec::from_iter(futures::future::join_all(lists).await.into_iter().flatten());
+    if tasks.is_empty() {
+        return String::new();
+    }
+    tasks.sort_by(|(_, a), (_, b)| b.seconds.unwrap_or(0.0).total_cmp(&a.seconds.unwrap_or(0.0)));
+    let row = |(app, task): (AppId, TaskRow)| {
+        row![
+            app,
+            task.step,
+            task.index,
+            report::describe_state(&task),
+            or_blank(task.node),
+            or_blank(task.seconds.map(|seconds| Span(Duration::from_secs(seconds as u64)))),
+            or_blank(task.fuel.map(Fuel)),
+            or_blank(task.peak_memory.map(Size)),
+            report::describe_item(&task.item, &task.values),
+        ]
+    };
+    let headings = ["ID", "STEP", "TASK", "STATE", "NODE", "TIME", "FUEL", "MEMORY", "ITEM"];
+    format!("\n{}", TextTable::new(headings, tasks.into_iter().take(rows).map(row)))
 }
 
 fn summary(nodes: &[NodeStatus], queues: &[QueueStatus]) -> String {
     let running = || nodes.iter().filter(|node| node.state == NodeState::Running);
-    let all: Resource = running().map(|node| node.offer.capacity).sum();
-    let used: Resource = running().map(|node| node.used).sum();
+    let all: Resource = nodes.iter().map(NodeStatus::usable).sum();
+    let used: Resource = nodes.iter().map(|node| node.used).sum();
     let top_level = || queues.iter().filter(|queue| queue.name.parent().is_none());
     format!(
         "nodes   {} of {} running\n\

@@ -22,6 +22,7 @@ mod program;
 mod refusal;
 mod resource;
 mod reuse;
+mod running;
 mod scheduling;
 mod secret;
 mod shuffle;
@@ -35,8 +36,8 @@ pub mod wire;
 
 pub use self::{
     acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, listing::*, name::*,
-    program::*, refusal::*, resource::*, reuse::*, scheduling::*, secret::*, shuffle::*, status::*,
-    task::*, text::*, time::*,
+    program::*, refusal::*, resource::*, reuse::*, running::*, scheduling::*, secret::*,
+    shuffle::*, status::*, task::*, text::*, time::*,
 };
 
 /// Lets serde leave out fields that hold their default, which keeps the per-task messages small.

@@ -128,6 +128,11 @@ pub enum Reason {
         cause: String,
     },
     ManagerDiskFull,
+    /// This many of the application's containers are on a node that does not answer.
+    NodeSilent {
+        node: NodeName,
+        containers: u64,
+    },
     /// This many of the application's containers are paused, having lent their vcores to others.
     Paused {
         containers: u64,
@@ -141,6 +146,13 @@ pub enum Preemption {
     Pause,
     KillForGuarantee,
     KillForShare,
+}
+
+impl Reason {
+    /// Whether it is for containers that the application waits.
+    pub fn is_lack_of_room(&self) -> bool {
+        !matches!(self, Self::StoreAway { .. } | Self::ManagerDiskFull | Self::NodeSilent { .. })
+    }
 }
 
 impl fmt::Display for Reason {
@@ -200,6 +212,13 @@ impl fmt::Display for Reason {
                 write!(f, "{user}'s masters hold one user's part of the allowance, {numbers}")
             }
             Self::StoreAway { cause } => write!(f, "the blob store is away: {cause}"),
+            Self::NodeSilent { node, containers } => {
+                write!(
+                    f,
+                    "node {node} is not answering, and has {containers} of its containers; "
+                )?;
+                write!(f, "their tasks are not listed, and run again if the node is lost")
+            }
             Self::ManagerDiskFull => {
                 write!(f, "the manager's disk is full, and results wait for room")
             }
@@ -249,6 +268,15 @@ pub struct QueueStatus {
     pub weight: f64,
     pub guarantee: Resource,
     pub limit: Resource,
+    /// The guarantee and the limit as they are set, in words.
+    pub guarantee_setting: Option<String>,
+    pub limit_setting: Option<String>,
+    /// Whether its own limit is reached, or holds a request back.
+    pub at_limit: bool,
+    /// Whether it has less than its guarantee, and asks for more.
+    pub below_guarantee: bool,
+    /// What each user holds in the applications that the caller may view, the most first.
+    pub users: Vec<(UserName, Resource)>,
     /// The part of the cluster, from 0 to 1, that the policy owes it under today's demand.
     pub share: f64,
     pub used: Resource,

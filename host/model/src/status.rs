@@ -50,6 +50,9 @@ pub struct AppStatus {
     /// Something slow that a node is doing for it, such as compiling.
     pub activity: Option<String>,
     pub submitted: Time,
+    /// When it was submitted, or last retried.
+    pub opened: Time,
+    /// When it left the state `Accepted`.
     pub started: Option<Time>,
     pub ending: Option<AppEnding>,
     /// How many batches the journal holds.
@@ -112,6 +115,8 @@ pub struct Explanation {
     pub reasons: Vec<Reason>,
     /// The most recent attempts, oldest first.
     pub attempts: Vec<AttemptStatus>,
+    /// Whether the caller may kill it, retry it and change its priority.
+    pub may_modify: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -158,7 +163,19 @@ pub struct NodeStatus {
     /// Held by containers other than masters.
     pub used: Resource,
     pub containers: u64,
-    pub heard: Time,
+    /// `None` if it has not been heard from since a manager took over.
+    pub heard: Option<Time>,
+    /// Whether it has a session with the manager. If not, its vitals are old or missing.
+    pub connected: bool,
+    /// Why it takes no work, if it takes none.
+    pub reason: Option<String>,
+}
+
+impl NodeStatus {
+    /// What the node adds to the cluster's size. One that takes no more work adds what is in use.
+    pub fn usable(&self) -> Resource {
+        if self.state == NodeState::Running { self.offer.capacity } else { self.used }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -221,4 +238,4 @@ macro_rules! display_as_serialized {
     )+};
 }
 
-display_as_serialized!(AppState, NodeState, JobKind);
+display_as_serialized!(AppState, NodeState, JobKind, crate::TaskPhase);

@@ -161,6 +161,13 @@ pub struct TaskName {
     pub item: String,
 }
 
+impl TaskName {
+    /// The name under which a plain program is listed, as its application's one task.
+    pub fn of_program() -> Self {
+        Self { id: 0, index: 1, item: String::new() }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
     pub name: TaskName,

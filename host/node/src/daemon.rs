@@ -68,8 +68,8 @@ pub struct DaemonState {
     pub runners: Runners,
     /// The masters that have a session with this node.
     pub sessions: HashMap<AttemptId, (UserName, UnboundedSender<FromLease>)>,
-    /// Readers of a log who wait for a runner to call back, by the number that it was given.
-    pub log_readers: HashMap<u64, oneshot::Sender<Stream>>,
+    /// The calls of the manager that wait for a runner to call back, by the number that it was given.
+    pub askers: HashMap<u64, oneshot::Sender<Stream>>,
     /// The blobs that the manager has said each application may read.
     pub authorized: HashMap<AppId, HashSet<Hash>>,
     pub kept: KeptOutputs,
@@ -99,7 +99,7 @@ impl Daemon {
             containers: Containers::new(name.clone()),
             runners: Runners::new(cores, unsupervised),
             sessions: HashMap::new(),
-            log_readers: HashMap::new(),
+            askers: HashMap::new(),
             authorized: HashMap::new(),
             kept: KeptOutputs::open(&layout),
         };

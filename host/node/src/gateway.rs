@@ -8,7 +8,7 @@ use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;
 use creel_auth::Member;
-use creel_model::wire::runner::{TailAnswer, Tunnel};
+use creel_model::wire::runner::{CallBack, Tunnel};
 use creel_model::wire::{DaemonCall, ManagerCall, NodeCall};
 use creel_model::{Context, Result, refuse};
 use creel_rpc::{Dial, Stream};
@@ -39,8 +39,8 @@ async fn handle_call(tenant: Arc<Tenant>, mut stream: Stream) {
     let Ok(call) = stream.reader.receive().await else { return };
     let answered = match call {
         DaemonCall::Attach(attach) => return drop(tenant.attachments.try_send((*attach, stream))),
-        DaemonCall::TailAnswer(answer) => {
-            return connect_log_reader(&tenant, *answer, stream).await;
+        DaemonCall::CallBack(answer) => {
+            return connect_asker(&tenant, *answer, stream).await;
         }
         DaemonCall::Tunnel(to) => tunnel(&tenant, *to, &mut stream).await,
         DaemonCall::Gather(wanted) => shuffle::gather(&tenant, *wanted, &mut stream).await,
@@ -88,8 +88,8 @@ async fn reply_unless_hung_up<T: serde::Serialize>(
     }
 }
 
-async fn connect_log_reader(tenant: &Tenant, TailAnswer(number): TailAnswer, mut stream: Stream) {
-    let reader = tenant.daemon.state.lock().log_readers.remove(&number);
+async fn connect_asker(tenant: &Tenant, CallBack(number): CallBack, mut stream: Stream) {
+    let reader = tenant.daemon.state.lock().askers.remove(&number);
     if let Some(reader) = reader
         && stream.writer.reply(()).await.is_ok()
     {

@@ -1,10 +1,10 @@
 //! The calls that other daemons make on this one: masters' sessions, fetches of kept outputs and
-//! large inputs, and the manager's requests for a running task's log.
+//! large inputs, and the manager's questions about running tasks.
 
 use std::{sync::Arc, time::Duration};
 
 use creel_auth::Member;
-use creel_model::wire::{NodeCall, node::Tail, runner::ToRunner};
+use creel_model::wire::{NodeCall, runner::Question, runner::ToRunner};
 use creel_model::{Result, refusal, refuse};
 use creel_net::Connection;
 use creel_rpc::Stream;
@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::{daemon::Daemon, feed, master_session, shuffle};
 
-/// How long a reader of a log waits for the runner to call back.
+/// How long a question waits for the runner to call back.
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn listen(daemon: Arc<Daemon>) {
@@ -33,8 +33,13 @@ pub async fn serve(daemon: Arc<Daemon>, connection: Connection) {
                 Ok(NodeCall::OpenSession(open)) => {
                     master_session::serve(&shared, *open, key, &mut stream).await
                 }
-                Ok(NodeCall::Tail(read)) if is_manager => tail(&shared, *read, &mut stream).await,
-                Ok(NodeCall::Tail(_)) => Err(refusal!(Denied, "logs are read through the manager")),
+                Ok(NodeCall::Tail(_) | NodeCall::Inspect(_)) if !is_manager => {
+                    Err(refusal!(Denied, "running tasks are read through the manager"))
+                }
+                Ok(NodeCall::Tail(read)) => ask(&shared, Question::Tail(read.0), &mut stream).await,
+                Ok(NodeCall::Inspect(app)) => {
+                    ask(&shared, Question::Inspect(app.0), &mut stream).await
+                }
                 Ok(NodeCall::Fetch(fetch)) => {
                     shuffle::serve(&shared, *fetch, key, &mut stream).await
                 }
@@ -51,19 +56,20 @@ pub async fn serve(daemon: Arc<Daemon>, connection: Connection) {
 }
 
 /// Has the application's runner call back, and connects that call to the reader.
-async fn tail(daemon: &Daemon, Tail(read): Tail, reader: &mut Stream) -> Result<()> {
+async fn ask(daemon: &Daemon, question: Question, reader: &mut Stream) -> Result<()> {
+    let app = question.app();
     let (number, (sender, answer)) = (u64::from_ne_bytes(creel_os::random()), oneshot::channel());
     {
         let mut state = daemon.state.lock();
-        let running = state.containers.running().find(|held| held.attempt.app == read.app);
+        let running = state.containers.running().find(|held| held.attempt.app == app);
         let Some(user) = running.map(|container| container.user.clone()) else {
-            refuse!(NotFound, "{} has nothing running on node {}", read.app, daemon.name);
+            refuse!(NotFound, "{app} has nothing running on node {}", daemon.name);
         };
-        state.log_readers.insert(number, sender);
-        state.runners.send(&user, ToRunner::Tail(number, read));
+        state.askers.insert(number, sender);
+        state.runners.send(&user, ToRunner::Ask(number, question));
     }
     let answer = tokio::time::timeout(CALLBACK_TIMEOUT, answer).await;
-    daemon.state.lock().log_readers.remove(&number);
+    daemon.state.lock().askers.remove(&number);
     let Ok(Ok(answer)) = answer else { refuse!(Unavailable, "the runner did not answer") };
     reader.splice(answer).await.ok();
     Ok(())

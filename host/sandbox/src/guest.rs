@@ -4,7 +4,7 @@ use std::{any::Any, fs::File, panic::AssertUnwindSafe, sync::Arc};
 
 use creel_model::{End, Refusal};
 use futures::FutureExt;
-use wasmtime::{Engine, GcHeapOutOfMemory, Store, Trap, format_err};
+use wasmtime::{CallHook, Engine, GcHeapOutOfMemory, Store, Trap, format_err};
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiView};
 
 use crate::engine::{LinkedProgram, START};
@@ -122,6 +122,15 @@ pub async fn run_guest(
     let (fuel, root) = (capabilities.fuel.unwrap_or(u64::MAX), &capabilities.root.folder);
     let logs = capabilities.logs;
     let mut store = new_store(program.engine(), capabilities);
+    // Wasmtime calls this at each call to the host, which includes each yield for fuel.
+    let (metered, earlier_fuel) = (logs.clone(), logs.meter.fuel());
+    store.call_hook(move |store, hook| {
+        if matches!(hook, CallHook::CallingHost) {
+            let burnt = fuel - store.get_fuel()?;
+            metered.meter.record(earlier_fuel.saturating_add(burnt), store.data().limit.used);
+        }
+        Ok(())
+    });
 
     let ending = tokio::select! {
         biased;

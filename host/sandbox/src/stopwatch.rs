@@ -38,6 +38,10 @@ impl Stopwatch {
         self.0.lock().elapsed()
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.0.lock().pauses > 0
+    }
+
     /// Stops the clock until the result is dropped.
     pub fn pause(&self) -> StopwatchPause<'_> {
         self.add_pauses(1);
@@ -64,8 +68,7 @@ impl Stopwatch {
         async move {
             let Some(deadline) = deadline else { return std::future::pending().await };
             while let Some(left) = deadline.checked_sub(self.elapsed()).filter(|it| !it.is_zero()) {
-                let is_stopped = self.0.lock().pauses > 0;
-                sleep(if is_stopped { left.max(STOPPED_POLL) } else { left }).await;
+                sleep(if self.is_stopped() { left.max(STOPPED_POLL) } else { left }).await;
             }
         }
     }

@@ -43,12 +43,19 @@ pub(crate) fn queues(tables: &Tables) -> Vec<QueueStatus> {
         let requests = requests.iter().map(|&key| &tables.requests[key]);
         let asked = requests.clone().filter(|r| r.resumes.is_none());
         let containers = asked.map(|r| r.outstanding).fold(0, u64::saturating_add);
-        let demand: Resource = (requests.filter(|r| Partition::of(r.kind) == Partition::Ordinary))
+        let ordinary = requests.filter(|r| Partition::of(r.kind) == Partition::Ordinary);
+        let demand: Resource = (ordinary.clone())
             .map(|r| r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding)))
             .sum();
         for name in lineage(&app.spec.queue) {
             let row = rows.get_mut(&name).expect("a queue exists while it has applications");
             row.demand += demand;
+            let mut waiting = ordinary.clone().filter(|r| r.outstanding > 0);
+            let total = tables.nodes.open_totals()[Partition::Ordinary];
+            row.at_limit |= waiting.any(|r| passes_limit(row, row.used + r.need.resource, total));
+            let is_met = |used, promised| u64::from(used >= promised);
+            row.below_guarantee |=
+                demand != Resource::ZERO && row.used.zip(row.guarantee, is_met) == Resource::ZERO;
             row.waiting_containers = row.waiting_containers.saturating_add(containers);
             row.masters += tables.tree[app.members[Partition::Masters]].used;
         }
@@ -62,12 +69,17 @@ pub(crate) fn queues(tables: &Tables) -> Vec<QueueStatus> {
 fn status_without_demand(tables: &Tables, name: &QueueName) -> QueueStatus {
     let queue = &tables.queues[name];
     let total = tables.nodes.open_totals()[Partition::Ordinary];
-    QueueStatus {
+    let status = QueueStatus {
         name: name.clone(),
         stopped: tables.queues.is_stopped(name),
         weight: queue.settings.weight.unwrap_or(1.0),
         guarantee: tables.queues.catalog().guarantee(name, total).unwrap_or_default(),
         limit: tables.queues.catalog().limit(name, total),
+        guarantee_setting: queue.settings.guarantee.map(|amount| amount.to_string()),
+        limit_setting: queue.settings.limit.map(|amount| amount.to_string()),
+        at_limit: false,
+        below_guarantee: false,
+        users: Vec::new(),
         share: 0.0,
         used: tables.tree[queue.member].held(),
         masters: Resource::ZERO,
@@ -76,7 +88,15 @@ fn status_without_demand(tables: &Tables, name: &QueueName) -> QueueStatus {
         paused_containers: tables.tree[queue.member].paused_containers,
         running_apps: queue.count(&[AppStage::Started]),
         waiting_apps: queue.count(AppStage::WAITING),
-    }
+    };
+    let any_more = status.used.zip(status.used, |used, _| used + 1);
+    QueueStatus { at_limit: passes_limit(&status, any_more, total), ..status }
+}
+
+/// Whether `wanted` is more than a queue's own limit, in a dimension where that is below `total`.
+fn passes_limit(queue: &QueueStatus, wanted: Resource, total: Resource) -> bool {
+    let binding = queue.limit.zip(total, |limit, all| if limit < all { limit } else { u64::MAX });
+    queue.limit_setting.is_some() && !wanted.fits_in(binding)
 }
 
 fn fill_in_shares(tables: &Tables, rows: &mut [QueueStatus]) {

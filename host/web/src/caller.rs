@@ -71,6 +71,6 @@ impl FromRequestParts<Arc<WebState>> for HttpCaller {
         }
         let uri = parts.extensions.get().map_or(&parts.uri, |OriginalUri(uri)| uri);
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        Err(HttpError::redirect(web.backend.active_url().await? + path))
+        Err(HttpError::redirect(web.active_url().await? + path))
     }
 }

@@ -18,10 +18,12 @@ impl History {
         self.0.lock().iter().filter(|sample| sample.at > time.0).copied().collect()
     }
 
-    /// Takes samples for ever, whenever the manager is the active one.
+    /// Takes samples for ever, whenever the manager is the active one and knows what its nodes hold.
     pub async fn record(&self, backend: &HttpBackend) {
         loop {
-            if let Ok(cluster) = backend.snapshot() {
+            if let Ok(cluster) = backend.snapshot()
+                && !cluster.is_recovering()
+            {
                 let mut samples = self.0.lock();
                 if samples.len() == MAX_SAMPLES {
                     samples.pop_front();

@@ -53,7 +53,11 @@ impl MetricsPage {
         ];
         let nodes = states.map(|(word, state)| (word, cluster.nodes_in(state).count() as u64));
         self.gauges("creel_nodes", "Nodes by state", "state", nodes);
-        self.resource("creel_capacity", "offered by running nodes", cluster.capacity());
+        self.resource(
+            "creel_capacity",
+            "offered by running nodes, or in use on others",
+            cluster.capacity(),
+        );
         self.resource("creel_used", "held by containers", cluster.sum(|queue| queue.used));
         self.resource("creel_demand", "asked for, not granted", cluster.sum(|queue| queue.demand));
         self.gauge("creel_containers", "Containers, masters included", cluster.containers());

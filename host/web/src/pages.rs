@@ -46,7 +46,7 @@ fn file(path: &str) -> Response {
 async fn index(State(web): State<Arc<WebState>>) -> HttpResult<Response> {
     match web.backend.standing().active {
         Some(_) => Ok(file(INDEX)),
-        None => Err(HttpError::redirect(web.backend.active_url().await?)),
+        None => Err(HttpError::redirect(web.active_url().await?)),
     }
 }
 

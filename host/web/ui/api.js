@@ -1,14 +1,21 @@
-// Requests to the manager, and polling to keep a page current. This module does not know what
-// pages show.
-
-import { byId } from "./dom.js";
+// Requests to the manager. This module does not know what pages show.
 
 /**
- * The storage key and the header for the page's half of the session's token. The other half is a
- * cookie that no script can read.
+ * The header for the page's half of the session's token. The other half is a cookie that no script
+ * can read.
  */
-const SESSION_HALF = "creel-session";
-const POLL_INTERVAL_MS = 1000;
+export const SESSION_HEADER = "creel-session";
+
+/**
+ * The half that belongs to the user whom the header names. When another tab signs in, it stops
+ * matching the cookie, so this tab is refused until it has caught up.
+ */
+let sessionHalf = "";
+
+/** @param {string} half */
+export function useSession(half) {
+  sessionHalf = half;
+}
 
 export class ApiError extends Error {
   /** @param {number} status @param {string} message */
@@ -18,70 +25,43 @@ export class ApiError extends Error {
   }
 }
 
+/** @param {unknown} error @param {number[]} statuses */
+export const hasStatus = (error, ...statuses) =>
+  error instanceof ApiError && statuses.includes(error.status);
+
+/** @param {unknown} error */
+export function errorText(error) {
+  // Advice that names a path of the API is of no use on a page.
+  if (error instanceof ApiError) return error.message.replace(/\nhelp: .*`[A-Z]+ \/.*/, "");
+  return `This page has failed: ${error}`;
+}
+
+/** @returns {never} */
+function unanswered() {
+  throw new ApiError(0, "The manager is not answering.");
+}
+
 /** @param {string} path @param {RequestInit} [options] */
 export async function request(path, options = {}) {
-  const headers = { [SESSION_HALF]: localStorage.getItem(SESSION_HALF) ?? "", ...options.headers };
-  const response = await fetch(`/api/v1/${path}`, { ...options, headers, redirect: "manual" });
+  const headers = { [SESSION_HEADER]: sessionHalf, ...options.headers };
+  const sent = fetch(`/api/v1/${path}`, { ...options, headers, redirect: "manual" });
+  const response = await sent.catch(unanswered);
   if (response.ok) return response;
   if (response.type === "opaqueredirect") {
     throw new ApiError(307, "Another manager has taken over. `creel ui` signs you in there.");
   }
   const body = await response.json().catch(() => null);
-  throw new ApiError(response.status, body?.RemoteException?.message ?? response.statusText);
+  const fallback = `The manager is not answering (HTTP ${response.status}).`;
+  throw new ApiError(response.status, body?.RemoteException?.message ?? fallback);
 }
 
 /** @template T @param {string} path @param {AbortSignal} [signal] @returns {Promise<T>} */
 export async function get(path, signal) {
-  return (await request(path, { signal })).json();
+  return (await request(path, { signal })).json().catch(unanswered);
 }
 
-/** @param {string} code */
-export async function signIn(code) {
-  const response = await request("session", { method: "POST", headers: { "creel-link": code } });
-  localStorage.setItem(SESSION_HALF, (await response.json()).half);
-}
-
-export async function signOut() {
-  await request("session", { method: "DELETE" });
-  localStorage.removeItem(SESSION_HALF);
-  location.reload();
-}
-
-/** @param {unknown} error */
-export function errorText(error) {
-  return error instanceof ApiError ? error.message : "The manager is not answering.";
-}
-
-/** Shows what is wrong above the page, or hides that notice if there is no error. @param {unknown} [error] */
-export function showError(error) {
-  if (error instanceof ApiError && error.status === 401) dispatchEvent(new Event("signed-out"));
-  else
-    Object.assign(byId("trouble"), { hidden: !error, textContent: error ? errorText(error) : "" });
-}
-
-/**
- * Runs `refresh` now, and again and again while the page is in view. A refresh that is slow is
- * repeated less often, so that an open tab never keeps the manager busy.
- * @param {AbortSignal} signal @param {() => Promise<void>} refresh
- */
-export async function poll(signal, refresh, intervalMs = POLL_INTERVAL_MS) {
-  let failed = false;
-  while (!signal.aborted) {
-    const start = performance.now();
-    try {
-      await refresh();
-      if (failed) showError();
-      failed = false;
-    } catch (error) {
-      if (signal.aborted) return;
-      failed = true;
-      showError(error);
-    }
-    const took = performance.now() - start;
-    await new Promise((resume) =>
-      setTimeout(resume, Math.max(intervalMs, Math.min(4 * took, 10_000))),
-    );
-    // A hidden tab gets no animation frames, so this waits until the tab is visible.
-    await new Promise(requestAnimationFrame);
-  }
+/** @param {string} method @param {string} path @param {unknown} body */
+export function send(method, path, body) {
+  const headers = { "content-type": "application/json" };
+  return request(path, { method, headers, body: JSON.stringify(body) });
 }

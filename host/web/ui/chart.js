@@ -7,7 +7,21 @@ import { card, legendKey } from "./widgets.js";
 /** A chart spans at least this long, so that a new cluster's few samples are not stretched across it. */
 const MIN_SPAN_MS = 30_000;
 
-/** @typedef {{ label: string, tone: string, filled?: boolean, values: number[] }} Series */
+/** A value that is not known is NaN. @typedef {{ label: string, tone: string, filled?: boolean, values: number[] }} Series */
+
+/**
+ * Divides the positions of the known values into the stretches that a line may join.
+ * @param {number[]} values @param {boolean[]} gaps
+ */
+function stretches(values, gaps) {
+  /** @type {number[][]} */
+  const found = [];
+  values.forEach((value, position) => {
+    if (gaps[position] || Number.isNaN(values[position - 1])) found.push([]);
+    if (!Number.isNaN(value)) found.at(-1)?.push(position);
+  });
+  return found.filter((stretch) => stretch.length > 0);
+}
 
 export class Chart {
   #legend = h("div", "row");
@@ -16,6 +30,8 @@ export class Chart {
   #pointer;
   /** @type {number[]} */
   #times = [];
+  /** Whether there is a gap before each time. @type {boolean[]} */
+  #gaps = [];
   /** @type {Series[]} */
   #series = [];
 
@@ -31,9 +47,9 @@ export class Chart {
     this.#plot.onpointerleave = () => this.#point(undefined);
   }
 
-  /** @param {number[]} times There must be at least one. @param {Series[]} series */
-  show(times, series) {
-    [this.#times, this.#series] = [times, series];
+  /** @param {number[]} times There must be at least one. @param {boolean[]} gaps @param {Series[]} series */
+  show(times, gaps, series) {
+    [this.#times, this.#gaps, this.#series] = [times, gaps, series];
     this.#draw();
   }
 
@@ -47,19 +63,24 @@ export class Chart {
     const [times, series, pointer] = [this.#times, this.#series, this.#pointer];
     const end = times[times.length - 1];
     const start = Math.min(times[0], end - MIN_SPAN_MS);
-    const ceiling = Math.max(1, ...series.flatMap(({ values }) => values));
+    const ceiling = Math.max(1, ...series.flatMap(({ values }) => values.filter(Number.isFinite)));
     const xs = times.map((time) => (100 * (time - start)) / (end - start));
     const found = xs.findIndex((x) => x >= 100 * (pointer ?? 1));
     const at = found < 0 ? xs.length - 1 : found;
 
-    const paths = series.flatMap(({ tone, filled, values }) => {
-      const points = values.map(
-        (value, i) => `${xs[i].toFixed(2)} ${(100 - (100 * value) / ceiling).toFixed(1)}`,
-      );
-      const line = `M${points.join("L")}`;
-      const area = filled && svg("path", { class: `area ${tone}`, d: `${line}V100H${xs[0]}Z` });
-      return [area, svg("path", { class: tone, d: line })];
-    });
+    const paths = series.flatMap(({ tone, filled, values }) =>
+      stretches(values, this.#gaps).flatMap((stretch) => {
+        const points = stretch.map(
+          (i) => `${xs[i].toFixed(2)} ${(100 - (100 * values[i]) / ceiling).toFixed(1)}`,
+        );
+        const line = `M${points.join("L")}`;
+        const area = `${line}V100H${xs[stretch[0]]}Z`;
+        return [
+          filled && svg("path", { class: `area ${tone}`, d: area }),
+          svg("path", { class: tone, d: line }),
+        ];
+      }),
+    );
     const cursor = pointer === undefined ? "" : `M${xs[at]} 0V100`;
     const grid = svg("path", { class: "grid", d: `M0 0H100M0 50H100M0 100H100${cursor}` });
     const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };
@@ -73,7 +94,7 @@ export class Chart {
     update(
       this.#legend,
       ...named.map(({ label, tone, values }) =>
-        legendKey(tone, `${this.format(values[at])} ${label}`),
+        legendKey(tone, `${Number.isNaN(values[at]) ? "–" : this.format(values[at])} ${label}`),
       ),
     );
   }

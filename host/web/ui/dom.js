@@ -44,21 +44,39 @@ function nodes(children) {
     .map((child) => (child instanceof Node ? child : new Text(String(child))));
 }
 
+/** @param {Node} node */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
+/** Whether the user has selected any text in `node`. @param {Node} node */
+export function holdsSelection(node) {
+  const selection = getSelection();
+  return !!selection && !selection.isCollapsed && node.contains(selection.anchorNode);
+}
+
 /**
  * Gives `parent` these children by changing only what differs, so that focus, selection and
- * scrolling survive an update.
+ * scrolling survive an update. A child with a `data-key` is matched with the old one that has that
+ * key, wherever it is. The others are matched in order.
  * @param {Element} parent @param {Child[]} children
  */
 export function update(parent, ...children) {
-  const [stale, fresh] = [[...parent.childNodes], nodes(children)];
-  stale.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((node, position) => {
-    const old = stale[position];
-    if (!old) parent.append(node);
-    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (old instanceof Element && node instanceof Element) morph(old, node);
-    else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+  const byKey = Map.groupBy(parent.childNodes, keyOf);
+  const wanted = nodes(children).map((fresh) => {
+    const old = byKey.get(keyOf(fresh))?.shift();
+    if (old?.nodeName !== fresh.nodeName) return fresh;
+    if (old instanceof Element && fresh instanceof Element) morph(old, fresh);
+    else if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return old;
   });
+  const kept = new Set(wanted);
+  [...parent.childNodes].forEach((node) => kept.has(node) || node.remove());
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    // A node that is moved loses the focus and the selection, so the others move around it.
+    const isInUse = node.contains(document.activeElement) || holdsSelection(node);
+    if (node === next || isInUse) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 /** @param {Element} old @param {Element} fresh */

@@ -23,10 +23,13 @@ export function size(bytes) {
   return `${Number(value.toFixed(value < 100 ? 1 : 0))} ${unit}`;
 }
 
+/** @param {number} number @param {string} noun */
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 /** @param {Resource} amount */
 export function resource({ millicores, memory }) {
   if (millicores + memory === 0) return "–";
-  return `${vcores(millicores)} vcore${millicores === 1000 ? "" : "s"}, ${size(memory)}`;
+  return `${counted(millicores / 1000, "vcore")}, ${size(memory)}`;
 }
 
 /** @param {number} ms */
@@ -41,7 +44,7 @@ export function duration(ms) {
 }
 
 /** @param {App} app */
-export const elapsed = ({ submitted, ending }) => duration((ending?.at ?? Date.now()) - submitted);
+export const elapsed = ({ opened, ending }) => duration((ending?.at ?? Date.now()) - opened);
 
 /** Formats a time, with the date unless that is today's. @param {number} at */
 export function timestamp(at) {
@@ -53,3 +56,32 @@ export function timestamp(at) {
 
 /** @param {TaskName} task */
 export const taskName = ({ step, index }) => (step ? `${step} ${index}` : `${index}`);
+
+/** Names a task's item with its values. An item that is only its values is not repeated. @param {Task} task */
+export function itemName({ item, values = {} }) {
+  const named = Object.entries(values).map(([name, value]) => `${name}=${value}`);
+  const words = (/** @type {string} */ text) => text.split(" ").sort().join(" ");
+  const isOwn = words(Object.values(values).join(" ")) !== words(item);
+  return [...(isOwn ? [item] : []), ...named].join(" ");
+}
+
+/**
+ * Returns a function that shortens any of `texts` to about `length` characters, and keeps what tells
+ * it from the others: first the start that they all share is left out, and then the middle.
+ * @param {string[]} texts @param {number} length
+ * @returns {(text: string) => string}
+ */
+export function abbreviator(texts, length) {
+  const [first = [], ...others] = [...new Set(texts)].map((text) => [...text]);
+  const differs = first.findIndex((letter, at) => others.some((other) => other[at] !== letter));
+  const shared = first.slice(0, differs < 0 ? first.length : differs);
+  // The last folder or word that they share the start of is kept whole, unless it is long.
+  const start = Math.max(shared.lastIndexOf("/"), shared.length - Math.floor(length / 2), 0);
+  return (text) => {
+    let letters = [...text];
+    if (letters.length > length && start > 0) letters = ["…", ...letters.slice(start)];
+    const tail = Math.floor(length / 3);
+    if (letters.length > length) letters.splice(length - tail, letters.length - length, "…");
+    return letters.join("");
+  };
+}

@@ -6,9 +6,8 @@ import { switchTheme } from "./theme.js";
 /** The page that each key opens when it follows `g`. @type {Record<string, string>} */
 const PAGES = { o: "#/", a: "#/apps", q: "#/queues", n: "#/nodes" };
 
-function showKeys() {
-  /** @type {HTMLDialogElement} */ (byId("keys")).showModal();
-}
+const keysDialog = () => /** @type {HTMLDialogElement} */ (byId("keys"));
+const showKeys = () => keysDialog().showModal();
 
 /** Moves the focus to the first link or button of another row. @param {number} step */
 function moveRow(step) {
@@ -52,4 +51,5 @@ export function initShortcuts() {
     previous = key;
   });
   byId("show-keys").onclick = showKeys;
+  byId("close-keys").onclick = () => keysDialog().close();
 }

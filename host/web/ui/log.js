@@ -1,114 +1,139 @@
-// What an application or one of its tasks prints, as it prints it.
+// The end of what an application's tasks have printed, or one task has.
+//
+// A browser has only six connections to a server, for all its tabs. So a log is polled, and never
+// holds one open.
 
-import { ApiError, errorText, request } from "./api.js";
-import { h, update } from "./dom.js";
-import { taskName } from "./format.js";
-import { card } from "./widgets.js";
+import { choose, chosen, onChoice } from "./address.js";
+import { coloured } from "./ansi.js";
+import { errorText, get, hasStatus } from "./api.js";
+import { h, holdsSelection, update } from "./dom.js";
+import { itemName, size, taskName } from "./format.js";
+import { Poll } from "./polling.js";
+import { badge, card, empty, link } from "./widgets.js";
 
-/** The page keeps this many characters of a log, and drops the earlier ones. */
-const MAX_SHOWN_CHARS = 100_000;
-/** Reading a log stops after this many characters, so that a flood cannot occupy the tab. */
-const MAX_READ_CHARS = 20_000_000;
-/** The whole log takes a pass over every result, so with more tasks the user must ask for it. */
-const MAX_TASKS_TO_OPEN_AT_ONCE = 10_000;
-const RETRY_MS = 5000;
+/** Shows a task's log on its application's page. @param {TaskName} task */
+export function openLog(task) {
+  choose({ log: taskName(task) });
+  document.getElementById("log")?.scrollIntoView();
+}
+
+/** @param {Task} task */
+export function logButton(task) {
+  const onclick = () => openLog(task);
+  return h("button", { class: "link", title: "Show its log", onclick }, taskName(task));
+}
+
+/** A box that stays scrolled to its end while it grows. @param {Node} content */
+const tail = (content) => h("div", { class: "tail", tabindex: 0 }, content);
+
+/** @param {LogExcerpt} excerpt @param {boolean} isAlone @param {App} app */
+function excerptSection(excerpt, isAlone, app) {
+  const { task } = excerpt;
+  const name = task ? `Task ${taskName(task)}` : "The master";
+  const streams = /** @type {const} */ (["stdout", "stderr"]).map((which) => {
+    const { skipped, text } = excerpt[which];
+    if (!text && !skipped) return false;
+    const rest = isAlone ? "`creel logs` has it all" : "choose the task for more";
+    const note = skipped > 0 && `, after its first ${size(skipped)}; ${rest}`;
+    const lines = h("pre", `log ${which}`, coloured(text));
+    const label = h("p", "muted", which, note);
+    return h("div", { class: "stream", "data-key": which }, label, isAlone ? tail(lines) : lines);
+  });
+  const isUnfinished = task?.state === "waiting" && !!app.ending;
+  let silence = "It has printed nothing.";
+  if (isUnfinished)
+    silence = `It has no log, since it never finished: the application is ${app.state}.`;
+  else if (task?.state === "waiting") silence = "It has not started.";
+  const heading = h(
+    "div",
+    "row",
+    task && !isAlone ? h("h3", {}, "Task ", logButton(task)) : h("h3", {}, name),
+    task && badge(isUnfinished ? "unfinished" : task.state),
+    task?.node && link("nodes", task.node),
+    task && h("span", "muted whole", itemName(task)),
+  );
+  return h(
+    "article",
+    { "data-key": name, "aria-label": name },
+    heading,
+    task?.message && h("p", "failed whole", coloured(task.message)),
+    ...streams,
+    !streams.some(Boolean) && h("p", "muted", silence),
+  );
+}
 
 export class LogViewer {
-  #text = h("pre", { class: "log", tabindex: 0 });
+  #body = h("div", "excerpts");
   #note = h("span", "muted");
   #field = h("input", {
     class: "short",
     placeholder: "Task",
     "aria-label": "Task whose log to show",
   });
-  #reading = new AbortController();
-  /** Whether a log is wanted, and has not been read to its end. */
-  #isOpen = false;
-  #frame = 0;
-  /** @type {TaskName | undefined} */
-  #task;
+  /** The task and the step whose logs are wanted, as the address names them. @type {string | undefined} */
+  #choice;
 
-  /** @param {string} app @param {AbortSignal} signal */
+  /** @param {App} app Its page keeps this current. @param {AbortSignal} signal */
   constructor(app, signal) {
     this.app = app;
-    this.signal = signal;
-    const everything = h("button", { class: "quiet", onclick: () => this.open() }, "Everything");
-    this.element = card("Log", [this.#note, this.#field, everything], this.#text);
-    this.#field.onchange = () => {
-      const [, step, index] = this.#field.value.trim().match(/^(.*?)\s*(\d+)$/) ?? [];
-      this.open(index ? { step, index: Number(index) } : undefined);
-    };
-    // A browser has few connections to one server, so a hidden tab gives its own up.
-    document.addEventListener("visibilitychange", () => this.#isOpen && this.#restart(), {
-      signal,
+    this.poll = new Poll(signal);
+    const all = h("button", { class: "quiet", onclick: () => choose({ log: "" }) }, "All tasks");
+    this.element = card("Log", [this.#note, this.#field, all], this.#body);
+    this.element.id = "log";
+    this.#field.onchange = () => choose({ log: this.#field.value.trim() });
+    onChoice(signal, () => this.#open());
+    this.#open();
+  }
+
+  #open() {
+    const [task, step] = [chosen("log"), chosen("step")];
+    const choice = task || `step ${step}`;
+    if (choice === this.#choice) return;
+    [this.#choice, this.#field.value] = [choice, task];
+    update(this.#body);
+    /** What is shown changes only when this does. It is unset while more may be printed. @type {string | undefined} */
+    let shownVersion;
+    let isFirst = true;
+    this.poll.restart(async (signal) => {
+      const { ending, journal, opened } = this.app;
+      const version = ending ? `${ending.at} ${journal}` : `${opened}`;
+      if (version === shownVersion) return;
+      const { content, isFinal } = await this.#read(task, step, signal);
+      if (holdsSelection(this.#body)) return update(this.#note, "Paused while text is selected");
+      update(this.#note, !ending && !isFinal && "Following");
+      update(this.#body, content);
+      if (isFirst && task) this.element.scrollIntoView();
+      [shownVersion, isFirst] = [ending || isFinal ? version : undefined, false];
     });
   }
 
-  /**
-   * Starts the log, on a new page and after a retry.
-   * @param {number} tasks How many tasks the application has.
-   */
-  begin(tasks) {
-    if (this.#task || tasks <= MAX_TASKS_TO_OPEN_AT_ONCE) this.#restart();
-    else update(this.#text, "Choose a task, or Everything.");
-  }
-
-  /** @param {TaskName} [task] */
-  open(task) {
-    this.#task = task;
-    update(this.#text);
-    this.#field.value = task ? taskName(task) : "";
-    this.#restart();
-    this.element.scrollIntoView({ block: "nearest" });
-  }
-
-  async #restart() {
-    this.#isOpen = true;
-    this.#reading.abort();
-    this.#reading = new AbortController();
-    if (document.hidden) return;
-    const signal = AbortSignal.any([this.signal, this.#reading.signal]);
-    let shouldRetry = false;
-    const note = await this.#read(signal).catch((error) => {
-      shouldRetry = !(error instanceof ApiError) || error.status === 503;
-      return errorText(error);
-    });
-    if (signal.aborted) return;
-    update(this.#note, note);
-    this.#isOpen = shouldRetry;
-    if (shouldRetry) setTimeout(() => signal.aborted || this.#restart(), RETRY_MS);
-  }
-
-  /** Shows the log until it stops, and returns a note on why it did. @param {AbortSignal} signal */
-  async #read(signal) {
-    const query = new URLSearchParams({ follow: "true" });
-    if (this.#task) query.set("task", `${this.#task.index}`);
-    if (this.#task?.step) query.set("step", this.#task.step);
-    const { body } = await request(`${this.app}/log?${query}`, { signal });
-    update(this.#text);
-    update(this.#note, "Following");
-    const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-    let [text, total] = ["", 0];
-    while (total < MAX_READ_CHARS) {
-      const piece = (await reader?.read())?.value;
-      if (piece === undefined)
-        return total > MAX_SHOWN_CHARS ? "The end of it; `creel logs` has it all" : "";
-      [text, total] = [(text + piece).slice(-MAX_SHOWN_CHARS), total + piece.length];
-      this.#show(text, signal);
+  /** @param {string} task @param {string} chosenStep @param {AbortSignal} signal */
+  async #read(task, chosenStep, signal) {
+    /** @param {string} text */
+    const say = (text) => ({ content: empty(text), isFinal: false });
+    const [, named, index] = task.match(/^(.*?)\s*(\d+)$/s) ?? [];
+    const howToName = "Name a task by its number, after its step if it has one.";
+    if (task && !index) return say(howToName);
+    const step = index && (named || chosenStep);
+    const query = new URLSearchParams({ ...(index && { task: index }), ...(step && { step }) });
+    /** @type {LogExcerpt[]} */
+    let excerpts;
+    try {
+      excerpts = await get(`apps/${this.app.id}/excerpts?${query}`, signal);
+    } catch (error) {
+      if (hasStatus(error, 400) && !step) return say(howToName);
+      if (hasStatus(error, 400, 404)) return say(errorText(error));
+      throw error;
     }
-    await reader?.cancel();
-    return "Too long to follow here; `creel logs` has it all";
-  }
-
-  /** Shows `text`, at most once in each frame. @param {string} text @param {AbortSignal} signal */
-  #show(text, signal) {
-    cancelAnimationFrame(this.#frame);
-    this.#frame = requestAnimationFrame(() => {
-      if (signal.aborted) return;
-      const box = this.#text;
-      const isAtEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - 8;
-      update(box, text);
-      if (isAtEnd) box.scrollTop = box.scrollHeight;
-    });
+    if (chosenStep && !task) excerpts = excerpts.filter((it) => it.task?.step === chosenStep);
+    if (excerpts.length === 0) return say("No recent task has printed anything.");
+    const isProgram = this.app.kind === "program";
+    const isAlone = !!task || isProgram;
+    const sections = h("div", {}, ...excerpts.map((it) => excerptSection(it, isAlone, this.app)));
+    const hasEnded = ["succeeded", "failed"].includes(excerpts[0].task?.state ?? "");
+    return {
+      content: isAlone ? sections : tail(sections),
+      isFinal: !!task && !isProgram && hasEnded,
+    };
   }
 }

@@ -1,7 +1,7 @@
 // When each task ran, on a band for each node. It is a canvas, so 100,000 tasks cost no elements.
 
 import { h, update } from "./dom.js";
-import { count, duration, taskName, timestamp } from "./format.js";
+import { abbreviator, count, duration, taskName, timestamp } from "./format.js";
 import { card, legendKey, link } from "./widgets.js";
 
 /** The busiest nodes get a band each. */
@@ -9,6 +9,9 @@ const MAX_BANDS = 40;
 /** Tasks that run at once on one node get a lane each, up to this many. */
 const MAX_LANES = 64;
 const BAND_GAP = 8;
+const NODE_NAME_LENGTH = 20;
+/** Failures are drawn last, so that one among thousands still shows. */
+const STATES = ["succeeded", "running", "paused", "failed"];
 
 /** @typedef {{ start: number, end: number, task: Task }} Run */
 /** @typedef {{ node: string, lanes: Run[][], top: number, height: number }} Band */
@@ -33,7 +36,7 @@ export class Timeline {
   #names = h("div");
   #axis = h("div", "axis");
   #readout = h("span", "muted");
-  #keys = [legendKey("succeeded", "succeeded"), legendKey("failed", "failed")];
+  #keys = STATES.map((state) => legendKey(state, state));
   /** @type {Band[]} */
   #bands = [];
   #start = 0;
@@ -47,7 +50,10 @@ export class Timeline {
     this.#canvas.onpointermove = (event) => {
       const task = this.#taskAt(event);
       this.#canvas.style.cursor = task ? "pointer" : "";
-      update(this.#readout, task && `Task ${taskName(task)} took ${duration(task.seconds * 1000)}`);
+      update(
+        this.#readout,
+        task && `Task ${taskName(task)}: ${task.state}, ${duration(task.seconds * 1000)}`,
+      );
     };
     this.#canvas.onclick = (event) => {
       const task = this.#taskAt(event);
@@ -60,7 +66,9 @@ export class Timeline {
   /** @param {Task[]} tasks */
   show(tasks) {
     const runs = tasks.flatMap((task) =>
-      task.started ? { start: task.started, end: task.started + task.seconds * 1000, task } : [],
+      task.started && !task.cached
+        ? { start: task.started, end: task.started + task.seconds * 1000, task }
+        : [],
     );
     this.#start = runs.reduce((first, run) => Math.min(first, run.start), Infinity);
     this.#end = runs.reduce((last, run) => Math.max(last, run.end), this.#start + 1);
@@ -82,9 +90,17 @@ export class Timeline {
     this.element.hidden = runs.length === 0;
     if (runs.length === 0) return;
 
+    const shorten = abbreviator(
+      busiest.map(([node]) => node),
+      NODE_NAME_LENGTH,
+    );
     /** @param {Band} band */
     const name = ({ node, height }) =>
-      h("div", { class: "band", style: `height: ${height + BAND_GAP}px` }, link("nodes", node));
+      h(
+        "div",
+        { class: "band", "data-key": node, style: `height: ${height + BAND_GAP}px` },
+        link("nodes", node, shorten(node), node),
+      );
     update(this.#names, ...this.#bands.map(name));
     const left =
       byNode.length > MAX_BANDS
@@ -107,8 +123,7 @@ export class Timeline {
     const context = canvas.getContext("2d");
     if (!context) return;
     context.setTransform(scale, 0, 0, scale, 0, (scale * BAND_GAP) / 2);
-    // Failures are drawn last, so that one among thousands still shows.
-    for (const [position, state] of ["succeeded", "failed"].entries()) {
+    for (const [position, state] of STATES.entries()) {
       context.fillStyle = getComputedStyle(this.#keys[position]).color;
       context.globalAlpha = state === "failed" ? 1 : 0.6;
       for (const { lanes, top, height } of this.#bands) {

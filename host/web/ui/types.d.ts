@@ -3,7 +3,15 @@
 type Child = Node | string | number | false | null | undefined;
 
 /** Builds a page. `signal` aborts when the user leaves it. */
-type Page = (signal: AbortSignal, name: string, query: URLSearchParams) => Node[];
+type Page = (signal: AbortSignal, name: string) => Node[];
+
+/** A column of a table. Its style is a list of classes, of which `minor` hides it in a narrow window. */
+type Column<T> = [heading: string, cell: (row: T) => Child, style?: string];
+
+interface Session {
+  user: { name: string };
+  cluster: string;
+}
 
 interface Resource {
   millicores: number;
@@ -13,6 +21,7 @@ interface Resource {
 
 interface Sample {
   at: number;
+  term: number;
   capacity: Resource;
   used: Resource;
   tasks_succeeded: number;
@@ -23,7 +32,11 @@ interface Queue {
   name: string;
   stopped: boolean;
   guarantee: Resource;
-  limit: Resource;
+  guarantee_setting: string | null;
+  limit_setting: string | null;
+  at_limit: boolean;
+  below_guarantee: boolean;
+  users: Record<string, Resource>;
   used: Resource;
   demand: Resource;
   share: number;
@@ -38,7 +51,6 @@ interface Overview {
   containers: number;
   running_apps: number;
   waiting_apps: number;
-  queues: Queue[];
 }
 
 interface App {
@@ -57,6 +69,7 @@ interface App {
   tracking: string;
   activity: string | null;
   submitted: number;
+  opened: number;
   started: number | null;
   ending: { exit_code: number; message: string; at: number; expires: number } | null;
   journal: number;
@@ -73,7 +86,17 @@ interface Attempt {
 interface AppDetail extends App {
   reasons: string[];
   history: Attempt[];
+  may_modify: boolean;
 }
+
+interface Step {
+  name: string;
+  after: string[];
+  tasks: number | null;
+}
+
+/** What a step's finished tasks add up to, from the first one's start to the last one's end. */
+type Tally = Record<"succeeded" | "failed" | "reused" | "start" | "end", number>;
 
 interface TaskName {
   step?: string;
@@ -82,7 +105,9 @@ interface TaskName {
 
 interface Task extends TaskName {
   item: string;
+  values?: Record<string, string>;
   state: string;
+  phase?: string;
   attempts: number;
   exit_code: number;
   cause: string | null;
@@ -90,7 +115,13 @@ interface Task extends TaskName {
   node: string;
   started: number | null;
   seconds: number;
+  fuel: number;
   peak_memory: number;
+  cached: boolean;
+}
+
+interface LogExcerpt extends Record<"stdout" | "stderr", { skipped: number; text: string }> {
+  task: Task | null;
 }
 
 interface ClusterNode {
@@ -113,7 +144,9 @@ interface ClusterNode {
   };
   used: Resource;
   containers: number;
-  heard: number;
+  heard: number | null;
+  connected: boolean;
+  reason: string | null;
 }
 
 interface Container {

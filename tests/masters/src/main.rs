@@ -32,6 +32,7 @@ fn run(master: Master, name: &str, args: &[&str]) -> Result<()> {
         ("switch", []) => well_behaved::switch(master),
         ("reorder", []) => well_behaved::reorder(master),
         ("linger", []) => well_behaved::linger(master),
+        ("nap", []) => well_behaved::nap(master),
         ("keep", []) => well_behaved::keep(master),
         ("listen", []) => well_behaved::listen(master),
 

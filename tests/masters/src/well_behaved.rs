@@ -159,3 +159,8 @@ pub fn switch(mut master: Master) -> Result<()> {
         }
     }
 }
+
+/// Runs one task that never ends.
+pub fn nap(mut master: Master) -> Result<()> {
+    master.fan_out([task("sleep")]).try_for_each(|output| output.map(drop))
+}

@@ -59,6 +59,7 @@ pub fn waiting_app() -> AppStatus {
         tracking: String::new(),
         activity: None,
         submitted: SUBMITTED,
+        opened: SUBMITTED,
         started: None,
         ending: None,
         journal: 0,
@@ -100,6 +101,7 @@ pub fn explanation() -> Explanation {
         status: running_app(),
         reasons: vec![Reason::NoNodes, Reason::StoreAway { cause: message() }],
         attempts: vec![attempt(1, Some(ENDED), message()), attempt(2, None, String::new())],
+        may_modify: true,
     }
 }
 
@@ -111,6 +113,7 @@ pub fn tasks() -> Vec<TaskRow> {
         item: "b.txt".into(),
         values: vec![("seed".into(), "7".into())],
         state: TaskState::Failed,
+        phase: None,
         attempts: 3,
         exit_code: Some(137),
         cause: Some(Cause::Memory),
@@ -127,7 +130,8 @@ pub fn tasks() -> Vec<TaskRow> {
 
 /// A node that runs, and one that is unhealthy.
 pub fn nodes() -> [NodeStatus; 2] {
-    let node = |node, state, unhealthy| NodeStatus {
+    let node = |node, state, unhealthy: Option<String>| NodeStatus {
+        reason: unhealthy.clone(),
         name: name(node),
         state,
         offer: NodeOffer {
@@ -147,7 +151,8 @@ pub fn nodes() -> [NodeStatus; 2] {
         },
         used: halves(3),
         containers: 4,
-        heard: NOW,
+        heard: Some(NOW),
+        connected: true,
     };
     [node("n1", NodeState::Running, None), node("n2", NodeState::Unhealthy, Some(message()))]
 }
@@ -173,6 +178,11 @@ pub fn cluster(policy: PolicyName) -> ClusterSnapshot {
         weight: 2.0,
         guarantee,
         limit: halves(12),
+        guarantee_setting: Some("25%".into()),
+        limit_setting: None,
+        at_limit: false,
+        below_guarantee: true,
+        users: vec![(name("alice"), halves(2))],
         share: 0.625,
         used: halves(3),
         masters: halves(1),
@@ -183,6 +193,7 @@ pub fn cluster(policy: PolicyName) -> ClusterSnapshot {
         waiting_apps: 3,
     };
     let mut cluster = ClusterSnapshot {
+        term: 2,
         policy,
         nodes: nodes().into(),
         queues: vec![queue("etl", false, halves(8)), queue("etl/nightly", true, halves(4))],

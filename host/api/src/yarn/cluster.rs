@@ -162,7 +162,7 @@ impl NodeInfo {
             node_http_address: "",
             health_status: if fault.is_some() { "Unhealthy" } else { "Healthy" },
             health_report: interface.reword(fault.unwrap_or_default()),
-            last_health_update: node.heard.0,
+            last_health_update: node.heard.map_or(0, |time| time.0),
             num_containers: node.containers,
             used_memory_mb: megabytes(node.used),
             avail_memory_mb: megabytes(capacity).saturating_sub(megabytes(node.used)),

@@ -154,7 +154,7 @@ impl From<&ClusterSnapshot> for SchedulerInfo {
 struct QueuesByParent<'a> {
     /// The queues at the top of the tree are under `None`.
     children: BTreeMap<Option<QueueName>, Vec<&'a QueueStatus>>,
-    /// The capacity of the whole cluster.
+    /// The capacity of the nodes that take work, which guarantees and limits are parts of.
     capacity: Resource,
 }
 
@@ -164,7 +164,8 @@ impl<'a> QueuesByParent<'a> {
         for queue in &cluster.queues {
             children.entry(queue.name.parent()).or_default().push(queue);
         }
-        Self { children, capacity: cluster.capacity() }
+        let running = cluster.nodes_in(creel_model::NodeState::Running);
+        Self { children, capacity: running.map(|node| node.offer.capacity).sum() }
     }
 
     fn children<Info>(

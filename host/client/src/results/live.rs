@@ -34,7 +34,7 @@ impl<'a> LiveOutput<'a> {
     pub fn start(&mut self, of: LogOf, follow: bool) {
         if self.of != Some(of) && self.wanted.contains(&true) {
             let [stdout, stderr] = self.wanted.map(|wanted| wanted.then_some(0));
-            let read = ReadLog { app: self.app, of, stdout, stderr, follow };
+            let read = ReadLog { app: self.app, of, stdout, stderr, last: None, follow };
             self.of = Some(of);
             self.shown = [0; 2];
             self.chunks = Some(LogTail::open(self.client, read));

@@ -78,7 +78,7 @@ impl Client {
 }
 
 /// Returns the id of the submitted task with this index.
-async fn find_task(
+pub(super) async fn find_task(
     job: &mut SubmittedJob<'_>,
     step: Option<&str>,
     index: u64,
@@ -109,8 +109,7 @@ async fn show_task(
     let step = id.and_then(|id| job.locate(id)).map_or(0, |(step, _)| step);
     let may_repeat = job.job.role(step) != StepRole::Tasks;
     let is_wanted = |name: &TaskName| id.map_or(name.index == index, |id| name.id == id);
-    // An id that is not known is taken to be the one that the SDK would give.
-    let of = LogOf::Task(id.unwrap_or(index.saturating_sub(1)));
+    let of = id.map_or(LogOf::Index(index), LogOf::Task);
     let mut live = LiveOutput::new(job.client, app, [true; 2]);
     let mut results = ResultStream::search(job, Lookup::Task(index), follow);
     let mut found = None;

@@ -8,11 +8,14 @@
 //! | `collect` | Printed streams, local files and a summary, for `run`, `wait`, `retry` and `fetch` |
 //! | `files` | A list of the output files, and folders of what failed tasks left |
 //! | `tasks` | A row for each task |
+//! | `running` | Rows for the tasks that the nodes are running, and the median that they are judged by |
 //! | `report` | Those rows as a table in a file |
 //! | `logs` | The streams of an application or of one task, as they are written |
+//! | `excerpts` | The ends of those streams as they stand, each apart |
 
 mod collect;
 mod destination;
+mod excerpts;
 mod files;
 mod journal;
 mod live;
@@ -25,6 +28,7 @@ mod read_ahead;
 mod reorder;
 mod report;
 mod routes;
+mod running;
 mod stream;
 mod submitted_job;
 mod submitted_step;
@@ -33,6 +37,7 @@ mod writer;
 
 pub use self::collect::{CollectOptions, FailedTask, ResultSummary};
 pub use self::destination::Destination;
+pub use self::excerpts::{LogExcerpt, StreamExcerpt};
 pub use self::journal::OpenJournal;
 pub use self::logs::LogError;
 pub use self::observer::{Observer, StdStream};

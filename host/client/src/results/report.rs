@@ -6,12 +6,12 @@ use std::path::Path;
 
 use creel_model::journal::TaskResult;
 use creel_model::wire::user::GetJob;
-use creel_model::{AppId, Content, Context, Job, JobKind, Result, refuse};
+use creel_model::{AppId, Content, Context, Job, JobKind, Result, TaskName, refuse};
 use serde_json::Value;
 
 use super::destination::Destination;
 use super::reorder::{ReorderBuffer, TaskPlace};
-use super::stream::{Producer, ResultStream, only_task};
+use super::stream::{Producer, ResultStream};
 use super::submitted_job::SubmittedJob;
 use super::tasks::TaskRow;
 use crate::client::Client;
@@ -164,15 +164,19 @@ impl Client {
         sink: &mut (dyn FnMut(&[u8]) -> Result<()> + Send),
     ) -> Result<()> {
         let job = self.call(GetJob(app)).await?;
-        let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, false);
+        let mut submitted = SubmittedJob::new(self, app, &job);
+        let mut running = submitted.running_rows(None).await?;
+        let mut results = ResultStream::new(submitted, 0, false);
         let mut writer = ReportWriter::new(&job, format, sink);
         let mut order = ReorderBuffer::new(job.steps.len());
         // The tasks of a user's own master are in no list, so they are sorted by their indexes.
         let mut unlisted = BTreeMap::new();
         let mut write = async |job: &mut SubmittedJob<'_>, (step, position): TaskPlace, result| {
             let Some(result): Option<TaskResult> = result else {
-                let row = job.waiting_row(step, job.ids(step).start + position - 1).await?;
-                let row = row.unwrap_or_else(|| TaskRow::waiting(String::new(), only_task()));
+                let id = job.ids(step).start + position - 1;
+                let row = running.remove(&(step, id)).or(job.waiting_row(step, id).await?);
+                let row =
+                    row.unwrap_or_else(|| TaskRow::waiting(String::new(), TaskName::of_program()));
                 return writer.write_row(row, &Content::default());
             };
             let stdout = result.outcome.stdout.clone();

@@ -153,7 +153,12 @@ impl<'a> ResultStream<'a> {
                     return Some(ResultEvent::Result(result));
                 }
                 Entry::Attempt { number, node, outcome } => {
-                    let attempt = TaskResult { name: only_task(), attempts: number, node, outcome };
+                    let attempt = TaskResult {
+                        name: TaskName::of_program(),
+                        attempts: number,
+                        node,
+                        outcome,
+                    };
                     self.last_attempt = Some(attempt.clone());
                     return Some(ResultEvent::AttemptEnded(attempt));
                 }
@@ -176,9 +181,4 @@ impl<'a> ResultStream<'a> {
         let succeeded = status.state == AppState::Succeeded;
         Some(RunResult { producer, step: 0, position: 1, succeeded, task })
     }
-}
-
-/// The name under which a plain program is listed, as its application's one task.
-pub(super) fn only_task() -> TaskName {
-    TaskName { id: 0, index: 1, item: String::new() }
 }

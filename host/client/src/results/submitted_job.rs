@@ -61,6 +61,11 @@ impl<'a> SubmittedJob<'a> {
         }
     }
 
+    /// Another reader of the same job, for a stream to own.
+    pub(super) fn fork(&self) -> SubmittedJob<'_> {
+        SubmittedJob::new(self.client, self.app, &self.job)
+    }
+
     /// The ids of the tasks that a step lists.
     pub(super) fn ids(&self, step: usize) -> Range<u64> {
         self.first_ids[step]..self.first_ids[step].saturating_add(self.job.steps[step].tasks)

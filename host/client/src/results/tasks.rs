@@ -3,21 +3,13 @@
 use std::collections::BTreeMap;
 
 use creel_model::journal::TaskResult;
-use creel_model::wire::user::{GetJob, LogOf, ReadLog};
-use creel_model::{AppId, AppStatus, Cause, JobKind, NodeName, Result, TaskName};
+use creel_model::wire::user::GetJob;
+use creel_model::{AppId, AppStatus, Cause, JobKind, NodeName, Result, TaskName, TaskPhase};
 use creel_model::{bounds, refuse, units::Size};
-use creel_rpc::Calls;
-use futures::{StreamExt, stream};
-use roaring::RoaringTreemap;
 
-use super::stream::{Producer, ResultEvent, ResultStream, RunResult, only_task};
+use super::stream::{Producer, ResultEvent, ResultStream, RunResult};
 use super::submitted_job::SubmittedJob;
 use crate::client::Client;
-
-/// The manager counts running tasks but does not know which they are, so the nodes are asked about
-/// this many of the likeliest.
-const PROBED_TASKS: usize = 256;
-const CONCURRENT_PROBES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TaskState {
@@ -31,7 +23,7 @@ pub enum TaskState {
 }
 
 impl TaskState {
-    fn started(paused: bool) -> Self {
+    pub(super) fn started(paused: bool) -> Self {
         if paused { Self::Paused } else { Self::Running }
     }
 }
@@ -58,6 +50,8 @@ pub struct TaskRow {
     /// The names of its table's columns and of its parameters, each with its value.
     pub values: Vec<(String, String)>,
     pub state: TaskState,
+    /// What is being done for it, while it is running or paused.
+    pub phase: Option<TaskPhase>,
     pub attempts: u32,
     pub exit_code: Option<u8>,
     pub cause: Option<Cause>,
@@ -84,10 +78,10 @@ impl TaskRow {
         Self { step, index: name.index, item: name.item, ..Self::default() }
     }
 
-    fn unfinished_program(AppStatus { attempts, node, tasks, .. }: AppStatus) -> Self {
+    pub(super) fn unfinished_program(AppStatus { attempts, node, tasks, .. }: AppStatus) -> Self {
         let state =
             if node.is_some() { TaskState::started(tasks.paused > 0) } else { TaskState::Waiting };
-        Self { state, attempts, node, ..Self::waiting(String::new(), only_task()) }
+        Self { state, attempts, node, ..Self::waiting(String::new(), TaskName::of_program()) }
     }
 
     fn finished(step: String, TaskResult { name, attempts, node, outcome }: TaskResult) -> Self {
@@ -161,53 +155,22 @@ impl TaskTable {
         Ok(())
     }
 
-    /// Adds a row for each submitted task that has none, and returns the ids of those tasks.
-    async fn add_unfinished(&mut self, submitted: &mut SubmittedJob<'_>) -> Result<RoaringTreemap> {
-        let mut unfinished = RoaringTreemap::new();
+    /// Adds a row for each submitted task that has none.
+    async fn add_waiting(&mut self, submitted: &mut SubmittedJob<'_>) -> Result<()> {
         for step in 0..submitted.job.steps.len() {
             for id in submitted.ids(step) {
                 if !self.rows.contains_key(&(step, id)) {
                     let Some(row) = submitted.waiting_row(step, id).await? else { break };
                     self.insert((step, id), row)?;
-                    unfinished.insert(id);
                 }
             }
         }
-        Ok(unfinished)
-    }
-
-    /// Asks the nodes which of the `unfinished` tasks are running.
-    async fn mark_running(
-        &mut self,
-        submitted: &mut SubmittedJob<'_>,
-        unfinished: &RoaringTreemap,
-    ) {
-        // A container takes its tasks in order, so the likeliest follow one that has finished.
-        let is_likely = |id: &u64| !unfinished.contains(id.wrapping_sub(1));
-        let others = unfinished.iter().filter(|id| !is_likely(id));
-        let ids =
-            Vec::from_iter(unfinished.iter().filter(is_likely).chain(others).take(PROBED_TASKS));
-        let (client, app) = (submitted.client, self.app);
-        let probe = |id| async move {
-            let read =
-                ReadLog { app, of: LogOf::Task(id), stdout: None, stderr: None, follow: false };
-            client.manager().call(read).await.ok().map(|running| (id, running.paused))
-        };
-        let mut answers = stream::iter(ids).map(probe).buffer_unordered(CONCURRENT_PROBES);
-        while let Some(answer) = answers.next().await {
-            if let Some((id, paused)) = answer
-                && let Some((step, _)) = submitted.locate(id)
-                && let Some(row) = self.rows.get_mut(&(step, id))
-            {
-                row.state = TaskState::started(paused);
-                row.attempts = 1;
-            }
-        }
+        Ok(())
     }
 }
 
 impl Client {
-    /// Lists the tasks in order. Those of a user's own master are known only once they finish. The
+    /// Lists the tasks in order. Those of a user's own master are known only once they start. The
     /// list is refused if it would take more than `max_bytes` of memory.
     pub async fn tasks(
         &self,
@@ -216,8 +179,15 @@ impl Client {
         max_bytes: u64,
     ) -> Result<Vec<TaskRow>> {
         let job = self.call(GetJob(app)).await?;
-        let mut results = ResultStream::new(SubmittedJob::new(self, app, &job), 0, false);
+        let mut submitted = SubmittedJob::new(self, app, &job);
         let mut table = TaskTable { app, rows: BTreeMap::new(), bytes: 0, max_bytes };
+        // The nodes are asked first, so that a result which comes meanwhile replaces their answer.
+        if !failed_only {
+            for (key, row) in submitted.running_rows(None).await? {
+                table.insert(key, row)?;
+            }
+        }
+        let mut results = ResultStream::new(submitted, 0, false);
         let is_listed = |result: &RunResult| {
             result.producer != Producer::Master
                 && (!failed_only || result.task.outcome.failure.is_some())
@@ -237,10 +207,7 @@ impl Client {
                 table.insert((0, 0), TaskRow::unfinished_program(status))?;
             }
             JobKind::Tasks | JobKind::MapReduce if !failed_only => {
-                let unfinished = table.add_unfinished(&mut results.job).await?;
-                if status.tasks.running + status.tasks.paused > 0 {
-                    table.mark_running(&mut results.job, &unfinished).await;
-                }
+                table.add_waiting(&mut results.job).await?;
             }
             _ => {}
         }

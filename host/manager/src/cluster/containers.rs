@@ -108,6 +108,9 @@ impl Cluster {
         }
         if kind == ContainerKind::Task && !std::mem::replace(&mut app.has_had_task_container, true)
         {
+            if !app.record.has_new_results() {
+                app.record.served.get_or_insert(self.now);
+            }
             self.outbox.changed.insert(id);
         }
         let facts = ContainerFacts {

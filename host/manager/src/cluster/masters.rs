@@ -34,8 +34,7 @@ impl Cluster {
         let Some((master, attempt)) = app.master.as_mut().zip(app.record.attempt()) else { return };
         let timing = &self.config.timing;
         // While its node is silent too, the master is not to blame, and the node's expiry decides.
-        let node = &self.nodes[&attempt.node];
-        if node.session().is_none() || self.now - node.heard > timing.heartbeat() * 3 {
+        if self.nodes[&attempt.node].is_silent(timing.heartbeat(), self.now) {
             master.heard = self.now;
         }
         match master.heard + timing.master_expiry.0 {

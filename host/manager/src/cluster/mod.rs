@@ -125,6 +125,10 @@ impl Cluster {
         Ok(cluster)
     }
 
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }

@@ -1,14 +1,19 @@
 //! What users are shown. Nothing here changes the cluster.
 
-use creel_model::wire::user::LogOf;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use creel_model::{AppId, AppStatus, Container, Explanation, Job, NodeDetail, NodeName};
-use creel_model::{NodeStatus, QueueStatus, Result, User};
+use creel_model::{NodeStatus, QueueName, QueueStatus, Reason, Resource, Result, User};
 use creel_scheduler::ContainerKind;
 
 use super::parts::apps::{self, rows};
 use super::parts::nodes::unknown_node;
 use super::{Cluster, Right, SessionId};
 use crate::schema::AppRecord;
+
+/// How many of the nodes that do not answer are named to a user.
+const NAMED_NODES: usize = 5;
 
 impl Cluster {
     pub fn has_right(&self, user: &User, app: &AppRecord, right: Right) -> bool {
@@ -39,23 +44,62 @@ impl Cluster {
         apps::status(stored, self.apps.get(stored.id), &self.scheduler)
     }
 
+    fn silent_nodes(&self, id: AppId) -> impl Iterator<Item = Reason> {
+        let mut counts = BTreeMap::<NodeName, u64>::new();
+        for container in self.scheduler.containers_of(id) {
+            let name = self.lease(container).node;
+            if self.nodes[&name].is_silent(self.config.timing.heartbeat(), self.now) {
+                *counts.entry(name).or_default() += 1;
+            }
+        }
+        let named = counts.into_iter().take(NAMED_NODES);
+        named.map(|(node, containers)| Reason::NodeSilent { node, containers })
+    }
+
     pub fn explain(&self, user: &User, id: AppId) -> Result<Explanation> {
         let record = self.record_for(user, id, Right::View)?;
         let status = self.status(&record);
         let mut reasons = self.scheduler.why(id);
+        reasons.extend(self.silent_nodes(id));
         reasons.extend(self.disks.reason_for_waiting().filter(|_| !status.state.has_ended()));
-        Ok(Explanation { status, reasons, attempts: record.history })
+        let may_modify = self.has_right(user, &record, Right::Modify);
+        Ok(Explanation { status, reasons, attempts: record.history, may_modify })
     }
 
-    /// Lists the sessions of the nodes on which the attempt or task that wrote a log may be
+    /// Lists the connected nodes on which an application, or only its first container, may be
     /// running.
-    pub fn log_sources(&self, user: &User, id: AppId, of: LogOf) -> Result<Vec<SessionId>> {
+    pub fn nodes_of(
+        &self,
+        user: &User,
+        id: AppId,
+        only_first: bool,
+    ) -> Result<Vec<(NodeName, SessionId)>> {
         let record = self.record_for(user, id, Right::View)?;
-        let nodes = match of {
-            LogOf::Attempt(_) => Vec::from_iter(record.attempt().map(|attempt| &attempt.node)),
-            LogOf::Task(_) => self.apps.get(id).into_iter().flat_map(|app| &app.nodes).collect(),
+        let nodes = match only_first {
+            true => Vec::from_iter(record.attempt().map(|attempt| &attempt.node)),
+            false => self.apps.get(id).into_iter().flat_map(|app| &app.nodes).collect(),
         };
-        Ok(nodes.into_iter().filter_map(|node| self.nodes.session(node)).collect())
+        let with_session = |node: &NodeName| Some((node.clone(), self.nodes.session(node)?));
+        Ok(nodes.into_iter().filter_map(with_session).collect())
+    }
+
+    /// The queues, each with the owners of those of its applications that `user` may view.
+    pub fn queues_for(&self, user: &User) -> Vec<QueueStatus> {
+        let mut held = BTreeMap::<QueueName, BTreeMap<_, Resource>>::new();
+        for record in self.apps.iter().map(|app| &app.record) {
+            let used = self.scheduler.held(record.id).ordinary;
+            if used != Resource::ZERO && self.has_right(user, record, Right::View) {
+                for queue in std::iter::successors(Some(record.queue.clone()), QueueName::parent) {
+                    *held.entry(queue).or_default().entry(record.user.clone()).or_default() += used;
+                }
+            }
+        }
+        let mut queues = self.queues();
+        for queue in &mut queues {
+            queue.users.extend(held.remove(&queue.name).unwrap_or_default());
+            queue.users.sort_by_key(|(_, used)| Reverse((used.millicores, used.memory)));
+        }
+        queues
     }
 
     pub fn queues(&self) -> Vec<QueueStatus> {

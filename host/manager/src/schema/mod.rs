@@ -119,6 +119,9 @@ pub struct AppRecord {
     pub opened: Time,
     /// When its first attempt since `opened` started.
     pub started: Option<Time>,
+    /// When it first had a container for a task since `opened`. This is saved with the next change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served: Option<Time>,
     pub phase: AppPhase,
     /// The most recent attempts, oldest first.
     pub history: Vec<AttemptStatus>,
@@ -227,6 +230,9 @@ pub struct NodeRecord {
     pub service: NodeService,
     /// When it was last heard from, if it is lost.
     pub lost: Option<Time>,
+    /// Whether `lost` is only when a manager took over, and never heard from it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unheard: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

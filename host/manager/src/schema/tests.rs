@@ -179,6 +179,7 @@ fn app() -> AppRecord {
     };
     let tally = Tally { succeeded: 4, failed: 5, fuel: 6 };
     AppRecord {
+        served: None,
         id: parse("app-5f3a9c01-12"),
         submission: u128::MAX - 1,
         request: Some(HASH),
@@ -271,7 +272,7 @@ fn add_rows(all: &mut Samples) {
     all.row(
         NODES,
         parse("n1"),
-        NodeRecord { offer, service: NodeService::Draining, lost: Some(TIME) },
+        NodeRecord { offer, service: NodeService::Draining, lost: Some(TIME), unheard: false },
     );
     all.row(NODE_KEYS, parse("n1"), HASH);
     let groups = vec![parse::<GroupName>("etl")];

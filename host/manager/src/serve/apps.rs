@@ -5,10 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use creel_model::token::{ClientClaims, Token};
 use creel_model::units::Size;
-use creel_model::wire::user::{CallMaster, ListApps, ReadLog, Retry, SetPriority};
-use creel_model::wire::{master::ToMaster, node::Tail};
+use creel_model::wire::master::ToMaster;
+use creel_model::wire::user::{CallMaster, ListApps, Retry, SetPriority};
 use creel_model::{AppId, AppStatus, Context, Result, User, UserName, bounds, refusal, refuse};
-use creel_rpc::{Calls, Stream};
 use tokio::sync::oneshot;
 
 use super::RequestContext;
@@ -61,24 +60,6 @@ impl RequestContext<'_> {
         }
     }
 
-    pub async fn read_log(&self, read: ReadLog, stream: &mut Stream) -> Result<()> {
-        let sources =
-            self.as_user_unsaved(|c, user| c.log_sources(user, read.app, read.of)).await?;
-        let nodes: Vec<_> =
-            sources.iter().filter_map(|id| self.active.node_connection(*id)).collect();
-        let asks = nodes.iter().map(|node| Box::pin(node.open(Tail(read.clone()))));
-        let found = match nodes.is_empty() {
-            true => None,
-            false => futures::future::select_ok(asks).await.ok(),
-        };
-        let Some(((running, node), _)) = found else {
-            refuse!(NotFound, "that is not running now")
-        };
-        stream.writer.reply(running).await?;
-        stream.splice(node).await.ok();
-        Ok(())
-    }
-
     pub async fn master_token(&self, app: AppId) -> Result<Token<ClientClaims>> {
         self.as_user(|cluster, user| cluster.client_token(user, self.caller.key(), app)).await
     }
@@ -116,7 +97,7 @@ fn find_apps(active: &ActiveTerm, user: &User, filter: &ListApps) -> Result<Vec<
         before = oldest.id.number;
         records.retain(|record| {
             filter.user.as_ref().is_none_or(|user| *user == record.user)
-                && filter.queue.as_ref().is_none_or(|queue| *queue == record.queue)
+                && filter.queue.as_ref().is_none_or(|queue| queue.contains(&record.queue))
         });
         let is_wanted =
             |app: &AppStatus| filter.states.is_empty() || filter.states.contains(&app.state);

@@ -8,6 +8,7 @@ mod members;
 mod peers;
 mod reuse;
 mod route;
+mod running;
 mod sessions;
 mod shuffle;
 mod snapshot;

@@ -37,6 +37,7 @@ impl RequestContext<'_> {
             Explain(app) => reply(stream, self.as_user(|c, user| c.explain(user, app.0))).await,
             Watch(watch) => self.watch(*watch, stream).await,
             ReadLog(read) => self.read_log(*read, stream).await,
+            ListRunning(list) => self.list_running(*list, stream).await,
             Kill(app) => reply(stream, self.kill(app.0)).await,
             Remove(app) => reply(stream, self.remove(app.0)).await,
             Retry(retry) => reply(stream, self.retry(*retry)).await,
@@ -45,7 +46,7 @@ impl RequestContext<'_> {
             CallMaster(call) => reply(stream, self.call_master(*call)).await,
             ListNodes(_) => reply(stream, self.as_user(|c, _| Ok(c.nodes()))).await,
             GetNode(node) => reply(stream, self.as_user(|c, user| c.node(user, &node.0))).await,
-            ListQueues(_) => reply(stream, self.as_user(|c, _| Ok(c.queues()))).await,
+            ListQueues(_) => reply(stream, self.as_user(|c, user| Ok(c.queues_for(user)))).await,
             WhoAmI(_) => reply(stream, self.as_user(|_, user| Ok(user.clone()))).await,
             CreateToken(create) => reply(stream, self.create_token(create.life)).await,
             SetSecret(set) => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use creel_model::config::PolicyName;
-use creel_model::{NodeState, NodeStatus, QueueStatus, Resource};
+use creel_model::{NodeState, NodeStatus, QueueStatus, Resource, Term};
 use parking_lot::Mutex;
 
 use crate::active::ActiveTerm;
@@ -17,6 +17,7 @@ const REUSE_FACTOR: u32 = 20;
 
 /// The whole cluster at one moment, as any user may see it.
 pub struct ClusterSnapshot {
+    pub term: Term,
     pub policy: PolicyName,
     pub nodes: Vec<NodeStatus>,
     pub queues: Vec<QueueStatus>,
@@ -27,6 +28,7 @@ pub struct ClusterSnapshot {
 impl ClusterSnapshot {
     fn of(cluster: &Cluster) -> Self {
         Self {
+            term: cluster.term(),
             policy: cluster.config().scheduler.policy,
             nodes: cluster.nodes(),
             queues: cluster.queues(),
@@ -35,9 +37,14 @@ impl ClusterSnapshot {
         }
     }
 
-    /// What the nodes that take work offer.
+    /// What the nodes that take work offer, and what is still in use on the others.
     pub fn capacity(&self) -> Resource {
-        self.nodes_in(NodeState::Running).map(|node| node.offer.capacity).sum()
+        self.nodes.iter().map(NodeStatus::usable).sum()
+    }
+
+    /// Whether a node has yet to tell a new manager what it holds, so that the figures are too low.
+    pub fn is_recovering(&self) -> bool {
+        self.nodes_in(NodeState::Running).any(|node| node.heard.is_none())
     }
 
     pub fn nodes_in(&self, state: NodeState) -> impl Iterator<Item = &NodeStatus> {

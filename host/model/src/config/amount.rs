@@ -83,6 +83,21 @@ impl Amount {
     }
 }
 
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Quantities { cpu, memory, disk } = match *self {
+            Self::Part(percent) => return percent.fmt(f),
+            Self::Fixed(quantities) => quantities,
+        };
+        let parts = [
+            cpu.map(Vcores::counted),
+            memory.map(|memory| memory.to_string()),
+            disk.map(|disk| format!("{disk} of disk")),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    }
+}
+
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
         struct Either;

@@ -148,4 +148,10 @@ impl QueueName {
     pub fn parent(&self) -> Option<Self> {
         self.as_str().rsplit_once('/')?.0.parse().ok()
     }
+
+    /// Whether `other` is this queue, or is below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        let below = other.as_str().strip_prefix(self.as_str());
+        below.is_some_and(|below| below.is_empty() || below.starts_with('/'))
+    }
 }

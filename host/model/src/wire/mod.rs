@@ -82,7 +82,8 @@ calls! {
         GetJob -> Job,
         Explain -> Explanation,
         Watch -> Watching,
-        ReadLog -> Running,
+        ReadLog -> LogStart,
+        ListRunning -> (),
         Kill -> (),
         Remove -> (),
         Retry -> (),
@@ -145,7 +146,8 @@ calls! {
     /// The first frame of a stream to a node, from a manager or another node.
     NodeCall {
         OpenSession -> (),
-        Tail -> Running,
+        Tail -> LogStart,
+        Inspect -> Vec<crate::RunningTask>,
         Fetch -> (),
         FetchBlob -> (),
     }
@@ -160,7 +162,7 @@ calls! {
         StoreFiles -> (),
         Compile -> std::path::PathBuf,
         Tunnel -> (),
-        TailAnswer -> (),
+        CallBack -> (),
         Kept -> (),
         Gather -> (),
         Resolve -> Vec<std::net::IpAddr>,

@@ -98,3 +98,7 @@ pub struct MasterLaunch {
 /// A [`ReadLog`] that the manager has allowed and relays to a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tail(pub ReadLog);
+
+/// The manager asks which of an application's tasks a node is running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspect(pub AppId);

@@ -55,8 +55,8 @@ pub enum ToRunner {
     EndAttempt(AttemptId),
     /// Drop what is kept for this application.
     EndApp(AppId),
-    /// Answer with a [`TailAnswer`] that has this number.
-    Tail(u64, ReadLog),
+    /// Answer with a [`CallBack`] that has this number.
+    Ask(u64, Question),
     /// How many millicores the runner may use, or `None` while no other runner competes.
     CpuLimit(Option<u64>),
     /// Answer with [`FromRunner::Pong`].
@@ -136,10 +136,26 @@ pub enum Tunnel {
     Node(NodeAddress),
 }
 
-/// Turns the connection into the answer to a [`ToRunner::Tail`]. After the daemon's reply, the
-/// runner writes what a [`ReadLog`] expects: its reply, then chunks.
+/// A call of the manager's that only a runner can answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TailAnswer(pub u64);
+pub enum Question {
+    Tail(ReadLog),
+    Inspect(AppId),
+}
+
+impl Question {
+    pub fn app(&self) -> AppId {
+        match self {
+            Self::Tail(read) => read.app,
+            Self::Inspect(app) => *app,
+        }
+    }
+}
+
+/// Turns the connection into the answer to a [`ToRunner::Ask`]. After the daemon's reply, the
+/// runner writes what the manager's call expects.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallBack(pub u64);
 
 /// Returns a host's addresses. A confined runner could not read the resolver's files once they had
 /// been replaced.

@@ -46,6 +46,7 @@ pub struct ListApps {
     /// Empty for any state.
     pub states: Vec<AppState>,
     pub user: Option<UserName>,
+    /// This queue, or any below it.
     pub queue: Option<QueueName>,
     /// Only those older than this one, to ask for the next page.
     pub before: Option<AppId>,
@@ -95,7 +96,7 @@ pub enum Update {
     Status(Box<AppStatus>),
 }
 
-/// Reads the output of something that is running. After the reply come [`LogChunk`] frames.
+/// Reads the output of something that is running. After the reply, a [`LogStart`], come [`LogChunk`] frames.
 /// `NotFound` means that it is not running, or not yet. The journal has the whole output once it
 /// has ended, so a reader that counts bytes can take the rest from there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,13 +106,22 @@ pub struct ReadLog {
     /// Where to start in each stream, or `None` to leave that stream out.
     pub stdout: Option<u64>,
     pub stderr: Option<u64>,
+    /// Start later if need be, so as to take at most this much of what each stream has so far.
+    pub last: Option<u64>,
     /// Go on until it ends.
     pub follow: bool,
 }
 
+/// Where the chunks of standard output and of standard error start.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Running {
-    pub paused: bool,
+pub struct LogStart(pub [u64; 2]);
+
+/// Asks an application's nodes, or only one, what they are running. After the reply comes a
+/// [`crate::NodeTasks`] frame for each node that answers in time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListRunning {
+    pub app: AppId,
+    pub node: Option<NodeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +130,8 @@ pub enum LogOf {
     Attempt(u32),
     /// The task with this id.
     Task(u64),
+    /// A task with this index. Only a user's own master knows its tasks' ids.
+    Index(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

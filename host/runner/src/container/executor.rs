@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use creel_model::{
-    Cause, Container, End, Outcome, Permit, RefusalKind, Result, SecretName, SecretValue,
+    Cause, Container, End, Outcome, Permit, RefusalKind, Result, SecretName, SecretValue, TaskPhase,
 };
 use creel_sandbox::fs::TaskFs;
 use creel_sandbox::stdio::{InputReader, OnDemandStdin};
@@ -93,7 +93,10 @@ impl TaskExecutor {
         spec: &TaskSpec<'a>,
     ) -> Result<(&'a LinkedProgram, Option<SemaphorePermit<'a>>), Box<Outcome>> {
         let slot = self.app.programs.slot(self.container.resource.memory);
-        match spec.prepared.code(&self.app, slot.is_some()).await {
+        self.mailbox.enter(TaskPhase::Compiling);
+        let code = spec.prepared.code(&self.app, slot.is_some()).await;
+        self.mailbox.enter(TaskPhase::Fetching);
+        match code {
             Ok(code) => Ok((&code.linked, slot.filter(|_| code.pooled))),
             Err(refusal) if refusal.kind == RefusalKind::Invalid => {
                 Err(failure::failed(Cause::Unrunnable, refusal.message).into())
@@ -168,8 +171,10 @@ impl TaskExecutor {
                 }
             }
         };
+        self.mailbox.enter(TaskPhase::Executing);
         let run =
             self.mailbox.unless_paused(run_guest(program, capabilities, interrupted, expiry)).await;
+        self.mailbox.enter(TaskPhase::Storing);
         drop(slot);
 
         let outcome = Outcome {

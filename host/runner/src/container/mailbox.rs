@@ -6,10 +6,12 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     sync::{Arc, OnceLock},
     task::Poll,
+    time::Duration,
 };
 
 use creel_model::bounds::{BATCH_BLOBS, RESULTS_PER_CALL};
-use creel_model::{Blob, End, Invocation, Outcome, Refusal, Task, Visibility};
+use creel_model::{Blob, End, Invocation, NodeTasks, Outcome, Refusal, RunningTask, Task};
+use creel_model::{TaskName, TaskPhase, Visibility, clip};
 use creel_sandbox::{Stopwatch, stdio::TaskLogs};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -36,6 +38,8 @@ pub struct Mailbox {
     paused: AtomicBool,
     waker: AtomicWaker,
     pub(super) stopwatch: Arc<Stopwatch>,
+    /// Unlike `stopwatch`, this runs on while a task waits for its input.
+    unpaused_time: Stopwatch,
 }
 
 #[derive(Default)]
@@ -44,13 +48,20 @@ struct MailboxState {
     weight: usize,
     closed: bool,
     held_back: bool,
-    /// The id and output of the task that is running.
-    running: Option<(u64, Arc<TaskLogs>)>,
+    running: Option<CurrentTask>,
     outcomes: Vec<(u64, Outcome)>,
     /// Whether the control loop has been told that there are outcomes to take.
     announced: bool,
     /// How many turns have ended with the outcomes unannounced.
     gathered_turns: u32,
+}
+
+struct CurrentTask {
+    name: TaskName,
+    logs: Arc<TaskLogs>,
+    phase: TaskPhase,
+    /// When it began, in milliseconds since the Unix epoch and by `unpaused_time`.
+    began: (u64, Duration),
 }
 
 /// The control loop's side.
@@ -87,7 +98,9 @@ impl Mailbox {
     /// While the container is paused, its guest does not run and its timeout stands still.
     pub fn pause(&self, paused: bool) {
         if self.paused.swap(paused, Relaxed) != paused {
-            self.stopwatch.add_pauses(if paused { 1 } else { -1 });
+            for clock in [&*self.stopwatch, &self.unpaused_time] {
+                clock.add_pauses(if paused { 1 } else { -1 });
+            }
             self.waker.wake();
         }
     }
@@ -105,8 +118,22 @@ impl Mailbox {
         std::mem::take(&mut state.outcomes)
     }
 
-    pub fn running(&self) -> Option<(u64, Arc<TaskLogs>)> {
-        self.state.lock().running.clone()
+    /// Describes the task that is running, and returns its output.
+    pub fn running(&self) -> Option<(RunningTask, Arc<TaskLogs>)> {
+        let state = self.state.lock();
+        let CurrentTask { name, logs, phase, began } = state.running.as_ref()?;
+        let paused = self.paused.load(Relaxed);
+        let awaits_input = *phase == TaskPhase::Executing && !paused && self.stopwatch.is_stopped();
+        let task = RunningTask {
+            name: TaskName { item: clip(name.item.clone(), NodeTasks::ITEM_BYTES), ..*name },
+            phase: if awaits_input { TaskPhase::Fetching } else { *phase },
+            paused,
+            started: began.0,
+            micros: (self.unpaused_time.elapsed() - began.1).as_micros() as u64,
+            fuel: logs.meter.fuel(),
+            peak_memory: logs.meter.peak_memory(),
+        };
+        Some((task, logs.clone()))
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut MailboxState) -> T) -> T {
@@ -200,13 +227,21 @@ impl Mailbox {
         self.stop(End::Revoked);
     }
 
-    pub fn begin(&self, task: u64, logs: Arc<TaskLogs>) {
-        self.state.lock().running = Some((task, logs));
+    pub fn begin(&self, name: TaskName, logs: Arc<TaskLogs>) {
+        let began = (creel_os::now().0, self.unpaused_time.elapsed());
+        let task = CurrentTask { name, logs, phase: TaskPhase::default(), began };
+        self.state.lock().running = Some(task);
+    }
+
+    pub fn enter(&self, phase: TaskPhase) {
+        if let Some(task) = &mut self.state.lock().running {
+            task.phase = phase;
+        }
     }
 
     pub fn finish(&self, task: u64, outcome: Outcome) {
         let mut state = self.state.lock();
-        state.running.take_if(|(running, _)| *running == task);
+        state.running.take_if(|running| running.name.id == task);
         state.outcomes.push((task, outcome));
     }
 

@@ -58,8 +58,8 @@ async fn run_until_end(
             Err(end) => break end,
         };
         let logs = TaskLogs::new(container.resource.disk);
-        mailbox.begin(task.name.id, logs.clone());
         let id = task.name.id;
+        mailbox.begin(task.name, logs.clone());
         let spec = TaskSpec::new(&prepared, &task.invocation, &logs);
         let lookup = match spec.mode().cache {
             CacheMode::Off => Ok(Lookup::NoKey),

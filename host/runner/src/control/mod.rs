@@ -3,9 +3,9 @@
 //! The main thread runs the control loop and drives every timer and socket. Guests run on other
 //! threads, so a busy one delays no message.
 
+mod answers;
 mod reports;
 mod state;
-mod tail;
 
 use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 

@@ -4,16 +4,17 @@
 use std::sync::Arc;
 
 use creel_model::wire::lease::{Command, Packet, Report};
-use creel_model::wire::runner::{Attach, FromRunner, ToRunner};
-use creel_model::wire::{node::Launch, user, user::LogOf, user::ReadLog};
+use creel_model::wire::runner::{Attach, FromRunner, Question, ToRunner};
+use creel_model::wire::{node::Launch, user::LogOf, user::ReadLog};
 use creel_model::{AppId, AttemptId, Completion, Container, ContainerId, End, Permit, Refusal};
+use creel_model::{NodeTasks, RunningTask, TaskName};
 use creel_sandbox::stdio::TaskLogs;
 use creel_session::weight;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::answers;
 use super::reports::{AttemptReports, batches};
-use super::tail;
 use crate::app::{AppCache, PreparedTemplate, RunnerResources};
 use crate::container::{Mailbox, QueuedTask, TaskExecutor, run_first_program, run_queued_tasks};
 use crate::cpu::{CpuExecutor, CpuJob};
@@ -125,9 +126,12 @@ impl RunnerState {
                 self.abandon(|attempt| attempt.app == app);
                 self.apps.remove(&app);
             }
-            ToRunner::Tail(number, request) => {
+            ToRunner::Ask(number, Question::Tail(request)) => {
                 let logs = self.logs(&request);
-                tokio::spawn(tail::answer(self.daemon.clone(), number, request, logs));
+                tokio::spawn(answers::tail(self.daemon.clone(), number, request, logs));
+            }
+            ToRunner::Ask(number, Question::Inspect(app)) => {
+                tokio::spawn(answers::inspect(self.daemon.clone(), number, self.tasks(app)));
             }
             ToRunner::CpuLimit(millicores) => self.cpu.limit(millicores),
             ToRunner::Ping => {
@@ -177,7 +181,7 @@ impl RunnerState {
             TaskLogs::new(executor.container.resource.disk),
         );
         prepared.reuse_loaded_code(&executor.app);
-        executor.mailbox.begin(0, logs.clone());
+        executor.mailbox.begin(TaskName::of_program(), logs.clone());
         self.spawn(executor, true, |executor| run_first_program(executor, prepared, logs, session));
     }
 
@@ -320,17 +324,27 @@ impl RunnerState {
         }
     }
 
-    fn logs(&self, request: &ReadLog) -> Option<(user::Running, Arc<TaskLogs>)> {
-        let mut of_app =
-            self.running.values().filter(|each| each.container.attempt.app == request.app);
-        of_app.find_map(|RunningContainer { container, mailbox, is_first, .. }| {
+    fn containers_of(&self, app: AppId) -> impl Iterator<Item = &RunningContainer> {
+        self.running.values().filter(move |each| each.container.attempt.app == app)
+    }
+
+    fn logs(&self, request: &ReadLog) -> Option<Arc<TaskLogs>> {
+        self.containers_of(request.app).find_map(|each| {
+            let RunningContainer { container, mailbox, is_first, .. } = each;
             let (task, logs) = mailbox.running()?;
             let matches = match request.of {
                 LogOf::Attempt(number) => *is_first && container.attempt.number == number,
-                LogOf::Task(id) => !container.master && task == id,
+                LogOf::Task(id) => !container.master && task.name.id == id,
+                LogOf::Index(index) => !container.master && task.name.index == index,
             };
-            matches.then_some((user::Running { paused: container.paused }, logs))
+            matches.then_some(logs)
         })
+    }
+
+    fn tasks(&self, app: AppId) -> Vec<RunningTask> {
+        let workers = self.containers_of(app).filter(|each| !each.container.master);
+        let tasks = workers.filter_map(|each| Some(each.mailbox.running()?.0));
+        tasks.take(NodeTasks::MAX_TASKS).collect()
     }
 }
 

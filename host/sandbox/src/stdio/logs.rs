@@ -7,7 +7,7 @@ use creel_model::{Blob, bounds::INLINE_BYTES, wire::runner::WORK};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, futures::Notified};
 
-use crate::fs::DiskQuota;
+use crate::{UsageMeter, fs::DiskQuota};
 
 #[derive(Clone, Copy)]
 pub enum StdStream {
@@ -17,6 +17,7 @@ pub enum StdStream {
 
 pub struct TaskLogs {
     pub quota: Arc<DiskQuota>,
+    pub meter: UsageMeter,
     state: Mutex<LogsState>,
     changed: Notify,
 }
@@ -53,6 +54,7 @@ impl TaskLogs {
     pub fn new(disk: u64) -> Arc<Self> {
         Arc::new(Self {
             quota: DiskQuota::new(disk),
+            meter: UsageMeter::default(),
             state: Mutex::default(),
             changed: Notify::new(),
         })
@@ -107,6 +109,11 @@ impl TaskLogs {
     /// Completes at the first write or end after this call.
     pub fn changed(&self) -> Notified<'_> {
         self.changed.notified()
+    }
+
+    pub fn size(&self, which: StdStream) -> u64 {
+        let StreamLog { spill, recent } = &self.state.lock().logs[which as usize];
+        spill.as_ref().map_or(0, |spill| spill.hasher.count()) + recent.len() as u64
     }
 
     /// Reads some of the bytes from `offset` on. The result is empty if there are none yet.

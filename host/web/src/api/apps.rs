@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use axum::extract::{Path, Query};
 use axum::{Json, http::StatusCode, response::Response};
-use creel_api::{AppDetailJson, AppJson, AppStateJson, ResultPageJson, TaskJson};
+use creel_api::{AppDetailJson, AppJson, AppStateJson, PriorityJson, ResultPageJson};
+use creel_api::{StepJson, TaskJson};
 use creel_client::Client;
 use creel_model::units::Span;
-use creel_model::wire::user::{Explain, GetStatus, Kill, ListApps, Remove};
-use creel_model::{AppId, AppStatus, QueueName, Result, UserName, refuse};
+use creel_model::wire::user::{Explain, GetJob, GetStatus, Kill, ListApps, Remove, SetPriority};
+use creel_model::{AppId, AppStatus, NodeName, QueueName, Result, UserName, refuse};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -57,6 +58,7 @@ pub struct ListQuery {
     state: Option<AppStateJson>,
     #[param(value_type = Option<String>)]
     user: Option<UserName>,
+    /// This queue, or any below it.
     #[param(value_type = Option<String>)]
     queue: Option<QueueName>,
     /// The last id of the previous page.
@@ -123,6 +125,56 @@ pub async fn describe(
 pub async fn kill(caller: HttpCaller, Path(app): Path<AppId>) -> HttpResult<StatusCode> {
     caller.client.call(Kill(app)).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Change an application's priority
+#[utoipa::path(
+    put, path = "/apps/{id}/priority", operation_id = "setPriority",
+    params(("id" = String, Path)),
+    request_body = PriorityJson,
+    responses((status = 204, description = "It has changed.")),
+)]
+pub async fn set_priority(
+    caller: HttpCaller,
+    Path(app): Path<AppId>,
+    Json(PriorityJson { priority }): Json<PriorityJson>,
+) -> HttpResult<StatusCode> {
+    caller.client.call(SetPriority { app, priority }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List an application's steps, each after those that it follows
+#[utoipa::path(
+    get, path = "/apps/{id}/steps", operation_id = "listSteps",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "The steps.", body = Vec<StepJson>)),
+)]
+pub async fn steps(caller: HttpCaller, Path(app): Path<AppId>) -> HttpResult<Json<Vec<StepJson>>> {
+    Ok(Json(StepJson::list(&caller.client.call(GetJob(app)).await?)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct RunningQuery {
+    /// Only those on this node.
+    #[param(value_type = Option<String>)]
+    node: Option<NodeName>,
+}
+
+/// List the tasks that are running or paused, the longest first
+#[utoipa::path(
+    get, path = "/apps/{id}/running", operation_id = "listRunning",
+    params(("id" = String, Path), RunningQuery),
+    responses((status = 200, description = "The tasks.", body = Vec<TaskJson>)),
+)]
+pub async fn running(
+    caller: HttpCaller,
+    Path(app): Path<AppId>,
+    Query(query): Query<RunningQuery>,
+) -> HttpResult<Response> {
+    let tasks = caller.client.running_tasks(app, query.node).await?;
+    caller.large_json(&TaskJson::list(tasks, &Rest))
 }
 
 /// Remove an application that has ended, and its results

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use creel_api::{NodeDetailJson, NodeJson, OverviewJson};
-use creel_model::wire::user::{GetNode, ListNodes};
+use creel_api::{NodeDetailJson, NodeJson, OverviewJson, QueueJson};
+use creel_model::wire::user::{GetNode, ListNodes, ListQueues};
 use creel_model::{NodeName, Time};
 use serde::Deserialize;
 
@@ -25,6 +25,10 @@ pub async fn overview(
     let cluster = web.backend.snapshot()?;
     let history = web.history.after(query.after.map_or(Time::NEVER, Time));
     Ok(Json(OverviewJson::new(&cluster, creel_os::now(), history)))
+}
+
+pub async fn queues(caller: HttpCaller) -> HttpResult<Json<Vec<QueueJson>>> {
+    Ok(Json(caller.client.call(ListQueues).await?.iter().map(Into::into).collect()))
 }
 
 pub async fn nodes(caller: HttpCaller) -> HttpResult<Json<Vec<NodeJson>>> {

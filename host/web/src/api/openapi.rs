@@ -25,6 +25,7 @@ use super::{apps, output, retry, uploads};
     paths(
         uploads::store, uploads::remove, uploads::submit,
         apps::list, apps::describe, apps::remove, apps::kill, apps::tasks, apps::results,
+        apps::running, apps::steps, apps::set_priority, output::files,
         retry::retry, output::report, output::stdout, output::log, output::archive, output::file,
     ),
     components(schemas(AppStateJson, ErrorJson)),

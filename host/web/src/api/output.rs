@@ -6,6 +6,7 @@ use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::{body::Body, http::header};
 use bytes::Bytes;
+use creel_api::{FileListJson, LogExcerptJson};
 use creel_client::{Client, CollectOptions, Observer, ReportFormat, Show, StdStream};
 use creel_model::wire::user::{GetJob, GetStatus};
 use creel_model::{AppId, AppStatus, Content, Context, Result, TaskPath, refusal, refuse};
@@ -14,10 +15,11 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use utoipa::IntoParams;
 
-use crate::{caller::HttpCaller, error::HttpResult};
+use crate::{advice::Rest, caller::HttpCaller, error::HttpResult};
 
 /// Small writes are gathered up to this size.
 const CHUNK_BYTES: usize = 64 << 10;
+const MAX_LISTED_FILES: usize = 10_000;
 const TAR_BLOCK: u64 = 512;
 const OCTET_STREAM: &str = "application/octet-stream";
 
@@ -79,7 +81,9 @@ async fn stream_response(
     thread::Builder::new().name("creel-output".into()).spawn(work).context(|| "start a thread")?;
     let first = pieces.next().await.transpose()?;
     let body = stream::iter(first.map(Ok)).chain(pieces).inspect(move |_| _ = &reader);
-    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(body)).into_response())
+    // Users wrote these bytes, so a browser must save them and never show them as a page.
+    let head = [(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, "attachment")];
+    Ok((head, Body::from_stream(body)).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -189,6 +193,38 @@ pub async fn log(
             writer.send(Ok(Bytes::new()))?;
         }
         Ok(client.log(*app, (query.step.as_deref(), query.task), query.follow, writer).await?)
+    })
+    .await
+}
+
+pub async fn excerpts(
+    caller: HttpCaller,
+    Path(app): Path<AppId>,
+    query: Query<LogQuery>,
+) -> HttpResult<Response> {
+    let excerpts = caller.client.log_excerpts(app, (query.step.as_deref(), query.task)).await;
+    let excerpts = excerpts.map_err(creel_model::Refusal::from)?.into_iter();
+    caller.large_json(&Vec::from_iter(excerpts.map(|it| LogExcerptJson::new(it, &Rest))))
+}
+
+/// List the output files of the tasks that have succeeded so far
+#[utoipa::path(
+    get, path = "/apps/{id}/files", operation_id = "listFiles",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "The files.", body = FileListJson)),
+)]
+pub async fn files(caller: HttpCaller, Path(app): Path<AppId>) -> HttpResult<Response> {
+    stream_response(caller, "application/json", async move |client, writer| {
+        let mut list = FileListJson::default();
+        let add = async |path: &TaskPath, content: Option<&Content>| {
+            list.files.extend(content.map(|content| (path.to_string(), content.size())));
+            if list.files.len() > MAX_LISTED_FILES {
+                list.more = list.files.pop_last().is_some();
+            }
+            Ok(())
+        };
+        client.outputs(app, false, add).await?;
+        writer.put(&serde_json::to_vec(&list).context(|| "write the answer")?)
     })
     .await
 }

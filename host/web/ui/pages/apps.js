@@ -1,8 +1,10 @@
 // The list of applications. The manager does the searching, so only one page is ever held here.
 
-import { get, poll } from "../api.js";
+import { choose, chosen, onChoice } from "../address.js";
+import { get } from "../api.js";
 import { h, update } from "../dom.js";
 import { compact, count, elapsed, timestamp, vcores } from "../format.js";
+import { Poll } from "../polling.js";
 import { badge, choices, gauge, link, progress, table } from "../widgets.js";
 
 const PAGE_SIZE = 50;
@@ -21,24 +23,50 @@ function tasks({ tasks }) {
 export function appTable(apps, empty) {
   return table(
     [
-      ["Name", (app) => link("apps", app.id, app.name || app.id)],
-      ["Id", (app) => app.id, "mono muted"],
-      ["User", (app) => app.user],
-      ["Queue", (app) => app.queue],
+      ["Name", (app) => link("apps", app.id, app.name || app.id), "name"],
+      ["Id", (app) => app.id, "mono muted minor"],
+      ["User", (app) => app.user, "minor"],
+      ["Queue", (app) => app.queue, "minor"],
       ["State", (app) => badge(app.state)],
       ["Tasks", tasks, "wide"],
-      ["Vcores", (app) => (app.containers ? vcores(app.held.millicores) : "–"), "number"],
-      ["Submitted", (app) => timestamp(app.submitted), "number"],
-      ["Elapsed", elapsed, "number"],
+      ["Vcores", (app) => (app.containers ? vcores(app.held.millicores) : "–"), "number minor"],
+      ["Submitted", (app) => timestamp(app.submitted), "number minor"],
+      ["Elapsed", elapsed, "number minor"],
     ],
     apps,
-    empty,
+    { key: (app) => app.id, empty },
   );
 }
 
+/** The address keeps the last id of each newer page, so that the pages can be turned back. */
+const newerPages = () => chosen("before").split(" ").filter(Boolean);
+
+/** @param {App[]} apps There is one more than a page holds, if an older page exists. */
+function pageButtons(apps) {
+  /** @param {string[]} newer */
+  const turn = (newer) => choose({ before: newer.join(" ") });
+  const newer = () => turn(newerPages().slice(0, -1));
+  const older = () => turn([...newerPages(), apps[PAGE_SIZE - 1].id]);
+  return [
+    h("button", { disabled: newerPages().length === 0, onclick: newer }, "Newer"),
+    h("button", { disabled: apps.length <= PAGE_SIZE, onclick: older }, "Older"),
+  ];
+}
+
+function filters() {
+  const queue = chosen("queue");
+  const onclick = () => choose({ queue: "", before: "" });
+  return [
+    choices(STATES, chosen("state") || "all", (state) =>
+      choose({ state: state === "all" ? "" : state, before: "" }),
+    ),
+    queue && h("button", { title: "Show every queue", onclick }, `Queue ${queue} ×`),
+  ];
+}
+
 /** @type {Page} */
-export function appsPage(signal, _name, query) {
-  const [states, list, pager] = [h("div"), h("div", "card"), h("div", "row push")];
+export function appsPage(signal) {
+  const [tools, list, pager] = [h("div", "row"), h("div", "card"), h("div", "row push")];
   const label = "Search by name, id, user or queue";
   const field = h("input", {
     id: "search",
@@ -46,59 +74,39 @@ export function appsPage(signal, _name, query) {
     placeholder: label,
     "aria-label": label,
   });
-  field.value = query.get("search") ?? "";
-  /** The last id of each newer page. @type {string[]} */
-  let newerPages = [];
-  let loading = new AbortController();
+  const poll = new Poll(signal);
   let typing = 0;
 
-  /** @param {string[]} newer */
-  function load(newer) {
-    loading.abort();
-    [loading, newerPages] = [new AbortController(), newer];
-    const current = AbortSignal.any([signal, loading.signal]);
-    const wanted = new URLSearchParams({
-      search: query.get("search") ?? "",
-      limit: `${PAGE_SIZE + 1}`,
-    });
-    const state = query.get("state") ?? "all";
-    if (state !== "all") wanted.set("state", state);
-    if (newerPages.length) wanted.set("before", newerPages[newerPages.length - 1]);
-    update(
-      states,
-      choices(STATES, state, (state) => filter("state", state)),
-    );
-    const intervalMs = wanted.get("search") ? SEARCH_INTERVAL_MS : undefined;
-    poll(current, async () => show(await get(`apps?${wanted}`, current)), intervalMs);
-  }
-
-  /** @param {App[]} apps */
-  function show(apps) {
-    update(list, appTable(apps.slice(0, PAGE_SIZE), "No application matches."));
-    const older = () => load([...newerPages, apps[PAGE_SIZE - 1].id]);
-    update(
-      pager,
-      h(
-        "button",
-        { disabled: newerPages.length === 0, onclick: () => load(newerPages.slice(0, -1)) },
-        "Newer",
-      ),
-      h("button", { disabled: apps.length <= PAGE_SIZE, onclick: older }, "Older"),
-    );
-  }
-
-  /** @param {string} name @param {string} value */
-  function filter(name, value) {
-    if (signal.aborted) return;
-    query.set(name, value);
-    history.replaceState(null, "", `#/apps?${query}`);
-    load([]);
+  function load() {
+    const search = chosen("search");
+    if (!typing) field.value = search;
+    update(tools, ...filters());
+    const given = {
+      search,
+      state: chosen("state"),
+      queue: chosen("queue"),
+      before: newerPages().at(-1) ?? "",
+    };
+    const query = new URLSearchParams(Object.entries(given).filter(([, value]) => value));
+    const empty = `There is no ${query.size > 0 ? "such " : ""}application that you may view.`;
+    /** @param {AbortSignal} signal */
+    async function refresh(signal) {
+      /** @type {App[]} */
+      const apps = await get(`apps?limit=${PAGE_SIZE + 1}&${query}`, signal);
+      update(list, appTable(apps.slice(0, PAGE_SIZE), empty));
+      update(pager, ...pageButtons(apps));
+    }
+    poll.restart(refresh, search ? SEARCH_INTERVAL_MS : undefined);
   }
 
   field.oninput = () => {
     clearTimeout(typing);
-    typing = setTimeout(() => filter("search", field.value), TYPING_PAUSE_MS);
+    typing = setTimeout(() => {
+      typing = 0;
+      if (!signal.aborted) choose({ search: field.value, before: "" }, { replace: true });
+    }, TYPING_PAUSE_MS);
   };
-  load([]);
-  return [h("h1", {}, "Applications"), h("div", "row", field, states, pager), list];
+  onChoice(signal, load);
+  load();
+  return [h("h1", {}, "Applications"), h("div", "row", field, tools, pager), list];
 }

@@ -179,6 +179,7 @@ impl<'a> PipedTask<'a> {
         let sink = self.executor.mailbox.unless_paused(sink.drain(&pipes.stdout));
         let flowing = futures::future::try_join(source, sink).map_ok(drop);
         if spec.prepared.template.program.code == Code::PassThrough {
+            self.executor.mailbox.enter(creel_model::TaskPhase::Executing);
             return self.within_limits(flowing).await;
         }
         let executor = self.executor;

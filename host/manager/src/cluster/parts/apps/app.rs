@@ -123,20 +123,14 @@ impl LiveApp {
     /// for a job with one, what counts is whether its tasks have had room.
     pub fn has_had_no_room(&self) -> bool {
         let is_unserved = self.master.as_ref().is_some_and(MasterState::waits_for_first_grant);
-        self.record.started.is_none() || (is_unserved && !self.has_task_results())
+        self.record.started.is_none() || (is_unserved && !self.record.has_task_results())
     }
 
     /// Whether this is an array, workflow or MapReduce of which only the master has started.
     pub(super) fn waits_for_first_task(&self) -> bool {
-        let journal = &self.record.journal;
-        // Results show that tasks ran under an earlier manager, unless they precede a retry.
-        let has_new_results = self.has_task_results() && journal.batches > journal.retried_at;
-        self.job.kind.is_built_in() && !self.has_had_task_container && !has_new_results
-    }
-
-    fn has_task_results(&self) -> bool {
-        let tally = self.record.journal.tally;
-        tally.succeeded > 0 || tally.failed > 0
+        self.job.kind.is_built_in()
+            && !self.has_had_task_container
+            && !self.record.has_new_results()
     }
 
     /// Something slow that it is waiting for, other than room.

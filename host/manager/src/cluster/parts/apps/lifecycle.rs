@@ -131,11 +131,21 @@ impl AppRecord {
         consequences
     }
 
+    pub(super) fn has_task_results(&self) -> bool {
+        self.journal.tally.succeeded > 0 || self.journal.tally.failed > 0
+    }
+
+    /// Whether results show that tasks have run since its last retry, under any manager.
+    pub(in crate::cluster) fn has_new_results(&self) -> bool {
+        self.has_task_results() && self.journal.batches > self.journal.retried_at
+    }
+
     /// Makes a settled application wait for an attempt again. `key` is the retry's idempotency key.
     pub(in crate::cluster) fn reopen(&mut self, key: Option<u128>, now: Time) {
         self.phase = AppPhase::Waiting;
         self.opened = now;
         self.started = None;
+        self.served = None;
         self.failures.clear();
         self.crashes = 0;
         self.retry = key;

@@ -85,6 +85,7 @@ pub fn new_record(
         submitted: now,
         opened: now,
         started: None,
+        served: None,
         phase: AppPhase::Waiting,
         history: Vec::new(),
         failures: Vec::new(),

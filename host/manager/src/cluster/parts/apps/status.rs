@@ -35,7 +35,11 @@ pub fn status(stored: &AppRecord, live: Option<&LiveApp>, scheduler: &Scheduler)
         tracking: record.tracking.clone(),
         activity: live.and_then(LiveApp::activity),
         submitted: record.submitted,
-        started: record.started,
+        opened: record.opened,
+        started: match record.kind.is_built_in() {
+            true => record.served.or(record.started.filter(|_| record.has_new_results())),
+            false => record.started,
+        },
         ending: record.verdict().map(|verdict| verdict.ending.clone()),
         journal: record.journal.batches,
     }

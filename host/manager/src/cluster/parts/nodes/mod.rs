@@ -72,7 +72,7 @@ impl NodeRegistry {
         self.last_registration.serial += 1;
         let known = self.get(name).map(|node| &node.record);
         let service = known.map(|record| record.service).unwrap_or_default();
-        let record = NodeRecord { offer, service, lost: None };
+        let record = NodeRecord { offer, service, lost: None, unheard: false };
         if known != Some(&record) {
             records.put(schema::NODES, name, &record);
         }

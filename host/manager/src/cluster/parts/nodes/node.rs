@@ -1,6 +1,7 @@
 //! One node: its link to this manager, its health, and what administrators want of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use creel_model::wire::{NodeAddress, admin::NodeService};
 use creel_model::{AppId, AttemptId, ContainerId, Hash, NodeName, NodeOffer, NodeState};
@@ -19,7 +20,7 @@ pub struct KnownNode {
     pub(super) reach: Reachability,
     /// The hash of the node's key.
     pub key: Option<Hash>,
-    /// When the node last sent anything.
+    /// When the node last sent anything, or else when this manager began to expect it.
     pub heard: Time,
     /// When the node's expiry timer is set for.
     pub check_at: Time,
@@ -104,6 +105,15 @@ impl KnownNode {
         self.link == NodeLink::Lost
     }
 
+    fn has_been_heard(&self) -> bool {
+        self.link != NodeLink::Expected && !self.record.unheard
+    }
+
+    /// Whether the node is not connected, or has missed several heartbeats.
+    pub fn is_silent(&self, heartbeat: Duration, now: Time) -> bool {
+        self.session().is_none() || now - self.heard > heartbeat * 3
+    }
+
     /// Notes that a session broke, and returns whether it was the node's current one.
     pub fn disconnect(&mut self, session: SessionId) -> bool {
         match self.link {
@@ -117,6 +127,7 @@ impl KnownNode {
 
     /// Gives the node up, and returns the applications that were on it. The caller saves it.
     pub fn mark_lost(&mut self) -> FxHashSet<AppId> {
+        self.record.unheard = !self.has_been_heard();
         self.link = NodeLink::Lost;
         self.record.lost = Some(self.heard);
         self.kept_for.clear();
@@ -208,6 +219,27 @@ impl KnownNode {
         }
     }
 
+    /// Like [`Self::reason_closed`], with every cause, for a list that shows the state beside it.
+    fn explain_state(&self, lists: &config::Nodes) -> Option<String> {
+        let service = match self.service(lists) {
+            NodeService::Admitted => None,
+            NodeService::Draining => Some("an administrator drained it"),
+            NodeService::Excluded if lists.admit(&self.name) => {
+                Some("an administrator excluded it")
+            }
+            NodeService::Excluded => Some("the configuration's `[nodes]` lists keep it out"),
+        };
+        let link = match self.link {
+            NodeLink::Connected(..) if self.strays.is_empty() => self.problem(),
+            NodeLink::Connected(..) => Some("it is ending its old containers"),
+            NodeLink::Expected => Some("it has not connected since the manager took over"),
+            NodeLink::Away(_) => Some("its connection broke"),
+            NodeLink::Lost => Some("it has stopped answering"),
+        };
+        let causes = Vec::from_iter(service.into_iter().chain(link));
+        (!causes.is_empty()).then(|| causes.join(", and "))
+    }
+
     pub fn status(&self, lists: &config::Nodes, used: Resource, containers: u64) -> NodeStatus {
         NodeStatus {
             name: self.name.clone(),
@@ -219,7 +251,9 @@ impl KnownNode {
             },
             used,
             containers,
-            heard: self.heard,
+            heard: self.has_been_heard().then_some(self.heard),
+            connected: self.session().is_some(),
+            reason: self.explain_state(lists),
         }
     }
 }

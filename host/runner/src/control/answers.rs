@@ -1,30 +1,38 @@
-//! Serves the output of a running task.
+//! Answers the manager's questions: which tasks are running, and what one has printed.
 
 use std::sync::Arc;
 
-use creel_model::wire::runner::TailAnswer;
-use creel_model::wire::user::{LogChunk, ReadLog, Running};
-use creel_model::{Context, Result, refusal};
+use creel_model::wire::runner::CallBack;
+use creel_model::wire::user::{LogChunk, LogStart, ReadLog};
+use creel_model::{Context, Result, RunningTask, refusal};
 use creel_rpc::{Calls, Stream};
 use creel_sandbox::stdio::{StdStream, TaskLogs};
 use tokio::io::AsyncReadExt;
 
 use crate::daemon::DaemonClient;
 
-pub async fn answer(
+pub async fn inspect(daemon: DaemonClient, number: u64, tasks: Vec<RunningTask>) -> Result<()> {
+    daemon.open(CallBack(number)).await?.1.writer.reply(tasks).await
+}
+
+pub async fn tail(
     daemon: DaemonClient,
     number: u64,
     request: ReadLog,
-    task: Option<(Running, Arc<TaskLogs>)>,
+    logs: Option<Arc<TaskLogs>>,
 ) -> Result<()> {
-    let ((), Stream { mut reader, mut writer }) = daemon.open(TailAnswer(number)).await?;
-    let Some((running, logs)) = task else {
+    let ((), Stream { mut reader, mut writer }) = daemon.open(CallBack(number)).await?;
+    let Some(logs) = logs else {
         writer.refuse(refusal!(NotFound, "it is not running on this node")).await;
         return Ok(());
     };
-    writer.reply(running).await?;
+    let wanted = [(StdStream::Stdout, request.stdout), (StdStream::Stderr, request.stderr)];
+    let mut offsets = wanted.map(|(which, offset)| {
+        let earliest = request.last.map_or(0, |last| logs.size(which).saturating_sub(last));
+        (which, offset.map(|offset| offset.max(earliest)))
+    });
+    writer.reply(LogStart(offsets.map(|(_, offset)| offset.unwrap_or(0)))).await?;
 
-    let mut offsets = [(StdStream::Stdout, request.stdout), (StdStream::Stderr, request.stderr)];
     loop {
         let (changed, was_over) = (logs.changed(), logs.has_ended() || !request.follow);
         let mut sent = false;
