@@ -95,6 +95,22 @@ def test_what_is_empty_or_left_out_says_so(page: Page, cluster: Cluster) -> None
     expect(row(page, "q13")).to_be_visible()
 
 
+def test_a_pool_shows_its_pending_starts_and_its_error(page: Page, cluster: Cluster) -> None:
+    failing = "start = ['sh', '-c', 'echo \"<b>no quota</b>\" >&2; exit 1']"
+    pools = {"cloud": failing, "slurm": "start = ['true']"}
+    config = "".join(
+        f"[pools.{name}]\n{it}\ncpu = 1\nmax-nodes = 2\n" for name, it in pools.items()
+    )
+    cluster.add_manager(config=config)
+    cluster.submit("--array 1-9", "true")
+    sign_in(page, cluster)
+    for address in "", "nodes":
+        visit(page, address)
+        expect(row(card(page, "Pools"), "cloud")).to_contain_text("<b>no quota</b>")
+        expect(row(card(page, "Pools"), "slurm")).to_contain_text("0 of 22, since")
+    photograph(page, "pools")
+
+
 def test_a_list_keeps_its_focus_and_its_page(page: Page, cluster: Cluster) -> None:
     cluster.add_manager()
     for number in range(52):

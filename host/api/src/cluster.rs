@@ -79,6 +79,9 @@ pub struct NodeJson {
     connected: bool,
     /// Why it takes no work.
     reason: Option<String>,
+    pool: Option<String>,
+    /// When its time limit ends its tasks.
+    ends: Option<u64>,
 }
 
 impl NodeJson {
@@ -92,6 +95,8 @@ impl NodeJson {
             containers: node.containers,
             heard: node.heard.map(|time| time.0),
             connected: node.connected,
+            pool: node.pool.as_ref().map(ToString::to_string),
+            ends: node.ends.map(|time| time.0),
             reason: node.reason.as_deref().map(|why| interface.reword(why)),
         }
     }
@@ -111,6 +116,8 @@ pub struct NodeSummaryJson {
     containers: u64,
     heard: Option<String>,
     reason: Option<String>,
+    pool: Option<String>,
+    ends: Option<String>,
 }
 
 impl NodeSummaryJson {
@@ -127,6 +134,8 @@ impl NodeSummaryJson {
             used: node.used.into(),
             containers: node.containers,
             heard: node.heard.map(|time| time.to_string()),
+            pool: node.pool.as_ref().map(ToString::to_string),
+            ends: node.ends.map(|time| time.to_string()),
             reason: node.reason.as_deref().map(|why| interface.reword(why)),
         }
     }

@@ -14,6 +14,7 @@ mod error;
 #[cfg(test)]
 mod golden;
 mod job;
+mod pools;
 mod reports;
 mod secrets;
 mod session;
@@ -21,7 +22,7 @@ mod tasks;
 pub mod yarn;
 
 pub use self::secrets::SecretJson;
-pub use self::{apps::*, cluster::*, error::*, job::*, reports::*, session::*, tasks::*};
+pub use self::{apps::*, cluster::*, error::*, job::*, pools::*, reports::*, session::*, tasks::*};
 
 /// Implements `From` between two enums whose variants have the same names.
 macro_rules! convert_variants {

@@ -28,13 +28,18 @@ fn read_word<T: DeserializeOwned>(text: &str, prefix: &str) -> Option<T> {
 pub struct Ticket(pub Invitation);
 
 impl Ticket {
+    /// The variable in which a pool's `start` is given a ticket, and `creel node` looks for one.
+    pub const VARIABLE: &str = "CREEL_TICKET";
     const PREFIX: &str = "creel-ticket-";
 }
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Invitation { managers, pin, secret } = &self.0;
-        write_word(f, Self::PREFIX, &(managers, pin, secret))
+        let Invitation { managers, pin, secret, pool_node } = &self.0;
+        match pool_node {
+            None => write_word(f, Self::PREFIX, &(managers, pin, secret)),
+            Some(spec) => write_word(f, Self::PREFIX, &(managers, pin, secret, spec)),
+        }
     }
 }
 
@@ -42,15 +47,17 @@ impl FromStr for Ticket {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (managers, pin, secret) = read_word(text, Self::PREFIX).ok_or_else(|| {
-            refusal!(
-                Invalid,
-                "that is not a whole ticket\n\
+        let plain = read_word(text, Self::PREFIX).map(|(at, pin, secret)| (at, pin, secret, None));
+        let (managers, pin, secret, pool_node) =
+            read_word(text, Self::PREFIX).or(plain).ok_or_else(|| {
+                refusal!(
+                    Invalid,
+                    "that is not a whole ticket\n\
                  help: copy all of the `{}...` word that `creel admin invite` printed",
-                Self::PREFIX
-            )
-        })?;
-        Ok(Self(Invitation { managers, pin, secret }))
+                    Self::PREFIX
+                )
+            })?;
+        Ok(Self(Invitation { managers, pin, secret, pool_node }))
     }
 }
 
@@ -90,7 +97,12 @@ mod tests {
     #[test]
     fn a_ticket_survives_wrapping_and_case_but_not_a_lost_or_changed_letter() {
         let managers = vec!["head.example:7450".into()];
-        let ticket = Ticket(Invitation { managers, pin: Hash([1; 32]), secret: Secret([2; 32]) });
+        let ticket = Ticket(Invitation {
+            managers,
+            pin: Hash([1; 32]),
+            secret: Secret([2; 32]),
+            pool_node: None,
+        });
         let text = ticket.to_string();
         let (start, end) = text.split_at(60);
         assert_eq!(format!(" {start}\r\n{}\n", end.to_uppercase()).parse(), Ok(ticket));

@@ -113,6 +113,9 @@ pub enum Internal {
         orphan_limit: Span,
         #[arg(long)]
         min_free_disk: u64,
+        /// In milliseconds since the Unix epoch
+        #[arg(long)]
+        deadline: Option<u64>,
     },
     Compile,
     Service,

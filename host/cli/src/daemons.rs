@@ -7,8 +7,8 @@ use creel_auth::Ticket;
 use creel_manager::Manager;
 use creel_model::units::{Size, Span, Vcores};
 use creel_model::wire::service::Service;
-use creel_model::{Label, NodeName, RackName, Result};
-use creel_node::Node;
+use creel_model::{Label, NodeName, RackName, Result, Time};
+use creel_node::{Lifespan, Node};
 
 use crate::log::{LogFormat, start_log};
 use crate::{address::socket_address, runtime, signals::StopSignals, terminal, web::HttpArgs};
@@ -48,6 +48,9 @@ pub enum Command {
         common: DaemonArgs,
         #[command(flatten)]
         node: NodeArgs,
+        /// Drain and exit within this time [default: until SLURM_JOB_END_TIME, if that is set]
+        #[arg(long, value_name = "DURATION")]
+        time_limit: Option<Span>,
     },
 }
 
@@ -62,7 +65,7 @@ pub struct DaemonArgs {
     /// The address that others reach it at, if that is not the same
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// A ticket from `creel admin invite`, needed at the first start only
+    /// A ticket from `creel admin invite`, needed at the first start only [for a node: CREEL_TICKET]
     #[arg(long, value_name = "TICKET")]
     join: Option<String>,
     /// Read the ticket from a file, which keeps it out of the process list
@@ -160,13 +163,14 @@ impl Command {
                 announce(format!("manager ready at {}, {}", reachable(&manager), web_ui(&web)));
                 Ok(Daemons { manager: Some(manager), node: None, web: Some(web) })
             }
-            Self::Node { common, node } => {
+            Self::Node { common, node, time_limit } => {
+                let limits = [time_limit.map(|limit| limit.0), time_left_in_slurm()];
+                let lifespan = limits.into_iter().flatten().min().map(Lifespan::from_now);
                 let advertise = common.advertise.as_deref().map(socket_address).transpose()?;
                 let http = common.http.bind_if_asked(&common.dir).await?;
-                let join = common.ticket()?;
-                let listen = common.listen;
-                let options =
-                    creel_node::Options { join, listen, advertise, ..node.options(common.dir) };
+                let join = common.ticket()?.map(Ok).or_else(ticket_from_environment).transpose()?;
+                let (listen, options) = (common.listen, node.options(common.dir));
+                let options = creel_node::Options { join, listen, advertise, lifespan, ..options };
                 let node = Node::start(options).await?;
                 let web = http.map(|http| http.serve_node(&node)).transpose()?;
                 let metrics = web.as_ref().map(|web| format!("; metrics at {}/metrics", web.url()));
@@ -240,11 +244,12 @@ struct Daemons {
 
 impl Daemons {
     async fn serve(self, mut signals: StopSignals) -> Result<()> {
-        let rejected = async { Some(self.node.as_ref()?.failed().await) };
+        let is_temporary = self.node.as_ref().is_some_and(Node::is_temporary);
+        let ended = async { Some(self.node.as_ref()?.ended().await) };
         let broken = async { Some(self.manager.as_ref()?.failed().await) };
         let (end_tasks, verdict) = tokio::select! {
-            signal = signals.next() => (signal == libc::SIGINT, Ok(())),
-            Some(refusal) = rejected => (true, Err(refusal)),
+            signal = signals.next() => (is_temporary || signal == libc::SIGINT, Ok(())),
+            Some(verdict) = ended => (true, verdict),
             Some(refusal) = broken => (false, Err(refusal)),
         };
         drop(self.web);
@@ -258,7 +263,8 @@ impl Daemons {
         };
         tokio::select! {
             () = stop => {}
-            _ = signals.next() => {}
+            // A pool's `stop` may signal a node that is already leaving.
+            _ = signals.next(), if !is_temporary => {}
         }
         verdict
     }
@@ -322,6 +328,16 @@ pub fn node_defaults() -> creel_node::Options {
 pub async fn start_local_node(manager: &Manager, options: creel_node::Options) -> Result<Node> {
     manager.local_node(&options.dir, options.name_or_host()?).await?;
     Node::start(options).await
+}
+
+fn ticket_from_environment() -> Option<Result<Ticket>> {
+    std::env::var(Ticket::VARIABLE).ok().filter(|word| !word.is_empty()).map(|word| word.parse())
+}
+
+/// Slurm 23.02 and later say when a job is to end, in seconds since the Unix epoch.
+fn time_left_in_slurm() -> Option<std::time::Duration> {
+    let seconds: u64 = std::env::var("SLURM_JOB_END_TIME").ok()?.parse().ok()?;
+    Some(Time(seconds.saturating_mul(1000)) - creel_os::now())
 }
 
 pub fn read_ticket(file: &Path) -> Result<Ticket> {

@@ -57,10 +57,17 @@ pub fn main() -> ExitCode {
     // No runtime is started here. The runner and the compiler must confine themselves while they
     // have one thread, and preparing a job may wait for standard input.
     let done = match command {
-        Command::Internal(Internal::Runner { dir, read, orphan_limit, min_free_disk }) => {
+        Command::Internal(Internal::Runner {
+            dir,
+            read,
+            orphan_limit,
+            min_free_disk,
+            deadline,
+        }) => {
             rustix::thread::set_name(c"creel-runner").ok();
-            let orphan_limit = orphan_limit.0;
-            let options = creel_runner::RunnerOptions { dir, read, orphan_limit, min_free_disk };
+            let (orphan_limit, deadline) = (orphan_limit.0, deadline.map(creel_model::Time));
+            let options =
+                creel_runner::RunnerOptions { dir, read, orphan_limit, min_free_disk, deadline };
             return creel_runner::run_runner(options);
         }
         Command::Internal(Internal::Compile) => {

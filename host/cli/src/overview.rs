@@ -1,9 +1,9 @@
-//! The cluster as a whole: its nodes and its queues.
+//! The cluster as a whole: its nodes, pools and queues.
 
-use creel_api::{NodeSummaryJson, QueueJson};
+use creel_api::{NodeSummaryJson, PoolJson, QueueJson};
 use creel_model::units::{Size, Vcores};
-use creel_model::wire::user::{ListNodes, ListQueues};
-use creel_model::{NodeStatus, QueueStatus, Resource, Result};
+use creel_model::wire::user::{ListNodes, ListPools, ListQueues};
+use creel_model::{NodeStatus, PoolStatus, QueueStatus, Resource, Result};
 
 use crate::terminal::{self, or_blank, row};
 use crate::{advice::CommandLine, cluster::Profile, table::TextTable};
@@ -15,6 +15,12 @@ const NAMED_USERS: usize = 3;
 pub enum OverviewCommand {
     /// List the cluster's nodes
     Nodes {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the pools that start nodes on demand, with their pending starts and last errors
+    Pools {
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -37,6 +43,13 @@ impl OverviewCommand {
                 }
                 let nodes = nodes.iter().map(|node| NodeSummaryJson::new(node, &CommandLine));
                 terminal::print_json(&Vec::from_iter(nodes))
+            }
+            Self::Pools { json } => {
+                let pools = profile.with(async |client| client.call(ListPools).await).await?;
+                match json {
+                    true => terminal::print_json(&Vec::from_iter(pools.iter().map(PoolJson::from))),
+                    false => print_pools(&pools),
+                }
             }
             Self::Queues { json } => {
                 let queues = profile.with(async |client| client.call(ListQueues).await).await?;
@@ -69,6 +82,22 @@ fn print_nodes(nodes: &[NodeStatus]) -> Result<()> {
     let headings =
         ["NAME", "RACK", "STATE", "VCORES", "MEMORY", "DISK", "CONTAINERS", "LABELS", "REASON"];
     terminal::print_table(headings, nodes.iter().map(row))
+}
+
+fn print_pools(pools: &[PoolStatus]) -> Result<()> {
+    let row = |pool: &PoolStatus| {
+        let since = pool.pending.first().map(|(_, asked)| format!(", since {asked}"));
+        row![
+            pool.name,
+            format!("{}/{}", pool.nodes.len(), pool.max_nodes),
+            format!("{}{}", pool.pending.len(), or_blank(since)),
+            pool.stopping.len(),
+            or_blank(pool.retry_at.filter(|at| *at > creel_os::now())),
+            or_blank(pool.last_error.as_ref().map(|it| format!("{}: {}", it.at, it.message))),
+        ]
+    };
+    let headings = ["POOL", "NODES", "PENDING", "STOPPING", "NEXT TRY", "LAST ERROR"];
+    terminal::print_table(headings, pools.iter().map(row))
 }
 
 pub fn queue_table(queues: &[QueueStatus]) -> String {

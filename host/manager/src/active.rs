@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ballast::{self, Ballast};
 use crate::blob_locations::BlobLocations;
-use crate::cluster::{Cluster, Effect, SessionId};
+use crate::cluster::{Cluster, Effect, PoolEffect, SessionId};
 use crate::peer_trees::PeerTrees;
 
 /// What a term borrows from the process, which outlives it.
@@ -34,6 +34,7 @@ pub struct TermResources {
     pub revoked: broadcast::Sender<Member>,
     /// The term reports here a commit that failed for good, which stops the process.
     pub failure: watch::Sender<Option<Refusal>>,
+    pub pool_effects: UnboundedSender<PoolEffect>,
     pub stopping: CancellationToken,
 }
 
@@ -62,6 +63,7 @@ pub struct ActiveTerm {
     /// The `creel call`s that wait for an answer.
     pub calls: Mutex<HashMap<(SessionId, u64), oneshot::Sender<Bytes>>>,
     revoked: broadcast::Sender<Member>,
+    pool_effects: UnboundedSender<PoolEffect>,
     /// This is cancelled when the term ends.
     pub ended: CancellationToken,
 }
@@ -109,7 +111,7 @@ impl ActiveTerm {
         blobs: Blobs,
         resources: TermResources,
     ) -> Arc<Self> {
-        let TermResources { store, ballast, revoked, failure, stopping } = resources;
+        let TermResources { store, ballast, revoked, failure, pool_effects, stopping } = resources;
         let active = Arc::new(Self {
             term,
             store,
@@ -135,6 +137,7 @@ impl ActiveTerm {
             peer_trees: Mutex::default(),
             calls: Mutex::default(),
             revoked,
+            pool_effects,
             ended: stopping.child_token(),
         });
         active.spawn(active.clone().save(failure));
@@ -241,6 +244,7 @@ impl ActiveTerm {
             }
             Effect::Close(id) => drop(state.sessions.remove(&id)),
             Effect::Disconnect(member) => drop(self.revoked.send(member)),
+            Effect::Pool(effect) => drop(self.pool_effects.send(effect)),
         }
     }
 

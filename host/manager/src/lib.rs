@@ -22,6 +22,7 @@ mod eviction;
 mod layout;
 mod membership;
 mod peer_trees;
+mod pool_commands;
 mod process;
 mod rate_limits;
 pub mod schema;

@@ -9,8 +9,8 @@ use std::{
 use creel_auth::{Authority, Member};
 use creel_blobs::Blobs;
 use creel_model::config::Config;
-use creel_model::wire::{Role, admin::Invitee};
-use creel_model::{ClusterId, Refusal, Result, refusal};
+use creel_model::wire::{Role, admin::Invitation, admin::Invitee};
+use creel_model::{ClusterId, Hash, Refusal, Result, refusal, token::Secret};
 use creel_net::{ConnectionPool, Credentials, DaemonDir, Endpoint};
 use creel_store::{Store, SyncSwitch};
 use parking_lot::Mutex;
@@ -107,6 +107,12 @@ impl ManagerProcess {
         let local = self.local_address();
         let voters = self.voters().into_iter().filter(|voter| *voter != local);
         [local.clone()].into_iter().chain(voters).collect()
+    }
+
+    /// What a ticket with this secret holds.
+    pub fn invitation(&self, secret: Secret) -> Invitation {
+        let pin = Hash::of(self.authority.certificate());
+        Invitation { managers: self.voters(), pin, secret, pool_node: None }
     }
 
     /// Makes a member on this machine, which needs no ticket.

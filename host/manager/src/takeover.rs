@@ -7,7 +7,7 @@ use creel_model::{ClusterId, Context, RefusalKind, Result, Term, token::Secret};
 use crate::active::{ActiveTerm, TermResources};
 use crate::process::{ManagerProcess, read_config};
 use crate::schema::{self, ClusterRecord};
-use crate::{blob_store, cluster::Cluster, collector, layout, upgrades};
+use crate::{blob_store, cluster::Cluster, collector, layout, pool_commands, upgrades};
 
 /// An embedded cluster's only user is its operator too, so it allows any address that a job names.
 const EMBEDDED_CONFIG: &str = "[queues.default]\nallow-net = ['*']\n";
@@ -86,7 +86,9 @@ async fn take_over(process: &Arc<ManagerProcess>, term: Term, file: Option<&Path
         })?;
     }
 
+    let (pool_effects, for_pools) = tokio::sync::mpsc::unbounded_channel();
     let resources = TermResources {
+        pool_effects,
         store: process.store.clone(),
         ballast: process.ballast.clone(),
         revoked: process.revoked.clone(),
@@ -98,6 +100,7 @@ async fn take_over(process: &Arc<ManagerProcess>, term: Term, file: Option<&Path
     if let Some(mark) = restored {
         std::fs::remove_file(&mark).context(|| format!("remove {}", mark.display()))?;
     }
+    active.spawn(pool_commands::serve(process.clone(), active.clone(), id, for_pools));
     active.spawn(collector::run(active.clone()));
     active.spawn(blob_store::watch_outages(active.clone()));
     process.active.send_replace(Some(active));

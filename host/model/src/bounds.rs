@@ -93,3 +93,7 @@ pub const KEYS_PER_USER: usize = 100;
 pub const TOKENS_PER_USER: usize = 1000;
 /// The longest that a delegation token lasts without being renewed.
 pub const TOKEN_LIFE: std::time::Duration = std::time::Duration::from_secs(90 * 24 * 60 * 60);
+
+/// A pool's name leaves room for the number that makes it a node's.
+pub const POOL_NAME_BYTES: usize = NAME_BYTES / 2;
+pub const NODES_PER_POOL: u32 = 10_000;

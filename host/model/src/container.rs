@@ -1,6 +1,6 @@
 //! Containers: asking for them, holding them, and how they end.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -96,12 +96,16 @@ pub struct Completion {
     /// For an attempt's first container, how its program ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outcome: Option<Box<Outcome>>,
+    /// If its node's time limit ended it, how long its task needs: the task's timeout, or the time
+    /// for which the task had run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub time_needed: Option<Duration>,
 }
 
 impl Completion {
     /// A completion with no fuel and no outcome, for a container that never started or whose runner
     /// is gone.
     pub fn bare(container: ContainerId, end: End) -> Self {
-        Self { container, end, fuel: 0, outcome: None }
+        Self { container, end, fuel: 0, outcome: None, time_needed: None }
     }
 }

@@ -18,6 +18,7 @@ mod job;
 pub mod journal;
 mod listing;
 mod name;
+mod pool;
 mod program;
 mod refusal;
 mod resource;
@@ -35,7 +36,7 @@ pub mod units;
 pub mod wire;
 
 pub use self::{
-    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, listing::*, name::*,
+    acl::*, advice::*, container::*, file::*, glob::*, id::*, job::*, listing::*, name::*, pool::*,
     program::*, refusal::*, resource::*, reuse::*, running::*, scheduling::*, secret::*,
     shuffle::*, status::*, task::*, text::*, time::*,
 };

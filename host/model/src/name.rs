@@ -62,6 +62,7 @@ names! {
     GroupName: "group name", check_word;
     NodeName: "node name", check_word;
     RackName: "rack name", check_word;
+    PoolName: "pool name", check_word;
     ServiceName: "service name", check_word;
     /// A property of a node that an application can require, such as `ssd`.
     Label: "label", check_word;

@@ -1,11 +1,11 @@
 //! What the scheduler tells people: why something waits, and how the queues stand.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Size, Vcores};
-use crate::{Label, Locality, NodeName, QueueName, Resource, UserName};
+use crate::units::{Size, Span, Vcores};
+use crate::{Label, Locality, NodeName, PoolName, QueueName, Resource, Time, UserName};
 
 /// One of the three parts of a [`Resource`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +137,32 @@ pub enum Reason {
     Paused {
         containers: u64,
     },
+    /// A node that would suit reaches its time limit sooner than a task may end.
+    TimeLimit {
+        needed: Duration,
+    },
+    /// A pool that would suit has this many starts pending, the oldest since `since`.
+    PoolAsked {
+        pool: PoolName,
+        nodes: u64,
+        since: Time,
+        waited: Duration,
+    },
+    /// A pool that would suit starts no node for the time of `pause`, after a failure.
+    PoolFailing {
+        pool: PoolName,
+        error: String,
+        pause: Duration,
+    },
+    PoolFull {
+        pool: PoolName,
+        max_nodes: u32,
+        stopping: u64,
+    },
+    /// A pool that would suit is to start a node if the request still waits in a moment.
+    PoolAboutToStart {
+        pool: PoolName,
+    },
 }
 
 /// What will happen to the containers that must make room for a request.
@@ -233,8 +259,39 @@ impl fmt::Display for Reason {
                 )?;
                 write!(f, "of the vcores; {turns}")
             }
+            Self::TimeLimit { needed } => {
+                let needed = Span(*needed);
+                write!(f, "a task may take {needed}, and a node that would suit has less time left")
+            }
+            Self::PoolAsked { pool, nodes, since, waited } => {
+                let when = format!("at {since}, {} ago", whole_seconds(*waited));
+                match nodes {
+                    1 => write!(f, "a node has been asked for from pool {pool}, {when}"),
+                    _ => write!(
+                        f,
+                        "{nodes} nodes have been asked for from pool {pool}, the first {when}"
+                    ),
+                }
+            }
+            Self::PoolFailing { pool, error, pause } => {
+                write!(f, "pool {pool} tries again in {}, since {error}", whole_seconds(*pause))
+            }
+            Self::PoolFull { pool, max_nodes, stopping: 0 } => {
+                write!(f, "pool {pool} is at its `max-nodes` of {max_nodes}")
+            }
+            Self::PoolFull { pool, max_nodes, stopping } => {
+                write!(f, "pool {pool} is at its `max-nodes` of {max_nodes}, ")?;
+                write!(f, "with {stopping} whose `stop` has yet to succeed")
+            }
+            Self::PoolAboutToStart { pool } => {
+                write!(f, "pool {pool} can start a node for it, if it still waits in a moment")
+            }
         }
     }
+}
+
+fn whole_seconds(span: Duration) -> Span {
+    Span(Duration::from_secs(span.as_secs()))
 }
 
 fn at_limit(used: Resource, limit: Resource, asked: Resource) -> String {

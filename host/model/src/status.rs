@@ -169,6 +169,10 @@ pub struct NodeStatus {
     pub connected: bool,
     /// Why it takes no work, if it takes none.
     pub reason: Option<String>,
+    /// The pool that started it.
+    pub pool: Option<crate::PoolName>,
+    /// When its time limit ends its tasks.
+    pub ends: Option<Time>,
 }
 
 impl NodeStatus {

@@ -89,11 +89,12 @@ async fn run_compiler(tenant: &Tenant, name: &str, source: File, code: File) -> 
     };
     let ended = ended.context(compiling)?;
     let said = clip(String::from_utf8_lossy(&ended.stderr).trim().into(), bounds::MESSAGE_BYTES);
+    let signal = ended.status.signal().and_then(Signal::from_named_raw);
     match ended.status.code() {
         Some(0) => {}
         Some(UNRUNNABLE) => refuse!(Invalid, "{name}: {said}"),
-        // The compiler ran out of this machine's disk or memory, so another node may do better.
-        code if code == Some(1) || ended.status.signal() == Some(Signal::KILL.as_raw()) => {
+        // This machine ran out of disk or memory, or is shutting down, so another may do better.
+        code if code == Some(1) || matches!(signal, Some(Signal::KILL | Signal::TERM)) => {
             refuse!(
                 MachineFault,
                 "{} could not compile {name} ({}): {said}",

@@ -29,6 +29,7 @@ mod health;
 mod kept;
 mod large_input;
 mod layout;
+mod lifespan;
 mod local_results;
 mod localize;
 mod manager_link;
@@ -46,33 +47,51 @@ mod tenant;
 mod tests;
 mod uplink;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use creel_auth::Member;
-use creel_model::{NodeName, NodeOffer, Refusal, Result, refuse, wire::Role};
+use creel_model::{NodeName, NodeOffer, RefusalKind, Result, refuse, wire::Role};
 use creel_net::{Credentials, DaemonDir, Endpoint, Managers};
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
 pub use self::gauge::{Gauge, Reading};
-pub use self::options::Options;
 use self::services::{ServiceSupervisor, Services};
 use self::{daemon::Daemon, manager_link::LinkState};
+pub use self::{lifespan::Lifespan, options::Options};
 
 /// A health script that hangs must not keep a restarted node away until it expires.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+const JOIN_PAUSE: Duration = Duration::from_secs(1);
 
 /// A running node.
 pub struct Node {
     daemon: Arc<Daemon>,
     link: watch::Receiver<LinkState>,
     _home: DaemonDir,
+    _scratch: Option<ScratchFolder>,
+}
+
+/// The folder of a pool's node, which is removed when this is dropped.
+struct ScratchFolder(PathBuf);
+
+impl Drop for ScratchFolder {
+    fn drop(&mut self) {
+        if let Err(why) = std::fs::remove_dir_all(&self.0) {
+            tracing::warn!("could not remove {}: {why}", self.0.display());
+        }
+    }
 }
 
 impl Node {
     /// Returns once the node has registered, which waits for as long as the manager is away.
     pub async fn start(options: Options) -> Result<Self> {
+        let options = options.with_pool_spec()?;
         let home = DaemonDir::open(&options.dir, "node")?;
+        let scratch = options.pool_node().map(|_| ScratchFolder(home.dir().into()));
         let credentials = enrol(&home, &options).await?;
         let (socket, address) = listen(&home, &options, &credentials).await?;
         let offer = options.offer(home.dir(), address)?;
@@ -93,7 +112,7 @@ impl Node {
         daemon.spawn(manager_link::stay_registered(daemon.clone(), report));
         let started = link.wait_for(|state| *state != LinkState::Starting).await;
         let started = started.map(|state| state.clone());
-        let node = Self { daemon, link, _home: home };
+        let node = Self { daemon, link, _home: home, _scratch: scratch };
         match started {
             Ok(LinkState::Rejected(refusal)) => Err(refusal),
             _ => Ok(node),
@@ -112,17 +131,34 @@ impl Node {
         Gauge(self.daemon.clone())
     }
 
-    /// Waits until the cluster rejects this node, as when its key is revoked, and says why.
-    pub async fn failed(&self) -> Refusal {
+    /// Whether the node will not be back once it has stopped, so that its tasks must not run on.
+    pub fn is_temporary(&self) -> bool {
+        self.daemon.options.pool_node().is_some() || self.daemon.options.lifespan.is_some()
+    }
+
+    /// Waits until the node must stop. That is no error if its time is up or its pool has dismissed
+    /// it, and is one if the cluster rejects it otherwise, as when its key is revoked.
+    pub async fn ended(&self) -> Result<()> {
+        let options = &self.daemon.options;
         let mut link = self.link.clone();
-        loop {
-            if let LinkState::Rejected(refusal) = link.borrow_and_update().clone() {
-                return refusal;
+        let rejected = async {
+            let state = link.wait_for(|state| matches!(state, LinkState::Rejected(_))).await;
+            let LinkState::Rejected(refusal) = state.ok()?.clone() else { return None };
+            Some(refusal)
+        };
+        tokio::select! {
+            Some(refusal) = rejected => {
+                if refusal.kind != RefusalKind::Denied || options.pool_node().is_none() {
+                    return Err(refusal);
+                }
+                tracing::info!("leaving, since the manager needs this node no longer");
             }
-            if link.changed().await.is_err() {
-                return std::future::pending().await;
+            Some(()) = OptionFuture::from(options.lifespan.map(Lifespan::run_out)) => {
+                tracing::info!("leaving, since this node's time is up");
             }
+            else => std::future::pending().await,
         }
+        Ok(())
     }
 
     /// Stops the daemon. Unless `end_tasks` is set, its runners carry on until it is back.
@@ -190,7 +226,18 @@ async fn enrol(home: &DaemonDir, options: &Options) -> Result<Credentials> {
              help: run `creel admin invite node`, and pass its ticket with `--join`"
         );
     };
-    let credentials = Managers::join(ticket, Role::Node(options.name_or_host()?)).await?;
+    let began = Instant::now();
+    // Nobody is there to start a pool's node again, so it waits for a manager that is away.
+    let is_patient = || options.pool_node().is_some() && began.elapsed() < options.orphan_limit;
+    let credentials = loop {
+        match Managers::join(ticket, Role::Node(options.name_or_host()?)).await {
+            Err(away) if away.is_transient() && is_patient() => {
+                tracing::warn!("waiting for the manager: {away}");
+                tokio::time::sleep(JOIN_PAUSE).await;
+            }
+            joined => break joined?,
+        }
+    };
     credentials.save(&home.credentials_file())?;
     Ok(credentials)
 }

@@ -1,6 +1,7 @@
 //! The node's session with the active manager.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{convert::Infallible, sync::Arc};
 
 use creel_auth::Member;
 use creel_model::wire::node::{FromNode, Register, ToNode};
@@ -8,7 +9,7 @@ use creel_model::{Code, Refusal, RefusalKind, Result, wire::NodeAddress};
 use creel_rpc::{Dial, Reader, Stream};
 use tokio::sync::{mpsc, watch};
 
-use crate::{daemon::Daemon, peers, uplink::Uplink};
+use crate::{daemon::Daemon, lifespan::Lifespan, peers, uplink::Uplink};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long a node that is ending its tasks waits for the manager to hear of it.
@@ -24,13 +25,20 @@ pub enum LinkState {
 /// Registers, and registers again whenever the session breaks.
 pub async fn stay_registered(daemon: Arc<Daemon>, report: watch::Sender<LinkState>) {
     let mut last_error = None;
+    let mut last_contact = Instant::now();
     loop {
         let Err(error) = session(&daemon, &report).await;
+        if daemon.uplink.sender().is_some() {
+            last_contact = Instant::now();
+        }
         daemon.uplink.set(None);
         if daemon.ending.is_cancelled() {
             return;
         }
-        if error.kind == RefusalKind::Denied {
+        // Nobody else would end a pool's node whose manager is gone for good.
+        let is_orphan = daemon.options.pool_node().is_some()
+            && last_contact.elapsed() > daemon.options.orphan_limit;
+        if error.kind == RefusalKind::Denied || is_orphan {
             report.send_replace(LinkState::Rejected(error));
             return std::future::pending().await;
         }
@@ -56,6 +64,7 @@ async fn session(daemon: &Arc<Daemon>, report: &watch::Sender<LinkState>) -> Res
         containers: state.containers.register(),
         apps: state.containers.apps().chain(daemon.cache.apps()).chain(state.kept.apps()).collect(),
         kept: state.kept.apps(),
+        time_limit: daemon.options.lifespan.map(Lifespan::for_manager),
     });
     let registered = stream.call(register).await?;
 

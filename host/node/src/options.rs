@@ -9,10 +9,13 @@ use std::{
 use creel_auth::Ticket;
 use creel_model::units::{GIB, MIB, Size, Vcores};
 use creel_model::wire::service::Service;
-use creel_model::{Job, Label, NodeName, NodeOffer, RackName, Resource, Result, UserName};
+use creel_model::{
+    Hash, Job, Label, NodeName, NodeOffer, PoolNodeSpec, RackName, Resource, Result, UserName,
+    refuse,
+};
 use creel_reuse::ResultFolder;
 
-use crate::{cgroup, disk::free_disk};
+use crate::{cgroup, disk::free_disk, lifespan::Lifespan};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -49,9 +52,45 @@ pub struct Options {
     pub orphan_limit: Duration,
     /// A user whose runner starts with the node, so that their first task need not wait for it.
     pub first_user: Option<UserName>,
+    pub lifespan: Option<Lifespan>,
 }
 
 impl Options {
+    /// What the node's ticket tells it to be, if a pool started it.
+    pub fn pool_node(&self) -> Option<&PoolNodeSpec> {
+        self.join.as_ref()?.0.pool_node.as_ref()
+    }
+
+    /// Fills in what a pool's ticket says. A pool's nodes may all be given one folder, so each takes
+    /// its own inside that.
+    pub(crate) fn with_pool_spec(mut self) -> Result<Self> {
+        let (Some(spec), Some(Ticket(ticket))) = (self.pool_node().cloned(), &self.join) else {
+            return Ok(self);
+        };
+        let PoolNodeSpec { name, millicores, memory, disk, labels } = spec;
+        // Another cluster, or this one after a restore, may use the same name.
+        self.dir.push(format!("{name}-{:.8}", Hash::of(&ticket.secret.0).to_string()));
+        let amounts = [
+            ("cpu", &mut self.millicores, Some(millicores)),
+            ("memory", &mut self.memory, memory),
+            ("disk", &mut self.disk, disk),
+        ];
+        for (key, own, pools) in amounts {
+            if own.zip(pools).is_some_and(|(own, pools)| own < pools) {
+                refuse!(
+                    Invalid,
+                    "`--{key}` is less than the `{key}` that the pool counts on\n\
+                     help: leave it out, and set it in the pool"
+                );
+            }
+            *own = own.or(pools);
+        }
+        self.name.get_or_insert(name);
+        self.labels.retain(|label| !labels.contains(label));
+        self.labels.extend(labels);
+        Ok(self)
+    }
+
     pub fn name_or_host(&self) -> Result<NodeName> {
         let host = || rustix::system::uname().nodename().to_string_lossy().parse();
         self.name.clone().map_or_else(host, Ok)

@@ -5,10 +5,11 @@ use std::{
     io::{self, Write},
     os::{fd::OwnedFd, unix::process::CommandExt},
     process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
-use creel_model::{Context, Result, UserName, units::Span};
+use creel_model::{Context, Result, Time, UserName, units::Span};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
@@ -20,6 +21,7 @@ pub struct RunnerProcess {
     handle: AsyncFd<OwnedFd>,
     /// After an upgrade of the daemon, a runner still needs code from its own compiler.
     pub code_version: String,
+    was_terminated: AtomicBool,
 }
 
 /// A command for `creel internal JOB`, run from the executable of the process `of`. It is given
@@ -36,6 +38,7 @@ impl RunnerProcess {
         user: &UserName,
         orphan_limit: Duration,
         min_free_disk: u64,
+        deadline: Option<Time>,
         code_version: &str,
     ) -> Result<Self> {
         let mut command = internal_command("self", "runner");
@@ -46,6 +49,7 @@ impl RunnerProcess {
         }
         command.arg("--orphan-limit").arg(Span(orphan_limit).to_string());
         command.arg("--min-free-disk").arg(min_free_disk.to_string());
+        command.args(deadline.map(|deadline| format!("--deadline={}", deadline.0)));
 
         let mut start = || {
             // The runner inherits the locked file, so the lock lasts just as long as it lives.
@@ -76,7 +80,7 @@ impl RunnerProcess {
         let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         // SAFETY: the `AsyncFd` owns the descriptor, and nothing takes or replaces it.
         let handle = unsafe { AsyncFd::register(handle) }?;
-        Ok(Self { pid, handle, code_version: code_version.into() })
+        Ok(Self { pid, handle, code_version: code_version.into(), was_terminated: false.into() })
     }
 
     pub fn pid(&self) -> i32 {
@@ -96,6 +100,14 @@ impl RunnerProcess {
     pub async fn exited(&self) {
         self.handle.readable().await.ok();
         let handle = std::os::fd::AsFd::as_fd(&self.handle);
-        rustix::process::waitid(WaitId::PidFd(handle), WaitIdOptions::EXITED).ok();
+        let status = rustix::process::waitid(WaitId::PidFd(handle), WaitIdOptions::EXITED);
+        let signal = status.ok().flatten().and_then(|status| status.terminating_signal());
+        self.was_terminated.fetch_or(signal == Some(Signal::TERM.as_raw()), Relaxed);
+    }
+
+    /// Whether SIGTERM ended it. A batch system sends that to every process of a job, and so does a
+    /// machine that shuts down, so it is no task's fault.
+    pub fn was_terminated(&self) -> bool {
+        self.was_terminated.load(Relaxed)
     }
 }

@@ -100,15 +100,19 @@ impl Supervisor {
                 if is_machine_fault {
                     self.daemon.health.note_fault(&error);
                 }
-                let end = if is_machine_fault { End::Revoked } else { End::Crashed };
-                self.daemon.step(|state, _| {
-                    while self.inbox.try_recv().is_ok() {}
-                    state.containers.runner_ended(&self.user, end);
-                });
+                self.end_containers(if is_machine_fault { End::Revoked } else { End::Crashed });
             }
             self.daemon.state.lock().runners.set_demand(&self.user, CpuDemand::default());
             remove_work(&self.daemon, &self.user).await;
         }
+    }
+
+    /// Ends the containers of a runner that is gone, and drops the messages that were for it.
+    fn end_containers(&mut self, end: End) {
+        self.daemon.step(|state, _| {
+            while self.inbox.try_recv().is_ok() {}
+            state.containers.runner_ended(&self.user, end);
+        });
     }
 
     /// Waits for a new container. While no runner is alive, every other message is dropped.
@@ -164,6 +168,10 @@ impl Supervisor {
         }
         tenant.process.kill();
         tenant.process.exited().await;
+        if tenant.process.was_terminated() {
+            self.end_containers(End::Revoked);
+            return Ok(());
+        }
         // Keep the log of a crash, since the next runner overwrites the log file.
         ended.map_err(|why| {
             fs::rename(file("log"), file("crash")).ok();
@@ -275,7 +283,8 @@ async fn remove_work(daemon: &Daemon, user: &UserName) {
 
 fn spawn(daemon: &Daemon, user: &UserName, orphan_limit: Duration) -> Result<RunnerProcess> {
     let Daemon { layout, disk, options, .. } = daemon;
-    RunnerProcess::spawn(layout, user, orphan_limit, disk.min_free, &options.code_version)
+    let deadline = options.lifespan.map(|lifespan| lifespan.tasks_end());
+    RunnerProcess::spawn(layout, user, orphan_limit, disk.min_free, deadline, &options.code_version)
 }
 
 /// Waits for a runner's first call, and refuses a runner that speaks another version of the

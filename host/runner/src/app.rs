@@ -23,16 +23,18 @@ pub struct RunnerResources {
     /// This has a permit for each container that fits within the limit on open files. Other
     /// containers wait.
     pub container_slots: Semaphore,
+    /// When the node's time limit ends its tasks.
+    pub deadline: Option<creel_model::Time>,
 }
 
 impl RunnerResources {
-    pub fn new(min_free_disk: u64) -> Self {
+    pub fn new(min_free_disk: u64, deadline: Option<creel_model::Time>) -> Self {
         /// The files that a container holds open while it runs an ordinary task.
         const FILES_PER_CONTAINER: u64 = 12;
 
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
         let container_slots = Semaphore::new((files / FILES_PER_CONTAINER).max(1) as usize);
-        Self { blank_workdirs: Mutex::default(), min_free_disk, container_slots }
+        Self { blank_workdirs: Mutex::default(), min_free_disk, container_slots, deadline }
     }
 }
 

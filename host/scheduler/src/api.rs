@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use creel_model::{
-    AppId, ContainerId, Label, NodeName, Permit, QueueName, Refusal, RequestId, Resource, UserName,
+    AppId, ContainerId, Label, NodeName, Permit, PoolName, QueueName, Refusal, RequestId, Resource,
+    UserName,
 };
 
 /// What a container is for.
@@ -89,4 +90,41 @@ pub struct Holdings {
     pub containers: u64,
     /// How many of the containers are paused.
     pub paused: u64,
+}
+
+/// The nodes that a pool can start. An amount that is not known yet is `u64::MAX`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolShape {
+    pub name: PoolName,
+    pub capacity: Resource,
+    pub allowance: Resource,
+    pub labels: Vec<Label>,
+    /// The longest task that a new node can take, if it is known to have a time limit.
+    pub lifetime: Option<Duration>,
+    pub max_nodes: u32,
+}
+
+/// The nodes that a pool could give to waiting work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolRoom {
+    /// These have been asked for, and have yet to join.
+    pub pending: u32,
+    /// This many more may be asked for now.
+    pub startable: u32,
+}
+
+/// What makes a node come and go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tenure {
+    /// A pool started the node, and takes it away when it is idle.
+    pub is_pooled: bool,
+    /// The longest task that the node can still take, if it has a time limit.
+    pub time_left: Option<Duration>,
+}
+
+/// The task containers that a master will ask for once it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forecast {
+    pub resource: Resource,
+    pub containers: u64,
 }

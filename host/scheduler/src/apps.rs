@@ -1,13 +1,13 @@
 //! The applications that the scheduler knows.
 
 use std::ops::{Index, IndexMut};
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use creel_model::{AppId, ContainerId, Label, NodeName};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::api::AppSpec;
+use crate::api::{AppSpec, Forecast};
 use crate::measure::{Partition, PerPartition};
 use crate::placement::sorted;
 use crate::tree::{MemberKey, RequestKey, ShareTree};
@@ -54,6 +54,9 @@ pub(crate) struct AppEntry {
     pub blacklist: Arc<[NodeName]>,
     /// The nodes that its first containers go to only if no other has room.
     pub avoided: Vec<NodeName>,
+    /// How much time a node must have left to take one of its containers.
+    pub time_needed: Duration,
+    pub forecast: Vec<Forecast>,
 }
 
 impl AppEntry {
@@ -130,6 +133,8 @@ impl AppTable {
             labels: sorted(&spec.require),
             blacklist: Arc::default(),
             avoided: Vec::new(),
+            time_needed: Duration::ZERO,
+            forecast: Vec::new(),
             spec,
         })
     }

@@ -1,5 +1,8 @@
 //! Whether a container could ever fit, on an idle cluster.
 
+use std::time::Duration;
+
+use creel_model::units::Span;
 use creel_model::{
     Dimension, JobOption, Label, QueueName, Refusal, Resource, Result, refusal, refuse,
 };
@@ -9,7 +12,8 @@ use crate::measure::{Partition, dominant};
 use crate::nodes::NodeTable;
 use crate::queues::{QueueCatalog, master_share};
 
-/// Refuses a container that can never fit. While there is no node, every container passes.
+/// Refuses a container that can never fit. While there is no node and no pool, every container
+/// passes.
 pub(crate) fn check(
     nodes: &NodeTable,
     catalog: &QueueCatalog,
@@ -25,7 +29,7 @@ pub(crate) fn check(
             JobOption("cpu")
         );
     }
-    if nodes.is_empty() {
+    if !nodes.has_sizes() {
         return Ok(());
     }
     if kind == ContainerKind::Master {
@@ -39,6 +43,10 @@ pub(crate) fn check(
     let sizes = node_sizes(nodes, Partition::Ordinary, require);
     if !sizes.clone().any(|size| resource.fits_in(size)) {
         return Err(match closest(resource, sizes) {
+            Some(size) if size.millicores == 0 => refusal!(
+                Invalid,
+                "the only suitable nodes have no vcores for tasks\nhelp: add a node or a pool"
+            ),
             Some(size) => too_large(resource, size, "the largest suitable node has", ""),
             None => no_such_labels(require),
         });
@@ -52,23 +60,57 @@ pub(crate) fn check(
     Ok(())
 }
 
-/// The most of each resource that one of an application's containers can have.
+/// Refuses a container that only pools could hold, if their nodes do not last for `needed`. A node
+/// that someone started with a time limit says nothing of how long the next one will last.
+pub(crate) fn check_time(
+    nodes: &NodeTable,
+    resource: Resource,
+    kind: ContainerKind,
+    require: &[Label],
+    needed: Duration,
+) -> Result<()> {
+    let partition = Partition::of(kind);
+    let labels = if kind == ContainerKind::Master { &[] } else { require };
+    let pools = nodes.pools.iter().filter(|pool| pool.has_labels(labels));
+    let pools = pools.filter(|pool| resource.fits_in(pool.size(partition)));
+    let Some(longest) = pools.map(|pool| pool.lifetime.unwrap_or(Duration::MAX)).max() else {
+        return Ok(());
+    };
+    let mut unpooled = nodes.iter().filter(|it| !it.tenure.is_pooled && it.has_labels(labels));
+    if needed <= longest || unpooled.any(|node| resource.fits_in(node.bins[partition].size)) {
+        return Ok(());
+    }
+    let [needed, longest] = [needed, longest].map(|it| Span(Duration::from_secs(it.as_secs())));
+    refuse!(
+        Invalid,
+        "a task needs a node for {needed} or more, and the nodes that suit it can give a task {longest}\n\
+         help: shorten the task and its {}, or have an administrator raise the nodes' time limit",
+        JobOption("timeout")
+    )
+}
+
+/// The most of each resource that one of an application's containers can have, as far as is known.
 pub(crate) fn largest(
     nodes: &NodeTable,
     catalog: &QueueCatalog,
     app: &AppSpec,
 ) -> Option<Resource> {
     let sizes = node_sizes(nodes, Partition::Ordinary, &app.require);
-    let most = sizes.reduce(|a, b| a.zip(b, u64::max))?;
+    let known = sizes.filter(|size| size.memory.max(size.disk) < u64::MAX);
+    let most = known.reduce(|a, b| a.zip(b, u64::max))?;
     Some(most.zip(most_for_one_user(nodes, catalog, &app.queue), u64::min))
 }
 
+/// The sizes of the nodes with these labels, and of one new node of each such pool.
 fn node_sizes(
     nodes: &NodeTable,
     partition: Partition,
     labels: &[Label],
 ) -> impl Iterator<Item = Resource> + Clone {
-    nodes.iter().filter(|node| node.has_labels(labels)).map(move |node| node.bins[partition].size)
+    let pools = nodes.pools.iter().filter(|pool| pool.has_labels(labels));
+    let nodes = nodes.iter().filter(|node| node.has_labels(labels));
+    let sizes = nodes.map(move |node| node.bins[partition].size);
+    sizes.chain(pools.map(move |pool| pool.size(partition)))
 }
 
 /// The most that one user could hold in a queue, with every node open.

@@ -11,6 +11,7 @@
 //! | --- | --- |
 //! | `scheduler` | The public methods |
 //! | `preemption` | Makes room for requests that do not fit. A new rule for that goes here |
+//! | `growth` | Decides how many nodes each pool should start |
 //! | `why`, `status` | Explain why an application waits, and report on the queues |
 //! | `tables` | Holds the tables, and makes the changes that touch several of them |
 //! | `fit` | Refuses a container that could never fit |
@@ -18,7 +19,7 @@
 //! | `requests`, `containers`, `queues`, `apps` | One table each. A new policy goes in `queues` |
 //! | `parking` | Keeps searches away from the requests whose own nodes are full |
 //! | `placement` | Chooses the node for a container |
-//! | `nodes` | The nodes and their free room |
+//! | `nodes` | The nodes and their free room, and the sizes of those that pools could add |
 //! | `tree` | The order in which requests are served |
 
 mod api;
@@ -26,6 +27,7 @@ mod apps;
 mod claims;
 mod containers;
 mod fit;
+mod growth;
 mod measure;
 mod nodes;
 mod parking;

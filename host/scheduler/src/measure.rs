@@ -62,3 +62,13 @@ pub(crate) fn narrowest(part: Resource, whole: Resource) -> f64 {
     let ratios = ratios(part, whole).into_iter().zip(present).filter(|(_, present)| *present);
     ratios.fold(1.0, |least, (ratio, _)| ratio.min(least))
 }
+
+pub(crate) fn times(each: Resource, count: u64) -> Resource {
+    each.zip(each, |amount, _| amount.saturating_mul(count))
+}
+
+/// How many containers of the size `each` fit in `room`.
+pub(crate) fn how_many(each: Resource, room: Resource) -> u64 {
+    let counts = room.zip(each, |room, each| room.checked_div(each).unwrap_or(u64::MAX));
+    counts.millicores.min(counts.memory).min(counts.disk)
+}

@@ -1,14 +1,15 @@
 //! The nodes and their free room. It knows nothing of queues, applications or requests.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Index;
+use std::{ops::Index, time::Duration};
 
 use creel_model::{ContainerId, Label, NodeName, NodeOffer, RackName, Resource};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::measure::{Partition, PerPartition};
+use crate::api::{PoolShape, Tenure};
+use crate::measure::{Partition, PerPartition, times};
 
 /// However small they are, a node is given no more containers than this.
 const CONTAINERS_PER_NODE: usize = 10_000;
@@ -45,11 +46,43 @@ pub(crate) struct NodeEntry {
     pub bins: PerPartition<Bin>,
     pub containers: Vec<ContainerId>,
     pub paused_containers: u64,
+    pub tenure: Tenure,
+}
+
+impl PoolShape {
+    pub(crate) fn size(&self, partition: Partition) -> Resource {
+        match partition {
+            Partition::Ordinary => self.capacity,
+            Partition::Masters => self.allowance,
+        }
+    }
+
+    pub(crate) fn has_labels(&self, labels: &[Label]) -> bool {
+        labels.iter().all(|label| self.labels.contains(label))
+    }
+
+    pub(crate) fn lasts(&self, needed: Duration) -> bool {
+        self.lifetime.is_none_or(|lifetime| needed <= lifetime)
+    }
 }
 
 impl NodeEntry {
+    pub fn lasts(&self, needed: Duration) -> bool {
+        self.tenure.time_left.is_none_or(|left| needed <= left)
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.tenure != Tenure::default()
+    }
+
     pub fn has_labels(&self, labels: &[Label]) -> bool {
         labels.iter().all(|label| self.labels.contains(label))
+    }
+
+    /// What the node adds to the capacity that no pool started, and to the open part of that.
+    fn unpooled_capacity(&self) -> (Resource, Resource) {
+        let size = Some(self.bins[Partition::Ordinary].size).filter(|_| !self.tenure.is_pooled);
+        (size.unwrap_or_default(), size.filter(|_| self.closed.is_none()).unwrap_or_default())
     }
 
     pub fn takes_work(&self) -> bool {
@@ -101,7 +134,10 @@ pub(crate) struct NodeTable {
     /// The revision that the next change will have.
     next_revision: Revision,
     open_totals: PerPartition<Resource>,
-    full_capacity: Resource,
+    /// The capacity of the nodes that no pool started: all of them, and those that are open.
+    unpooled_capacity: Resource,
+    open_unpooled_capacity: Resource,
+    pub pools: Vec<PoolShape>,
 }
 
 impl Index<NodeKey> for NodeTable {
@@ -143,9 +179,27 @@ impl NodeTable {
         self.open_totals
     }
 
-    /// The capacity that there would be with every node open.
+    /// The capacity that there would be with every node open, and every pool at its largest.
     pub fn full_capacity(&self) -> Resource {
-        self.full_capacity
+        let reachable = self.unpooled_capacity + self.pools_at_most();
+        reachable.zip(self.open_totals[Partition::Ordinary], u64::max)
+    }
+
+    /// What queues' limits are taken of. It counts every pool at its largest, since a limit of half
+    /// of the nodes that exist would never let the first one start.
+    pub fn limit_base(&self) -> Resource {
+        let reachable = self.open_unpooled_capacity + self.pools_at_most();
+        reachable.zip(self.open_totals[Partition::Ordinary], u64::max)
+    }
+
+    /// A pool that may have no node counts for one, so that its work waits and is not refused.
+    fn pools_at_most(&self) -> Resource {
+        self.pools.iter().map(|pool| times(pool.capacity, pool.max_nodes.max(1).into())).sum()
+    }
+
+    /// Whether there is a pool or a node to judge a container's size by.
+    pub fn has_sizes(&self) -> bool {
+        !(self.pools.is_empty() && self.is_empty())
     }
 
     /// The most room that any node has of each resource. No one node need have all of it.
@@ -190,6 +244,7 @@ impl NodeTable {
                 bins: PerPartition::default(),
                 containers: Vec::new(),
                 paused_containers: 0,
+                tenure: Tenure::default(),
             })
         });
         self.remove_from_indexes(key);
@@ -205,6 +260,12 @@ impl NodeTable {
     pub fn set_closed(&mut self, key: NodeKey, cause: Option<String>) {
         self.remove_from_indexes(key);
         self.nodes[key].closed = cause;
+        self.add_to_indexes(key);
+    }
+
+    pub fn set_tenure(&mut self, key: NodeKey, tenure: Tenure) {
+        self.remove_from_indexes(key);
+        self.nodes[key].tenure = tenure;
         self.add_to_indexes(key);
     }
 
@@ -277,7 +338,9 @@ impl NodeTable {
     /// Puts a node's offer in the totals and the indexes.
     fn add_to_indexes(&mut self, key: NodeKey) {
         self.racks.entry(self.nodes[key].rack.clone()).or_default().insert(key);
-        self.full_capacity += self.nodes[key].bins[Partition::Ordinary].size;
+        let (all, open) = self.nodes[key].unpooled_capacity();
+        self.unpooled_capacity += all;
+        self.open_unpooled_capacity += open;
         for partition in Partition::BOTH {
             let node = &self.nodes[key];
             if node.closed.is_none() {
@@ -293,7 +356,9 @@ impl NodeTable {
         if self.racks.get_mut(rack).is_some_and(|nodes| nodes.remove(&key) && nodes.is_empty()) {
             self.racks.remove(rack);
         }
-        self.full_capacity -= self.nodes[key].bins[Partition::Ordinary].size;
+        let (all, open) = self.nodes[key].unpooled_capacity();
+        self.unpooled_capacity -= all;
+        self.open_unpooled_capacity -= open;
         for partition in Partition::BOTH {
             let node = &self.nodes[key];
             if node.closed.is_none() {

@@ -5,12 +5,13 @@
 //! node has changed. A shape takes no memory for each node, and a change to a node takes no time
 //! for each shape.
 
-use std::{cell::Cell, collections::BTreeSet, ops::Index, sync::Arc};
+use std::{cell::Cell, cmp::Reverse, collections::BTreeSet, ops::Index, sync::Arc, time::Duration};
 
 use creel_model::{Label, Locality, NodeName, RackName, Resource};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use crate::api::PoolShape;
 use crate::measure::{Partition, PerPartition};
 use crate::nodes::{NodeEntry, NodeKey, NodeTable, Revision};
 
@@ -52,11 +53,16 @@ pub(crate) struct ContainerShape {
     pub within: Option<Places>,
     /// This list is sorted.
     pub blacklist: Arc<[NodeName]>,
+    pub time_needed: Duration,
 }
 
 impl ContainerShape {
     /// Whether the container may go on the node, room aside.
     pub fn allows(&self, node: &NodeEntry) -> bool {
+        node.lasts(self.time_needed) && self.allows_but_for_time(node)
+    }
+
+    pub fn allows_but_for_time(&self, node: &NodeEntry) -> bool {
         let named = |Places { nodes, racks }: &Places| {
             nodes.binary_search(&node.name).is_ok() || racks.binary_search(&node.rack).is_ok()
         };
@@ -65,6 +71,15 @@ impl ContainerShape {
             && self.blacklist.binary_search(&node.name).is_err()
     }
 
+    /// Whether a new node of the pool could take the container.
+    pub fn suits(&self, pool: &PoolShape) -> bool {
+        self.within.is_none()
+            && pool.has_labels(&self.labels)
+            && pool.lasts(self.time_needed)
+            && self.resource.fits_in(pool.size(self.partition))
+    }
+
+    /// Whether only time limits could keep the container off a node.
     pub fn allows_every_node(&self) -> bool {
         self.labels.is_empty() && self.within.is_none() && self.blacklist.is_empty()
     }
@@ -189,10 +204,27 @@ impl ShapeTable {
         let node = (nodes.named(&locality.nodes).chain(same_racks))
             .find(|&node| self[key].fits_on(&nodes[node]))
             .or_else(|| {
-                self.nodes_with_room(key, nodes, self.next_node[partition]).find(is_welcome)
+                let in_turn = self.nodes_with_room(key, nodes, self.next_node[partition]);
+                let mut temporary = Vec::new();
+                let mut welcome = in_turn.filter(is_welcome).inspect(|&node| {
+                    temporary.extend(nodes[node].is_temporary().then_some(node));
+                });
+                let permanent = welcome.find(|&node| !nodes[node].is_temporary());
+                drop(welcome);
+                permanent.or(temporary.into_iter().min_by_key(|&it| packing(&nodes[it], partition)))
             })
             .or_else(|| self.nodes_with_room(key, nodes, 0).next())?;
         self.next_node[partition] = node + 1;
         Some(node)
     }
+}
+
+/// Orders temporary nodes for a container, the best first. They are filled one by one, so that the
+/// others can become idle and leave. A master takes the one with most time left, since its tasks are
+/// lost with it.
+fn packing(node: &NodeEntry, partition: Partition) -> impl Ord {
+    let time_left = node.tenure.time_left.unwrap_or(Duration::MAX);
+    let for_master = (partition == Partition::Masters).then_some(time_left);
+    let load = (node.bins[partition].used.millicores, node.containers.len());
+    Reverse((for_master, load))
 }

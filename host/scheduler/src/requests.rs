@@ -210,6 +210,7 @@ impl RequestTable {
             labels: Arc::default(),
             within: Some(Places { nodes: vec![node.name.clone()], racks: Vec::new() }),
             blacklist: Arc::default(),
+            time_needed: Duration::ZERO,
         });
         let key = self.requests.insert(RequestEntry {
             app: container.app,
@@ -246,7 +247,7 @@ impl RequestTable {
         }
     }
 
-    /// Follows a change in a request's locality level or in its application's blacklist.
+    /// Follows a change in a request's locality level, or in where its application may run.
     pub fn reshape(
         &mut self,
         tree: &mut ShareTree,
@@ -363,6 +364,7 @@ fn shape_of(
         labels: if kind == ContainerKind::Master { Arc::default() } else { app.labels.clone() },
         within: level.places(&need.locality, nodes),
         blacklist: if kind == ContainerKind::Task { app.blacklist.clone() } else { Arc::default() },
+        time_needed: app.time_needed,
     }
 }
 

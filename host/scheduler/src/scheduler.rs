@@ -1,30 +1,32 @@
 //! The public methods. Each looks up what it is told about, ignores it if it is unknown, and hands
 //! the work to the part that owns it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use creel_model::config::Config;
 use creel_model::{
-    AppId, ContainerId, Label, Need, NodeName, NodeOffer, QueueName, QueueStatus, Reason,
+    AppId, ContainerId, Label, Need, NodeName, NodeOffer, PoolName, QueueName, QueueStatus, Reason,
     RequestId, Resource, Result, Term, Time, User,
 };
 
 use crate::api::{Admission, AppSpec, ContainerKind, Decision, Holdings, Lease, Priority};
-use crate::apps::AppStage;
+use crate::api::{Forecast, PoolRoom, PoolShape, Tenure};
+use crate::apps::{AppEntry, AppStage};
 use crate::containers::ContainerEntry;
 use crate::measure::Partition;
 use crate::placement::sorted;
 use crate::preemption::Preemption;
 use crate::requests::RequestEntry;
 use crate::tables::Tables;
-use crate::{fit, status, why};
+use crate::{fit, growth, status, why};
 
 pub struct Scheduler {
     tables: Tables,
     preemption: Preemption,
     /// Whether anything has changed since the last [`Scheduler::schedule`].
     changed: bool,
-    /// Whether a request was made when there was no node to check it against.
+    /// Whether a request was made when there was no node to check it against, or before the pools
+    /// were as they are now.
     has_unchecked_requests: bool,
 }
 
@@ -44,10 +46,10 @@ impl Scheduler {
     pub fn schedule(&mut self, now: Time) -> Vec<Decision> {
         let mut decisions = Vec::new();
         let Tables { queues, tree, nodes, apps, .. } = &mut self.tables;
-        queues.resize_if_stale(tree, nodes.open_totals());
+        queues.resize_if_stale(tree, nodes);
         queues.release_queued_apps(tree, apps);
         tree.take_removed().into_iter().for_each(|member| self.preemption.forget(member));
-        if self.has_unchecked_requests && !nodes.is_empty() {
+        if self.has_unchecked_requests && nodes.has_sizes() {
             self.refuse_unfit_requests(&mut decisions);
         }
         for request in self.tables.requests.relax(now, self.tables.settings.locality_delay.0) {
@@ -74,18 +76,24 @@ impl Scheduler {
         &mut self.tables
     }
 
-    /// Refuses the requests that were made before there was a node, and that no node can meet.
+    /// Refuses the waiting requests that no node can meet.
     fn refuse_unfit_requests(&mut self, decisions: &mut Vec<Decision>) {
         self.has_unchecked_requests = false;
         let asked = self.tables.requests.iter().filter(|(_, request)| request.resumes.is_none());
         for key in Vec::from_iter(asked.map(|(key, _)| key)) {
             let RequestEntry { app, id, member, ref need, kind, .. } = self.tables.requests[key];
-            let spec = &self.tables.app_of(member).spec;
-            if let Err(refusal) = self.check_fit(&spec.queue, need.resource, kind, &spec.require) {
+            let entry = self.tables.app_of(member);
+            if let Err(refusal) = self.check_request(entry, need.resource, kind) {
                 self.change().drop_request(key);
                 decisions.push(Decision::Refuse { app, request: id, refusal });
             }
         }
+    }
+
+    fn check_request(&self, app: &AppEntry, resource: Resource, kind: ContainerKind) -> Result<()> {
+        let AppSpec { queue, require, .. } = &app.spec;
+        self.check_fit(queue, resource, kind, require)?;
+        fit::check_time(&self.tables.nodes, resource, kind, require, app.time_needed)
     }
 }
 
@@ -182,6 +190,63 @@ impl Scheduler {
     }
 }
 
+/// Nodes that come and go.
+impl Scheduler {
+    /// Replaces the pools. Work that only their nodes could hold then waits, and is not refused.
+    pub fn set_pools(&mut self, pools: Vec<PoolShape>) {
+        if self.tables.nodes.pools != pools {
+            let tables = self.change();
+            tables.nodes.pools = pools;
+            tables.queues.note_cluster_resized();
+            self.has_unchecked_requests = true;
+        }
+    }
+
+    /// The scheduler reads no clock, so repeat this as a node's time runs down.
+    pub fn set_tenure(&mut self, name: &NodeName, tenure: Tenure) {
+        let Some(key) = self.tables.nodes.key(name) else { return };
+        let old = self.tables.nodes[key].tenure;
+        if old != tenure {
+            let tables = self.change();
+            tables.nodes.set_tenure(key, tenure);
+            if old.is_pooled != tenure.is_pooled {
+                tables.queues.note_cluster_resized();
+            }
+        }
+    }
+
+    /// Keeps an application's containers off the nodes that have less time left than `needed`. A
+    /// shorter time than before changes nothing.
+    pub fn raise_time_needed(&mut self, app: AppId, needed: Duration) {
+        let Some(key) = self.tables.apps.live_key(app) else { return };
+        if self.tables.apps[key].time_needed < needed {
+            let tables = self.change();
+            tables.apps[key].time_needed = needed;
+            let requests = tables.asked_by(key);
+            requests.iter().for_each(|&request| tables.reshape_request(request));
+            self.has_unchecked_requests |= !requests.is_empty();
+        }
+    }
+
+    /// Says what an application's master will ask for, so that pools can start nodes for that too.
+    pub fn set_forecast(&mut self, app: AppId, forecast: Vec<Forecast>) {
+        let Some(key) = self.tables.apps.live_key(app) else { return };
+        self.tables.apps[key].forecast = forecast;
+    }
+
+    /// How many nodes of each pool the waiting work can use, the pending ones included. `rooms` and
+    /// the answer are in the order of the pools. Ask after [`Scheduler::schedule`].
+    pub fn nodes_wanted(&self, rooms: &[PoolRoom]) -> Vec<u32> {
+        growth::nodes_wanted(&self.tables, rooms)
+    }
+
+    /// Lists the pools whose nodes would serve what an application waits for.
+    pub fn pools_for(&self, app: AppId) -> Vec<PoolName> {
+        let key = self.tables.apps.live_key(app);
+        key.map_or_else(Vec::new, |key| growth::pools_for(&self.tables, key))
+    }
+}
+
 /// Applications.
 impl Scheduler {
     /// Adds an application, and makes its queue if there is none. Repeating it changes nothing. A
@@ -272,14 +337,13 @@ impl Scheduler {
             }
             tables.drop_request(key);
         }
-        let Tables { apps, requests, tree, nodes, queues, .. } = tables;
-        if let Some(app) = apps.live_key(app).filter(|_| outstanding > 0).map(|key| &apps[key]) {
-            let AppSpec { user, queue, require, .. } = &app.spec;
-            requests.check_user_bound(user)?;
-            fit::check(nodes, queues.catalog(), queue, need.resource, kind, require)?;
-            let key = requests.add(tree, nodes, app, id, need, kind);
+        if let Some(app) = tables.apps.live_key(app).filter(|_| outstanding > 0) {
+            self.tables.requests.check_user_bound(&self.tables.apps[app].spec.user)?;
+            self.check_request(&self.tables.apps[app], need.resource, kind)?;
+            let Tables { apps, requests, tree, nodes, .. } = &mut self.tables;
+            let key = requests.add(tree, nodes, &apps[app], id, need, kind);
             requests.set_outstanding(key, outstanding);
-            self.has_unchecked_requests |= self.tables.nodes.is_empty();
+            self.has_unchecked_requests |= !nodes.has_sizes();
         }
         Ok(())
     }
@@ -296,7 +360,8 @@ impl Scheduler {
         !self.tables.requests.is_empty()
     }
 
-    /// Refuses a container that can never fit. While there is no node, every container passes.
+    /// Refuses a container that can never fit. While there is no node and no pool, every container
+    /// passes.
     pub fn check_fit(
         &self,
         queue: &QueueName,

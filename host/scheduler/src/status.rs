@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use creel_model::{QueueName, QueueStatus, Resource};
 
 use crate::apps::AppStage;
-use crate::measure::{Partition, dominant, narrowest};
+use crate::measure::{Partition, dominant, narrowest, times};
 use crate::queues::lineage;
 use crate::tables::Tables;
 use crate::tree::Ranking;
@@ -44,9 +44,8 @@ pub(crate) fn queues(tables: &Tables) -> Vec<QueueStatus> {
         let asked = requests.clone().filter(|r| r.resumes.is_none());
         let containers = asked.map(|r| r.outstanding).fold(0, u64::saturating_add);
         let ordinary = requests.filter(|r| Partition::of(r.kind) == Partition::Ordinary);
-        let demand: Resource = (ordinary.clone())
-            .map(|r| r.need.resource.zip(Resource::ZERO, |a, _| a.saturating_mul(r.outstanding)))
-            .sum();
+        let demand: Resource =
+            (ordinary.clone()).map(|r| times(r.need.resource, r.outstanding)).sum();
         for name in lineage(&app.spec.queue) {
             let row = rows.get_mut(&name).expect("a queue exists while it has applications");
             row.demand += demand;
@@ -74,7 +73,7 @@ fn status_without_demand(tables: &Tables, name: &QueueName) -> QueueStatus {
         stopped: tables.queues.is_stopped(name),
         weight: queue.settings.weight.unwrap_or(1.0),
         guarantee: tables.queues.catalog().guarantee(name, total).unwrap_or_default(),
-        limit: tables.queues.catalog().limit(name, total),
+        limit: tables.queues.catalog().limit(name, tables.nodes.limit_base()).zip(total, u64::min),
         guarantee_setting: queue.settings.guarantee.map(|amount| amount.to_string()),
         limit_setting: queue.settings.limit.map(|amount| amount.to_string()),
         at_limit: false,

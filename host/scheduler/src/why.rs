@@ -38,11 +38,13 @@ fn queued_reason(tables: &Tables, app: &AppEntry) -> Option<Reason> {
 }
 
 fn explain(tables: &Tables, key: RequestKey) -> Vec<Reason> {
-    if tables.nodes.is_empty() {
-        return vec![Reason::NoNodes];
-    }
     let request = &tables.requests[key];
     let shape = &tables.requests.shapes()[request.shape];
+    // The caller explains what the pools are doing, since only it knows.
+    let may_grow = tables.nodes.pools.iter().any(|pool| shape.suits(pool));
+    if tables.nodes.is_empty() && !may_grow {
+        return vec![Reason::NoNodes];
+    }
     let asked = request.need.resource;
     let size = |node: &NodeEntry| node.bins[shape.partition].size;
     let allowed = tables.nodes.iter().filter(|node| shape.allows(node));
@@ -50,10 +52,17 @@ fn explain(tables: &Tables, key: RequestKey) -> Vec<Reason> {
     let open = suitable.clone().filter(|node| node.closed.is_none());
     let open = Vec::from_iter(open.map(|node| node.bins[shape.partition]));
 
-    let mut reasons = if open.is_empty() { Vec::new() } else { limit_reasons(tables, key) };
+    let ends_too_soon = tables.nodes.iter().any(|node| {
+        !shape.allows(node) && shape.allows_but_for_time(node) && asked.fits_in(size(node))
+    });
+
+    let has_prospects = may_grow || !open.is_empty();
+    let mut reasons = if has_prospects { limit_reasons(tables, key) } else { Vec::new() };
     if !tables.has_room(key) {
+        reasons.extend(ends_too_soon.then_some(Reason::TimeLimit { needed: shape.time_needed }));
         match closest(asked, allowed.map(size)) {
             _ if request.level.next().is_some() => reasons.push(Reason::Locality),
+            _ if open.is_empty() && (may_grow || ends_too_soon) => {}
             None => reasons.push(Reason::NoSuchNode {
                 labels: shape.labels.to_vec(),
                 locality: request.need.locality.clone(),

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::fs;
 
 use creel_manager::ClusterSnapshot;
-use creel_model::{NodeState, QueueStatus, Resource, wire::ManagerRole};
+use creel_model::{NodeState, PoolStatus, QueueStatus, Resource, wire::ManagerRole};
 use creel_node::Reading;
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
@@ -92,6 +92,22 @@ impl MetricsPage {
         self.gauges("creel_queue_running_applications", "Applications that run", "queue", running);
         let waiting = queues.iter().map(|queue| (&queue.name, queue.waiting_apps));
         self.gauges("creel_queue_waiting_applications", "Applications that wait", "queue", waiting);
+    }
+
+    pub fn add_pools(&mut self, pools: &[PoolStatus]) {
+        let each =
+            |figure: fn(&PoolStatus) -> u64| pools.iter().map(move |it| (&it.name, figure(it)));
+        let mut gauges = |name, help, figure| self.gauges(name, help, "pool", each(figure));
+        gauges("creel_pool_nodes", "Nodes that have joined", |it| it.nodes.len() as u64);
+        gauges("creel_pool_pending", "Nodes yet to join", |it| it.pending.len() as u64);
+        gauges("creel_pool_stopping", "Nodes being stopped", |it| it.stopping.len() as u64);
+        gauges("creel_pool_max_nodes", "The most nodes allowed", |it| it.max_nodes.into());
+        self.counters(
+            "creel_pool_failures",
+            "Failed starts and stops",
+            "pool",
+            each(|it| it.failures),
+        );
     }
 
     pub fn add_node(&mut self, node: &Reading) {

@@ -67,6 +67,7 @@ async fn scrape(
             page.add_cluster(&cluster);
             if may_see_names {
                 page.add_queues(&cluster.queues);
+                page.add_pools(&cluster.pools);
             }
         }
     }

@@ -124,8 +124,20 @@ interface LogExcerpt extends Record<"stdout" | "stderr", { skipped: number; text
   task: Task | null;
 }
 
+interface Pool {
+  name: string;
+  max_nodes: number;
+  nodes: string[];
+  pending: { node: string; asked: string }[];
+  stopping: string[];
+  last_error: { at: string; message: string } | null;
+  retry_at: string | null;
+}
+
 interface ClusterNode {
   name: string;
+  pool: string | null;
+  ends: number | null;
   state: string;
   offer: {
     rack: string;

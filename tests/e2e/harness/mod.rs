@@ -10,6 +10,7 @@ mod cluster;
 mod disk;
 mod gate;
 mod http;
+mod pool;
 mod process;
 mod s3;
 mod standing;
@@ -22,7 +23,7 @@ pub use creel_test_programs::*;
 pub use rustix::process::Signal;
 
 pub use self::{
-    cluster::*, disk::*, gate::*, http::*, process::*, s3::*, standing::*, workstation::*,
+    cluster::*, disk::*, gate::*, http::*, pool::*, process::*, s3::*, standing::*, workstation::*,
 };
 
 /// Only a hang should take this long, even on a machine under heavy load.

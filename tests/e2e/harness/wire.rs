@@ -70,6 +70,7 @@ impl FakeNode {
 
     pub async fn register(&self, running: &[&Launch]) -> Result<NodeSession> {
         let register = Register {
+            time_limit: None,
             kept: Vec::new(),
             offer: self.offer.clone(),
             vitals: NodeVitals::default(),

@@ -73,6 +73,7 @@ impl Machine {
         match &mut self.daemon {
             Some(Daemon { link: link @ None, containers, .. }) => {
                 let register = Frame::Register(Register {
+                    time_limit: None,
                     kept: Vec::new(),
                     offer: offer(self.index),
                     vitals: NodeVitals::default(),

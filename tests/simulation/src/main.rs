@@ -11,6 +11,8 @@ mod manager;
 mod master;
 mod names;
 mod network;
+#[cfg(test)]
+mod pool_tests;
 mod runner;
 mod submissions;
 mod world;

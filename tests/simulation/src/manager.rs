@@ -146,7 +146,7 @@ impl Manager {
             AfterCommit::Effect(Effect::Close(stream)) => {
                 return network.close(stream, Party::Manager);
             }
-            AfterCommit::Effect(Effect::Disconnect(_)) => return,
+            AfterCommit::Effect(Effect::Disconnect(_) | Effect::Pool(_)) => return,
             AfterCommit::Submitted(key, app) => return self.acknowledged.push((key, app)),
             AfterCommit::Reply(stream, reply) => {
                 let behind = self.sessions.insert(stream, None).flatten();

@@ -69,6 +69,7 @@ fn nodes_queues_and_managers() {
     assert_golden("node-summary", nodes.each_ref().map(|node| NodeSummaryJson::new(node, &Marked)));
     assert_golden("node-detail", NodeDetailJson::new(&samples::node_detail(), &Marked));
     assert_golden("queue", QueueJson::from(&cluster.queues[0]));
+    assert_golden("pool", PoolJson::from(&cluster.pools[0]));
     let history = vec![SampleJson::new(&cluster, samples::SUBMITTED)];
     assert_golden("overview", OverviewJson::new(&cluster, NOW, history));
     let manager =

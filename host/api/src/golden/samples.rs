@@ -153,6 +153,8 @@ pub fn nodes() -> [NodeStatus; 2] {
         containers: 4,
         heard: Some(NOW),
         connected: true,
+        pool: Some(name("batch")),
+        ends: Some(NOW),
     };
     [node("n1", NodeState::Running, None), node("n2", NodeState::Unhealthy, Some(message()))]
 }
@@ -197,6 +199,16 @@ pub fn cluster(policy: PolicyName) -> ClusterSnapshot {
         policy,
         nodes: nodes().into(),
         queues: vec![queue("etl", false, halves(8)), queue("etl/nightly", true, halves(4))],
+        pools: vec![PoolStatus {
+            name: name("batch"),
+            max_nodes: 20,
+            nodes: vec![name("batch-1")],
+            pending: vec![(name("batch-3"), SUBMITTED)],
+            stopping: vec![name("batch-2")],
+            failures: 1,
+            last_error: Some(PoolError { at: NOW, message: "it failed".into() }),
+            retry_at: Some(NOW),
+        }],
         totals: Default::default(),
         is_store_away: false,
     };

@@ -30,6 +30,8 @@ impl Cluster {
     pub(super) fn make_live(&mut self, app: LiveApp) {
         let id = app.record.id;
         self.scheduler.add_app(id, app.spec());
+        self.scheduler.raise_time_needed(id, app.longest_timeout());
+        self.scheduler.set_forecast(id, app.forecast());
         app.deadlines().for_each(|due| self.timers.set(due, Timer::Deadline(id)));
         let first = app.first_container();
         let is_stopping = app.record.verdict().is_some();
@@ -192,7 +194,7 @@ impl Cluster {
                 self.abort(id, AppState::Killed, Cause::Timeout, message);
             }
             (_, Some(timeout)) if age >= timeout && app.has_had_no_room() => {
-                let reasons = self.scheduler.why(id).into_iter().map(|why| format!("; {why}"));
+                let reasons = self.reasons(id, None).into_iter().map(|why| format!("; {why}"));
                 let message = format!(
                     "it waited for its queue timeout of {}{}\nhelp: raise {}",
                     Span(timeout),

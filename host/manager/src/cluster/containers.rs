@@ -167,7 +167,11 @@ impl Cluster {
 
     /// Frees a container that is over, and tells its application.
     pub(super) fn complete_container(&mut self, lease: &Lease, completion: Completion) {
-        let Completion { container: id, end, fuel, outcome } = completion;
+        let Completion { container: id, end, fuel, outcome, time_needed } = completion;
+        self.pools.note_work(&lease.node, self.now);
+        if let Some(needed) = time_needed {
+            self.scheduler.raise_time_needed(lease.app, needed);
+        }
         self.charge(lease, self.scheduler.is_paused(id), fuel);
         self.scheduler.release(id);
         let facts = self.containers.remove(id).expect("every container is tracked between rounds");

@@ -9,7 +9,7 @@ use creel_model::wire::{Join, Role, user::Delegation};
 use creel_model::{End, Hash, NodeName, Result, Time, User};
 
 use super::parts::identities::{delegations, members};
-use super::parts::nodes::unknown_node;
+use super::parts::{nodes::unknown_node, pools::PoolNode};
 use super::{Cluster, Credential, Effect};
 
 impl Cluster {
@@ -31,23 +31,22 @@ impl Cluster {
 
     /// A revoked user's applications run on, for an administrator to kill or keep.
     pub fn revoke(&mut self, whom: Revoke) -> Result<()> {
-        let member = match whom {
+        match whom {
             Revoke::User(name) => {
                 self.identities.revoke_user(&mut self.records, &name)?;
                 // Whoever is given this name next must not inherit them.
                 self.records.delete(crate::schema::SECRETS, &name);
-                Member::User(name)
+                self.outbox.once_saved.push(Effect::Disconnect(Member::User(name)));
             }
-            Revoke::Node(name) => {
-                self.revoke_node(&name)?;
-                Member::Node(name)
+            Revoke::Node(name) if self.pools.nodes.get(&name).is_some_and(PoolNode::is_live) => {
+                self.dismiss(&name);
             }
-        };
-        self.outbox.once_saved.push(Effect::Disconnect(member));
+            Revoke::Node(name) => self.revoke_node(&name)?,
+        }
         Ok(())
     }
 
-    fn revoke_node(&mut self, name: &NodeName) -> Result<()> {
+    pub(super) fn revoke_node(&mut self, name: &NodeName) -> Result<()> {
         if !members::has_node(&self.records, name)? {
             return Err(unknown_node(name));
         }
@@ -58,6 +57,7 @@ impl Cluster {
             self.scheduler.remove_node(name);
         }
         members::remove_node(&mut self.records, name);
+        self.outbox.once_saved.push(Effect::Disconnect(Member::Node(name.clone())));
         Ok(())
     }
 

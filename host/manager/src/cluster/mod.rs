@@ -24,6 +24,8 @@ mod masters;
 mod members;
 mod nodes;
 mod parts;
+mod pool_nodes;
+mod pools;
 mod reuse;
 mod secrets;
 mod settings;
@@ -43,9 +45,11 @@ use creel_model::wire::{master::ToMaster, node::ToNode};
 use creel_model::{AppId, ClusterId, NodeName, Result, Term, Time, token::Secret};
 use creel_scheduler::Scheduler;
 
-pub use self::effects::{Effect, Outbox, SessionId};
+pub use self::effects::{CommandEnd, Effect, Outbox, PoolCommand, PoolEffect, PoolStep, SessionId};
 pub use self::parts::apps::Right;
 pub use self::parts::identities::Credential;
+use self::parts::pools::NodePools;
+pub use self::parts::pools::PoolFailure;
 pub use self::parts::storage::results::oldest as oldest_results;
 pub use self::parts::storage::{BlobKey, BlobState, DiskSpace, HoldId, blob_cost, unnamed_blobs};
 use self::parts::{
@@ -68,6 +72,7 @@ pub struct Cluster {
     scheduler: Scheduler,
     identities: Identities,
     nodes: NodeRegistry,
+    pools: NodePools,
     apps: LiveApps,
     containers: ContainerDetails,
     usage: UsageMeter,
@@ -76,6 +81,8 @@ pub struct Cluster {
     pub disks: Disks,
 
     timers: Timers,
+    /// Whether [`Timer::ReviewPools`] is set.
+    is_review_set: bool,
     pub records: Records,
     pub outbox: Outbox,
 }
@@ -107,6 +114,7 @@ impl Cluster {
             settings,
             identities: Identities::load(&records, seed, now)?,
             nodes: NodeRegistry::load(&records, term, now)?,
+            pools: NodePools::load(&records, now)?,
             apps: LiveApps::default(),
             containers: ContainerDetails::default(),
             usage: UsageMeter::default(),
@@ -114,11 +122,13 @@ impl Cluster {
             blobs: BlobIndex::default(),
             disks: Disks::default(),
             timers: Timers::default(),
+            is_review_set: false,
             records,
             outbox: Outbox::default(),
         };
         cluster.check_keys();
         cluster.expect_nodes();
+        cluster.note_pools_changed();
         cluster.load_apps()?;
         cluster.restore_stopped_queues();
         cluster.write_usage_periodically();
@@ -179,6 +189,7 @@ impl Cluster {
             Timer::StdinWait(app) => self.check_stdin_wait(app),
             Timer::RetryAppend(attempt) => self.retry_append(attempt),
             Timer::Probe(name) => self.probe(&name),
+            Timer::ReviewPools => self.review_pools(),
             Timer::ExpireHolds => self.expire_holds(),
             Timer::Keys => self.check_keys(),
             Timer::WriteUsage => self.write_usage_periodically(),

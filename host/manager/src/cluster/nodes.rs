@@ -21,6 +21,7 @@ impl Cluster {
     pub(super) fn expect_nodes(&mut self) {
         for name in self.nodes.names() {
             self.scheduler.set_node(&name, self.nodes[&name].offer());
+            self.update_tenure(&name);
             self.check_node_expiry(&name);
             self.open_or_close_node(&name);
         }
@@ -32,16 +33,22 @@ impl Cluster {
         name: &NodeName,
         key: Hash,
         session: SessionId,
-        Register { offer, vitals, containers, apps, kept }: Register,
+        Register { offer, vitals, containers, apps, kept, time_limit }: Register,
     ) -> Registered {
         self.scheduler.set_node(name, &offer);
-        let greeting = Greeting { key, session, offer, vitals };
+        let pool = self.pools.note_joined(&mut self.records, name, self.now);
+        let is_temporary = pool.is_some() || time_limit.is_some();
+        let greeting = Greeting { key, session, offer, vitals, pool, time_limit };
         let (registration, old_link) =
             self.nodes.register(&mut self.records, name, greeting, self.now);
         if let NodeLink::Connected(old_session, _) = old_link {
             self.outbox.now.push(Effect::Close(old_session));
         }
         tracing::info!(node = %name, containers = containers.len(), "a node registered");
+        self.update_tenure(name);
+        if is_temporary {
+            self.keep_reviewing();
+        }
 
         self.reconcile_containers(name, containers, old_link == NodeLink::Expected);
         apps.into_iter().for_each(|app| self.reconcile_app(name, app));
@@ -236,7 +243,10 @@ impl Cluster {
 
     pub(super) fn lose_node(&mut self, name: &NodeName, end: End) {
         let containers = self.scheduler.containers_on(name);
-        tracing::warn!(node = %name, containers = containers.len(), "a node is gone");
+        match containers.len() {
+            0 if end == End::Revoked => tracing::info!(node = %name, "a node has left"),
+            containers => tracing::warn!(node = %name, containers, "a node is gone"),
+        }
         let node = &mut self.nodes[name];
         self.outbox.now.extend(node.session().map(Effect::Close));
         let claims = node.take_claims();

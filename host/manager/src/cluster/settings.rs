@@ -24,6 +24,9 @@ impl Cluster {
         self.records.put(schema::SETTINGS, &(), &self.settings);
         self.check_keys();
         self.send_terms();
+        // Whoever reloads may have mended a pool's commands.
+        self.pools.histories.values_mut().for_each(|history| history.end_pause());
+        self.note_pools_changed();
         self.nodes.names().iter().for_each(|name| self.apply_node_state(name));
         Ok(())
     }

@@ -140,6 +140,7 @@ fn start_array(cluster: &mut Cluster, user: &User) -> (NodeName, AttemptId) {
         containers: Vec::new(),
         apps: Vec::new(),
         kept: Vec::new(),
+        time_limit: None,
     };
     let node = "n1".parse().unwrap();
     cluster.register(&node, NODE_KEY, NODE_SESSION, register);

@@ -13,6 +13,7 @@ pub enum Timer {
     StdinWait(AppId),
     RetryAppend(AttemptId),
     Probe(NodeName),
+    ReviewPools,
     ExpireHolds,
     Keys,
     WriteUsage,

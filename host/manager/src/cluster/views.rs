@@ -59,11 +59,16 @@ impl Cluster {
     pub fn explain(&self, user: &User, id: AppId) -> Result<Explanation> {
         let record = self.record_for(user, id, Right::View)?;
         let status = self.status(&record);
-        let mut reasons = self.scheduler.why(id);
+        let mut reasons = self.reasons(id, Some(user));
         reasons.extend(self.silent_nodes(id));
         reasons.extend(self.disks.reason_for_waiting().filter(|_| !status.state.has_ended()));
         let may_modify = self.has_right(user, &record, Right::Modify);
         Ok(Explanation { status, reasons, attempts: record.history, may_modify })
+    }
+
+    /// Says to a user, or to anyone, why an application's requests wait.
+    pub(super) fn reasons(&self, id: AppId, user: Option<&User>) -> Vec<Reason> {
+        [self.scheduler.why(id), self.pool_reasons(id, user)].concat()
     }
 
     /// Lists the connected nodes on which an application, or only its first container, may be

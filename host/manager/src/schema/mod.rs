@@ -17,7 +17,7 @@ use creel_model::wire::admin::{Invitee, NodeService};
 use creel_model::{
     Acl, AppEnding, AppId, AppState, AttemptStatus, ClusterId, ContainerId, Content,
 };
-use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, QueueName, Time};
+use creel_model::{GroupName, Hash, Job, JobKind, NodeName, NodeOffer, PoolName, QueueName, Time};
 use creel_model::{ResultKey, ResultUsage, SecretName, SecretValue, StoredResult, Usage, UserName};
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +65,10 @@ pub const USAGE: Table<(Time, (UserName, QueueName)), Usage> = Table::new(b'g');
 
 pub const NODES: Table<NodeName, NodeRecord> = Table::new(b'n');
 pub const NODE_KEYS: Table<NodeName, Hash> = Table::new(b'k');
+/// The nodes that pools have asked for, until they have been stopped.
+pub const POOL_NODES: Table<NodeName, PoolNodeRecord> = Table::new(b'm');
+/// The number in the name of the newest of those.
+pub const LAST_POOL_NODE: Table<(), u64> = Table::new(b'M');
 pub const USERS: Table<UserName, UserRecord> = Table::new(b'u');
 pub const SECRETS: Table<UserName, BTreeMap<SecretName, SecretRecord>> = Table::new(b'x');
 /// Tickets, by the hash of their secret, which itself is stored nowhere.
@@ -233,6 +237,28 @@ pub struct NodeRecord {
     /// Whether `lost` is only when a manager took over, and never heard from it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unheard: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PoolNodeRecord {
+    pub pool: PoolName,
+    pub stage: PoolNodeStage,
+    pub asked: Time,
+    /// What `start` printed, once it has succeeded.
+    pub handle: Option<String>,
+    /// The pool's `stop` and `start-timeout` when the node was asked for. They outlast the pool.
+    pub stop: Vec<String>,
+    pub command_timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum PoolNodeStage {
+    /// The node is given up if it has not joined by this time.
+    Pending(Time),
+    Joined,
+    Stopping,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

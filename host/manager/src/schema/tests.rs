@@ -272,7 +272,13 @@ fn add_rows(all: &mut Samples) {
     all.row(
         NODES,
         parse("n1"),
-        NodeRecord { offer, service: NodeService::Draining, lost: Some(TIME), unheard: false },
+        NodeRecord {
+            offer,
+            service: NodeService::Draining,
+            lost: Some(TIME),
+            unheard: false,
+            pool: None,
+        },
     );
     all.row(NODE_KEYS, parse("n1"), HASH);
     let groups = vec![parse::<GroupName>("etl")];
@@ -386,6 +392,21 @@ fn add_stored_results(all: &mut Samples) {
     all.value("blob", BlobRecord { results: 2, is_charged_to_results: true, ..blob_record() });
 }
 
+fn add_pools(all: &mut Samples) {
+    let record = PoolNodeRecord {
+        pool: parse("batch"),
+        stage: PoolNodeStage::Pending(TIME),
+        asked: TIME,
+        handle: Some("7".into()),
+        stop: vec!["scancel".into()],
+        command_timeout: MINUTE,
+    };
+    all.row(POOL_NODES, parse("batch-1"), record);
+    all.row(LAST_POOL_NODE, (), 1);
+    all.value("stages", vec![PoolNodeStage::Joined, PoolNodeStage::Stopping]);
+    all.value("invitee", Invitee::PoolNode(parse("batch-1")));
+}
+
 #[test]
 fn stored_records_encode_as_they_did_in_format_1() {
     let mut samples = Samples::default();
@@ -393,6 +414,7 @@ fn stored_records_encode_as_they_did_in_format_1() {
     add_pages_and_variants(&mut samples);
     add_format_2(&mut samples);
     add_stored_results(&mut samples);
+    add_pools(&mut samples);
     if std::env::var_os("CREEL_UPDATE_GOLDEN").is_some() {
         fs::write(GOLDEN_FILE, samples.lines.join("\n") + "\n").unwrap();
     }
@@ -409,5 +431,6 @@ fn every_table_has_a_prefix_of_its_own_and_a_golden_row() {
     add_rows(&mut samples);
     add_format_2(&mut samples);
     add_stored_results(&mut samples);
+    add_pools(&mut samples);
     assert_eq!(samples.tables.len(), include_str!("mod.rs").matches("Table::new(").count());
 }

@@ -2,7 +2,7 @@
 
 use creel_model::wire::admin::{BackupSummary, Invitation, Invite, Invitee, Revoke};
 use creel_model::wire::admin::{SetNodeService, SetQueueState};
-use creel_model::{Context, Hash, ManagerStatus, Result, User, refuse};
+use creel_model::{Context, ManagerStatus, Result, User, refuse};
 use creel_rpc::Stream;
 
 use super::RequestContext;
@@ -36,7 +36,7 @@ impl RequestContext<'_> {
                 format!("invite administrator {name}")
             }
             Invitee::User { name, .. } => format!("invite user {name}"),
-            Invitee::Node => "invite a node".into(),
+            Invitee::Node | Invitee::PoolNode(_) => "invite a node".into(),
             Invitee::Manager => "invite a manager".into(),
         };
         let secret = self.administer(action, |cluster| {
@@ -45,9 +45,7 @@ impl RequestContext<'_> {
             }
             cluster.invite(invite)
         });
-        let process = &self.caller.process;
-        let pin = Hash::of(process.authority.certificate());
-        Ok(Invitation { secret: secret.await?, managers: process.voters(), pin })
+        Ok(self.caller.process.invitation(secret.await?))
     }
 
     pub async fn revoke(&self, whom: Revoke) -> Result<()> {

@@ -47,6 +47,7 @@ impl RequestContext<'_> {
             ListNodes(_) => reply(stream, self.as_user(|c, _| Ok(c.nodes()))).await,
             GetNode(node) => reply(stream, self.as_user(|c, user| c.node(user, &node.0))).await,
             ListQueues(_) => reply(stream, self.as_user(|c, user| Ok(c.queues_for(user)))).await,
+            ListPools(_) => reply(stream, self.as_user(|c, user| Ok(c.pools(Some(user))))).await,
             WhoAmI(_) => reply(stream, self.as_user(|_, user| Ok(user.clone()))).await,
             CreateToken(create) => reply(stream, self.create_token(create.life)).await,
             SetSecret(set) => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use creel_model::config::PolicyName;
-use creel_model::{NodeState, NodeStatus, QueueStatus, Resource, Term};
+use creel_model::{NodeState, NodeStatus, PoolStatus, QueueStatus, Resource, Term};
 use parking_lot::Mutex;
 
 use crate::active::ActiveTerm;
@@ -21,6 +21,7 @@ pub struct ClusterSnapshot {
     pub policy: PolicyName,
     pub nodes: Vec<NodeStatus>,
     pub queues: Vec<QueueStatus>,
+    pub pools: Vec<PoolStatus>,
     pub totals: Totals,
     pub is_store_away: bool,
 }
@@ -32,6 +33,7 @@ impl ClusterSnapshot {
             policy: cluster.config().scheduler.policy,
             nodes: cluster.nodes(),
             queues: cluster.queues(),
+            pools: cluster.pools(None),
             totals: cluster.totals(),
             is_store_away: cluster.disks.is_store_away(),
         }

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use super::{Amount, Config, Percent, Placement, QueueConfig, nearest, refuse_key};
-use crate::{QueueName, Resource, Result};
+use super::{Amount, Config, Percent, Placement, PoolConfig, QueueConfig, nearest, refuse_key};
+use crate::{PoolName, QueueName, Resource, Result, bounds};
 
 const WEIGHTS: RangeInclusive<f64> = 0.001..=1_000_000.0;
 const UNBOUNDED: Resource = Resource { millicores: u64::MAX, memory: u64::MAX, disk: u64::MAX };
@@ -29,6 +29,9 @@ pub(super) fn check(config: &Config, text: &str) -> Result<()> {
     for (index, rule) in config.placement.iter().enumerate() {
         check_rule(config, rule)
             .map_err(|cause| at("placement", &index.to_string(), ("queue", cause)))?;
+    }
+    for (name, pool) in &config.pools {
+        check_pool(name, pool).map_err(|fault| at("pools", name.as_str(), fault))?;
     }
     let known = |url: &String| ["file:///", "s3://"].iter().any(|start| url.starts_with(start));
     if !config.storage.url.iter().all(known) {
@@ -124,6 +127,32 @@ fn check_queue(queue: &QueueConfig) -> Result<(), Fault> {
         .find(|it| !is_address(it) && *it != crate::Permit::ANY_ADDRESS)
     {
         Some(bad) => Err(("allow-net", format!("{bad:?} is not HOST:PORT, like db.example:5432"))),
+        None => Ok(()),
+    }
+}
+
+fn check_pool(name: &PoolName, pool: &PoolConfig) -> Result<(), Fault> {
+    if name.as_str().len() > bounds::POOL_NAME_BYTES {
+        let most = bounds::POOL_NAME_BYTES;
+        return Err(("start", format!("a pool's name may have at most {most} bytes")));
+    }
+    if pool.start.first().is_none_or(String::is_empty) {
+        let help = r#"help: name a program and its arguments, as in ["sbatch", "node.sh"]"#;
+        return Err(("start", format!("`start` is empty\n{help}")));
+    }
+    if pool.max_nodes > bounds::NODES_PER_POOL {
+        return Err(("max-nodes", format!("a pool may have {} nodes", bounds::NODES_PER_POOL)));
+    }
+    let zeros = [
+        ("cpu", pool.cpu.0 == 0),
+        ("memory", pool.memory.is_some_and(|size| size.0 == 0)),
+        ("disk", pool.disk.is_some_and(|size| size.0 == 0)),
+        ("idle", pool.idle.0.is_zero()),
+        ("start-timeout", pool.start_timeout.0.is_zero()),
+        ("join-timeout", pool.join_timeout.0.is_zero()),
+    ];
+    match zeros.into_iter().find(|(_, zero)| *zero) {
+        Some((key, _)) => Err((key, format!("`{key}` must be more than zero"))),
         None => Ok(()),
     }
 }

@@ -128,13 +128,7 @@ impl Default for Limits {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Nodes {
-    /// If not empty, only these nodes are given work.
+    /// If not empty, only these nodes and those of pools are given work.
     pub include: Vec<NodeName>,
     pub exclude: Vec<NodeName>,
-}
-
-impl Nodes {
-    pub fn admit(&self, node: &NodeName) -> bool {
-        (self.include.is_empty() || self.include.contains(node)) && !self.exclude.contains(node)
-    }
 }

@@ -3,6 +3,7 @@
 mod amount;
 mod check;
 mod cluster;
+mod pools;
 mod queues;
 mod reading;
 
@@ -11,8 +12,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 pub use self::check::is_address;
-pub use self::{amount::*, cluster::*, queues::*, reading::*};
-use crate::{Acl, QueueName, Result};
+pub use self::{amount::*, cluster::*, pools::*, queues::*, reading::*};
+use crate::{Acl, PoolName, QueueName, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -29,6 +30,7 @@ pub struct Config {
     pub storage: Storage,
     pub limits: Limits,
     pub nodes: Nodes,
+    pub pools: BTreeMap<PoolName, PoolConfig>,
 }
 
 impl Config {

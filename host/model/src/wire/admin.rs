@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupName, Hash, NodeName, QueueName, Time, UserName, token::Secret};
+use crate::{GroupName, Hash, NodeName, PoolNodeSpec, QueueName, Time, UserName, token::Secret};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invite {
@@ -23,6 +23,8 @@ pub enum Invitee {
     },
     Node,
     Manager,
+    /// The one node of this name, which a pool is starting.
+    PoolNode(NodeName),
 }
 
 /// What a ticket holds.
@@ -32,6 +34,8 @@ pub struct Invitation {
     /// The hash of the cluster authority's certificate.
     pub pin: Hash,
     pub secret: Secret,
+    #[serde(default)]
+    pub pool_node: Option<PoolNodeSpec>,
 }
 
 /// Withdraws every key, ticket and delegation token of a member, and closes its connections.
@@ -58,8 +62,8 @@ pub struct SetNodeService {
     pub service: NodeService,
 }
 
-/// Whether an administrator has taken a node out of service.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether a node has been taken out of service. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NodeService {
     #[default]
     Admitted,

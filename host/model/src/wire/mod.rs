@@ -93,6 +93,7 @@ calls! {
         ListNodes -> Vec<NodeStatus>,
         GetNode -> NodeDetail,
         ListQueues -> Vec<QueueStatus>,
+        ListPools -> Vec<crate::PoolStatus>,
         WhoAmI -> User,
         CreateToken -> Delegation,
         RenewToken -> Time,

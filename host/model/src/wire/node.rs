@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{NodeAddress, user::ReadLog};
 use crate::token::{MasterClaims, SigningKey, Token};
 use crate::{AppId, AttemptId, Completion, Container, ContainerId, End, Job, NodeOffer, Permit};
-use crate::{NodeName, NodeVitals, Registration, Template, Time};
+use crate::{NodeName, NodeVitals, Registration, Template, Time, TimeLimit};
 
 /// Opens a node's session by stating all that it holds. Then [`FromNode`] and [`ToNode`] frames
 /// flow until the stream breaks, and the node registers again.
@@ -22,6 +22,8 @@ pub struct Register {
     pub apps: Vec<AppId>,
     /// The applications for which it keeps map outputs.
     pub kept: Vec<AppId>,
+    #[serde(default)]
+    pub time_limit: Option<TimeLimit>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -233,6 +233,9 @@ pub struct GetNode(pub NodeName);
 pub struct ListQueues;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListPools;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WhoAmI;
 
 /// Makes a delegation token, which stands for the caller where there is no key: over HTTP.

@@ -35,6 +35,8 @@ pub struct Mailbox {
     stop: OnceLock<End>,
     /// The fault of the machine, if one is why the container stopped.
     pub fault: OnceLock<Refusal>,
+    /// How long its task needs, if the node's time limit is why the container stopped.
+    pub time_needed: OnceLock<Duration>,
     paused: AtomicBool,
     waker: AtomicWaker,
     pub(super) stopwatch: Arc<Stopwatch>,

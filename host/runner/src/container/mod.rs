@@ -37,7 +37,7 @@ pub async fn run_queued_tasks(executor: TaskExecutor) -> Completion {
     let reported = mailbox.unless_stopped(results::report(&app.client, mailbox, unreported));
     let ((end, fuel), reported) = tokio::join!(biased; run_until_end(&executor, sender), reported);
     let end = reported.err().unwrap_or(end);
-    Completion { container: container.id, end, fuel, outcome: None }
+    Completion { fuel, ..Completion::bare(container.id, end) }
 }
 
 /// Returns why the container ended, and the fuel that its tasks used.
@@ -78,6 +78,13 @@ async fn run_until_end(
                 continue;
             }
         };
+        if let Some(deadline) = app.resources.deadline
+            && let Some(timeout) = executor.limits(&spec).timeout()
+            && creel_os::now() + timeout > deadline
+        {
+            mailbox.time_needed.get_or_init(|| timeout);
+            break End::Revoked;
+        }
         let prepared = match task.invocation.extras.as_ref().and_then(|it| it.program.clone()) {
             None => prepared,
             Some(Ok(program)) => app.prepare_with_program(&prepared, program),
@@ -155,7 +162,7 @@ pub async fn run_first_program(
     {
         logs.end();
         let outcome = Some(Box::new(outcome));
-        return Completion { container: container.id, end: End::Finished, fuel: 0, outcome };
+        return Completion { outcome, ..Completion::bare(container.id, End::Finished) };
     }
     let mut finished = executor.execute(&spec, None, session.as_ref()).await;
     logs.end();
@@ -186,7 +193,7 @@ pub async fn run_first_program(
         app.keep_workdir(workdir);
     }
     let (end, fuel) = (stopped.unwrap_or(End::Finished), outcome.fuel);
-    Completion { container: container.id, end, fuel, outcome: Some(Box::new(outcome)) }
+    Completion { fuel, outcome: Some(Box::new(outcome)), ..Completion::bare(container.id, end) }
 }
 
 /// Stops the container if its task met a fault of the machine, so that the task runs again

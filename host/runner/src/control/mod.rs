@@ -10,7 +10,7 @@ mod state;
 use std::{path::Path, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use creel_model::wire::runner::{CpuDemand, FromRunner, SOCKET, ToRunner};
-use creel_model::{Context, Result};
+use creel_model::{Context, Result, Time};
 use creel_rpc::{Dial, Reader, Stream};
 use creel_sandbox::confine;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -33,6 +33,8 @@ pub struct RunnerOptions {
     /// How long to go on without a daemon. With zero, the runner ends as soon as it is gone.
     pub orphan_limit: Duration,
     pub min_free_disk: u64,
+    /// When the node's time limit ends its tasks.
+    pub deadline: Option<Time>,
 }
 
 /// Runs a runner process to its end. Call it while the process has one thread.
@@ -42,7 +44,8 @@ pub fn run_runner(options: RunnerOptions) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) -> Result<()> {
+fn run(options: RunnerOptions) -> Result<()> {
+    let RunnerOptions { dir, read, orphan_limit, min_free_disk, deadline } = options;
     let read: Vec<_> = read.iter().filter_map(|folder| std::path::absolute(folder).ok()).collect();
     // Relative paths keep the socket's address short, however deep the folder is.
     std::env::set_current_dir(&dir).context(|| format!("enter {}", dir.display()))?;
@@ -61,7 +64,7 @@ fn run(RunnerOptions { dir, read, orphan_limit, min_free_disk }: RunnerOptions) 
     let cpu =
         CpuExecutor::start(cores, runtime.handle()).context(|| "start the runner's threads")?;
     let (sender, events) = mpsc::unbounded_channel();
-    let resources = RunnerResources::new(min_free_disk);
+    let resources = RunnerResources::new(min_free_disk, deadline);
     let state = RunnerState::new(daemon.clone(), cpu.clone(), programs, resources, sender);
     let mut control = ControlLoop { daemon, cpu: cpu.clone(), state, events };
     runtime.block_on(control.run(orphan_limit));

@@ -1,7 +1,7 @@
 //! All that a runner holds, and what each message does to it. It outlives every connection to the
 //! daemon, and does no I/O of its own.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use creel_model::wire::lease::{Command, Packet, Report};
 use creel_model::wire::runner::{Attach, FromRunner, Question, ToRunner};
@@ -148,7 +148,7 @@ impl RunnerState {
     pub fn handle_event(&mut self, event: ContainerEvent) {
         match event {
             ContainerEvent::Outcomes(id) => self.report_outcomes(id),
-            ContainerEvent::Ended(completion) => {
+            ContainerEvent::Ended(mut completion) => {
                 let id = completion.container;
                 self.report_outcomes(id);
                 let Some(RunningContainer { container, mailbox, .. }) = self.running.remove(&id)
@@ -161,6 +161,7 @@ impl RunnerState {
                 if let Some(fault) = mailbox.fault.get().filter(is_the_machines) {
                     self.send(FromRunner::Fault(fault.clone()));
                 }
+                completion.time_needed = mailbox.time_needed.get().copied();
                 self.report(container.attempt, id, Report::Ended(completion.end));
                 self.send(FromRunner::Completed(completion.clone()));
                 self.completed.insert(id, (container, completion));
@@ -243,6 +244,12 @@ impl RunnerState {
 
     fn stop(&self, id: ContainerId, end: End) {
         if let Some(running) = self.running.get(&id) {
+            if !running.container.master
+                && self.resources.deadline.is_some_and(|deadline| deadline <= creel_os::now())
+                && let Some((task, _)) = running.mailbox.running()
+            {
+                running.mailbox.time_needed.get_or_init(|| Duration::from_micros(task.micros));
+            }
             running.mailbox.stop(end);
             running.job.hurry();
         }

@@ -12,7 +12,8 @@ use super::policy::{self, Entitlement};
 use super::users::master_share;
 use crate::api::{Admission, Priority};
 use crate::apps::{AppEntry, AppStage, AppTable, Seniority};
-use crate::measure::{Partition, PerPartition, narrowest};
+use crate::measure::{Partition, narrowest};
+use crate::nodes::NodeTable;
 use crate::tree::{MemberKey, Ranking, ShareTree};
 
 /// The tier of a queue. Tier 0 is for those below their guarantee.
@@ -291,14 +292,15 @@ impl QueueTable {
     }
 
     /// Turns percentages into amounts, and asks the policy for each queue's weight.
-    pub fn resize_if_stale(&mut self, tree: &mut ShareTree, totals: PerPartition<Resource>) {
+    pub fn resize_if_stale(&mut self, tree: &mut ShareTree, nodes: &NodeTable) {
         if !std::mem::take(&mut self.sizes_stale) {
             return;
         }
+        let (totals, limit_base) = (nodes.open_totals(), nodes.limit_base());
         let total = totals[Partition::Ordinary];
         let entitlements = self.entitlements(total);
         for ((name, queue), entitlement) in self.queues.iter_mut().zip(entitlements) {
-            let limit = self.catalog.limit(name, total);
+            let limit = self.catalog.limit(name, limit_base);
             tree.change(queue.member, |member| {
                 member.limit = queue.settings.limit.map(|_| limit);
                 member.guarantee = self.catalog.guarantee(name, total);

@@ -3,6 +3,7 @@
 mod bounds;
 mod config;
 mod fairness;
+mod growth;
 mod placement;
 mod preemption;
 mod properties;

@@ -1,11 +1,11 @@
-//! The cluster as a whole: its use, its queues and its nodes.
+//! The cluster as a whole: its use, its queues, pools and nodes.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use creel_api::{NodeDetailJson, NodeJson, OverviewJson, QueueJson};
-use creel_model::wire::user::{GetNode, ListNodes, ListQueues};
+use creel_api::{NodeDetailJson, NodeJson, OverviewJson, PoolJson, QueueJson};
+use creel_model::wire::user::{GetNode, ListNodes, ListPools, ListQueues};
 use creel_model::{NodeName, Time};
 use serde::Deserialize;
 
@@ -29,6 +29,10 @@ pub async fn overview(
 
 pub async fn queues(caller: HttpCaller) -> HttpResult<Json<Vec<QueueJson>>> {
     Ok(Json(caller.client.call(ListQueues).await?.iter().map(Into::into).collect()))
+}
+
+pub async fn pools(caller: HttpCaller) -> HttpResult<Json<Vec<PoolJson>>> {
+    Ok(Json(caller.client.call(ListPools).await?.iter().map(Into::into).collect()))
 }
 
 pub async fn nodes(caller: HttpCaller) -> HttpResult<Json<Vec<NodeJson>>> {

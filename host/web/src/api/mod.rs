@@ -25,6 +25,7 @@ pub fn routes() -> Router<Arc<WebState>> {
         .route("/session", get(session::describe).post(session::sign_in).delete(session::sign_out))
         .route("/overview", get(cluster::overview))
         .route("/queues", get(cluster::queues))
+        .route("/pools", get(cluster::pools))
         .route("/nodes", get(cluster::nodes))
         .route("/nodes/{name}", get(cluster::node))
         .route("/uploads/{folder}", delete(uploads::remove))

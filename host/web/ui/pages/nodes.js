@@ -5,6 +5,7 @@ import { get, hasStatus } from "../api.js";
 import { h, update } from "../dom.js";
 import { count, resource, size, taskName, timestamp, vcores } from "../format.js";
 import { Poll, poll } from "../polling.js";
+import { poolCard } from "../pools.js";
 import { USAGE_COLUMNS, itemColumns } from "../task-tables.js";
 import {
   badge,
@@ -40,8 +41,9 @@ function usageCell(key, show) {
     );
 }
 
-/** @param {ClusterNode[]} nodes */
-function nodeTable(nodes) {
+/** @param {ClusterNode[]} nodes @param {Pool[]} pools */
+function nodeTable(nodes, pools) {
+  const advice = pools.length > 0 ? "The pools start some when work waits." : HOW_TO_ADD_A_NODE;
   return table(
     [
       ["Name", (node) => link("nodes", node.name), "name"],
@@ -55,29 +57,33 @@ function nodeTable(nodes) {
       ["Heard from", lastHeard, "number minor"],
     ],
     nodes,
-    { key: (node) => node.name, empty: `No node has joined. ${HOW_TO_ADD_A_NODE}` },
+    { key: (node) => node.name, empty: `No node has joined. ${advice}` },
   );
 }
 
 /** @type {Page} */
 export function nodesPage(signal) {
-  const [pager, list] = [h("div", "push"), h("div", "card")];
+  const [pager, poolList, list] = [h("div", "push"), h("div", "stack"), h("div", "card")];
+  /** @type {Pool[]} */
+  let pools = [];
   /** @type {ClusterNode[]} */
   let nodes = [];
   function show() {
     const [rows, buttons] = paged(nodes, PAGE_SIZE, "page");
     update(pager, buttons);
-    update(list, nodeTable(rows));
+    update(poolList, poolCard(pools));
+    update(list, nodeTable(rows, pools));
   }
   onChoice(signal, show);
   /** @param {ClusterNode} node */
   const isTroubled = (node) => Number(node.state === "unhealthy" || node.state === "lost");
   poll(signal, async () => {
+    pools = await get("pools", signal);
     nodes = await get("nodes", signal);
     nodes.sort((a, b) => isTroubled(b) - isTroubled(a));
     show();
   });
-  return [h("div", "row", h("h1", {}, "Nodes"), pager), list];
+  return [h("div", "row", h("h1", {}, "Nodes"), pager), poolList, list];
 }
 
 /** @param {ClusterNode} node */
@@ -87,6 +93,8 @@ function details(node) {
     Checks: !connected ? "unknown" : vitals.unhealthy ? "failing" : "passing",
     "Heard from": lastHeard(node),
     Address: offer.address,
+    Pool: node.pool,
+    "Time limit": node.ends ? timestamp(node.ends) : null,
     Rack: offer.rack,
     Labels: offer.labels.join(", "),
     "For masters": resource(offer.allowance),

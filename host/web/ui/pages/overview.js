@@ -5,6 +5,7 @@ import { Chart } from "../chart.js";
 import { h, update } from "../dom.js";
 import { compact, count, size, vcores } from "../format.js";
 import { poll } from "../polling.js";
+import { poolCard } from "../pools.js";
 import { card, notice, tile, usageTiles } from "../widgets.js";
 import { appTable } from "./apps.js";
 import { HOW_TO_ADD_A_NODE } from "./nodes.js";
@@ -96,10 +97,13 @@ export function overviewPage(signal) {
       { label: "failed", tone: "failed", values: rates(samples, gaps, "tasks_failed") },
       { label: "succeeded", tone: "accent", filled: true, values: succeeded },
     ]);
-    const hasNodes = Object.keys(overview.nodes).length > 0;
+    /** @type {Pool[]} */
+    const pools = await get("pools", signal);
+    const hasNodes = Object.keys(overview.nodes).length + pools.length > 0;
     update(
       advice,
       !hasNodes && notice("waiting", "Nothing can run without a node", HOW_TO_ADD_A_NODE),
+      poolCard(pools),
     );
     update(top, ...tiles(overview));
     const all = h("a", { href: "#/apps", class: "accent" }, "All applications");

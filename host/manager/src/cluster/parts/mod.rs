@@ -7,6 +7,7 @@ pub mod apps;
 pub mod containers;
 pub mod identities;
 pub mod nodes;
+pub mod pools;
 pub mod storage;
 pub mod totals;
 pub mod usage;

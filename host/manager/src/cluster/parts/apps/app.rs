@@ -1,13 +1,13 @@
 //! One live application: its record, its job, and what is known of it only in this term.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use creel_model::config::Limits;
 use creel_model::index::BatchSummary;
 use creel_model::journal::Entry;
 use creel_model::{Container, ContainerId, Content, Job, JobKind, NodeName, Outcome, Permit};
 use creel_model::{Result, Time, bounds, clip, codec, refuse};
-use creel_scheduler::{AppSpec, ContainerKind, Priority, Scheduler};
+use creel_scheduler::{AppSpec, ContainerKind, Forecast, Priority, Scheduler};
 
 use super::master::MasterState;
 use crate::schema::{self, AppRecord};
@@ -78,6 +78,23 @@ impl LiveApp {
             },
             require: self.job.require.clone(),
         }
+    }
+
+    /// The longest timeout of any step, or zero if none has one.
+    pub fn longest_timeout(&self) -> Duration {
+        self.job.steps.iter().filter_map(|step| step.template.timeout).max().unwrap_or_default()
+    }
+
+    /// What the built-in master first asks for: containers for the steps that wait for no other.
+    pub fn forecast(&self) -> Vec<Forecast> {
+        let first = self.job.steps.iter().filter(|step| step.after.is_empty());
+        let first =
+            first.filter(|_| self.job.kind.is_built_in() && !self.record.has_task_results());
+        let forecast = first.map(|step| Forecast {
+            resource: step.resource,
+            containers: step.tasks.min(step.max_running.unwrap_or(u64::MAX)),
+        });
+        forecast.collect()
     }
 
     /// When its lifetime and its queue timeout run out.

@@ -18,7 +18,10 @@ pub fn enrol(
 ) -> Result<Member> {
     match (invitee, role) {
         (Invitee::Manager, Role::Manager) => Ok(Member::Manager),
-        (Invitee::Node, Role::Node(name)) => {
+        (Invitee::PoolNode(invited), Role::Node(name)) if name != *invited => {
+            refuse!(Invalid, "that ticket is for node {invited}\nhelp: leave out `--name`")
+        }
+        (Invitee::Node | Invitee::PoolNode(_), Role::Node(name)) => {
             if records.get(schema::NODE_KEYS, &name)?.is_some() && !is_lost(&name) {
                 refuse!(
                     Invalid,
@@ -42,7 +45,7 @@ pub fn enrol(
         (invitee, _) => {
             let (whom, command) = match invitee {
                 Invitee::Manager => ("manager", "manager --join"),
-                Invitee::Node => ("node", "node --join"),
+                Invitee::Node | Invitee::PoolNode(_) => ("node", "node --join"),
                 Invitee::User { .. } => ("user", "login"),
             };
             refuse!(Invalid, "that ticket is for a {whom}\nhelp: use it with `creel {command}`")

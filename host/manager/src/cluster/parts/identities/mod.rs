@@ -14,7 +14,7 @@ use creel_auth::Member;
 use creel_model::token::Secret;
 use creel_model::wire::admin::{Invite, Invitee};
 use creel_model::wire::user::Delegation;
-use creel_model::{Acl, Hash, Result, Time, User, UserName, refuse};
+use creel_model::{Acl, Hash, NodeName, Result, Time, User, UserName, refuse};
 
 use self::{keys::SigningKeys, tickets::Tickets};
 use crate::table::Records;
@@ -81,6 +81,12 @@ impl Identities {
         let member = enrol(records, self.tickets.invitee(secret, now)?)?;
         self.tickets.spend(records, secret);
         Ok(member)
+    }
+
+    /// Withdraws the ticket of a pool's node, if it is unused.
+    pub fn withdraw_pool_ticket(&mut self, records: &mut Records, node: &NodeName) {
+        let invitee = Invitee::PoolNode(node.clone());
+        self.tickets.withdraw(records, |ticket| ticket.invitee == invitee);
     }
 
     /// Withdraws a user's keys, delegation tokens and unused tickets.

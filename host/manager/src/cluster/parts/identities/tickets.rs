@@ -66,7 +66,7 @@ impl Tickets {
         self.0.len() < before
     }
 
-    fn withdraw(&mut self, records: &mut Records, which: impl Fn(&TicketRecord) -> bool) {
+    pub fn withdraw(&mut self, records: &mut Records, which: impl Fn(&TicketRecord) -> bool) {
         for (hash, _) in self.0.extract_if(.., |_, ticket| which(ticket)) {
             records.delete(schema::TICKETS, &hash);
         }

@@ -2,16 +2,18 @@
 
 mod node;
 mod reach;
+mod time_limit;
 
 use std::ops::{Index, IndexMut};
 
 use creel_model::wire::admin::NodeService;
 use creel_model::{Action, Hash, NodeName, NodeOffer, Refusal, Registration, Result, Term, Time};
-use creel_model::{NodeVitals, config, refusal, refuse};
+use creel_model::{NodeVitals, PoolName, TimeLimit, config, refusal, refuse};
 use rustc_hash::FxHashMap;
 
 pub use self::node::{KnownNode, NodeLink};
 pub use self::reach::{ProbePlan, ProbeVerdict};
+pub use self::time_limit::NodeDeadline;
 use crate::cluster::effects::SessionId;
 use crate::schema::{self, NodeRecord};
 use crate::table::Records;
@@ -41,6 +43,10 @@ impl NodeRegistry {
         self.nodes.get_mut(name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &KnownNode> {
+        self.nodes.values()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut KnownNode> {
         self.nodes.values_mut()
     }
@@ -66,13 +72,13 @@ impl NodeRegistry {
         &mut self,
         records: &mut Records,
         name: &NodeName,
-        Greeting { key, session, offer, vitals }: Greeting,
+        Greeting { key, session, offer, vitals, pool, time_limit }: Greeting,
         now: Time,
     ) -> (Registration, NodeLink) {
         self.last_registration.serial += 1;
         let known = self.get(name).map(|node| &node.record);
         let service = known.map(|record| record.service).unwrap_or_default();
-        let record = NodeRecord { offer, service, lost: None, unheard: false };
+        let record = NodeRecord { offer, service, lost: None, unheard: false, pool };
         if known != Some(&record) {
             records.put(schema::NODES, name, &record);
         }
@@ -82,6 +88,7 @@ impl NodeRegistry {
         node.key = Some(key);
         node.vitals = vitals;
         node.heard = now;
+        node.deadline = time_limit.map(|limit| NodeDeadline::new(limit, now));
         let link = NodeLink::Connected(session, self.last_registration);
         (self.last_registration, std::mem::replace(&mut node.link, link))
     }
@@ -94,7 +101,7 @@ impl NodeRegistry {
         service: NodeService,
     ) -> Result<()> {
         let node = self.get_mut(name).ok_or_else(|| unknown_node(name))?;
-        if service == NodeService::Admitted && !lists.admit(name) {
+        if service == NodeService::Admitted && !node.is_listed(lists) {
             refuse!(
                 Invalid,
                 "the configuration's `[nodes]` lists keep {name} out\n\
@@ -118,6 +125,8 @@ pub struct Greeting {
     pub session: SessionId,
     pub offer: NodeOffer,
     pub vitals: NodeVitals,
+    pub pool: Option<PoolName>,
+    pub time_limit: Option<TimeLimit>,
 }
 
 impl Index<&NodeName> for NodeRegistry {

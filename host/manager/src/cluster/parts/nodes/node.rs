@@ -8,12 +8,13 @@ use creel_model::{AppId, AttemptId, ContainerId, Hash, NodeName, NodeOffer, Node
 use creel_model::{NodeStatus, NodeVitals, Registration, Resource, Time, config};
 use rustc_hash::FxHashSet;
 
+use super::NodeDeadline;
 use crate::cluster::effects::SessionId;
 use crate::schema::{self, NodeRecord};
 use crate::table::Records;
 
 pub struct KnownNode {
-    pub(super) name: NodeName,
+    pub name: NodeName,
     pub(super) record: NodeRecord,
     pub(super) link: NodeLink,
     pub(super) vitals: NodeVitals,
@@ -24,6 +25,7 @@ pub struct KnownNode {
     pub heard: Time,
     /// When the node's expiry timer is set for.
     pub check_at: Time,
+    pub deadline: Option<NodeDeadline>,
     /// The live applications that have had a container on the node.
     apps: FxHashSet<AppId>,
     /// The applications for which the node keeps map outputs.
@@ -66,6 +68,7 @@ impl KnownNode {
             vitals: NodeVitals::default(),
             reach: Reachability::Untried,
             check_at: now,
+            deadline: None,
             apps: FxHashSet::default(),
             kept_for: BTreeSet::new(),
             strays: BTreeSet::new(),
@@ -103,6 +106,23 @@ impl KnownNode {
 
     pub fn is_lost(&self) -> bool {
         self.link == NodeLink::Lost
+    }
+
+    pub fn is_expected(&self) -> bool {
+        self.link == NodeLink::Expected
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.record.pool.is_some()
+    }
+
+    pub fn keeps_outputs(&self) -> bool {
+        !self.kept_for.is_empty()
+    }
+
+    /// Whether the node could leave with nothing lost, given how many containers it has.
+    pub fn is_idle(&self, containers: u64) -> bool {
+        containers == 0 && !self.keeps_outputs() && !self.is_expected()
     }
 
     fn has_been_heard(&self) -> bool {
@@ -165,7 +185,7 @@ impl KnownNode {
     /// Notes a master's word that it holds a container here. Returns false, and notes nothing, if
     /// the node has registered or been lost, since the truth is then known.
     pub fn claim(&mut self, container: ContainerId, attempt: AttemptId) -> bool {
-        let is_expected = self.link == NodeLink::Expected;
+        let is_expected = self.is_expected();
         if is_expected {
             self.claims.entry(container).or_insert(attempt);
         }
@@ -181,9 +201,17 @@ impl KnownNode {
         std::mem::take(&mut self.claims)
     }
 
-    /// What administrators want of the node. The configuration's lists override their commands.
+    /// Whether the configuration's lists let the node in. Nobody could list a pool's nodes ahead, so
+    /// `include` does not apply to them.
+    pub(super) fn is_listed(&self, lists: &config::Nodes) -> bool {
+        let is_included = lists.include.is_empty() || lists.include.contains(&self.name);
+        (is_included || self.is_pooled()) && !lists.exclude.contains(&self.name)
+    }
+
+    /// The strictest of what administrators, the configuration and its time limit make of the node.
     pub fn service(&self, lists: &config::Nodes) -> NodeService {
-        if lists.admit(&self.name) { self.record.service } else { NodeService::Excluded }
+        let by_time = self.deadline.map(|deadline| deadline.service).unwrap_or_default();
+        if self.is_listed(lists) { self.record.service.max(by_time) } else { NodeService::Excluded }
     }
 
     /// Why the node is unhealthy, if it is.
@@ -195,10 +223,8 @@ impl KnownNode {
     }
 
     fn state(&self, lists: &config::Nodes, containers: u64) -> NodeState {
-        let is_idle =
-            containers == 0 && self.kept_for.is_empty() && self.link != NodeLink::Expected;
         match self.service(lists) {
-            NodeService::Draining if !is_idle => NodeState::Draining,
+            NodeService::Draining if !self.is_idle(containers) => NodeState::Draining,
             NodeService::Draining | NodeService::Excluded => NodeState::Decommissioned,
             NodeService::Admitted if self.is_lost() => NodeState::Lost,
             NodeService::Admitted if self.problem().is_some() => NodeState::Unhealthy,
@@ -220,14 +246,13 @@ impl KnownNode {
     }
 
     /// Like [`Self::reason_closed`], with every cause, for a list that shows the state beside it.
-    fn explain_state(&self, lists: &config::Nodes) -> Option<String> {
+    pub fn explain_state(&self, lists: &config::Nodes) -> Option<String> {
         let service = match self.service(lists) {
             NodeService::Admitted => None,
+            _ if !self.is_listed(lists) => Some("the configuration's `[nodes]` lists keep it out"),
+            service if service != self.record.service => Some("its time limit is near or over"),
             NodeService::Draining => Some("an administrator drained it"),
-            NodeService::Excluded if lists.admit(&self.name) => {
-                Some("an administrator excluded it")
-            }
-            NodeService::Excluded => Some("the configuration's `[nodes]` lists keep it out"),
+            NodeService::Excluded => Some("an administrator excluded it"),
         };
         let link = match self.link {
             NodeLink::Connected(..) if self.strays.is_empty() => self.problem(),
@@ -254,6 +279,8 @@ impl KnownNode {
             heard: self.has_been_heard().then_some(self.heard),
             connected: self.session().is_some(),
             reason: self.explain_state(lists),
+            pool: self.record.pool.clone(),
+            ends: self.deadline.map(|deadline| deadline.ends),
         }
     }
 }
