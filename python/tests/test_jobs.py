@@ -34,8 +34,10 @@ def test_results_come_with_their_files(anywhere):
     assert creel.run("make.py", array="1-3").stdout == b"1\n2\n3\n"
 
 
-def test_a_sweep_has_its_values_and_is_reused(anywhere):
-    Path("add.py").write_text("import sys; print(int(sys.argv[1]) + int(sys.argv[2]))")
+def test_a_sweep_has_its_values_and_is_reused(anywhere, tmp_path):
+    # The comment tells this script from that of another run with the same cache folder.
+    source = f"import sys; print(int(sys.argv[1]) + int(sys.argv[2]))  # {tmp_path}"
+    Path("add.py").write_text(source)
     for cached in False, True:
         param = {"a": range(1, 3), "b": [10, 20]}
         done = creel.run("add.py", ["{a}", "{b}"], param=param, cache=True, report="r.csv")
