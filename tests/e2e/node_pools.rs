@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::harness::*;
@@ -202,6 +202,22 @@ fn sigterm_moves_a_task_at_once_and_counts_for_nothing() {
     gate.open();
     assert_eq!(run.finish().exits(0).out(), "done\n");
     cluster.wait_for_empty_pool();
+}
+
+/// `scancel` signals every process of a job, and a runner may die before its node has heard.
+#[test]
+fn sigterm_to_a_runner_alone_counts_for_nothing() {
+    let gate = Gate::closed();
+    let mut cluster = Cluster::with_config(&gate.config(), 1);
+    let run = gate.guest(&cluster, "run --retries 0", "wait then echo done").start();
+    for round in 1..=6 {
+        wait_until("the task to start", || gate.arrivals() >= round);
+        for runner in cluster.node("n1").runners() {
+            kill_process(runner, Signal::TERM).unwrap();
+        }
+    }
+    gate.open();
+    assert_eq!(run.finish().exits(0).out(), "done\n");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What `tasks`, `top`, `why` and REST say of tasks that are running.
 
+use creel_model::wire::user::ListRunning;
+use creel_rpc::Calls;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -59,6 +61,11 @@ fn why_and_top_name_the_slow_task() {
     http.by(&cluster).get(&format!("/api/v1/apps/{id}/report")).says(",9000,running,");
     http.by(&eve).get(&running).is(404);
     http.by(&eve).get(&format!("/api/v1/apps/{id}/excerpts")).is(404);
+    wire::in_time(async {
+        let list = || ListRunning { app: id.parse().unwrap(), node: None };
+        assert!(wire::connect(&cluster.profile()).open(list()).await.is_ok());
+        assert!(wire::connect(&eve.profile()).open(list()).await.is_err());
+    });
     assert!(cluster.creel(&["queues"]).ok().out().contains("admin 1"));
     assert!(!eve.creel(&["queues"]).ok().out().contains("admin"));
 }
