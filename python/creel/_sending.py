@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from . import _source, _worker
+from . import _arrays, _source, _worker
 from ._modules import own_module
 from ._values import class_name
 
@@ -77,6 +77,8 @@ class _Pickler(pickle.Pickler):
         return "the call"
 
     def reducer_override(self, value: Any) -> Any:
+        if _arrays.is_array(value):
+            _arrays.check_portable(value.dtype)
         if isinstance(value, ModuleType):
             self.need(value.__name__)
             return importlib.import_module, (value.__name__,)

@@ -20,8 +20,9 @@ import sys
 import uuid
 import zoneinfo
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
+from . import _arrays, _frames
 from ._errors import TaskError
 from ._modules import is_users_own
 
@@ -107,6 +108,7 @@ _TYPES: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
     uuid.UUID: (lambda it: [it.hex], lambda text: uuid.UUID(text)),
 }
 _MAKERS = {kind.__name__: make for kind, (_, make) in _TYPES.items()}
+_MAKERS |= {"array": _arrays.make, "pandas": _frames.make}
 
 
 def class_name(kind: type) -> str:
@@ -122,6 +124,10 @@ def _encode(value: Any) -> Any:
         return [_encode(it) for it in value]
     if kind in _TYPES:
         tag, parts = kind.__name__, _TYPES[kind][0](value)
+    elif _arrays.is_array(value):
+        tag, parts = "array", _arrays.take_apart(value)
+    elif _frames.is_pandas(value):
+        tag, parts = "pandas", _frames.take_apart(value)
     elif isinstance(value, enum.Flag):
         tag, parts = "flag", [class_name(kind), value.value]
     elif isinstance(value, enum.Enum):
@@ -217,7 +223,9 @@ class _Decoder:
             return made
         raise TypeError(f"the class {name} is not one that a result may have here")
 
-    def make_error(self, names: list[str], args: list[Any], attributes: list[Any]) -> Exception:
+    def make_error(
+        self, names: list[str], args: list[Any], attributes: list[Any], traceback: str
+    ) -> Exception:
         """Makes the first of an exception's classes that is known here."""
         kinds = (it for it in map(self.find_class, names) if it and not hasattr(it, "__del__"))
         kind = next((it for it in kinds if issubclass(it, Exception)), None)
@@ -229,6 +237,11 @@ class _Decoder:
         _set_data(error, attributes)
         for name in {"filename", "name"} & vars(error).keys() & set(dir(base)):
             getattr(base, name).__set__(error, vars(error).pop(name))
+        try:
+            str(error)
+        except Exception:
+            # Its message rests on something that was not sent, such as a slot.
+            return cast(Exception, base(traceback.splitlines()[-1]))
         return error
 
 
@@ -240,7 +253,9 @@ def decode_reply(
     try:
         values, raised = json.loads(reply, object_hook=decoder.make)
         if raised:
-            return [], (decoder.make_error(*map(list.copy, raised[:3])), str(raised[3]))
+            names, args, attributes = map(list.copy, raised[:3])
+            traceback = str(raised[3])
+            return [], (decoder.make_error(names, args, attributes, traceback), traceback)
         if not isinstance(values, list) or len(values) != count:
             raise ValueError("it has too many values, or too few")
         return values, None

@@ -4,6 +4,7 @@ Standard input has two pickles: the function, and the arguments of each use of i
 last line of standard output.
 """
 
+import builtins
 import collections
 import functools
 import io
@@ -28,7 +29,7 @@ _sources: list[Source] = []
 
 def _namespace(module: str) -> dict[str, Any]:
     """The globals that all that was sent from one module shares."""
-    return _namespaces.setdefault(module, {"__name__": "__main__"})
+    return _namespaces.setdefault(module, {"__name__": "__main__", "__builtins__": builtins})
 
 
 def _compile(source: Source) -> CodeType:

@@ -20,9 +20,9 @@ def write(name, text):
     Path(name).write_text(textwrap.dedent(text).lstrip("\n"))
 
 
-def cli(*args, code=0, stdin=b"", command="creel"):
+def cli(*args, code=0, stdin=b"", command="creel", timeout=DEADLINE):
     ran = subprocess.run(
-        [command, *map(str, args)], input=stdin, capture_output=True, check=False, timeout=DEADLINE
+        [command, *map(str, args)], input=stdin, capture_output=True, check=False, timeout=timeout
     )
     ran.out, ran.err = ran.stdout.decode(errors="replace"), ran.stderr.decode(errors="replace")
     assert ran.returncode == code, ran.out + ran.err

@@ -292,3 +292,10 @@ def test_an_executor_does_not_outlive_its_process(cluster, gate, how):
             task.settimeout(DEADLINE)
             assert task.recv(1) == b""
     wait_until(lambda: status(app)["state"] != "running")
+
+
+def test_c_code_can_import_on_behalf_of_a_function_that_was_sent():
+    import datetime
+
+    with creel.Executor() as pool:
+        assert pool.submit(lambda: datetime.date(2020, 1, 1).strftime("%Y")).result() == "2020"

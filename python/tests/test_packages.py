@@ -38,3 +38,8 @@ def test_no_package_is_built():
     )
     assert "docopt" in cli("run", "--with", "docopt==0.6.2", "main.py", code=125).err
     assert not Path("ran").exists()
+
+
+def test_numpy_without_its_runtime_names_the_command_that_builds_it():
+    write("main.py", "import numpy")
+    assert "`runtimes/build numpy`" in cli("run", "--with", "numpy", "main.py", code=125).err

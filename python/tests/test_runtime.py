@@ -73,6 +73,18 @@ def test_the_end_of_a_script_is_as_under_python():
     assert run("print('kept')\nwhile True: pass", "--fuel", "1G", code=152).out == "kept\n"
 
 
+def test_a_methodcaller_in_a_cycle_is_collected():
+    source = """
+        import gc, operator
+        cycle = []
+        cycle.append(operator.methodcaller("count", cycle))
+        print(cycle[0]([cycle]))
+        del cycle
+        gc.collect()
+    """
+    assert run(source).out == "1\n"
+
+
 def test_a_module_beside_the_script_hides_the_librarys():
     write("statistics.py", "mean = 'mine'")
     assert run("import statistics; print(statistics.mean)").out == "mine\n"

@@ -4,6 +4,7 @@
 //! its `argv[0]` names. A script, the local modules that it imports and its packages are ordinary
 //! inputs. So this crate only edits a job's specification, and no daemon knows of Python.
 
+mod built_in;
 mod cache;
 mod imports;
 mod packages;
@@ -123,22 +124,26 @@ impl Python<'_> {
                 step.inputs.push(InputSpec { source, place: Some(text(&place)?) });
             }
         }
-        let Self::Cached(cache) = self else {
-            requirements.check_none()?;
-            return runtime::installed().ok_or_else(|| {
-                refusal!(
-                    Invalid,
-                    "this manager's Creel was installed without the Python runtime\n\
-                     help: submit the script with `creel submit`"
-                )
-            });
-        };
-        let runtime = runtime::installed().map_or_else(|| runtime::build(cache), Ok)?;
-        if !requirements.is_empty() {
-            let source = text(&packages::install(cache, &requirements)?)?;
-            step.inputs.push(InputSpec { source, place: Some(packages::PLACE.into()) });
+        let mut built_in = requirements.built_in.clone();
+        match self {
+            Self::Cached(cache) if !requirements.is_empty() => {
+                let folder = packages::install(cache, &requirements)?;
+                built_in = packages::built_in_for(&folder, &requirements);
+                let place = Some(packages::PLACE.into());
+                step.inputs.push(InputSpec { source: text(&folder)?, place });
+            }
+            _ => requirements.check_none()?,
         }
-        Ok(runtime)
+        match (built_in::runtime_for(&built_in), runtime::installed(), self) {
+            (Some(name), ..) => runtime::with_packages(&name),
+            (None, Some(plain), _) => Ok(plain),
+            (None, None, Self::Cached(cache)) => runtime::build(cache),
+            (None, None, Self::Confined) => refuse!(
+                Invalid,
+                "this manager's Creel was installed without the Python runtime\n\
+                 help: submit the script with `creel submit`"
+            ),
+        }
     }
 }
 

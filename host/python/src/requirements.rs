@@ -10,6 +10,8 @@ use creel_client::StepSpec;
 use creel_model::{Context, JobOption, Result, refusal, refuse};
 use pep440_rs::{Version, VersionSpecifiers};
 
+use crate::built_in;
+
 pub const PYTHON_VERSION: [u64; 3] = [3, 14, 0];
 /// Files of requirements may include one another this deep.
 const MAX_DEPTH: usize = 16;
@@ -21,6 +23,8 @@ pub struct Requirements {
     lines: BTreeSet<String>,
     /// The local wheels that those lines name.
     pub wheels: BTreeSet<PathBuf>,
+    /// The packages that come from a runtime, and so are not among the lines.
+    pub built_in: BTreeSet<String>,
 }
 
 #[derive(serde::Deserialize)]
@@ -34,7 +38,9 @@ struct InlineMetadata {
 impl Requirements {
     pub fn of_step(step: &StepSpec, base: &Path, is_confined: bool) -> Result<Self> {
         let mut all = Self::default();
-        if is_confined && !(step.packages.is_empty() && step.requirements.is_empty()) {
+        let names_no_file =
+            step.requirements.is_empty() && step.packages.iter().all(|it| is_name(it));
+        if is_confined && !names_no_file {
             return Err(no_packages_here());
         }
         step.packages.iter().try_for_each(|package| all.add(package, base))?;
@@ -85,8 +91,9 @@ impl Requirements {
         let place = package.split_once('@').map_or(package, |(_, place)| place.trim());
         let is_wheel = has_no_options(line) && names_a_wheel(place);
         let is_url = place.starts_with("https://") || place.starts_with("http://");
-        if is_name(line)
-            || (is_wheel && is_url)
+        if is_name(line) {
+            self.add_name(line)?;
+        } else if (is_wheel && is_url)
             || (INDEX_OPTIONS.contains(&first_word) && !line.contains(['\n', '\r']))
         {
             self.lines.insert(line.into());
@@ -133,7 +140,26 @@ impl Requirements {
                 JobOption("with")
             )));
         }
-        self.lines.extend(metadata.dependencies.iter().map(|line| line.trim().into()));
+        metadata.dependencies.iter().try_for_each(|line| self.add_name(line.trim()))
+    }
+
+    /// Adds a package from an index. A line with a marker is left to the resolver, which reads those.
+    fn add_name(&mut self, line: &str) -> Result<()> {
+        let package = package_in(line);
+        let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let (name, rest) =
+            package.split_at(package.find(|c| !is_in_name(c)).unwrap_or(package.len()));
+        let name = name.to_ascii_lowercase();
+        let wanted = rest.trim_matches([' ', '(', ')']).parse::<VersionSpecifiers>().ok();
+        match built_in::versions().get(&name).zip(wanted).filter(|_| !line.contains(';')) {
+            None => self.lines.insert(line.into()),
+            Some((version, wanted)) if wanted.contains(version) => self.built_in.insert(name),
+            Some((version, _)) => refuse!(
+                Invalid,
+                "{package} is required, and tasks can have only {name} {version}\n\
+                 help: allow that version"
+            ),
+        };
         Ok(())
     }
 }
@@ -193,6 +219,17 @@ mod tests {
         let clean = from_file("jinja2>=3 ; os_name != 'nt'\nsix\n").unwrap();
         let messy = "\u{feff}# tools\r\n\r\n  jinja2>=3 ; os_name != 'nt'  # why\r\n-r more.txt";
         assert_eq!(from_file(messy).unwrap(), clean);
+    }
+
+    #[test]
+    fn numpy_comes_from_its_runtime_however_it_is_spelt() {
+        for line in ["numpy", "NumPy >= 1.26, <9", "numpy (>=2)", "numpy>=2 --hash=sha256:00"] {
+            assert_eq!(from_file(line).unwrap(), "", "{line}");
+        }
+        for line in ["numpy-financial\n", "numpy ; os_name == 'nt'\n"] {
+            assert_eq!(from_file(line).unwrap(), line);
+        }
+        assert!(from_file("numpy<2").unwrap_err().message.contains("only numpy 2."));
     }
 
     #[test]

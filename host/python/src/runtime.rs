@@ -1,9 +1,9 @@
-//! Finds the runtime, or builds it from the sources that this binary holds.
+//! Finds a runtime, or builds the plain one from the sources that this binary holds.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use creel_model::{Context, Result};
+use creel_model::{Context, Hash, Result, refuse};
 use rust_embed::{Embed, EmbeddedFile};
 
 use crate::cache::{self, PythonCache};
@@ -38,10 +38,52 @@ pub fn version() -> String {
     format!("{:.16}", hasher.finalize().to_hex())
 }
 
-/// The runtime that a package has put beside this binary.
+pub fn names_with_recipes() -> impl Iterator<Item = String> {
+    RuntimeSources::iter().filter_map(|path| Some(path.strip_suffix("/recipe.toml")?.into()))
+}
+
+/// One of a recipe's files.
+pub fn recipe_file(runtime: &str, file: &str) -> Option<String> {
+    let data = RuntimeSources::get(&format!("{runtime}/{file}"))?.data;
+    Some(String::from_utf8_lossy(&data).into())
+}
+
+/// The folder above this binary's, such as `/usr` or a checkout's `target`.
+fn prefix() -> PathBuf {
+    let binary = env::current_exe().unwrap_or_default();
+    binary.ancestors().nth(2).unwrap_or(Path::new("/")).into()
+}
+
+/// The plain runtime, if a package has put it beside this binary.
 pub fn installed() -> Option<PathBuf> {
-    let prefix = env::current_exe().ok()?.parent()?.parent()?.to_owned();
-    Some(prefix.join("lib/creel").join(FILE)).filter(|path| path.is_file())
+    Some(prefix().join("lib/creel").join(FILE)).filter(|path| path.is_file())
+}
+
+/// Finds a runtime that has packages. Building one takes minutes, so that is left to the user.
+pub fn with_packages(name: &str) -> Result<PathBuf> {
+    let [installed, built] =
+        ["lib/creel", "runtimes"].map(|folder| prefix().join(format!("{folder}/{name}.wasm")));
+    let Some(found) = [&installed, &built].into_iter().find(|path| path.is_file()) else {
+        refuse!(
+            Invalid,
+            "{name} is in a runtime of its own, which this Creel does not have\n\
+             help: run `runtimes/build {name}` in Creel's source; if this binary was not built \
+             there, add {} to that command",
+            installed.display()
+        );
+    };
+    // A package has no such list, since its binary and its runtimes are made together.
+    if let Ok(hashes) = fs::read_to_string(found.with_extension("sources"))
+        && !sources().all(|(_, it)| hashes.contains(&Hash(it.metadata.sha256_hash()).to_string()))
+    {
+        refuse!(
+            Invalid,
+            "{0} was built from other sources than this binary was\n\
+             help: run `runtimes/build {name} {0}`, and rebuild Creel if it is the older",
+            found.display()
+        );
+    }
+    Ok(found.clone())
 }
 
 /// Returns the runtime in the user's cache, which is built the first time.

@@ -6,14 +6,15 @@ the snapshot from which every task starts. Only `Run.run` runs in a task.
 
 import gc
 
-from creel_runtime import adaptations, https, library, script
+from creel_runtime import adaptations, https, library, packages, script
 from wit_world import exports
 from wit_world.imports import exit as wasi_exit
 
-library.embed()
+library.embed(packages.read_recipes())
 adaptations.apply()
 https.install()
 library.preload()
+packages.preload()
 # A collection in a task would otherwise write to every page of the snapshot.
 gc.collect()
 gc.freeze()
@@ -22,5 +23,6 @@ gc.freeze()
 class Run(exports.Run):
     def run(self) -> None:
         adaptations.refresh()
+        packages.refresh()
         if code := script.run():
             wasi_exit.exit_with_code(code)

@@ -1,7 +1,10 @@
 """Changes to the standard library, for what WASI lacks and for what a snapshot would freeze."""
 
+import _operator
 import asyncio
+import importlib
 import logging
+import operator
 import random
 import sys
 import time
@@ -20,6 +23,10 @@ def apply() -> None:
         setattr(asyncio.selector_events.BaseSelectorEventLoop, method, lambda _: None)
     vars(time).update(process_time=process_time, process_time_ns=process_time_ns)
     asyncio.BaseEventLoop.run_in_executor = _run_at_once  # type: ignore[method-assign,assignment]
+    # In CPython 3.14.0 the collector calls a function of this type by the wrong signature, which in
+    # WebAssembly is a trap. Without the C type, `operator` keeps its own.
+    del _operator.methodcaller
+    importlib.reload(operator)
 
 
 def refresh() -> None:

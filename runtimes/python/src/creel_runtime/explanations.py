@@ -33,7 +33,7 @@ def _why_missing(module: str) -> str:
         return (
             f"A task has only the standard library, the modules beside its script, and the "
             f"packages that its job names.\nhelp: add the package that has `{module}` to the "
-            f"job's `with` option, or to the script's inline metadata"
+            f"job's `with` option, an executor's `packages`, or the script's inline metadata"
         )
     reason = _MISSING.get(module.lstrip("_"), "it needs a part of Unix that WASI lacks")
     return f"This Python has no `{module.lstrip('_')}`: {reason}."

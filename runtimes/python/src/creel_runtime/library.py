@@ -1,4 +1,4 @@
-"""The standard library, kept in the snapshot, since a task has none of its files."""
+"""The standard library and built-in packages, kept in the snapshot: a task has no such files."""
 
 import importlib
 import io
@@ -9,14 +9,20 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from importlib.abc import InspectLoader
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution, DistributionFinder
 
 # The entry of `sys.path` that stands for the embedded modules. No such folder exists.
 FOLDER = "/python"
 # These need a display, other processes or files that are not here.
 LEFT_OUT = {"ensurepip", "idlelib", "test", "tkinter", "turtle", "turtledemo", "venv"}
+# Packages have such files for compilers and type checkers.
+NOT_DATA = {".a", ".c", ".h", ".in", ".pxd", ".pyc", ".pyi", ".pyx"}
 # A task pays nothing to import these, or what they import.
 PRELOADED = """
     argparse asyncio base64 bisect collections contextlib copy csv dataclasses datetime decimal
@@ -27,7 +33,10 @@ PRELOADED = """
 
 # Compressed code, by the path below FOLDER that its source would have.
 _code: dict[str, bytes] = {}
+# For each extension module, the path under which it was linked, which is all that `dlopen` needs.
+_extensions: dict[str, str] = {}
 _data = zipfile.ZipFile(io.BytesIO(), "w", zipfile.ZIP_DEFLATED)
+_data.filename = FOLDER
 
 
 class EmbeddedFolder(InspectLoader):
@@ -43,6 +52,10 @@ class EmbeddedFolder(InspectLoader):
         return next((it for it in (f"{stem}/__init__.py", f"{stem}.py") if it in _code), None)
 
     def find_spec(self, module: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        if linked := _extensions.get(module):
+            spec = ModuleSpec(module, ExtensionFileLoader(module, linked), origin=linked)
+            spec.has_location = True
+            return spec
         if not (file := self._file_of(module)):
             return None
         spec = ModuleSpec(module, self, origin=f"{FOLDER}/{file}")
@@ -64,6 +77,9 @@ class EmbeddedFolder(InspectLoader):
         code: CodeType = marshal.loads(zlib.decompress(_code[self._file_of(module) or module]))
         return code
 
+    def get_data(self, path: str) -> bytes:
+        return zipfile.Path(_data, path.removeprefix(f"{FOLDER}/")).read_bytes()
+
     def get_resource_reader(self, package: str) -> "Resources":
         return Resources(package)
 
@@ -78,7 +94,27 @@ class Resources:
         return zipfile.Path(_data, self.package.replace(".", "/") + "/")
 
 
-def embed() -> None:
+class EmbeddedMetadata:
+    """Tells `importlib.metadata` of the built-in packages."""
+
+    def find_spec(self, *_: object) -> None:
+        return None
+
+    def find_distributions(self, context: "DistributionFinder.Context") -> "Iterator[Distribution]":
+        from importlib.metadata import PathDistribution
+
+        for top in zipfile.Path(_data).iterdir() if FOLDER in context.path else ():
+            if top.suffix == ".dist-info":
+                found = PathDistribution(top)
+                if context.name is None or _normal(context.name) == _normal(found.name):
+                    yield found
+
+
+def _normal(package: str) -> str:
+    return package.lower().replace("_", "-")
+
+
+def embed(packages: list[Path]) -> None:
     """Compiles every module that the build can see, and makes that the only library."""
     import tzdata
 
@@ -86,13 +122,18 @@ def embed() -> None:
 
     standard = Path(zipfile.__file__).parents[1]
     tops = [it for it in standard.iterdir() if it.stem not in LEFT_OUT]
-    for top in [*tops, Path(creel.__path__[0]), Path(tzdata.__path__[0])]:
+    with_data = [Path(tzdata.__path__[0]), *packages]
+    for top in [*tops, Path(creel.__path__[0]), *with_data]:
         for file in sorted(top.rglob("*")) if top.is_dir() else [top]:
             name = str(file.relative_to(top.parent))
-            if file.suffix == ".py":
+            if top in packages and "tests" in file.parts:
+                continue
+            if file.suffix == ".so":
+                _extensions[name.partition(".")[0].replace("/", ".")] = str(file)
+            elif file.suffix == ".py":
                 code = compile(file.read_bytes(), f"{FOLDER}/{name}", "exec", dont_inherit=True)
                 _code[name] = zlib.compress(marshal.dumps(code))
-            elif top.name == "tzdata" and file.is_file() and file.suffix != ".pyc":
+            elif top in with_data and file.is_file() and file.suffix not in NOT_DATA:
                 _data.writestr(name, file.read_bytes())
 
     del sys.modules["tzdata"]
@@ -100,6 +141,7 @@ def embed() -> None:
     sys.path[:] = [FOLDER]
     sys.path_hooks.insert(0, EmbeddedFolder)
     sys.path_importer_cache.clear()
+    sys.meta_path.append(EmbeddedMetadata())
 
 
 def preload() -> None:
